@@ -1,0 +1,1 @@
+"""Language models that the library can call for itself."""

@@ -1,0 +1,61 @@
+"""Any OpenAI-compatible endpoint."""
+
+import os
+import threading
+from typing import Any
+
+from coevo_plugins.records.adapter import Reply
+from coevo_plugins.records.base import Usage
+from coevo_plugins.records.errors import ModelError
+
+
+class OpenAIModel:
+    """A chat model behind an OpenAI-compatible API. The key defaults to `OPENAI_API_KEY`."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+        timeout: float = 300,
+    ) -> None:
+        self.name = name
+        base_url = base_url or os.environ.get("OPENAI_BASE_URL")
+        # A server of one's own seldom wants a key, but the SDK insists on one.
+        key = api_key or os.environ.get("OPENAI_API_KEY") or ("none" if base_url else None)
+        if key is None:
+            raise ModelError(
+                f"The model {name!r} needs OPENAI_API_KEY or a base URL. To run one here, write local:{name}."
+            )
+        self._key, self._base_url, self._timeout = key, base_url, timeout
+        # OpenAI's newer models refuse the old name, and some other servers know only that.
+        options = {"max_tokens" if base_url else "max_completion_tokens": max_tokens, "temperature": temperature}
+        self._options = {option: value for option, value in options.items() if value is not None}
+        self._client: Any = None
+        self._lock = threading.Lock()
+
+    def __call__(self, messages: list[dict[str, str]]) -> Reply:
+        import openai
+
+        with self._lock:
+            if self._client is None:
+                self._client = openai.OpenAI(api_key=self._key, base_url=self._base_url, timeout=self._timeout)
+        url = self._client.base_url
+        place = f"{self.name} at {url.scheme}://{url.netloc.decode()}{url.path}"
+        try:
+            response = self._client.chat.completions.create(model=self.name, messages=messages, **self._options)
+        except openai.OpenAIError as error:
+            cause = str(error) if self._key == "none" else str(error).replace(self._key, "[key]")
+            raise ModelError(f"The model {place} failed: {cause}") from None
+        if not getattr(response, "choices", None):
+            raise ModelError(f"The model {place} sent no chat completion. Does the base URL end in /v1?")
+        choice, used = response.choices[0], response.usage
+        prompt, completion = (used.prompt_tokens or 0, used.completion_tokens or 0) if used else (0, 0)
+        return Reply(
+            text=choice.message.content or "",
+            usage=Usage(calls=1, prompt_tokens=prompt, completion_tokens=completion),
+            truncated=choice.finish_reason == "length",
+        )

@@ -1,0 +1,42 @@
+"""What all records have in common."""
+
+import uuid
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+
+class Record(BaseModel):
+    """An immutable value. Derive a changed one with `model_copy(update=...)`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Usage(Record):
+    """Model calls and their tokens. Zero tokens means that the model didn't say."""
+
+    calls: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            calls=self.calls + other.calls,
+            prompt_tokens=self.prompt_tokens + other.prompt_tokens,
+            completion_tokens=self.completion_tokens + other.completion_tokens,
+        )
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex[:16]
+
+
+def explain(error: BaseException) -> str:
+    """One line that names the cause, without pydantic's links and echoed input."""
+    if isinstance(error, ValidationError):
+        problems = ((".".join(map(str, e["loc"])), e["msg"].removeprefix("Value error, ")) for e in error.errors())
+        return "; ".join(f"{place}: {problem}" if place else problem for place, problem in problems)
+    return f"{type(error).__name__}: {error}"

@@ -1,0 +1,21 @@
+"""The errors that the library raises."""
+
+
+class CoevoError(Exception):
+    """Base of every error that the library raises."""
+
+
+class SetupError(CoevoError, ValueError):
+    """An option, agent, policy or plugin that can't work as given."""
+
+
+class StoreError(CoevoError):
+    """The store can't be opened, read or written."""
+
+
+class FeedbackError(CoevoError, ValueError):
+    """Feedback that is malformed, or names no known episode."""
+
+
+class ModelError(CoevoError):
+    """A model could not be loaded or reached."""

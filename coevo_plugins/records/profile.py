@@ -1,0 +1,49 @@
+"""Profiles and their skills."""
+
+from coevo_plugins.records.base import Record
+
+RECENT_KEPT = 200
+
+
+class Profile(Record):
+    """An evolving identity laid over one agent."""
+
+    id: str
+    agent: str
+    persona: str = ""
+    episodes: tuple[str, ...] = ()
+    """The episodes that the persona was written from."""
+    role: str | None = None
+    specialties: tuple[str, ...] = ()
+    """The types on which it beats the rest of its pool by more than chance."""
+    parent: str | None = None
+    active: bool = True
+    merged_into: str | None = None
+
+
+class Member(Record):
+    """A profile's place in one episode's team."""
+
+    agent: str
+    profile: str
+
+
+class Skill(Record):
+    """The evidence of how one profile does on one task type. Each policy draws its own estimate from it."""
+
+    profile: str
+    type: str
+    count: int = 0
+    total: float = 0.0
+    recent: tuple[tuple[int, float], ...] = ()
+    """The last 200 credits as (episode number, score), oldest first."""
+    prior: float | None = None
+    """What was believed before any of this evidence: a parent's estimate, or an earlier version's mean."""
+
+    @property
+    def mean(self) -> float | None:
+        return self.total / self.count if self.count else None
+
+    def credited(self, number: int, score: float) -> "Skill":
+        recent = tuple(sorted((*self.recent, (number, score)))[-RECENT_KEPT:])
+        return self.model_copy(update={"count": self.count + 1, "total": self.total + score, "recent": recent})

@@ -1,0 +1,119 @@
+"""The credit ledger. Skills and insights' evidence are sums over it, so a credit can be taken back."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+import sqlalchemy as sa
+
+from coevo_plugins.records.changes import RecordControl
+from coevo_plugins.records.episode import Episode
+from coevo_plugins.records.insight import TRIAL_KEPT, Insight
+from coevo_plugins.records.profile import RECENT_KEPT, Skill
+from coevo_plugins.store import history, learned
+from coevo_plugins.store.database import Transaction
+from coevo_plugins.store.tables import controls, credits
+
+_ADD = credits.insert()
+_LIVE = credits.c.ended.is_(None)
+
+
+def grant(tx: Transaction, episode: Episode) -> None:
+    """Add an episode's credits to its members' skills, and to the evidence of the insights they were shown."""
+    for id, score in episode.credits.items():
+        if profile := learned.survivor(tx, id):
+            _credit(tx, episode, profile.agent, profile.id, score)
+    _count_evidence(tx, episode, +1)
+
+
+def add_control(tx: Transaction, episode: Episode, change: RecordControl) -> bool:
+    """An agent's skill as it was written goes under its own name. False if the episode already has a control."""
+    if tx.execute(controls.select().where(controls.c.episode == episode.number)).first():
+        return False
+    tx.execute(controls.insert(), {"episode": episode.number, **change.model_dump(exclude={"agent", "reason"})})
+    _credit(tx, episode, change.agent, change.agent, change.control)
+    return True
+
+
+def withdraw(tx: Transaction, episode: Episode) -> None:
+    rows = _end(tx, credits.c.episode == episode.number)
+    for row in rows:
+        _recount(tx, row.profile, row.type)
+    tx.execute(controls.delete().where(controls.c.episode == episode.number))
+    if rows:  # or a rollback has already taken it out of the evidence
+        _count_evidence(tx, episode, -1)
+
+
+def move(tx: Transaction, source: str, target: str) -> None:
+    rows = _end(tx, credits.c.profile == source)
+    _copy(tx, rows, profile=target)
+    for type in sorted({row.type for row in rows}):
+        _recount(tx, target, type)
+
+
+def restore(tx: Transaction, revision: int) -> None:
+    """The ledger as it was at a revision."""
+    gone = tx.execute(credits.select().where(credits.c.added <= revision, credits.c.ended > revision)).all()
+    _end(tx, credits.c.added > revision)
+    _copy(tx, gone)
+    if tx.counters(history.HIGHEST)[history.HIGHEST]:  # the skills of that time may count forgotten episodes
+        for skill in learned.every(tx, Skill):
+            _recount(tx, skill.profile, skill.type)
+
+
+def reset(tx: Transaction, profile: str) -> None:
+    """Make a profile's skills uncertain again: what it showed so far becomes only a prior."""
+    _end(tx, credits.c.profile == profile)
+    for skill in learned.every(tx, Skill, mentioning=profile):
+        if skill.profile == profile and skill.count:
+            learned.put(tx, Skill(profile=profile, type=skill.type, prior=skill.mean))
+
+
+def _end(tx: Transaction, which: sa.ColumnElement[bool]) -> Sequence[Any]:
+    return tx.execute(credits.update().where(which, _LIVE).values(ended=tx.revision).returning(credits)).all()
+
+
+def _copy(tx: Transaction, rows: Sequence[Any], **changes: str) -> None:
+    kept = ("episode", "profile", "type", "score")
+    if rows:
+        tx.execute(
+            _ADD, [{name: getattr(row, name) for name in kept} | changes | {"added": tx.revision} for row in rows]
+        )
+
+
+def _skill(tx: Transaction, profile: str, type: str) -> Skill:
+    return learned.get(tx, Skill, profile, type) or Skill(profile=profile, type=type)
+
+
+def _recount(tx: Transaction, profile: str, type: str) -> None:
+    theirs = _LIVE & (credits.c.profile == profile) & (credits.c.type == type)
+    rows = sorted((row.episode, row.score) for row in tx.execute(credits.select().where(theirs)))
+    counts = {"count": len(rows), "total": float(sum(s for _, s in rows)), "recent": tuple(rows[-RECENT_KEPT:])}
+    learned.put(tx, _skill(tx, profile, type).model_copy(update=counts))
+
+
+def _credit(tx: Transaction, episode: Episode, agent: str, holder: str, score: float) -> None:
+    known, type = learned.get(tx, learned.Agent, agent), episode.task.type or ""
+    if known is not None and episode.number > known.since:
+        tx.execute(
+            _ADD, {"episode": episode.number, "profile": holder, "type": type, "score": score, "added": tx.revision}
+        )
+        learned.put(tx, _skill(tx, holder, type).credited(episode.number, score))
+
+
+def _count_evidence(tx: Transaction, episode: Episode, sign: int) -> None:
+    """One episode counts once for an insight, with the mean credit of those who saw it, or might have."""
+    credited = [attempt for attempt in episode.attempts if attempt.profile in episode.credits]
+    for id in dict.fromkeys(id for attempt in credited for id in (*attempt.insights, *attempt.trials)):
+        if (insight := learned.get(tx, Insight, id)) is None:
+            continue
+        old, new = insight.evidence, dict[str, object]()
+        if readers := {a.profile: episode.credits[a.profile] for a in credited if id in a.insights}:
+            new = {"shown": old.shown + sign, "total": old.total + sign * fmean(readers.values())}
+        if (drawn := {a.profile: a for a in credited if id in a.trials}) and episode.number > old.since:
+            rows = [row for row in old.trial if row[0] != episode.number]
+            if sign > 0:
+                first, score = next(iter(drawn.values())), fmean(episode.credits[profile] for profile in drawn)
+                rows.append((episode.number, first.trials[id], id in first.insights, score))
+            new["trial"] = tuple(sorted(rows)[-TRIAL_KEPT:])
+        learned.put(tx, insight.model_copy(update={"evidence": old.model_copy(update=new)}))

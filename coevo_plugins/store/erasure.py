@@ -1,0 +1,140 @@
+"""Deleting episodes, and all the text that was derived from them."""
+
+import json
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from coevo_plugins.records.episode import Episode
+from coevo_plugins.records.insight import Insight
+from coevo_plugins.records.profile import Profile
+from coevo_plugins.store import credits, history, journal, learned, tables
+from coevo_plugins.store.database import Transaction
+
+_BATCH = 500
+# Their reasons are the engine's own, and their data is ids and numbers. Any other event may quote what its plugin read.
+_WORDLESS = ("credited", "control_recorded", "feedback_revised", "agent_changed", "forgotten", "checkpoint", "switched")
+_IDS = ("insight", "of", "teacher", "holders", "replaces", "status", "profile", "parent", "keep", "drop", "types")
+
+
+def in_scope(tx: Transaction, scope: str) -> list[Episode]:
+    return history.recent_episodes(tx, None, scopes=[scope])
+
+
+def with_follow_ups(tx: Transaction, episode: Episode) -> list[Episode]:
+    """The later turns of its conversation hold its text."""
+    task, rows = episode.task, tables.episodes
+    quoting = rows.select().where(rows.c.number > episode.number, rows.c.scope == task.scope, _holds(rows, task.text))
+    later = (Episode.model_validate_json(row.body) for row in tx.execute(quoting))
+    own = [one for one in later if task.text in one.task.earlier and one.task.conversation == task.conversation]
+    return [episode, *own]
+
+
+def erase(tx: Transaction, episodes: Sequence[Episode], scope: str | None) -> int:
+    """Returns how many insights went."""
+    ids = {episode.id for episode in episodes}
+    for episode in episodes:
+        credits.withdraw(tx, episode)
+    tx.count(history.HIGHEST, history.last_number(tx) - tx.counters(history.HIGHEST)[history.HIGHEST])
+    insights = {insight.id for id in ids for insight in learned.derived_from(tx, id)}
+    if scope is not None:
+        insights |= {one.id for one in learned.every(tx, Insight, mentioning=scope) if one.scope == scope}
+        entries = [one for one in learned.every(tx, learned.Entry, mentioning=scope) if one.scope == scope]
+        _drop_items(tx, "Entry", [learned.key_of(entry) for entry in entries])
+    insights = _with_echoes(tx, ids, insights)
+    _drop_items(tx, "Insight", [json.dumps([id]) for id in insights])
+    for column in (tables.sources.c.insight, tables.vectors.c.insight):
+        _delete(tx, column, insights)
+    for column in (tables.episodes.c.id, tables.feedback.c.episode, tables.jobs.c.episode, tables.events.c.episode):
+        _delete(tx, column, ids)
+    _delete(tx, tables.credits.c.episode, [episode.number for episode in episodes])
+    _scrub_versions(tx, ids)
+    _scrub_events(tx, ids | insights)
+    _scrub_teamwork(tx, insights)
+    # A running job may have read them. Without its lease it commits nothing, and starts again.
+    tx.execute(tables.jobs.update().where(tables.jobs.c.lease.is_not(None)).values(lease=None, not_before=0.0))
+    learned.put(tx, learned.Purge(revision=tx.revision))
+    return len(insights)
+
+
+def _with_echoes(tx: Transaction, episodes: set[str], insights: set[str]) -> set[str]:
+    """A model that wrote with one of these before it may have repeated it. Oldest first, so one pass finds chains."""
+    gone = episodes | insights
+    for one in learned.every(tx, Insight):
+        if not gone.isdisjoint(one.origin.read):
+            gone.add(one.id)
+    return gone - episodes
+
+
+def _scrub_teamwork(tx: Transaction, insights: set[str]) -> None:
+    """What teammates said to each other, where they had been shown one of these."""
+    rows = tables.episodes
+    for row in tx.execute(rows.select().where(rows.c.body.contains('"notes":["'))).all():
+        episode = Episode.model_validate_json(row.body)
+        if any(not insights.isdisjoint(ids) for ids in episode.plan.briefed.values()):
+            runs = [
+                run.model_copy(update={"attempts": tuple(one.model_copy(update={"notes": ()}) for one in run.attempts)})
+                for run in episode.runs
+            ]
+            history.update_episode(tx, episode.model_copy(update={"runs": tuple(runs), "data": {}}))
+
+
+def _scrub_versions(tx: Transaction, ids: set[str]) -> None:
+    personas: set[str] = set()
+
+    def profile(body: str) -> str:
+        one = Profile.model_validate_json(body)
+        if ids.isdisjoint(one.episodes):
+            return body
+        personas.add(one.persona)
+        return one.model_copy(update={"persona": "", "episodes": ()}).model_dump_json()
+
+    def entry(body: str) -> str:
+        one = json.loads(body)
+        return (
+            body
+            if ids.isdisjoint(one["episodes"])
+            else learned.Entry(**one | {"value": None, "episodes": []}).model_dump_json()
+        )
+
+    journal.rewrite(tx, "Profile", profile)
+    journal.rewrite(tx, "Entry", entry)
+    rows = tables.episodes
+    for persona in personas - {""}:
+        field = f'"persona":{json.dumps(persona, ensure_ascii=False)}'
+        tx.execute(
+            rows.update().where(_holds(rows, persona)).values(body=sa.func.replace(rows.c.body, field, '"persona":""'))
+        )
+
+
+def _scrub_events(tx: Transaction, gone: set[str]) -> None:
+    rows = tables.events
+    for row in tx.execute(rows.select().where(rows.c.kind.not_in(_WORDLESS))).all():
+        event = json.loads(row.body)
+        if not gone.isdisjoint((*event["sources"], str(event["data"].get("insight")))):
+            data = {name: value for name, value in event["data"].items() if name in _IDS}
+            body = json.dumps(event | {"reason": "(forgotten)", "data": data, "sources": []})
+            tx.execute(rows.update().where(rows.c.number == row.number), {"body": body})
+
+
+def _drop_items(tx: Transaction, kind: str, keys: Collection[str]) -> None:
+    rows = tables.learned
+    for batch in _batches(keys):
+        wanted = (rows.c.kind == kind) & rows.c.key.in_(batch)
+        tx.execute(tables.journal.delete().where(tables.journal.c.item.in_(sa.select(rows.c.position).where(wanted))))
+        tx.execute(rows.delete().where(wanted))
+
+
+def _delete(tx: Transaction, column: sa.ColumnElement[Any], values: Collection[Any]) -> None:
+    for batch in _batches(values):
+        tx.execute(sa.delete(column.table).where(column.in_(batch)))
+
+
+def _holds(table: sa.Table, text: str) -> sa.ColumnElement[bool]:
+    return table.c.body.contains(json.dumps(text, ensure_ascii=False), autoescape=True)
+
+
+def _batches(values: Collection[Any]) -> Iterator[list[Any]]:
+    listed = list(values)
+    return (listed[start : start + _BATCH] for start in range(0, len(listed), _BATCH))

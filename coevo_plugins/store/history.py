@@ -1,0 +1,161 @@
+"""Reading and writing what happened: episodes, the feedback ledger and the event log."""
+
+import hashlib
+import json
+import time
+from collections.abc import Collection, Sequence
+
+import sqlalchemy as sa
+
+from coevo_plugins.records.changes import Event
+from coevo_plugins.records.episode import Episode, Feedback
+from coevo_plugins.records.errors import FeedbackError
+from coevo_plugins.records.task import Task
+from coevo_plugins.store.database import Transaction
+from coevo_plugins.store.tables import counters, episodes, events, feedback
+
+PERSON = "person"
+HIGHEST = "episodes.highest"  # so that a forgotten episode's number isn't used again
+
+# Statements that run for every task are built once: building one costs more than running it.
+_NEWEST = sa.select(episodes.c.number, episodes.c.body).order_by(episodes.c.number.desc())
+_BY_ID = _NEWEST.where(episodes.c.id == sa.bindparam("id"))
+_LAST_NUMBERS = sa.select(
+    sa.select(sa.func.max(episodes.c.number)).scalar_subquery(),
+    sa.select(counters.c.value).where(counters.c.name == HIGHEST).scalar_subquery(),
+)
+_AT = sa.bindparam("at", type_=sa.String)
+_UPDATE = episodes.update().where(episodes.c.id == _AT)
+_LEARN = _UPDATE.where(~episodes.c.learned).values(learned=True)
+_NEEDS = sa.select(episodes.c.needs).where(episodes.c.id == _AT)
+_LATEST_FEEDBACK = (
+    feedback.select().where(feedback.c.episode == _AT, feedback.c.source == PERSON).order_by(feedback.c.revision.desc())
+)
+_ADD_EPISODE, _ADD_FEEDBACK = episodes.insert(), feedback.insert()
+_ADD_EVENT = events.insert().returning(events.c.number)
+
+
+def thread_of(task: Task, pool: Sequence[str], turns: Sequence[str]) -> str:
+    """Names a conversation: by its tag, or else by what the user has said, which survives a rebuilt team."""
+    said = None if task.conversation else "\n".join(filter(None, turns))
+    return hashlib.sha256(json.dumps([task.scope, sorted(pool), task.conversation, said]).encode()).hexdigest()
+
+
+def last_number(tx: Transaction) -> int:
+    return max(int(number or 0) for number in tx.execute(_LAST_NUMBERS).one())
+
+
+def add_episode(tx: Transaction, episode: Episode, thread: str, needs: Collection[str]) -> Episode:
+    episode = episode.model_copy(update={"number": last_number(tx) + 1})
+    task = episode.task
+    columns = {
+        "key": task.key,
+        "thread": thread,
+        "type": task.type,
+        "scope": task.scope,
+        "variant": episode.variant,
+        "rated": False,
+        "learned": False,
+    }
+    row = {"number": episode.number, "id": episode.id, "needs": json.dumps(sorted(needs)), **columns}
+    tx.execute(_ADD_EPISODE, {**row, "body": episode.model_dump_json()})
+    return episode
+
+
+def update_episode(tx: Transaction, episode: Episode) -> None:
+    values = {"rated": episode.feedback is not None, "score": episode.score, "body": episode.model_dump_json()}
+    tx.execute(_UPDATE, {"at": episode.id, **values})
+
+
+def get_episode(tx: Transaction, id: str) -> Episode | None:
+    return _first(tx.execute(_BY_ID, {"id": id}).first())
+
+
+def by_key(tx: Transaction, key: str, scope: str | None) -> Episode | None:
+    """The latest episode with the application's key. Scopes may reuse a key, so then one must be named."""
+    keyed = episodes.c.key == key
+    if scope is not None:
+        keyed &= episodes.c.scope == scope
+    elif len(tx.execute(sa.select(episodes.c.scope).where(keyed).distinct().limit(2)).all()) > 1:
+        raise FeedbackError(f"Several scopes use the key {key!r}. Say which: --scope, or `with tagged(scope=...)`.")
+    return _first(tx.execute(_NEWEST.where(keyed).limit(1)).first())
+
+
+def last_in_thread(tx: Transaction, thread: str) -> Episode | None:
+    return _first(tx.execute(_NEWEST.where(episodes.c.thread == thread).limit(1)).first())
+
+
+def first_time_learned(tx: Transaction, id: str) -> bool:
+    """True once for each episode, however often its feedback is revised."""
+    return bool(tx.execute(_LEARN, {"at": id}).rowcount)
+
+
+def needs_of(tx: Transaction, id: str) -> list[str]:
+    return list(json.loads(tx.execute(_NEEDS, {"at": id}).scalar_one()))
+
+
+def recent_episodes(
+    tx: Transaction,
+    limit: int | None,
+    *,
+    type: str | None = None,
+    scopes: Collection[str | None] | None = None,
+    rated: bool = False,
+) -> list[Episode]:
+    """Newest first. `scopes=None` means all of them."""
+    query = _NEWEST.limit(limit)
+    if type is not None:
+        query = query.where(episodes.c.type == type)
+    if scopes is not None:
+        query = query.where(sa.or_(*(episodes.c.scope == scope for scope in scopes)))
+    if rated:
+        query = query.where(episodes.c.rated)
+    return [Episode.model_validate_json(row.body) for row in tx.execute(query)]
+
+
+def latest_feedback(tx: Transaction, episode: str) -> tuple[int, Feedback | None]:
+    """The ledger's last revision for an episode, with its number."""
+    row = tx.execute(_LATEST_FEEDBACK, {"at": episode}).first()
+    return (row.revision, Feedback.model_validate_json(row.body)) if row else (0, None)
+
+
+def rolled_back_since_feedback(tx: Transaction, episode: str) -> bool:
+    given = tx.execute(_LATEST_FEEDBACK, {"at": episode}).first()
+    latest = read_events(tx, ["rolled_back"], limit=1)
+    return bool(given and latest and latest[0].created.timestamp() >= given.created)
+
+
+def by_number(tx: Transaction, number: int) -> Episode | None:
+    return _first(tx.execute(_NEWEST.where(episodes.c.number == min(number, 2**31 - 1))).first())
+
+
+def add_feedback(tx: Transaction, episode: str, revision: int, given: Feedback) -> None:
+    row = {"episode": episode, "source": PERSON, "revision": revision, "created": time.time()}
+    tx.execute(_ADD_FEEDBACK, {**row, "body": given.model_dump_json()})
+
+
+def add_event(tx: Transaction, event: Event) -> Event:
+    row = {
+        "revision": tx.revision,
+        "kind": event.kind,
+        "episode": event.episode,
+        "body": event.model_dump_json(exclude={"number"}),
+    }
+    number = tx.execute(_ADD_EVENT, row).scalar_one()
+    return event.model_copy(update={"number": number})
+
+
+def read_events(
+    tx: Transaction, kinds: Collection[str] | None = None, episode: str | None = None, limit: int | None = None
+) -> list[Event]:
+    """The latest, oldest first."""
+    query = events.select().order_by(events.c.number.desc()).limit(limit)
+    if kinds is not None:
+        query = query.where(events.c.kind.in_(kinds))
+    if episode is not None:
+        query = query.where(events.c.episode == episode)
+    return [Event.model_validate({**json.loads(row.body), "number": row.number}) for row in tx.execute(query)][::-1]
+
+
+def _first(row: sa.Row[int, str] | None) -> Episode | None:
+    return Episode.model_validate_json(row.body) if row else None

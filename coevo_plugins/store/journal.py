@@ -1,0 +1,74 @@
+"""Every earlier version of what was learned, so that any moment can be brought back.
+
+A version is compressed against the one after it, which it mostly repeats, so a change costs tens of bytes.
+"""
+
+import zlib
+from collections.abc import Callable, Iterator
+
+import sqlalchemy as sa
+
+from coevo_plugins.store.database import Transaction
+from coevo_plugins.store.tables import journal, learned
+
+START = "journal.start"
+
+_ADD = journal.insert()
+_STEPS = (
+    journal.select()
+    .where(journal.c.item == sa.bindparam("of"), journal.c.revision > sa.bindparam("after"))
+    .order_by(journal.c.position.desc())
+)
+
+
+def add(tx: Transaction, item: int, before: str | None, after: str) -> None:
+    tx.execute(_ADD, {"item": item, "revision": tx.revision, "before": _pack(before, after)})
+
+
+def changed_since(tx: Transaction, revision: int) -> Iterator[tuple[str, str, str | None]]:
+    """Each item that has changed: its kind, its body now, and its body then, or None if it didn't exist."""
+    for row in tx.execute(learned.select().where(learned.c.revision > revision).order_by(learned.c.position)).all():
+        then = row.body
+        for step in tx.execute(_STEPS, {"of": row.position, "after": revision}).all():
+            then = _unpack(step.before, then)
+        yield row.kind, row.body, then
+
+
+def rewrite(tx: Transaction, kind: str, amend: Callable[[str], str]) -> None:
+    """Pass every version of every item of a kind through a function."""
+    for row in tx.execute(learned.select().where(learned.c.kind == kind)).all():
+        old, new = row.body, amend(row.body)
+        if new != old:
+            tx.execute(learned.update().where(learned.c.position == row.position), {"body": new})
+        for step in tx.execute(_STEPS, {"of": row.position, "after": -1}).all():
+            if (before := _unpack(step.before, old)) is None:
+                break
+            if ((amended := amend(before)), new) != (before, old):
+                tx.execute(journal.update().where(journal.c.position == step.position), {"before": _pack(amended, new)})
+            old, new = before, amended
+
+
+def _pack(before: str | None, after: str) -> bytes | None:
+    if before is None:
+        return None
+    packer = zlib.compressobj(level=3, zdict=after.encode())
+    return packer.compress(before.encode()) + packer.flush()
+
+
+def _unpack(packed: bytes | None, after: str) -> str | None:
+    return None if packed is None else zlib.decompressobj(zdict=after.encode()).decompress(packed).decode()
+
+
+def is_whole(tx: Transaction) -> bool:
+    try:
+        for _ in changed_since(tx, -1):
+            pass
+    except zlib.error:
+        return False
+    return True
+
+
+def restart(tx: Transaction) -> None:
+    """Make the present the earliest moment that can be brought back."""
+    tx.execute(journal.delete())
+    tx.count(START, tx.counters("revision")["revision"] - tx.counters(START)[START])

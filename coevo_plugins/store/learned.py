@@ -1,0 +1,139 @@
+"""Reading and writing what was learned: agents, profiles, skills, insights and plugin state."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
+
+import sqlalchemy as sa
+from pydantic import JsonValue
+
+from coevo_plugins.records.base import Record
+from coevo_plugins.records.insight import Insight
+from coevo_plugins.records.profile import Profile, Skill
+from coevo_plugins.store import journal
+from coevo_plugins.store.database import Transaction
+from coevo_plugins.store.tables import learned, sources, vectors
+
+
+class Agent(Record):
+    name: str
+    version: str | None = None
+    since: int = 0
+    """Episodes up to this number were served by an earlier version."""
+    profiles: int = 0
+    """How many profiles it has ever had."""
+
+
+class Entry(Record):
+    """One value of a plugin's private state."""
+
+    plugin: str
+    scope: str | None
+    key: str
+    value: JsonValue
+    episodes: tuple[str, ...] = ()
+
+
+class Increment(Entry):
+    """A staged entry that is added to the stored number, whatever that has become."""
+
+    amount: int | float
+
+
+class Purge(Record):
+    """Tells every process that items have been erased, so that it reads them all again."""
+
+    revision: int
+
+
+Item = Agent | Profile | Skill | Insight | Entry | Purge
+T = TypeVar("T", bound=Item)
+
+_IDENTITY: dict[type[Item], tuple[str, ...]] = {
+    Agent: ("name",),
+    Profile: ("id",),
+    Skill: ("profile", "type"),
+    Insight: ("id",),
+    Entry: ("plugin", "scope", "key"),
+    Purge: (),
+}
+KINDS = {kind.__name__: kind for kind in _IDENTITY}
+_ROW = (learned.c.kind == sa.bindparam("of")) & (learned.c.key == sa.bindparam("at"))
+_GET = sa.select(learned.c.body, learned.c.position).where(_ROW)
+_UPDATE = learned.update().where(_ROW)
+_SINCE = sa.select(learned).where(learned.c.revision > sa.bindparam("seen"))
+_ADD, _ADD_SOURCES, _ADD_VECTORS = learned.insert().returning(learned.c.position), sources.insert(), vectors.insert()
+_VECTORS = vectors.select().where(
+    vectors.c.embedder == sa.bindparam("by"), vectors.c.insight.in_(sa.bindparam("ids", expanding=True))
+)
+_BATCH = 500
+
+
+def get(tx: Transaction, kind: type[T], *identity: str | None) -> T | None:
+    body = tx.execute(_GET, {"of": kind.__name__, "at": json.dumps(identity)}).scalar()
+    return None if body is None else _parse(kind, body)
+
+
+def every(tx: Transaction, kind: type[T], mentioning: str | None = None) -> list[T]:
+    """All items of a kind, oldest first. `mentioning` spares parsing those without that string value."""
+    query = sa.select(learned.c.body).where(learned.c.kind == kind.__name__).order_by(learned.c.position)
+    if mentioning is not None:
+        query = query.where(learned.c.body.contains(json.dumps(mentioning, ensure_ascii=False), autoescape=True))
+    return [_parse(kind, body) for body in tx.execute(query).scalars()]
+
+
+def key_of(item: Item) -> str:
+    return json.dumps([getattr(item, name) for name in _IDENTITY[type(item)]])
+
+
+def parse(kind: str, body: str) -> Item:
+    return KINDS[kind].model_validate_json(body)
+
+
+def put(tx: Transaction, item: Item) -> None:
+    place, body = {"of": type(item).__name__, "at": key_of(item)}, item.model_dump_json()
+    values = {"revision": tx.revision, "body": body}
+    if old := tx.execute(_GET, place).first():
+        if old.body != body:
+            tx.execute(_UPDATE, place | values)
+            journal.add(tx, old.position, old.body, body)
+        return
+    journal.add(tx, tx.execute(_ADD, {"kind": place["of"], "key": place["at"], **values}).scalar_one(), None, body)
+    if isinstance(item, Insight) and item.origin.episodes:
+        tx.execute(_ADD_SOURCES, [{"episode": e, "insight": item.id} for e in set(item.origin.episodes)])
+
+
+def since(tx: Transaction, revision: int) -> Iterator[tuple[int, Item]]:
+    """The items written after a revision, oldest first, each with its own revision."""
+    for row in sorted(tx.execute(_SINCE, {"seen": revision}), key=lambda row: row.position):
+        yield row.revision, parse(row.kind, row.body)
+
+
+def derived_from(tx: Transaction, episode: str) -> list[Insight]:
+    ids = tx.execute(sa.select(sources.c.insight).where(sources.c.episode == episode)).scalars().all()
+    return [insight for id in ids if (insight := get(tx, Insight, id))]
+
+
+def survivor(tx: Transaction, id: str) -> Profile | None:
+    """A profile, or the one that it has since been merged into."""
+    profile = get(tx, Profile, id)
+    return survivor(tx, profile.merged_into) if profile and profile.merged_into else profile
+
+
+def get_vectors(tx: Transaction, embedder: str, ids: Sequence[str]) -> dict[str, bytes]:
+    found: dict[str, bytes] = {}
+    for start in range(0, len(ids), _BATCH):
+        rows = tx.execute(_VECTORS, {"by": embedder, "ids": ids[start : start + _BATCH]})
+        found |= {row.insight: row.vector for row in rows}
+    return found
+
+
+def put_vectors(tx: Transaction, embedder: str, new: Mapping[str, bytes]) -> None:
+    known = get_vectors(tx, embedder, list(new))
+    rows = [{"embedder": embedder, "insight": id, "vector": v} for id, v in new.items() if id not in known]
+    if rows:
+        tx.execute(_ADD_VECTORS, rows)
+
+
+def _parse(kind: type[T], body: str) -> T:
+    return kind.model_validate_json(body)  # type: ignore[return-value]

@@ -1,0 +1,134 @@
+"""The current schema. A change here needs a migration, and a test holds the two together."""
+
+import sqlalchemy as sa
+
+FORMAT = "0001"
+VERSION_TABLE = "coevo_format"
+
+metadata = sa.MetaData()
+
+counters = sa.Table(
+    "coevo_counters",
+    metadata,
+    sa.Column("name", sa.String, primary_key=True),
+    sa.Column("value", sa.BigInteger, nullable=False),
+)
+
+# Everything learned, as JSON. A process catches up by reading the rows past the last revision it saw.
+learned = sa.Table(
+    "coevo_learned",
+    metadata,
+    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("kind", sa.String, nullable=False),
+    sa.Column("key", sa.String, nullable=False),
+    sa.Column("revision", sa.BigInteger, nullable=False, index=True),
+    sa.Column("body", sa.Text, nullable=False),
+    sa.UniqueConstraint("kind", "key", name="coevo_learned_kind_key"),
+    sqlite_autoincrement=True,
+)
+
+journal = sa.Table(
+    "coevo_journal",
+    metadata,
+    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("item", sa.Integer, nullable=False, index=True),
+    sa.Column("revision", sa.BigInteger, nullable=False),
+    sa.Column("before", sa.LargeBinary),
+)
+
+checkpoints = sa.Table(
+    "coevo_checkpoints",
+    metadata,
+    sa.Column("name", sa.String, primary_key=True),
+    sa.Column("revision", sa.BigInteger, nullable=False),
+    sa.Column("created", sa.Float, nullable=False),
+)
+
+sources = sa.Table(
+    "coevo_sources",
+    metadata,
+    sa.Column("episode", sa.String, primary_key=True),
+    sa.Column("insight", sa.String, primary_key=True),
+)
+
+vectors = sa.Table(
+    "coevo_vectors",
+    metadata,
+    sa.Column("embedder", sa.String, primary_key=True),
+    sa.Column("insight", sa.String, primary_key=True),
+    sa.Column("vector", sa.LargeBinary, nullable=False),
+)
+
+episodes = sa.Table(
+    "coevo_episodes",
+    metadata,
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("id", sa.String, nullable=False, unique=True),
+    sa.Column("key", sa.String, index=True),
+    sa.Column("thread", sa.String, nullable=False, index=True),
+    sa.Column("type", sa.String, index=True),
+    sa.Column("scope", sa.String),
+    sa.Column("variant", sa.String, index=True),
+    sa.Column("score", sa.Float),
+    sa.Column("rated", sa.Boolean, nullable=False),
+    sa.Column("learned", sa.Boolean, nullable=False),
+    sa.Column("needs", sa.String, nullable=False),
+    sa.Column("body", sa.Text, nullable=False),
+)
+
+feedback = sa.Table(
+    "coevo_feedback",
+    metadata,
+    sa.Column("episode", sa.String, primary_key=True),
+    sa.Column("source", sa.String, primary_key=True),
+    sa.Column("revision", sa.Integer, primary_key=True),
+    sa.Column("created", sa.Float, nullable=False),
+    sa.Column("body", sa.Text, nullable=False),
+)
+
+# A credit is ended and not deleted, so that the ledger of any revision can be brought back.
+credits = sa.Table(
+    "coevo_credits",
+    metadata,
+    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("episode", sa.Integer, nullable=False, index=True),
+    sa.Column("profile", sa.String, nullable=False, index=True),
+    sa.Column("type", sa.String, nullable=False),
+    sa.Column("score", sa.Float, nullable=False),
+    sa.Column("added", sa.BigInteger, nullable=False),
+    sa.Column("ended", sa.BigInteger),
+)
+
+controls = sa.Table(
+    "coevo_controls",
+    metadata,
+    sa.Column("episode", sa.Integer, primary_key=True),
+    sa.Column("evolved", sa.Float, nullable=False),
+    sa.Column("control", sa.Float, nullable=False),
+    sa.Column("chance", sa.Float, nullable=False),
+)
+
+jobs = sa.Table(
+    "coevo_jobs",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("stage", sa.String, nullable=False),
+    sa.Column("plugin", sa.String, nullable=False),
+    sa.Column("episode", sa.String, nullable=False, index=True),
+    sa.Column("needs", sa.String, nullable=False),
+    sa.Column("failures", sa.Integer, nullable=False),
+    sa.Column("parked", sa.Boolean, nullable=False),
+    sa.Column("not_before", sa.Float, nullable=False),
+    sa.Column("lease", sa.String),
+)
+
+events = sa.Table(
+    "coevo_events",
+    metadata,
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("revision", sa.BigInteger, nullable=False),
+    sa.Column("kind", sa.String, nullable=False, index=True),
+    sa.Column("episode", sa.String, index=True),
+    sa.Column("body", sa.Text, nullable=False),
+    sqlite_autoincrement=True,
+)

@@ -1,0 +1,68 @@
+"""A whole store as readable JSON, and back."""
+
+import base64
+import json
+from typing import Any
+
+import sqlalchemy as sa
+
+from coevo_plugins.records.changes import Event
+from coevo_plugins.records.episode import Episode, Feedback
+from coevo_plugins.records.errors import StoreError
+from coevo_plugins.store import journal, learned, tables
+from coevo_plugins.store.database import Transaction
+
+_MARK = "coevo_export"
+# Vectors are a cache, and the next search makes them again.
+_TABLES = {t.name.removeprefix("coevo_"): t for t in tables.metadata.sorted_tables if t is not tables.vectors}
+_RECORDS: dict[str, Any] = {"episodes": Episode, "feedback": Feedback, "events": Event}
+
+
+def dump(tx: Transaction) -> dict[str, Any]:
+    def readable(column: str, value: Any) -> Any:
+        if column in ("body", "needs"):
+            return json.loads(value)
+        return base64.b64encode(value).decode() if isinstance(value, bytes) else value
+
+    return {_MARK: tables.FORMAT} | {
+        name: [
+            {column: readable(column, value) for column, value in row._asdict().items()}
+            for row in tx.execute(table.select().order_by(*table.primary_key))
+        ]
+        for name, table in _TABLES.items()
+    }
+
+
+def load(tx: Transaction, data: Any) -> None:
+    if not isinstance(data, dict) or not isinstance(data.get(_MARK), str):
+        raise StoreError("This is no export of a store: make one with coevo export.")
+    if data[_MARK] > tables.FORMAT:
+        raise StoreError(f"The export has format {data[_MARK]}, and this version reads up to {tables.FORMAT}. Upgrade.")
+    if any(tx.execute(table.select().limit(1)).first() for table in (tables.learned, tables.episodes)):
+        raise StoreError("The store already holds something, which an import would overwrite. Import into a new one.")
+    tx.execute(tables.counters.delete())
+    for name, table in _TABLES.items():
+        tx.execute(table.delete())
+        try:
+            if rows := [_stored(name, row) for row in data[name]]:
+                tx.execute(table.insert(), rows)
+        except (KeyError, TypeError, ValueError, AttributeError, sa.exc.StatementError) as error:
+            raise StoreError(f"The export's {name!r} is damaged: {getattr(error, 'orig', None) or error!r}") from None
+    tx.execute(tables.jobs.update().where(tables.jobs.c.lease.is_not(None)).values(lease=None, not_before=0.0))
+    if not journal.is_whole(tx):
+        # Someone has edited what was learned, and its earlier versions were stored as differences from it.
+        journal.restart(tx)
+
+
+def _stored(table: str, row: dict[str, Any]) -> dict[str, Any]:
+    row = dict(row)
+    if "body" in row:
+        record = _RECORDS.get(table) or learned.KINDS[row["kind"]]
+        row["body"] = record.model_validate(row["body"]).model_dump_json(
+            exclude={"number"} if record is Event else None
+        )
+    if "needs" in row:
+        row["needs"] = json.dumps(row["needs"])
+    if row.get("before") is not None:
+        row["before"] = base64.b64decode(row["before"])
+    return row
