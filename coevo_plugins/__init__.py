@@ -1,0 +1,90 @@
+"""Make AutoGen teams, DSPy programs and plain functions get better while in use, with no training."""
+
+from coevo_plugins.engine.context import Context
+from coevo_plugins.engine.evolution import Evolution
+from coevo_plugins.engine.pool import Pool
+from coevo_plugins.engine.turn import Turn
+from coevo_plugins.engine.worker import Settled
+from coevo_plugins.hookspecs import Structure, hookimpl
+from coevo_plugins.models.endpoint import OpenAIModel
+from coevo_plugins.models.local import LocalModel
+from coevo_plugins.records.adapter import Adapter, Call, Model, Outcome, Reply, Seat
+from coevo_plugins.records.answers import answer_key, as_json, as_text
+from coevo_plugins.records.base import Usage
+from coevo_plugins.records.changes import (
+    AddInsight,
+    AddProfile,
+    Change,
+    Event,
+    MergeProfiles,
+    RecordControl,
+    RetireProfile,
+    SetPersona,
+    SetSpecialties,
+    UpdateInsight,
+)
+from coevo_plugins.records.episode import Attempt, Episode, Feedback, Run, Score
+from coevo_plugins.records.errors import CoevoError, FeedbackError, ModelError, SetupError, StoreError
+from coevo_plugins.records.gain import Gain
+from coevo_plugins.records.insight import Briefing, Evidence, Insight, Origin
+from coevo_plugins.records.policy import Budget, Plugin, Policy
+from coevo_plugins.records.profile import Profile, Skill
+from coevo_plugins.records.task import Task, carry_tags, tagged
+from coevo_plugins.report import write_insights, write_report
+
+__all__ = [
+    "Adapter",
+    "AddInsight",
+    "AddProfile",
+    "Attempt",
+    "Briefing",
+    "Budget",
+    "Call",
+    "Change",
+    "CoevoError",
+    "Context",
+    "Episode",
+    "Event",
+    "Evidence",
+    "Evolution",
+    "Feedback",
+    "FeedbackError",
+    "Gain",
+    "Insight",
+    "LocalModel",
+    "MergeProfiles",
+    "Model",
+    "ModelError",
+    "OpenAIModel",
+    "Origin",
+    "Outcome",
+    "Plugin",
+    "Policy",
+    "Pool",
+    "Profile",
+    "RecordControl",
+    "Reply",
+    "RetireProfile",
+    "Run",
+    "Score",
+    "Seat",
+    "SetPersona",
+    "SetSpecialties",
+    "Settled",
+    "SetupError",
+    "Skill",
+    "StoreError",
+    "Structure",
+    "Task",
+    "Turn",
+    "UpdateInsight",
+    "Usage",
+    "answer_key",
+    "as_json",
+    "as_text",
+    "carry_tags",
+    "hookimpl",
+    "tagged",
+    "write_insights",
+    "write_report",
+]

@@ -1,0 +1,163 @@
+"""Validating what plugins asked for, and writing it together with its events."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from pydantic import JsonValue
+
+from coevo_plugins.engine import population
+from coevo_plugins.engine.population import Refused
+from coevo_plugins.records.changes import (
+    AddInsight,
+    AddProfile,
+    Change,
+    Event,
+    MergeProfiles,
+    RecordControl,
+    RetireProfile,
+    SetPersona,
+    SetSpecialties,
+    UpdateInsight,
+)
+from coevo_plugins.records.insight import PERSON, Insight
+from coevo_plugins.store import credits, history, learned, switches
+from coevo_plugins.store.database import Transaction
+
+if TYPE_CHECKING:
+    from coevo_plugins.engine.step import Step
+
+
+class Overruled(Refused):
+    """No fault of the plugin's: a person has decided otherwise."""
+
+
+def ban(insight: Insight) -> learned.Entry:
+    """Kept when a person retires an insight, so that the same one isn't learned again."""
+    key = hashlib.sha256(repr((insight.kind, insight.text, insight.answer)).encode()).hexdigest()[:24]
+    return learned.Entry(plugin=PERSON, scope=insight.scope, key=key, value=True)
+
+
+def commit_step(tx: Transaction, step: "Step", changes: Iterable[tuple[str, Change]] = ()) -> list[Event]:
+    for plugin, change in changes:
+        try:
+            kind, data = _apply(tx, step, change)
+            step.note(kind, change.reason, plugin, **data)
+        except Refused as refusal:
+            if isinstance(refusal, Overruled):
+                step.note("insight_rejected", str(refusal), plugin)
+                continue
+            step.note("refused", f"{type(change).__name__} was refused: {refusal}", plugin)
+    for entry in step.entries:
+        if isinstance(entry, learned.Increment):
+            old = learned.get(tx, learned.Entry, entry.plugin, entry.scope, entry.key)
+            value = entry.amount + (old.value if old and isinstance(old.value, int | float) else 0)
+            entry = learned.Entry(plugin=entry.plugin, scope=entry.scope, key=entry.key, value=value)
+        learned.put(tx, entry)
+    return [history.add_event(tx, event) for event in step.events]
+
+
+def admit(tx: Transaction, insight: Insight) -> Insight:
+    """Retire what it replaces. One scope's feedback must not retire what all scopes share."""
+    olds = [old for id in insight.replaces if (old := learned.get(tx, Insight, id)) and old.scope == insight.scope]
+    olds = [old for old in olds if old.in_use and not old.pinned]
+    for old in olds:
+        learned.put(tx, old.model_copy(update={"status": "retired", "former": old.status}))
+    return insight.model_copy(update={"replaces": tuple(old.id for old in olds)})
+
+
+def withdraw_insights(tx: Transaction, episode: str) -> list[Event]:
+    """Retire what an episode's earlier feedback taught, and bring back what that had replaced."""
+    events = []
+    for insight in learned.derived_from(tx, episode):
+        if insight.status != "withdrawn" and not insight.pinned and insight.origin.plugin != PERSON:
+            learned.put(tx, insight.model_copy(update={"status": "withdrawn"}))
+            for id in insight.replaces if insight.in_use else ():
+                if (old := learned.get(tx, Insight, id)) and old.status == "retired" and old.former:
+                    learned.put(tx, old.model_copy(update={"status": old.former}))
+            reason = "the feedback that it came from was revised"
+            events.append(Event(kind="insight_withdrawn", reason=reason, episode=episode, data={"insight": insight.id}))
+    return [history.add_event(tx, event) for event in events]
+
+
+def _apply(tx: Transaction, step: "Step", change: Change) -> tuple[str, dict[str, JsonValue]]:
+    sources = tuple(dict.fromkeys(step.consulted))
+    if isinstance(change, AddProfile | SetPersona) and change.persona and step.scope is not None:
+        raise Refused("a persona is shown in every scope, so it can't be written from a scoped episode")
+    if isinstance(change, AddProfile | SetPersona) and change.persona and switches.is_on(tx, "review"):
+        raise Refused("no persona is written in review mode")
+    match change:
+        case AddInsight(insight=insight):
+            return "insight_added", _add_insight(tx, step, insight)
+        case UpdateInsight():
+            _update_insight(tx, change)
+            return "insight_updated", change.model_dump(mode="json", exclude={"reason"})
+        case AddProfile():
+            profile = population.add(tx, change, sources)
+            return "profile_forked" if change.parent else "profile_added", {
+                "profile": profile.id,
+                "parent": change.parent,
+            }
+        case MergeProfiles():
+            population.merge(tx, change)
+            return "profiles_merged", {"keep": change.keep, "drop": change.drop}
+        case RetireProfile():
+            population.retire(tx, change)
+            return "profile_retired", {"profile": change.profile}
+        case SetPersona():
+            population.set_persona(tx, change, sources)
+            return "persona_changed", {"profile": change.profile, "persona": change.persona}
+        case SetSpecialties():
+            population.set_specialties(tx, change)
+            return "specialties_changed", {"profile": change.profile, "types": list(change.types)}
+        case RecordControl():
+            episode = history.get_episode(tx, step.episode)
+            if episode is None or not credits.add_control(tx, episode, change):
+                raise Refused("an episode has one control")
+            return "control_recorded", change.model_dump(exclude={"reason"})
+    raise Refused("the engine knows no such change")
+
+
+def _add_insight(tx: Transaction, step: "Step", insight: Insight) -> dict[str, JsonValue]:
+    if learned.get(tx, Insight, insight.id):
+        raise Refused(f"the insight {insight.id} already exists")
+    if not insight.text.strip():
+        raise Refused("it has no text")
+    if (mark := learned.get(tx, learned.Entry, PERSON, step.scope, ban(insight).key)) and mark.value:
+        raise Overruled("a person has retired the same insight")
+    if any((old := learned.get(tx, Insight, id)) and old.pinned and old.scope == step.scope for id in insight.replaces):
+        raise Overruled("it would replace an insight that a person has pinned")
+    holders = [_holder(tx, name) for name in insight.holders]
+    insight = insight.model_copy(
+        update={"holders": tuple(dict.fromkeys(holders)), "scope": step.scope, "pinned": False}
+    )
+    if insight.kind != "note" and switches.is_on(tx, "review"):
+        insight = insight.model_copy(update={"status": "pending", "former": insight.status})
+    else:
+        insight = admit(tx, insight)
+    learned.put(tx, insight)
+    shown = insight.model_dump(mode="json", include={"holders", "replaces"})
+    return {"insight": insight.id, "of": insight.kind, "teacher": insight.origin.profile, **shown}
+
+
+def _update_insight(tx: Transaction, change: UpdateInsight) -> None:
+    insight = learned.get(tx, Insight, change.insight)
+    if insight is None or insight.status == "withdrawn":
+        raise Refused(f"there is no insight {change.insight!r}")
+    if change.status and (insight.pinned or insight.status == "pending"):
+        raise Refused(f"{insight.id} is {'pinned' if insight.pinned else 'waiting for approval'}")
+    holders = tuple(dict.fromkeys((*insight.holders, *(_holder(tx, name) for name in change.add_holders))))
+    evidence = insight.evidence
+    if change.status:
+        afresh = {"trial": (), "since": history.last_number(tx)} if change.status == "trial" else {}
+        evidence = evidence.model_copy(update={"verdict": change.reason, **afresh})
+    status = change.status or insight.status
+    learned.put(tx, insight.model_copy(update={"status": status, "holders": holders, "evidence": evidence}))
+
+
+def _holder(tx: Transaction, name: str) -> str:
+    if profile := learned.survivor(tx, name):
+        return profile.id
+    if learned.get(tx, learned.Agent, name):
+        return name
+    raise Refused(f"{name!r} is neither a profile nor an agent")

@@ -1,0 +1,125 @@
+"""What all the parts of one `Evolution` share."""
+
+import difflib
+import logging
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from coevo_plugins.engine.hooks import Hooks, PluginError
+from coevo_plugins.engine.lenders import Lenders
+from coevo_plugins.engine.loops import Home
+from coevo_plugins.engine.threads import in_thread
+from coevo_plugins.hookspecs import Structure
+from coevo_plugins.memory.embedder import Embedder
+from coevo_plugins.memory.knowledge import Knowledge
+from coevo_plugins.models.endpoint import OpenAIModel
+from coevo_plugins.models.local import LocalModel
+from coevo_plugins.records.adapter import Model
+from coevo_plugins.records.changes import Event
+from coevo_plugins.records.errors import SetupError, StoreError
+from coevo_plugins.records.policy import Policy
+from coevo_plugins.store import history
+from coevo_plugins.store.database import Database, Transaction
+
+T = TypeVar("T")
+
+_ROLES = {"reflection", "judge", "meta"}  # plugins may have others
+
+log = logging.getLogger("coevo_plugins")
+log.addHandler(logging.NullHandler())
+
+
+class Core:
+    def __init__(
+        self,
+        database: Database,
+        policy: Policy,
+        hooks: Hooks,
+        embedder: Embedder,
+        models: dict[str, Model],
+        scorer: Callable[..., Any] | None,
+        seed: int,
+        learning: str,
+    ) -> None:
+        self.database = database
+        self.policy = policy
+        self.hooks = hooks
+        self.knowledge = Knowledge(database, embedder)
+        self.models = models
+        self.scorer = scorer
+        self.seed = seed
+        self.learning = learning
+        self.structures: dict[str, tuple[str, Structure]] = {}
+        """Each with its plugin, whose `ctx` it gets."""
+        for impl in hooks.impls("coevo_register_structures"):
+            for name, structure in (hooks.ask_one("coevo_register_structures", impl) or {}).items():
+                self.structures.setdefault(name, (impl.plugin_name, structure))
+        self.home = Home("loop:model")
+        self.lenders = Lenders()
+        self.enrolled: set[tuple[str, str | None]] = set()
+        self.open: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+        """Turns that haven't been recorded yet, by episode id."""
+        self._ticket = 0
+        self._lock = threading.Lock()
+
+    def ticket(self, recorded: int) -> int:
+        """The number that a starting episode can expect, known without a write."""
+        with self._lock:
+            self._ticket = max(self._ticket, recorded) + 1 if len(self.open) > 1 else recorded + 1
+            return self._ticket
+
+    def adopt_loop(self) -> None:
+        for home in (self.home, *(binding.home for binding in self.lenders.latest().values())):
+            home.adopt()
+
+    def read_now(self, query: Callable[[Transaction], T]) -> T:
+        with self.database.read() as tx:
+            return query(tx)
+
+    def write_now(self, change: Callable[[Transaction], T]) -> T:
+        with self.database.write() as tx:
+            return change(tx)
+
+    async def read(self, query: Callable[[Transaction], T]) -> T:
+        return await in_thread(self.read_now, query)
+
+    async def write(self, change: Callable[[Transaction], T]) -> T:
+        return await in_thread(self.write_now, change)
+
+    async def announce(self, events: Iterable[Event]) -> None:
+        for event in events:
+            log.debug("%s: %s", event.kind, event.reason)
+            for impl in self.hooks.impls("coevo_on_event"):
+                try:
+                    await self.hooks.invoke("coevo_on_event", impl, {"event": event})
+                except Exception as error:
+                    named = PluginError.of(error, impl.plugin_name, "coevo_on_event")
+                    log.warning("%s", named, exc_info=error)
+                    # Not announced, or a watcher that always fails would never be done.
+                    failure = Event(kind="failure", reason=str(named), plugin=impl.plugin_name, episode=event.episode)
+                    with suppress(StoreError):
+                        await self.write(partial(history.add_event, event=failure))
+
+
+def resolve_models(given: str | Model | Mapping[str, str | Model] | None) -> dict[str, Model]:
+    """Models by role. A role that has none of its own uses the reflection model."""
+    by_role = given if isinstance(given, Mapping) else {} if given is None else {"reflection": given}
+    for role in by_role.keys() - _ROLES:
+        if close := difflib.get_close_matches(role, _ROLES, n=1, cutoff=0.75):
+            raise SetupError(f"model= has the role {role!r}. Did you mean {close[0]!r}?")
+    return {role: _model(model) for role, model in by_role.items()}
+
+
+def _model(given: str | Model) -> Model:
+    if isinstance(given, str):
+        return LocalModel(given.removeprefix("local:")) if given.startswith("local:") else OpenAIModel(given)
+    if not callable(given):
+        raise SetupError(
+            f"model= takes a model's name or a function from chat messages to text, not a {type(given).__name__}. "
+            "A framework's own client goes to that framework's coevolve()."
+        )
+    return given

@@ -1,0 +1,204 @@
+"""`Evolution`: the engine as users see it."""
+
+import asyncio
+import inspect
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Literal, Self
+
+from pydantic import ValidationError
+
+from coevo_plugins.engine import feedback as ledger
+from coevo_plugins.engine.agents import bind
+from coevo_plugins.engine.core import Core, resolve_models
+from coevo_plugins.engine.hooks import Hooks
+from coevo_plugins.engine.loops import run_sync
+from coevo_plugins.engine.oversight import Oversight
+from coevo_plugins.engine.pool import Pool
+from coevo_plugins.engine.redaction import redacted
+from coevo_plugins.engine.registry import resolve_policy, suggest
+from coevo_plugins.engine.worker import Settled, Worker
+from coevo_plugins.memory.embedder import Encoder, resolve_embedder
+from coevo_plugins.records.adapter import Adapter, Model
+from coevo_plugins.records.answers import as_json
+from coevo_plugins.records.base import explain
+from coevo_plugins.records.episode import Episode
+from coevo_plugins.records.errors import FeedbackError, SetupError
+from coevo_plugins.records.policy import Policy
+from coevo_plugins.records.task import Task
+from coevo_plugins.store.database import Database
+
+
+class Evolution(Oversight):
+    """Serves tasks with a pool of agents, and learns from feedback on the answers.
+
+    Args:
+        agents: Functions `(task, briefing) -> answer`, AutoGen agents or teams, or DSPy modules: one, a list, or a
+            dict by name. With none, it records feedback and shows what was learned.
+        store: A path, a database URL, or ":memory:".
+        policy: A policy's name, a `Policy`, or the path of a TOML file.
+        plugins: Plugin objects or entry-point names. They outrank the policy's, and replace their namesakes.
+        scorer: `(task, answer, expected) -> score`, for feedback that has `expected`.
+        model: For reflection: a name, a function from chat messages to text, or a dict of those by role.
+            By default, the wrapped agent's own.
+        embedder: A sentence-transformers model's name or folder, or a named function from texts to vectors.
+        seed: All randomness derives from it.
+        repeatable: True, or the names of the agents that can be run again without harm.
+        learning: "background", "manual" (only in `settle`), or "off" (feedback waits for another process).
+    """
+
+    def __init__(
+        self,
+        agents: Any = None,
+        *,
+        store: str | os.PathLike[str],
+        policy: str | os.PathLike[str] | Policy = "adaptive",
+        plugins: Sequence[Any] = (),
+        scorer: Callable[[Task, Any, Any], Any] | None = None,
+        model: str | Model | Mapping[str, str | Model] | None = None,
+        embedder: str | Encoder | None = None,
+        seed: int = 0,
+        repeatable: bool | Collection[str] | None = None,
+        learning: Literal["background", "manual", "off"] = "background",
+    ) -> None:
+        if learning not in ("background", "manual", "off"):
+            raise SetupError(f'learning= takes "background", "manual" or "off", not {learning!r}.')
+        if scorer is not None and not callable(scorer):
+            raise SetupError(f"scorer= takes a function (task, answer, expected) -> score, not {scorer!r}.")
+        self.policy = resolve_policy(policy, plugins)
+        hooks, encoder, models = (
+            Hooks(self.policy.plugins, self.policy.hook_seconds),
+            resolve_embedder(embedder),
+            resolve_models(model),
+        )
+        self._core = Core(Database(store), self.policy, hooks, encoder, models, scorer, seed, learning)
+        self._worker = Worker(self._core)
+        self._repeatable = repeatable
+        self._pool: Pool | None = None
+        if agents:
+            self.bind(agents)._own()
+
+    def bind(self, agents: Any, *, repeatable: bool | Collection[str] | None = None) -> Pool:
+        """Make a pool of agents, without touching the store. `solve` uses the first one made."""
+        core = self._core
+        bindings = bind(agents, core.hooks, self._repeatable if repeatable is None else repeatable)
+        pool = Pool(core, self._worker, bindings, core.knowledge)
+        pool._check()
+        pool._lend(common=False)
+        self._pool = self._pool or pool
+        return pool
+
+    @classmethod
+    def for_wrapper(cls, adapters: Sequence[Adapter], options: dict[str, Any]) -> tuple["Evolution", Pool]:
+        """What every integration's `coevolve` does with its options: make an engine, or bind to `evolution=`."""
+        known = {"evolution", *inspect.signature(cls).parameters} - {"agents"}
+        for name in options.keys() - known:
+            raise SetupError(f"coevolve has no option {name!r}. {suggest(name, known)}")
+        options = dict(options)
+        shared, repeatable = options.pop("evolution", None), options.pop("repeatable", None)
+        if shared is not None and options:
+            raise SetupError(f"With evolution=, give {min(options)}= to that Evolution instead.")
+        if shared is None and "store" not in options:
+            raise SetupError('coevolve needs store=, such as store="agents.db" or ":memory:", or a shared evolution=.')
+        evolution: Evolution = shared or cls(**options)
+        pool = evolution.bind(list(adapters), repeatable=repeatable)
+        if shared is None:
+            pool._own()
+        return evolution, pool
+
+    async def solve(self, task: str | Task, **fields: Any) -> Episode:
+        """Answer a task. `fields` are a `Task`'s: `type`, `scope`, `conversation`, `key`, `instructions`, `input`."""
+        return _checked(await (await self._serving().begin(_task(task, fields))).solve())
+
+    def solve_sync(self, task: str | Task, **fields: Any) -> Episode:
+        return _checked(self._serving().begin_sync(_task(task, fields)).solve_sync())
+
+    async def feedback(
+        self,
+        episode: str | Episode | None = None,
+        *,
+        key: str | int | None = None,
+        score: float | bool | None = None,
+        expected: Any = None,
+        comment: str | None = None,
+    ) -> None:
+        """Say how an episode turned out. Durable on return. Later feedback on the same episode replaces this."""
+        self._core.adopt_loop()
+        await self._feedback(episode, key, score, expected, comment)
+
+    def feedback_sync(
+        self,
+        episode: str | Episode | None = None,
+        *,
+        key: str | int | None = None,
+        score: float | bool | None = None,
+        expected: Any = None,
+        comment: str | None = None,
+    ) -> None:
+        run_sync(self._feedback(episode, key, score, expected, comment))
+
+    async def settle(self, timeout: float | None = None, *, retry: bool = False) -> Settled:
+        """Wait for the queued learning that this process can do. `retry` first revives the jobs that failed."""
+        self._core.adopt_loop()
+        return await self._worker.settle(timeout, retry)
+
+    def settle_sync(self, timeout: float | None = None, *, retry: bool = False) -> Settled:
+        return run_sync(self.settle(timeout, retry=retry))
+
+    def close(self) -> None:
+        """Stop learning and release the store. What is still queued waits there for the next process."""
+        run_sync(self.aclose())
+
+    async def aclose(self) -> None:
+        await asyncio.wrap_future(self._worker.close())
+        self._core.database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        self._core.adopt_loop()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def _serving(self) -> Pool:
+        if self._pool is None:
+            raise SetupError("This Evolution has no agents, so it can't solve. Pass them as its first argument.")
+        return self._pool
+
+    async def _feedback(self, episode: Any, key: str | int | None, score: Any, expected: Any, comment: Any) -> None:
+        id = episode.id if isinstance(episode, Episode) else episode
+        if (id is None) == (key is None) or not isinstance(id, str | None):
+            raise FeedbackError(
+                f"Feedback needs either an episode's id or key=, and got {episode!r:.60} and key={key!r}. "
+                "episode_id(result) gives a result's id."
+            )
+        core, scope = self._core, Task(text="").scope
+        given = await redacted(core.hooks, ledger.parse(score, expected, comment))
+        events = await core.write(lambda tx: ledger.record(tx, core, id, None if id else str(key), scope, given))
+        self._worker.wake()
+        await core.announce(events)
+
+
+def _task(task: str | Task, fields: dict[str, Any]) -> Task:
+    fields = {name: value for name, value in fields.items() if value is not None}
+    if "input" in fields:
+        data = as_json(fields["input"])
+        exact = isinstance(fields["input"], dict | list | str | int | float) and data == fields["input"]
+        fields |= {"data": data if exact else None, "replayable": exact}
+    try:
+        return Task(**{**(dict(task) if isinstance(task, Task) else {"text": task}), **fields})
+    except ValidationError as error:
+        raise SetupError(f"Bad task ({explain(error)}).") from None
+
+
+def _checked(episode: Episode) -> Episode:
+    if episode.runs[episode.chosen].error:
+        episode.result.coevo_episode = episode.id
+        raise episode.result
+    return episode

@@ -1,0 +1,78 @@
+"""Writing feedback to the ledger, and queueing what is to be learned from it."""
+
+from typing import Any
+
+from pydantic import ValidationError
+
+from coevo_plugins.engine.commit import withdraw_insights
+from coevo_plugins.engine.core import Core
+from coevo_plugins.records.answers import as_json
+from coevo_plugins.records.base import explain
+from coevo_plugins.records.changes import Event
+from coevo_plugins.records.episode import Episode, Feedback
+from coevo_plugins.records.errors import FeedbackError
+from coevo_plugins.store import credits, history, jobs
+from coevo_plugins.store.database import Transaction
+
+INSIGHTS, PERIODIC, POPULATION = "insights", "periodic", "population"
+
+
+def parse(score: Any, expected: Any, comment: Any) -> Feedback:
+    if score is None and expected is None and not comment:
+        raise FeedbackError("Feedback needs at least one of score=, expected= and comment=.")
+    try:
+        return Feedback(score=score, expected=as_json(expected), comment=comment or None)
+    except ValidationError as error:
+        raise FeedbackError(f"Bad feedback ({explain(error)}). A score is a number from 0 to 1, or a bool.") from None
+
+
+def needs(core: Core, episode: Episode) -> set[str]:
+    """What a process must have to learn from an episode as the one that served it would."""
+    agent = episode.runs[episode.chosen].profile.rpartition("#")[0]
+    return {
+        f"agent:{agent}",
+        *(f"plugin:{name}" for name in core.hooks.plugins("coevo_score", "coevo_assign_credit")),
+        *(["scorer"] if core.scorer else []),
+        *(["model"] if core.models else []),
+    }
+
+
+def record(
+    tx: Transaction, core: Core, id: str | None, key: str | None, scope: str | None, given: Feedback
+) -> list[Event]:
+    if key is not None:
+        running = [t for t in list(core.open.values()) if t.task.key == key and scope in (None, t.task.scope)]
+        found = running[-1] if len(running) == 1 else history.by_key(tx, key, scope)
+        if found is None:
+            raise FeedbackError(f"No episode in {core.database.name} has the key {key!r}.")
+        id = found.id
+    assert id is not None
+    episode = history.get_episode(tx, id)
+    if episode is None and id not in core.open:
+        raise FeedbackError(f"There is no episode {id!r} in {core.database.name}. For a key of your own, write key=.")
+    revision, earlier = history.latest_feedback(tx, id)
+    if given == earlier and not history.rolled_back_since_feedback(tx, id):
+        return []
+    history.add_feedback(tx, id, revision + 1, given)
+    return _rate(tx, episode, given) if episode else []
+
+
+def catch_up(tx: Transaction, episode: Episode) -> bool:
+    """Apply feedback that came while the episode was still running."""
+    _, given = history.latest_feedback(tx, episode.id)
+    if given is not None:
+        _rate(tx, episode, given)
+    return given is not None
+
+
+def _rate(tx: Transaction, episode: Episode, given: Feedback) -> list[Event]:
+    events = []
+    if episode.feedback is not None:
+        jobs.cancel(tx, episode.id, (jobs.CREDIT, INSIGHTS, PERIODIC))
+        credits.withdraw(tx, episode)
+        revised = Event(kind="feedback_revised", reason="the earlier credit is withdrawn", episode=episode.id)
+        events = [history.add_event(tx, revised), *withdraw_insights(tx, episode.id)]
+    afresh: dict[str, Any] = {"feedback": given, "score": given.score, "critique": None, "credits": {}}
+    history.update_episode(tx, episode.model_copy(update=afresh))
+    jobs.add(tx, episode.id, [(jobs.CREDIT, "", history.needs_of(tx, episode.id))])
+    return events

@@ -1,0 +1,154 @@
+"""What each learning job does: credit, then propose, vet and route insights, then upkeep and the lifecycle."""
+
+import inspect
+from collections.abc import Callable
+
+import pluggy
+
+from coevo_plugins.engine.commit import commit_step
+from coevo_plugins.engine.core import Core
+from coevo_plugins.engine.feedback import INSIGHTS, PERIODIC, POPULATION
+from coevo_plugins.engine.hooks import PluginError
+from coevo_plugins.engine.scoring import score_answer
+from coevo_plugins.engine.step import Step
+from coevo_plugins.engine.threads import is_async
+from coevo_plugins.records.changes import AddInsight, Change, Event
+from coevo_plugins.records.episode import Episode
+from coevo_plugins.records.insight import Insight
+from coevo_plugins.store import credits, history, jobs
+from coevo_plugins.store.database import Transaction
+
+Commit = Callable[[Transaction], list[Event]]
+
+_HOOKS = {INSIGHTS: "coevo_propose_insights", PERIODIC: "coevo_periodic", POPULATION: "coevo_evolve_population"}
+
+
+def step_for(core: Core, job: jobs.Job, episode: Episode) -> Step:
+    # Personas are shown in every scope, so the lifecycle works from unscoped text alone.
+    scope = None if job.stage == POPULATION else episode.task.scope
+    step = Step(core, core.lenders.for_episode(episode, scope), job.stage, episode.id, scope)
+    step.number, step.variant = episode.number, episode.variant
+    return step
+
+
+async def perform(step: Step, job: jobs.Job, episode: Episode) -> Commit:
+    """Ask the plugins. Nothing is written until the returned function is called."""
+    if job.stage == jobs.CREDIT:
+        return await _credit(step, job, episode)
+    if not job.plugin:
+        return await _upkeep(step, job, episode)
+    changes = await _ask(step, job.plugin, episode)
+    return lambda tx: commit_step(tx, step, changes)
+
+
+async def _ask(step: Step, plugin: str, episode: Episode) -> list[tuple[str, Change]]:
+    hook = _HOOKS[step.stage]
+    changes: list[Change] = []
+    for impl in step.core.hooks.impls(hook, plugin):
+        items = await step.call(hook, impl, episode=episode) or ()
+        read = tuple(step.read)  # before vetting reads more
+        for item in items:
+            if isinstance(item, Insight):
+                changes += await _admit(step, episode, _stamp(step, plugin, item, read))
+            elif isinstance(item, AddInsight):
+                changes.append(item.model_copy(update={"insight": _stamp(step, plugin, item.insight, read)}))
+            else:
+                changes.append(item)
+    return [(plugin, change) for change in changes]
+
+
+async def _upkeep(step: Step, job: jobs.Job, episode: Episode) -> Commit:
+    changes, failed = [], []
+    for plugin in step.core.hooks.plugins(_HOOKS[PERIODIC]):
+        if f"plugin:{plugin}" in job.needs:
+            try:
+                changes += await _ask(step, plugin, episode)
+            except PluginError as error:
+                step.failed(error)
+                failed.append(plugin)
+
+    def commit(tx: Transaction) -> list[Event]:
+        jobs.add(tx, episode.id, [(PERIODIC, plugin, job.needs) for plugin in failed], parked=True)
+        return commit_step(tx, step, changes)
+
+    return commit
+
+
+def _queue(tx: Transaction, core: Core, episode: Episode, stages: list[str]) -> None:
+    """A job for each plugin, so that one whose model is down holds up no other. Sync upkeep can't wait, and shares."""
+    needs = [need for need in history.needs_of(tx, episode.id) if not need.startswith("plugin:")]
+    waits = {i.plugin_name for hook in _HOOKS.values() for i in core.hooks.impls(hook) if _may_wait(hook, i)}
+    rows = []
+    for stage in stages:
+        plugins = core.hooks.plugins(_HOOKS[stage])
+        quick = [plugin for plugin in plugins if stage == PERIODIC and plugin not in waits]
+        if quick:
+            rows.append((stage, "", [*needs, *(f"plugin:{plugin}" for plugin in quick)]))
+        rows += [(stage, plugin, [*needs, f"plugin:{plugin}"]) for plugin in plugins if plugin not in quick]
+    jobs.add(tx, episode.id, rows)
+
+
+def _may_wait(hook: str, impl: pluggy.HookImpl) -> bool:
+    """A plugin with a job of its own at any stage keeps to its own, so that its state has one writer."""
+    return hook != _HOOKS[PERIODIC] or is_async(impl.function) or inspect.isasyncgenfunction(impl.function)
+
+
+async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
+    assert episode.feedback is not None
+    score = await score_answer(step, episode, episode.answer)
+    episode = episode.model_copy(update={"score": score.value, "critique": score.comment})
+    members = {member.profile for member in episode.team}
+
+    def check(shares: dict[str, float]) -> str | None:
+        strangers = shares.keys() - members
+        return f"it credited {min(strangers)}, who was not in the team." if strangers else None
+
+    shares = await step.first("coevo_assign_credit", check, episode=episode) or {}
+    rated = episode.model_copy(update={"credits": shares})
+    if score.value is None:
+        step.note("note", "the feedback gives no score: prose needs score= or a scorer")
+    if shares:
+        step.note("credited", "feedback came in", score=score.value, credits=shares, type=episode.task.type)
+
+    def commit(tx: Transaction) -> list[Event]:
+        history.update_episode(tx, rated)
+        credits.grant(tx, rated)
+        core = step.core
+        # Upkeep goes first, so that whether the budget allows a control never depends on how its own task went.
+        stages = [PERIODIC, INSIGHTS]
+        if history.first_time_learned(tx, episode.id) and tx.count("rated") % core.policy.evolve_every == 0:
+            stages.append(POPULATION)
+        _queue(tx, core, episode, stages)
+        return commit_step(tx, step)
+
+    return commit
+
+
+def _stamp(step: Step, plugin: str, insight: Insight, read: tuple[str, ...]) -> Insight:
+    own = step.consulted if step.stage == POPULATION else [step.episode]
+    episodes = tuple(dict.fromkeys((*own, *insight.origin.episodes)))
+    read = () if insight.kind == "example" else read  # which is its own episode's text
+    origin = insight.origin.model_copy(
+        update={"plugin": plugin, "episodes": episodes, "read": read, "number": step.number}
+    )
+    return insight.model_copy(update={"origin": origin, "scope": step.scope})
+
+
+async def _admit(step: Step, episode: Episode, insight: Insight) -> list[Change]:
+    for impl in step.core.hooks.impls("coevo_vet_insight"):
+        verdict = await step.call("coevo_vet_insight", impl, episode=episode, insight=insight)
+        if isinstance(verdict, str):
+            step.note("insight_rejected", verdict, impl.plugin_name, of=insight.kind, text=insight.text[:400])
+            return []
+        insight = verdict or insight
+    known = {name for profile in step.knowledge.profiles() for name in (profile.id, profile.agent)}
+
+    def check(names: list[str]) -> str | None:
+        strangers = set(names) - known
+        return f"{min(strangers)!r} is neither a profile nor an agent." if strangers else None
+
+    holders = await step.first("coevo_route_insight", check, episode=episode, insight=insight)
+    if holders is None:
+        holders = insight.holders or list(step.seats)
+    reason = insight.evidence.vetting or f"a new {insight.kind}"
+    return [AddInsight(insight=insight.model_copy(update={"holders": tuple(holders)}), reason=reason)]

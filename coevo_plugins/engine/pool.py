@@ -1,0 +1,86 @@
+"""A set of agents that serve tasks together."""
+
+from collections.abc import Sequence
+
+from coevo_plugins.engine.agents import Binding
+from coevo_plugins.engine.core import Core
+from coevo_plugins.engine.loops import run_sync
+from coevo_plugins.engine.population import enrol
+from coevo_plugins.engine.turn import Turn
+from coevo_plugins.engine.worker import Worker
+from coevo_plugins.memory.knowledge import Knowledge
+from coevo_plugins.records.errors import SetupError
+from coevo_plugins.records.insight import Insight
+from coevo_plugins.records.profile import Profile, Skill
+from coevo_plugins.records.task import Task
+
+
+class Pool:
+    """What `Evolution.bind` returns, and what an integration serves through."""
+
+    def __init__(self, core: Core, worker: Worker, bindings: Sequence[Binding], knowledge: Knowledge) -> None:
+        self._core = core
+        self._worker = worker
+        self._bindings = bindings
+        self._knowledge = knowledge
+
+    async def begin(self, task: Task) -> Turn:
+        """Plan a task. This never fails: at worst, the plan is to run the first agent unbriefed."""
+        if not self._knowledge.frozen:
+            self._core.home.visit()
+            for binding in self._bindings:
+                binding.home.visit()
+            self._core.lenders.serving(self._bindings, task.scope)
+        turn = Turn(self._core, self._bindings, self._knowledge, task, self._worker.wake)
+        await turn._prepare()
+        return turn
+
+    def begin_sync(self, task: Task) -> Turn:
+        return run_sync(self.begin(task))
+
+    def frozen(self) -> "Pool":
+        """A pool that serves from what is known now, and records nothing."""
+        if not self._knowledge.frozen:
+            self._enrol()
+        return Pool(self._core, self._worker, self._bindings, self._knowledge.snapshot())
+
+    def profiles(self) -> list[Profile]:
+        """The active profiles of this pool's agents."""
+        if not self._knowledge.frozen:
+            self._enrol()
+        self._knowledge.refresh()
+        seats = {seat.name for binding in self._bindings for seat in binding.adapter.seats}
+        return [profile for profile in self._knowledge.profiles() if profile.active and profile.agent in seats]
+
+    def skills(self) -> list[Skill]:
+        return [skill for profile in self.profiles() for skill in self._knowledge.skills(profile.id).values()]
+
+    def insights(self) -> list[Insight]:
+        """The insights in use that this pool's profiles hold, from every scope."""
+        return self._knowledge.insights(holder=[name for p in self.profiles() for name in (p.id, p.agent)])
+
+    def _own(self) -> None:
+        """For the agents that an `Evolution` was made with."""
+        self._enrol()
+        self._lend(common=True)
+
+    def _enrol(self) -> None:
+        enrol(self._core, [seat for binding in self._bindings for seat in binding.adapter.seats])
+
+    def _lend(self, *, common: bool) -> None:
+        self._core.lenders.add(self._bindings, common=common)
+        self._worker.start()
+
+    def _check(self) -> None:
+        policy = self._core.policy
+        once = [binding.lead for binding in self._bindings if not binding.repeatable]
+        if policy.requires_repeatable and once:
+            raise SetupError(
+                f"The policy {policy.name!r} runs an agent more than once for a task, and {once[0]!r} might have side "
+                "effects. If running it again does no harm, pass repeatable=True. Otherwise use policy='adaptive'."
+            )
+        own = (b.adapter.model("", seat.name) for b in self._bindings for seat in b.adapter.seats)
+        if policy.requires_model and not self._core.models and not any(model is not None for model in own):
+            raise SetupError(
+                f"The policy {policy.name!r} reflects with a model, and these agents lend none. Pass model=."
+            )

@@ -1,0 +1,219 @@
+"""Working through the learning queue: claiming jobs, retrying them, and waiting for them."""
+
+import asyncio
+import atexit
+import weakref
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+
+from coevo_plugins.engine import learning
+from coevo_plugins.engine.abilities import Abilities
+from coevo_plugins.engine.commit import commit_step
+from coevo_plugins.engine.core import Core, log
+from coevo_plugins.engine.loops import Away, in_background
+from coevo_plugins.engine.step import OverBudget, Step
+from coevo_plugins.engine.threads import in_thread
+from coevo_plugins.engine.tracing import Span
+from coevo_plugins.records.base import Record
+from coevo_plugins.records.changes import Event
+from coevo_plugins.records.episode import Episode
+from coevo_plugins.records.errors import ModelError, StoreError
+from coevo_plugins.store import history, jobs, spending
+from coevo_plugins.store.database import Transaction
+
+BACK_OFF = (0.5, 2.0, 15.0, 60.0, 300.0)
+_POLL_SECONDS = 1.0  # how soon another process's feedback is noticed
+_PATIENCE_SECONDS = 2.5  # `settle` waits for a retry that is due this soon
+_GRACE_SECONDS = 1.0  # closing lets quick jobs finish
+
+Claimed = tuple[jobs.Job, Episode] | None
+
+_workers: weakref.WeakSet["Worker"] = weakref.WeakSet()
+
+
+class Settled(Record):
+    """The queue, when `settle` returned."""
+
+    done: int
+    """Jobs that this process has finished since the last `settle`."""
+    waiting: int
+    parked: int
+    """Jobs that kept failing. The `failure` events say why, and `settle(retry=True)` tries them again."""
+    lacking: list[str]
+    """What waiting jobs need that this process doesn't have."""
+
+
+class Worker:
+    """Runs on the learning loop. Its public methods may be called from anywhere."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._done = 0
+        self._closed = False
+        self._polling: Future[None] | None = None
+        self._draining: asyncio.Task[None] | None = None
+        self._woken = False
+        self._held: jobs.Job | None = None
+        _workers.add(self)
+
+    def start(self) -> None:
+        if self._polling is None and self._core.learning == "background" and not self._closed:
+            self._polling = in_background(_poll(weakref.ref(self)))
+
+    def wake(self) -> None:
+        if self._polling is not None:
+            in_background(self._kick())
+
+    async def settle(self, timeout: float | None, retry: bool) -> Settled:
+        core = self._core
+        if retry:
+            await core.write(jobs.retry)
+        if core.learning != "off":
+            await asyncio.wrap_future(in_background(self._settle(timeout)))
+        waiting, parked, lacking = await core.read(lambda tx: jobs.backlog(tx, Abilities(core, tx)))
+        done, self._done = self._done, 0
+        return Settled(done=done, waiting=waiting, parked=parked, lacking=lacking)
+
+    def close(self) -> Future[None]:
+        """Stop. A job that is cut short goes back in the queue."""
+        _workers.discard(self)
+        return in_background(self._close())
+
+    async def _kick(self) -> "asyncio.Task[None]":
+        self._woken = True
+        if self._draining is None or self._draining.done():
+            self._draining = asyncio.create_task(self._drain())
+        return self._draining
+
+    async def _settle(self, timeout: float | None) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while not self._closed:
+                    await asyncio.wait([await self._kick()])  # a timeout leaves the job running
+                    due = await self._core.read(lambda tx: jobs.due_in(tx, Abilities(self._core, tx)))
+                    if due is None or due > _PATIENCE_SECONDS:
+                        return
+                    await asyncio.sleep(max(due, 0.05))
+
+    async def _close(self) -> None:
+        if self._polling is not None:
+            self._polling.cancel()
+            await asyncio.wait([await self._kick()], timeout=_GRACE_SECONDS)
+        self._closed = True
+        if self._draining is not None:
+            self._draining.cancel()
+            await asyncio.wait([self._draining])
+            with suppress(StoreError):
+                await self._core.write(self._give_back)
+
+    def _give_back(self, tx: Transaction) -> None:
+        """Closing may fall between the claim of a job and its start."""
+        if self._held is not None:
+            jobs.release(tx, self._held)
+
+    async def _drain(self) -> None:
+        try:
+            while self._woken and not self._closed:
+                self._woken = False
+                claimed = await in_thread(self._look)
+                while claimed:
+                    claimed = await self._work(*claimed)
+        except StoreError as error:
+            log.warning("Learning has paused: %s", error)
+
+    def _look(self) -> Claimed:
+        core = self._core
+        if core.read_now(lambda tx: jobs.due_in(tx, Abilities(core, tx))) != 0:
+            return None  # so that an idle process never takes the write lock
+        return self._advance(lambda tx: [])[1]
+
+    def _advance(self, end: learning.Commit) -> tuple[list[Event], Claimed]:
+        """End one job and claim the next, in one transaction."""
+        core = self._core
+        with core.database.write() as tx:
+            events = end(tx)
+            job = None if self._closed else jobs.claim(tx, Abilities(core, tx))
+            episode = history.get_episode(tx, job.episode) if job else None
+            self._held = job or self._held
+        if job is None or episode is None:
+            return events, None
+        core.knowledge.refresh()
+        return events, (job, episode)
+
+    async def _work(self, job: jobs.Job, episode: Episode) -> Claimed:
+        step = learning.step_for(self._core, job, episode)
+        heartbeat, span = asyncio.create_task(self._keep(job)), Span("coevo.learn")
+        try:
+            try:
+                commit = await learning.perform(step, job, episode)
+            except OverBudget as error:
+                step.note("note", str(error), job.plugin)
+                step.entries.clear()
+                commit = partial(commit_step, step=step)
+            events, claimed = await in_thread(self._advance, lambda tx: self._finish(tx, job, step, commit))
+        except (Exception, asyncio.CancelledError) as error:
+            end = partial(_put_back, job=job, step=step, error=error, closing=self._closed)
+            events, claimed = await in_thread(self._advance, end)
+            if self._closed:
+                raise asyncio.CancelledError from None
+        finally:
+            heartbeat.cancel()
+            span.end(step.usage, episode=episode.id, stage=job.stage, plugin=job.plugin or None)
+        await self._core.announce(events)
+        return claimed
+
+    def _finish(self, tx: Transaction, job: jobs.Job, step: Step, commit: learning.Commit) -> list[Event]:
+        events = []
+        if jobs.finish(tx, job):
+            events = commit(tx)
+            self._done += 1
+        _charge(tx, step)
+        return events
+
+    async def _keep(self, job: jobs.Job) -> None:
+        while True:
+            await asyncio.sleep(jobs.LEASE_SECONDS / 4)
+            with suppress(StoreError):
+                await self._core.write(lambda tx: jobs.renew(tx, job))
+
+
+def _put_back(tx: Transaction, job: jobs.Job, step: Step, error: BaseException, closing: bool) -> list[Event]:
+    _charge(tx, step)
+    if not jobs.holds(tx, job):
+        return []  # it was fenced off, perhaps because its text has been forgotten
+    step.events.clear()
+    step.entries.clear()
+    if isinstance(error, Away):
+        jobs.postpone(tx, job, str(error))
+    elif closing:
+        jobs.release(tx, job)
+    else:
+        # An outage passes. A plugin's bug would only fail again, at the same cost.
+        again = isinstance(error, ModelError | StoreError) and job.failures < len(BACK_OFF)
+        jobs.release(tx, job, delay=BACK_OFF[job.failures] if again else 0.0, failed=True, park=not again)
+        step.failed(error)
+    return commit_step(tx, step)
+
+
+def _charge(tx: Transaction, step: Step) -> None:
+    """Calls cost the same whether or not their job came to anything."""
+    if step.usage.calls and (episode := history.get_episode(tx, step.episode)):
+        spending.add(tx, "learning", step.usage)
+        history.update_episode(tx, episode.model_copy(update={"learning": episode.learning + step.usage}))
+
+
+async def _poll(reference: "weakref.ref[Worker]") -> None:
+    """Holds the worker weakly, so that an `Evolution` that is dropped stops by itself."""
+    while worker := reference():
+        await worker._kick()
+        del worker
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+@atexit.register
+def _close_all() -> None:
+    # Giving jobs back spares the next process the wait for their leases.
+    for closing in [worker.close() for worker in list(_workers) if worker._draining and not worker._draining.done()]:
+        with suppress(Exception):
+            closing.result(timeout=_GRACE_SECONDS + 2)

@@ -1,0 +1,140 @@
+"""The whole plugin contract.
+
+Any hook may be `def` or `async def`, and takes only the arguments that it wants. Each is one of:
+
+- first result: plugins are asked in order until one returns something other than None;
+- collect: every plugin is asked, and the results are joined;
+- chain: each plugin gets the previous one's result, and None leaves it as it is;
+- veto: a chain that any plugin can end, by returning its reason.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+
+if TYPE_CHECKING:
+    from pydantic import JsonValue
+    from typer import Typer
+
+    from coevo_plugins import (
+        Adapter,
+        Briefing,
+        Change,
+        Context,
+        Episode,
+        Event,
+        Insight,
+        Policy,
+        Profile,
+        Run,
+        Score,
+        Task,
+    )
+
+hookspec = pluggy.HookspecMarker("coevo")
+hookimpl = pluggy.HookimplMarker("coevo")
+
+Structure = Callable[["Context", "Task", Sequence["Profile"]], Awaitable["Run"]]
+"""Has a team work on a task through `ctx.run`, and returns the run whose answer is to be given."""
+
+
+@hookspec
+def coevo_register_policies() -> Iterable[Policy] | None:
+    """Collect. Policies that `policy="name"` can then select."""
+
+
+@hookspec
+def coevo_register_structures() -> Mapping[str, Structure] | None:
+    """Collect. Structures, by the names that `coevo_choose_structure` returns."""
+
+
+@hookspec
+def coevo_register_commands(app: Typer) -> None:
+    """Collect. Add commands to the `coevo` command line. Asked of installed plugins."""
+
+
+@hookspec(firstresult=True)
+def coevo_adapt(agent: Any, name: str | None) -> Adapter | None:
+    """First result. An adapter for one of the user's objects."""
+
+
+@hookspec(firstresult=True)
+def coevo_choose_variant(ctx: Context, task: Task) -> str | None:
+    """First result. A label for this episode, which every later hook sees as `ctx.variant`."""
+
+
+@hookspec(firstresult=True)
+def coevo_classify_task(ctx: Context, task: Task) -> str | None:
+    """First result. The type of a task that came without one."""
+
+
+@hookspec(firstresult=True)
+def coevo_select_team(
+    ctx: Context, task: Task, candidates: list[Profile], size: int | None
+) -> Sequence[Profile] | None:
+    """First result. Who works on the task, the leader first. `size` is None where the plugin may choose it."""
+
+
+@hookspec(firstresult=True)
+def coevo_choose_structure(ctx: Context, task: Task, team: list[Profile]) -> str | None:
+    """First result. How a repeatable team works. By default, one works alone, and more use the first structure."""
+
+
+@hookspec
+def coevo_rank_insights(
+    ctx: Context, task: Task, profile: Profile, insights: list[Insight]
+) -> Sequence[Insight] | None:
+    """Chain. The insights to show a profile, the best first. The chain starts empty."""
+
+
+@hookspec
+def coevo_brief(ctx: Context, task: Task, profile: Profile, briefing: Briefing) -> Briefing | None:
+    """Chain. A profile's briefing, as it is to be given."""
+
+
+@hookspec
+def coevo_redact(text: str) -> str | None:
+    """Chain. A text of a task, an answer or feedback, as it may be stored."""
+
+
+@hookspec(firstresult=True)
+def coevo_score(ctx: Context, episode: Episode, answer: JsonValue) -> float | Score | None:
+    """First result. The score of an answer to an episode's task. The `scorer` option is asked last."""
+
+
+@hookspec(firstresult=True)
+def coevo_assign_credit(ctx: Context, episode: Episode) -> Mapping[str, float] | None:
+    """First result. A score from 0 to 1 for each member that has earned one, by profile id."""
+
+
+@hookspec
+def coevo_propose_insights(ctx: Context, episode: Episode) -> Iterable[Insight] | None:
+    """Collect. What a rated episode teaches. Each insight is then vetted and routed."""
+
+
+@hookspec
+def coevo_vet_insight(ctx: Context, episode: Episode, insight: Insight) -> str | Insight | None:
+    """Veto. The reason to reject an insight, or an amended one, or None to pass it on."""
+
+
+@hookspec(firstresult=True)
+def coevo_route_insight(ctx: Context, episode: Episode, insight: Insight) -> Iterable[str] | None:
+    """First result. Who gets an insight: profile ids or agent names. By default, its own holders."""
+
+
+@hookspec
+def coevo_evolve_population(ctx: Context) -> Iterable[Change] | None:
+    """Collect. Changes to the population, asked every `Policy.evolve_every` rated tasks. Sees no scoped text."""
+
+
+@hookspec
+def coevo_periodic(ctx: Context, episode: Episode) -> Iterable[Change] | None:
+    """Collect. Upkeep, asked after each rated episode."""
+
+
+@hookspec
+def coevo_on_event(event: Event) -> None:
+    """Collect. Told of each event once it is committed."""

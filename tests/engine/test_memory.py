@@ -1,0 +1,60 @@
+import subprocess
+import sys
+
+import pytest
+
+from coevo_plugins import Policy
+from coevo_plugins.memory.embedder import resolve_embedder
+from support import Changes, Clerk, lesson, teach
+
+
+async def test_filters_apply_before_the_limit(evolve):
+    theirs = [lesson(f"Refund request number {n} needs a receipt.", "b") for n in range(40)]
+    clerk = Clerk()
+    evo = evolve({"a": clerk, "b": clerk}, plugins=[Changes(*theirs, lesson("Water the plants.", "a#1"))])
+    await teach(evo, "hello", score=0)
+    while (await evo.solve("refund request", type="t")).team[0].agent != "a":
+        pass
+    assert [one.text for one in clerk.briefing.lessons] == ["Water the plants."]
+
+
+async def test_vectors_are_stored_and_made_again_only_for_another_embedder(evolve, tmp_path):
+    embedded = []
+
+    async def texts_embedded_by(name):
+        def encode(texts):
+            embedded.extend(texts)
+            return resolve_embedder(None).embed(texts)[:, : 100 + len(name)]
+
+        encode.name = name
+        embedded.clear()
+        evo = evolve({"a": Clerk()}, store=tmp_path / "s.db", embedder=encode)
+        if not evo.insights():
+            await teach(evo, "refund please", expected="refund")
+        assert (await evo.solve("money back", type="t")).answer == "refund"
+        return sorted(embedded)
+
+    assert await texts_embedded_by("one") == ["money back", "refund please"]
+    assert await texts_embedded_by("one") == ["money back"]
+    assert await texts_embedded_by("another") == ["money back", "refund please"]
+
+
+def test_texts_that_differ_only_after_a_long_start_embed_apart():
+    start = "You are a helpful assistant who answers with care. " * 40
+    a, b = resolve_embedder(None).embed([start + "You bake bread. " * 30, start + "You fix engines. " * 30])
+    assert a @ b < 0.97
+    assert a @ a == pytest.approx(1)
+
+
+async def test_types_are_discovered_and_capped(evolve):
+    texts = ["What is 12 times 7?", "Book me a flight to Rome", "What is 9 times 8?", "Book a flight to Oslo"]
+    evo = evolve({"a": Clerk()})
+    assert [(await evo.solve(text)).task.type for text in texts] == ["type-1", "type-2", "type-1", "type-2"]
+    capped = evolve({"a": Clerk()}, policy=Policy(extends="adaptive", settings={"types": {"max_types": 1}}))
+    assert {(await capped.solve(text)).task.type for text in texts} == {"type-1"}
+
+
+def test_importing_the_library_loads_nothing_heavy():
+    heavy = {"torch", "faiss", "sentence_transformers", "openai", "dspy", "autogen_core", "alembic"}
+    script = f"import sys, coevo_plugins.cli; coevo_plugins.cli.build(); print({heavy!r} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

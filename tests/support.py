@@ -1,0 +1,121 @@
+"""What many tests share."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from coevo_plugins import AddInsight, Insight, hookimpl
+
+
+class Clerk:
+    """Copies the nearest example, as a small model does, and keeps what it was given."""
+
+    def __init__(self, default="no idea"):
+        self.default = default
+        self.seen = []
+
+    def __call__(self, task, briefing):
+        self.seen.append((task, briefing))
+        return briefing.examples[-1].answer if briefing.examples else self.default
+
+    @property
+    def briefing(self):
+        return self.seen[-1][1]
+
+
+class Changes:
+    """Asks for the given changes after the next rated task."""
+
+    def __init__(self, *changes):
+        self.pending = list(changes)
+
+    @hookimpl
+    def coevo_periodic(self):
+        changes, self.pending = self.pending, []
+        return changes
+
+
+class Advice:
+    """Puts a lesson in every briefing."""
+
+    def __init__(self, text):
+        self.text = text
+
+    @hookimpl
+    def coevo_brief(self, briefing):
+        return briefing.model_copy(update={"lessons": [Insight(text=self.text)]})
+
+
+def lesson(text, *holders, **fields):
+    return AddInsight(insight=Insight(text=text, holders=holders, **fields), reason="for a test")
+
+
+async def teach(evolution, text, *, type="t", scope=None, **feedback):
+    episode = await evolution.solve(text, type=type, scope=scope)
+    await evolution.feedback(episode.id, **feedback)
+    await evolution.settle()
+    return evolution.episode(episode.id)
+
+
+def reasons(evolution, kind):
+    return [event.reason for event in evolution.events(kind)]
+
+
+def counts(evolution):
+    return {(skill.profile, skill.type): (skill.total, skill.count) for skill in evolution.skills()}
+
+
+def copy_last_example(messages):
+    return next((m["content"] for m in reversed(messages) if m["role"] == "assistant"), "no idea")
+
+
+class Server:
+    """An OpenAI-compatible endpoint on loopback. `reply` gives the text, or an HTTP status to fail with."""
+
+    def __init__(self):
+        self.reply = copy_last_example
+        self.requests = []
+        outer = self
+
+        class Handler(BaseHTTPRequestHandler):
+            protocol_version = "HTTP/1.1"
+            disable_nagle_algorithm = True
+
+            def do_POST(self):
+                body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                outer.requests.append(body)
+                status, kind, data = outer._respond(body, self.headers.get("Authorization"))
+                self.send_response(status)
+                self.send_header("Content-Type", kind)
+                self.send_header("Content-Length", str(len(data.encode())))
+                self.end_headers()
+                self.wfile.write(data.encode())
+
+            def log_message(self, *_):
+                pass
+
+        self._http = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._http.handle_error = lambda *_: None  # clients that hang up
+        self.url = f"http://127.0.0.1:{self._http.server_port}/v1"
+
+    def _respond(self, body, authorization):
+        text = self.reply(body["messages"])
+        if isinstance(text, int):
+            return text, "application/json", json.dumps({"error": {"message": f"refused {authorization}"}})
+        head = {"id": "1", "created": 0, "model": body["model"]}
+        head["usage"] = {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 10}
+        said = {"role": "assistant", "content": text}
+        if body.get("stream"):
+            chunk = head | {"object": "chat.completion.chunk"}
+            chunk["choices"] = [{"index": 0, "delta": said, "finish_reason": "stop"}]
+            return 200, "text/event-stream", f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n"
+        choices = [{"index": 0, "message": said, "finish_reason": "stop"}]
+        return 200, "application/json", json.dumps(head | {"object": "chat.completion", "choices": choices})
+
+    def __enter__(self):
+        threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._http.shutdown()
+        self._http.server_close()
