@@ -1,0 +1,51 @@
+"""`adaptive`, the default: it spends only where the evidence says that it pays."""
+
+from coevo_plugins import Policy
+from coevo_plugins.policies.adaptive.codream import CoDream
+from coevo_plugins.policies.adaptive.conflicts import Conflicts
+from coevo_plugins.policies.adaptive.credit import MemberCredit
+from coevo_plugins.policies.adaptive.escalation import Escalation
+from coevo_plugins.policies.adaptive.examples import Examples
+from coevo_plugins.policies.adaptive.expiry import Expiry
+from coevo_plugins.policies.adaptive.focus import Focus
+from coevo_plugins.policies.adaptive.growth import Growth
+from coevo_plugins.policies.adaptive.proof import Proof
+from coevo_plugins.policies.adaptive.replay import Replay
+from coevo_plugins.policies.adaptive.rivals import Rivals
+from coevo_plugins.policies.adaptive.routing import Routing
+from coevo_plugins.policies.adaptive.selector import Thompson
+from coevo_plugins.policies.adaptive.specialists import Specialists
+from coevo_plugins.policies.adaptive.trials import Trials
+from coevo_plugins.policies.adaptive.withholding import Withholding
+from coevo_plugins.policies.common.discovery import TypeDiscovery
+from coevo_plugins.policies.common.pins import Pins
+from coevo_plugins.policies.common.retrieval import Retrieval
+from coevo_plugins.policies.common.structures import Structures
+from coevo_plugins.policies.common.wording import Wording
+
+POLICY = Policy(
+    name="adaptive",
+    plugins=(
+        TypeDiscovery(),
+        Proof(),
+        Escalation(),
+        Thompson(),
+        Structures(),
+        Retrieval(),
+        Pins(),
+        Expiry(),
+        MemberCredit(),
+        Examples(),
+        Focus(),
+        Withholding(),
+        Conflicts(),
+        CoDream(),
+        Wording(),
+        Rivals(),
+        Replay(),
+        Trials(),
+        Routing(),
+        Specialists(),
+        Growth(),
+    ),
+)

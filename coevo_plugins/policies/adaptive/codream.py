@@ -1,0 +1,127 @@
+"""CoDream on a budget: one call over a cluster of similar failures, and fewer where lessons keep failing."""
+
+from collections import Counter
+
+from pydantic import BaseModel, Field
+
+from coevo_plugins import Context, Episode, Insight, Origin, Plugin, hookimpl
+from coevo_plugins.policies.adaptive.beliefs import estimates, last_fall
+from coevo_plugins.policies.adaptive.trials import running
+from coevo_plugins.policies.common.quoting import case, quote
+
+_PROMPT = """A team got these tasks wrong.
+
+{failures}
+
+{successes}Find what the failures have in common, and write one rule that would prevent it on new tasks.
+The rule is one sentence, names a concrete thing to do, and quotes no task, answer or customer.
+Reply with JSON only: {{"lesson": "..."}}"""
+_SUCCESSES = "It got these right.\n\n{cases}\n\n"
+_YOUNG = 10  # rated tasks
+_SAME_FALL = 20  # episodes by which the estimate of where one fall began may wander
+
+
+class _Lesson(BaseModel):
+    lesson: str
+
+
+class CoDream(Plugin):
+    name = "codream"
+    threshold: float = Field(default=0.6, ge=0, le=1)
+    cluster: int = Field(default=3, ge=1)
+    """Failures to wait for. It doubles with each lesson for the type that came to nothing."""
+    similarity: float = 0.4
+    """A failure of another type joins the cluster if it is this similar."""
+    reserve: int = Field(default=8, ge=0)
+    """Runs that the budget must have room for afterwards, to test the lesson by replay."""
+    at_once: int = Field(default=2, ge=1)
+    """None is written for a type that has this many on trial."""
+
+    @hookimpl
+    async def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Insight]:
+        if episode.comment and episode.score == 1:
+            ctx.note("a comment on a full score is taken as praise. For a lesson, give a lower score or none")
+            return []
+        if not episode.comment and not self._failed(episode):
+            return []
+        z, commented = episode.task.type, bool(episode.comment)
+        if not ctx.has_model:
+            if commented:
+                ctx.note("a comment needs a model to become a lesson. Pass model=")
+            return []
+        memo = self._memo(ctx, z)
+        wanted = 1 if commented else self._wanted(ctx, z, memo["tries"])
+        if not commented and (len(running(ctx, z)) >= self.at_once or self._too_few(ctx, episode, memo, wanted)):
+            return []
+        skills = estimates(ctx, ctx.profiles, z)
+        teacher = max(ctx.profiles, key=lambda profile: skills[profile.id])
+        testable = ctx.can_replay(episode, teacher) and not commented
+        if commented:
+            await ctx.wait_for_budget()
+        elif not await ctx.can_afford(1 + testable * self.reserve * episode.runs[0].usage.calls):
+            return []
+        # A comment is about its own task. Other failures would only blur what it asks for.
+        past = [] if commented else await ctx.episodes(limit=max(100, 8 * wanted))
+        past = [one for one in past if one.id != episode.id and one.number >= memo["fell"]]
+        failures = await self._alike(ctx, episode, [e for e in past if e.number > memo["after"] and self._failed(e)])
+        if 1 + len(failures) < wanted or (testable and sum(one.task.type == z for one in past) < self.cluster + 2):
+            return []
+        latest = {"after": max(episode.number, memo["after"]), "tries": memo["tries"] + (not commented)}
+        ctx.state.set(f"type/{z}", memo | latest)
+        failures = [episode, *failures[: self.cluster - 1]]
+        successes = [one for one in past if one.task.type == z and (one.score or 0) >= self.threshold][:2]
+        wrote = await ctx.ask_json(_prompt(failures, successes), _Lesson, by=teacher)
+        if wrote is None:
+            return []
+        origin = Origin(profile=teacher.id, episodes=tuple(one.id for one in failures + successes))
+        return [Insight(text=wrote.lesson.strip(), type=z, origin=origin, data={"commented": commented})]
+
+    def _memo(self, ctx: Context, z: str | None) -> dict[str, int]:
+        """When the pool's scores fall, the rules may have changed, so earlier tries and tasks no longer count."""
+        memo: dict[str, int] = ctx.state.get(f"type/{z}", {"after": 0, "tries": 0, "fell": 0})
+        if (fell := last_fall(ctx, z)) > memo["fell"] + _SAME_FALL:
+            return {"after": fell - 1, "tries": 0, "fell": fell}
+        return memo
+
+    def _wanted(self, ctx: Context, z: str | None, tries: int) -> int:
+        """Lessons that came to nothing on other types count half: a model that can't write them fails everywhere."""
+        kept = Counter(one.type for one in ctx.insights(kind="lesson") if one.origin.plugin == self.name)
+        types = [key.removeprefix("type/") for key in ctx.state.keys()]  # noqa: SIM118
+        elsewhere = [ctx.state.get(f"type/{other}")["tries"] - kept[other] for other in types if other != z]
+        return int(self.cluster * 2 ** (max(0, tries - kept[z]) + max(0, sum(elsewhere)) // max(2, len(elsewhere))))
+
+    def _too_few(self, ctx: Context, episode: Episode, memo: dict[str, int], wanted: int) -> bool:
+        """From the skills, which spares reading episodes. A young type may find its cluster among the others."""
+        credits = [credit for profile in ctx.profiles for credit in ctx.skill(profile, episode.task.type).recent]
+        failures = {number for number, score in credits if number > memo["after"] and score < self.threshold}
+        return episode.score is not None and len(credits) > _YOUNG and len(failures) < wanted
+
+    def _failed(self, episode: Episode) -> bool:
+        """Feedback without a score is a comment or a correction, so something was amiss."""
+        if not episode.comment and any(id not in a.insights for a in episode.attempts for id in a.trials):
+            return False  # the lesson that was left out may be the cure
+        return episode.score is None or min(episode.score, *episode.credits.values(), 1) < self.threshold
+
+    async def _alike(self, ctx: Context, episode: Episode, others: list[Episode]) -> list[Episode]:
+        if not others:
+            return []
+        vectors = await ctx.embed([one.task.query for one in (episode, *others)])
+        near = sorted(zip(vectors[1:] @ vectors[0], others, strict=True), key=lambda pair: -pair[0])
+        return [one for cosine, one in near if one.task.type == episode.task.type or cosine >= self.similarity]
+
+
+def _prompt(failures: list[Episode], successes: list[Episode]) -> str:
+    good = "\n\n".join(case(one, one.answer) for one in successes)
+    return _PROMPT.format(
+        failures="\n\n".join(map(_contrasted, failures)), successes=_SUCCESSES.format(cases=good) if good else ""
+    )
+
+
+def _contrasted(episode: Episode) -> str:
+    """The weakest member's answer, beside a stronger teammate's if there was one."""
+    tried = sorted(
+        (a for a in episode.attempts if a.profile in episode.credits), key=lambda a: episode.credits[a.profile]
+    )
+    if not tried or episode.credits[tried[0].profile] == episode.credits[tried[-1].profile]:
+        return case(episode, episode.answer)
+    return f"{case(episode, tried[0].answer)}\nA teammate did better with: {quote(tried[-1].answer)}"

@@ -1,0 +1,78 @@
+"""One member answers where skill is high. A team is called where it is low and teams have been helping."""
+
+from math import sqrt
+
+from pydantic import Field
+
+from coevo_plugins import Context, Episode, Plugin, Profile, Task, answer_key, hookimpl
+from coevo_plugins.policies.adaptive import series
+from coevo_plugins.policies.adaptive.beliefs import estimates
+
+
+class Escalation(Plugin):
+    """Each team episode is its own comparison: the team's answer against its leader's first."""
+
+    name = "escalation"
+    below: float = Field(default=0.75, ge=0, le=1)
+    after: int = Field(default=15, ge=0)
+    """Rated tasks of a type before its skill counts as low."""
+    margin: float = Field(default=0.15, ge=0)
+    """Members are at most this far below the leader."""
+    team_size: int = Field(default=3, ge=2)
+    structures: dict[str, float] = Field(default={"voting": 1.0, "debate": 2.0, "generator-critic": 1.5})
+    """Those that may be called, each with its model calls for each member beyond the first."""
+    price: float = Field(default=0.015, ge=0)
+    """The gain in score that an extra call must bring."""
+    reserve: int = Field(default=10, ge=0)
+    """Calls that teams leave in the budget, for lessons."""
+
+    @hookimpl
+    async def coevo_select_team(
+        self, ctx: Context, task: Task, candidates: list[Profile], size: int | None
+    ) -> list[Profile] | None:
+        able = [profile for profile in candidates if ctx.repeatable(profile)]
+        if size is not None or len(able) < 2 or sum(ctx.skill(p, task.type).count for p in able) < self.after:
+            return None
+        skills = estimates(ctx, candidates, task.type)
+        best = max(skills.values())
+        team = [p for p in able if skills[p.id] >= best - self.margin and ctx.skill(p, task.type).count]
+        team = sorted(team, key=lambda profile: -skills[profile.id])[: self.team_size]
+        if best >= self.below or len(team) < 2 or not (draws := self._draw(ctx, task, len(team))):
+            return None
+        name = max(draws, key=draws.__getitem__)
+        calls = round(self.structures[name] * (len(team) - 1))
+        return team if draws[name] > 0 and await ctx.can_afford(calls + self.reserve) else None
+
+    @hookimpl
+    def coevo_choose_structure(self, ctx: Context, task: Task, team: list[Profile]) -> str | None:
+        draws = self._draw(ctx, task, len(team)) if len(team) > 1 else {}
+        return max(draws, key=draws.__getitem__, default=None)
+
+    @hookimpl
+    def coevo_periodic(self, ctx: Context, episode: Episode) -> None:
+        if episode.structure in self.structures:
+            series.write(ctx, f"{episode.structure}#{episode.task.type}", episode, _gain(episode))
+
+    def _draw(self, ctx: Context, task: Task, members: int) -> dict[str, float]:
+        """A plausible gain for each structure, less its price. The same throughout an episode."""
+        draws = {}
+        for name, calls in self.structures.items():
+            # Of two votes, the leader's wins. Critics speak through a model.
+            able = {"voting": members > 2, "generator-critic": ctx.has_model}.get(name, True)
+            if able and name in ctx.structures:
+                gains = series.read(ctx, f"{name}#{task.type}")
+                count = len(gains) + 3
+                error = sqrt(0.1 + sum(gain**2 for gain in gains)) / count
+                draws[name] = ctx.draw(name).gauss(sum(gains) / count, error) - self.price * calls * (members - 1)
+        return draws
+
+
+def _gain(episode: Episode) -> float | None:
+    if episode.score is None:
+        return None
+    alone = answer_key(min(episode.runs, key=lambda run: run.profile != episode.team[0].profile).answer)
+    if alone is None or alone == answer_key(episode.answer):
+        return 0.0
+    if (right := answer_key(episode.expected)) is not None:
+        return episode.score - (alone == right)
+    return episode.score if episode.score > 0.5 else -0.5  # the leader, who differed, may have been right

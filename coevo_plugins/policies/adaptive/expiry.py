@@ -1,0 +1,31 @@
+"""Insights can expire by age, for work whose facts go stale. Off unless an age is set."""
+
+from datetime import UTC, datetime, timedelta
+
+from pydantic import Field
+
+from coevo_plugins import Context, Insight, Plugin, UpdateInsight, hookimpl
+
+
+class Expiry(Plugin):
+    name = "expiry"
+    example_days: float | None = Field(default=None, gt=0)
+    lesson_days: float | None = Field(default=None, gt=0)
+
+    @hookimpl
+    def coevo_rank_insights(self, insights: list[Insight]) -> list[Insight]:
+        # Retiring waits for feedback, which may never come.
+        return [insight for insight in insights if not self._expired(insight)]
+
+    @hookimpl
+    def coevo_periodic(self, ctx: Context) -> list[UpdateInsight]:
+        if self.example_days is None and self.lesson_days is None:
+            return []
+        own = ctx.insights(holders=[name for profile in ctx.profiles for name in (profile.id, profile.agent)])
+        return [
+            UpdateInsight(insight=one.id, status="retired", reason="it expired") for one in own if self._expired(one)
+        ]
+
+    def _expired(self, insight: Insight) -> bool:
+        days = {"example": self.example_days, "lesson": self.lesson_days}.get(insight.kind)
+        return days is not None and not insight.pinned and datetime.now(UTC) - insight.created > timedelta(days=days)

@@ -1,0 +1,72 @@
+"""The population grows only on evidence: a persona for a weak type must win its replays, and then keep winning."""
+
+from statistics import fmean
+
+from pydantic import Field
+
+from coevo_plugins import AddProfile, Change, Context, Plugin, Profile, RetireProfile, hookimpl
+from coevo_plugins.policies.adaptive.beliefs import estimates
+from coevo_plugins.policies.adaptive.replay import compare
+from coevo_plugins.policies.common.personas import write_persona
+
+_AIM = "Nobody does well on tasks of the type {type}. Give it a way of working that suits them."
+
+
+class Growth(Plugin):
+    name = "growth"
+    below: float = Field(default=0.5, ge=0, le=1)
+    after: int = Field(default=50, ge=1)
+    """Rated tasks of a type before a persona is tried. It doubles with each try."""
+    tasks: int = Field(default=8, ge=1)
+    lead: float = Field(default=3, gt=0)
+    """By how many tasks the persona must win."""
+    probation: int = Field(default=30, ge=1)
+    """After this many rated tasks, a fork that is no better than its parent is retired."""
+
+    @hookimpl
+    async def coevo_evolve_population(self, ctx: Context) -> list[Change]:
+        changes: list[Change] = [*self._retirements(ctx)]
+        for z in sorted({z for profile in ctx.profiles for z, skill in ctx.skills(profile).items() if skill.count}):
+            due = self.after * 2 ** ctx.state.get(z, 0)
+            if ctx.has_model and sum(ctx.skill(profile, z).count for profile in ctx.profiles) >= due:
+                changes += await self._fork(ctx, z)
+        return changes
+
+    async def _fork(self, ctx: Context, z: str) -> list[AddProfile]:
+        skills = estimates(ctx, ctx.profiles, z)
+        parent = max(ctx.profiles, key=lambda profile: skills[profile.id])
+        if (
+            skills[parent.id] >= self.below
+            or not ctx.repeatable(parent)
+            or not await ctx.can_afford(1 + 2 * self.tasks)
+        ):
+            return []
+        ctx.state.set(z, ctx.state.get(z, 0) + 1)
+        if not (persona := await write_persona(ctx, _AIM, z, parent)):
+            return []
+        pairs = await compare(ctx, parent, z, lambda usual: usual.model_copy(update={"persona": persona}), self.tasks)
+        before, after = sum(old for old, _ in pairs), sum(new for _, new in pairs)
+        finding = f"replays of {len(pairs)} tasks scored {before:.3g} without the persona and {after:.3g} with it"
+        if after - before < self.lead:
+            ctx.note(f"no fork: {finding}")
+            return []
+        priors = {z: after / len(pairs)}
+        return [AddProfile(agent=parent.agent, parent=parent.id, persona=persona, priors=priors, reason=finding)]
+
+    def _retirements(self, ctx: Context) -> list[RetireProfile]:
+        forks = [(one, parent) for one in ctx.profiles if one.parent and (parent := ctx.profile(one.parent))]
+        return [
+            RetireProfile(profile=fork.id, reason=f"it does no better than its parent, {parent.id}")
+            for fork, parent in forks
+            if self._failed(ctx, fork, parent)
+        ]
+
+    def _failed(self, ctx: Context, fork: Profile, parent: Profile) -> bool:
+        """The selector soon stops trying a poor fork, so the parent's tasks since then count toward the probation."""
+        own = {z: skill for z, skill in ctx.skills(fork).items() if skill.recent}
+        rated = sum(
+            skill.count + sum(number > skill.recent[0][0] for number, _ in ctx.skill(parent, z).recent)
+            for z, skill in own.items()
+        )
+        leads = [(skill.mean or 0) - estimates(ctx, [parent], z)[parent.id] for z, skill in own.items()]
+        return rated >= self.probation and fmean(leads) <= 0

@@ -1,0 +1,75 @@
+"""Thompson sampling: draw a plausible skill for each candidate, and take the best draws."""
+
+import random
+from collections.abc import Mapping
+
+import numpy as np
+from pydantic import Field
+
+from coevo_plugins import Context, Episode, Plugin, Profile, Task, hookimpl
+from coevo_plugins.policies.adaptive.beliefs import Belief, beliefs
+
+_CENTRED_AFTER = 10
+_SHORT_RECORD = 5
+
+
+class Thompson(Plugin):
+    name = "selector"
+    team_size: int = Field(default=1, ge=1)
+    sharpness: float = Field(default=8.0, ge=1)
+    """Narrows the draws. At 1, it is plain Thompson sampling, which explores more than pays."""
+    thrift: float = Field(default=0.03, ge=0)
+    """How much better the dearest agent must look than one that costs nothing."""
+    prices: dict[str, float] = Field(default_factory=dict)
+    """The relative price of a token, by agent. Those left out cost 1."""
+
+    @hookimpl
+    async def coevo_select_team(
+        self, ctx: Context, task: Task, candidates: list[Profile], size: int | None
+    ) -> list[Profile]:
+        z, size = task.type or "", size or self.team_size
+        if len(candidates) == 1:
+            return candidates
+        skills = {profile.id: ctx.skills(profile) for profile in candidates}
+        draws = self.draw(beliefs(skills, z, await _kinship(ctx, task)), ctx.rng)
+        tokens = ctx.state.get("tokens", {})
+        costs = {p.id: tokens.get(p.agent, 0) * self.prices.get(p.agent, 1) for p in candidates}
+        dearest = max(costs.values()) or 1
+
+        def merit(profile: Profile) -> tuple[bool, float]:
+            suits = profile.parent is None or z in skills[profile.id]  # a fork keeps to the types it was made for
+            return suits, draws[profile.id] - self.thrift * costs[profile.id] / dearest
+
+        return sorted(candidates, key=merit, reverse=True)[:size]
+
+    def draw(self, found: Mapping[str, Belief], rng: random.Random) -> dict[str, float]:
+        draws = {}
+        for id, (successes, failures) in found.items():
+            # A short record is sharpened less, so that one unlucky start doesn't shut a profile out.
+            count = successes + failures - 2
+            factor = 1 + (self.sharpness - 1) * count / (count + _SHORT_RECORD)
+            draws[id] = rng.betavariate(1 + factor * (successes - 1), 1 + factor * (failures - 1))
+        return draws
+
+    @hookimpl
+    def coevo_periodic(self, ctx: Context, episode: Episode) -> None:
+        if len(ctx.seats) > 1 and episode.usage.tokens:
+            tokens = ctx.state.get("tokens", {})
+            for attempt in episode.attempts:
+                used = attempt.usage.tokens
+                tokens[attempt.agent] = 0.9 * tokens.get(attempt.agent, used) + 0.1 * used
+            ctx.state.set("tokens", tokens, shared=True)
+
+
+async def _kinship(ctx: Context, task: Task) -> dict[str, float]:
+    """How near the other types' centres are to this one's. Only the sums of their first tasks' vectors are kept."""
+    prefix = f"centre/{ctx.embedder}/"
+    own = ctx.state.get(key := f"{prefix}{task.type}", {"sum": 0.0, "tasks": 0})
+    if own["tasks"] < _CENTRED_AFTER:
+        (vector,) = await ctx.embed([task.query])
+        own = {"sum": (vector.astype(float) + own["sum"]).round(4).tolist(), "tasks": own["tasks"] + 1}
+        ctx.state.set(key, own, shared=True)
+    keys = ctx.state.keys()
+    centres = {key.removeprefix(prefix): np.array(ctx.state.get(key)["sum"]) for key in keys if key.startswith(prefix)}
+    size = np.linalg.norm(own["sum"])
+    return {z: float(centre @ own["sum"] / (np.linalg.norm(centre) * size or 1)) for z, centre in centres.items()}

@@ -1,0 +1,49 @@
+"""A profile is called a specialist only on evidence that beats chance. Among equals, someone always leads."""
+
+from collections.abc import Mapping
+from math import log
+
+from pydantic import Field
+
+from coevo_plugins import Context, Episode, Plugin, SetSpecialties, Skill, hookimpl
+from coevo_plugins.policies.adaptive.beliefs import estimates
+from coevo_plugins.policies.adaptive.sequential import log_evidence_of_difference
+
+
+class Specialists(Plugin):
+    name = "specialists"
+    risk: float = Field(default=0.05, gt=0, lt=1)
+    """The chance that any claim is ever made in a pool of equals. It is shared out over profiles and types."""
+
+    @hookimpl
+    def coevo_periodic(self, ctx: Context, episode: Episode) -> list[SetSpecialties]:
+        z, profiles = episode.task.type or "", ctx.profiles
+        if len(profiles) < 2:
+            return []
+        skills = {profile.id: ctx.skills(profile) for profile in profiles}
+        claims = self.claims(skills, z)
+        if not claims and not any(z in profile.specialties for profile in profiles):
+            return []
+        # A long record may still lead after the profile has fallen behind.
+        now = estimates(ctx, profiles, z)
+        rest = {id: (sum(now.values()) - now[id]) / (len(now) - 1) for id in now}
+        changes = []
+        for profile in profiles:
+            ahead, others = now[profile.id] > rest[profile.id], tuple(t for t in profile.specialties if t != z)
+            if z not in profile.specialties and ahead and profile.id in claims:
+                changes.append(SetSpecialties(profile=profile.id, types=(*others, z), reason=claims[profile.id]))
+            elif z in profile.specialties and not ahead:
+                changes.append(SetSpecialties(profile=profile.id, types=others, reason="it no longer leads"))
+        return changes
+
+    def claims(self, skills: Mapping[str, Mapping[str, Skill]], z: str) -> dict[str, str]:
+        """Who beats the rest of the pool on a type, with the figures."""
+        tried = {id: (own[z].total, own[z].count) for id, own in skills.items() if z in own and own[z].count}
+        bar = log(len(skills) * max(1, len({type for own in skills.values() for type in own})) / self.risk)
+        total, count = sum(total for total, _ in tried.values()), sum(count for _, count in tried.values())
+        return {
+            id: f"it has {own[0]:.4g} of {own[1]} right, the others {total - own[0]:.4g} of {count - own[1]}"
+            for id, own in tried.items()
+            if own[0] / own[1] > total / count
+            and log_evidence_of_difference(own, (total - own[0], count - own[1])) > bar
+        }

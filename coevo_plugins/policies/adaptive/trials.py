@@ -1,0 +1,108 @@
+"""A lesson is shown to a random half of the tasks that match it, until it is proven or retired."""
+
+from statistics import fmean
+from typing import Literal
+
+from pydantic import Field
+
+from coevo_plugins import Briefing, Context, Episode, Insight, Plugin, Task, UpdateInsight, hookimpl
+from coevo_plugins.policies.adaptive.sequential import Trial, evidence_of, fall
+
+Verdict = tuple[Literal["trial", "proven", "retired"], str]
+
+_TRIED = ("trial", "proven")
+_HOPELESS = 0.25
+_WITHHELD = 5  # a run of heads would pass the test, and convince nobody
+
+
+class Trials(Plugin):
+    name = "trials"
+    share: float = Field(default=0.5, gt=0, lt=1)
+    holdout: float = Field(default=0.1, ge=0, lt=1)
+    """The share of tasks that go without a proven lesson, or without one that a person asked for."""
+    at_once: int = Field(default=2, ge=1)
+    proof: float = Field(default=20, gt=1)
+    """The e-value that proves a lesson. One that does nothing ever reaches it with a chance of at most 1 in this."""
+    harm: float = Field(default=10, gt=1)
+    """The e-value that retires a lesson on trial. Dropping a useless one by mistake costs little."""
+    patience: int = Field(default=200, ge=1)
+    """After this many rated tasks, a lesson is retired once the evidence is four to one against its helping."""
+    patience_after_fall: int = Field(default=30, ge=1)
+    limit: int = Field(default=600, ge=1, le=600)
+    """After this many, so is any that is unproven."""
+    fall: float = Field(default=8.0, gt=0)
+    """The log-likelihood ratio at which a fall in its scores starts a lesson's trial afresh."""
+
+    @hookimpl(trylast=True)
+    def coevo_vet_insight(self, ctx: Context, insight: Insight) -> Insight | str | None:
+        if insight.kind != "lesson":
+            return None
+        if not asked_for(insight) and len(running(ctx, insight.type)) >= self.at_once:
+            return f"{self.at_once} lessons are already on trial for its type"
+        return insight.model_copy(update={"status": "trial"})
+
+    @hookimpl
+    def coevo_brief(self, ctx: Context, task: Task, briefing: Briefing) -> Briefing | None:
+        chances = {one.id: self.chance(one) for one in briefing.lessons if one.status in _TRIED and not one.pinned}
+        if not chances or task.earlier:  # a conversation keeps the lessons that it began with
+            return None
+        # One coin for the whole team. It goes by the text, because ids differ from run to run.
+        kept = [one for one in briefing.lessons if ctx.draw(one.text).random() < chances.get(one.id, 1)]
+        displaced = {id for one in kept for id in rivals(one)}
+        trials = {id: chance for id, chance in chances.items() if id not in displaced and chance < 1}
+        return briefing.model_copy(update={"lessons": [i for i in kept if i.id not in displaced], "trials": trials})
+
+    @hookimpl
+    def coevo_periodic(self, ctx: Context, episode: Episode) -> list[UpdateInsight]:
+        changes = []
+        for id in dict.fromkeys(id for attempt in episode.attempts for id in attempt.trials):
+            lesson = ctx.insight(id)
+            if lesson and lesson.status in _TRIED and not lesson.pinned and (verdict := self.verdict(lesson)):
+                changes.append(UpdateInsight(insight=id, status=verdict[0], reason=verdict[1]))
+                if verdict[0] == "proven":
+                    reason = f"the lesson {id} was proven against it"
+                    changes += [UpdateInsight(insight=old, status="retired", reason=reason) for old in rivals(lesson)]
+        return changes
+
+    def chance(self, lesson: Insight) -> float:
+        return 1 - self.holdout if lesson.status == "proven" or asked_for(lesson) else self.share
+
+    def verdict(self, lesson: Insight) -> Verdict | None:
+        trial, trusted = lesson.evidence.trial, lesson.status == "proven" or asked_for(lesson)
+        shown = [score for _, _, on, score in trial if on]
+        if (harm := evidence_of(trial, helping=False)) >= (self.proof if trusted else self.harm):
+            return "retired", f"it does harm: {_figures(trial)} (e-value {harm:.3g})"
+        if at := fall(shown, self.fall):
+            return "trial", f"the score with it fell from {fmean(shown[:at]):.2f} to {fmean(shown[at:]):.2f}"
+        if lesson.status == "proven":
+            return None
+        proof = evidence_of(trial, helping=True)
+        if proof >= self.proof and len(trial) - len(shown) >= _WITHHELD:
+            return "proven", f"{_figures(trial)} (e-value {proof:.3g})"
+        patience = self.patience_after_fall if lesson.evidence.since else self.patience
+        behind = len(trial) >= patience and proof < _HOPELESS
+        if not trusted and (behind or len(trial) >= self.limit):
+            return "retired", f"it showed no gain: {_figures(trial)}"
+        return None
+
+
+def asked_for(lesson: Insight) -> bool:
+    """A lesson from a person's comment only has to do no harm."""
+    return bool(lesson.data.get("commented"))
+
+
+def running(ctx: Context, type: str | None) -> list[Insight]:
+    return [
+        one for one in ctx.insights(kind="lesson") if (one.status, one.type) == ("trial", type) and not asked_for(one)
+    ]
+
+
+def rivals(lesson: Insight) -> list[str]:
+    """The older lessons that it is tried against, and is never shown with."""
+    ids = lesson.data.get("rivals")
+    return [str(id) for id in ids] if isinstance(ids, list) else []
+
+
+def _figures(trial: Trial) -> str:
+    shown, withheld = ([score for _, _, on, score in trial if on == arm] for arm in (True, False))
+    return f"{sum(shown):.4g} of {len(shown)} with it, {sum(withheld):.4g} of {len(withheld)} without"

@@ -1,0 +1,1 @@
+"""Mechanisms that more than one policy uses."""

@@ -1,0 +1,39 @@
+"""Having the model write a persona."""
+
+from pydantic import BaseModel
+
+from coevo_plugins import Context, Profile
+from coevo_plugins.policies.common.quoting import quote
+from coevo_plugins.policies.common.wording import flaw
+
+_PROMPT = """Write a persona for an assistant, in two sentences that begin with "You".
+{aim}
+Its persona so far: {persona}
+Some of the tasks that it will get:
+{tasks}
+
+Describe strengths and habits, and don't quote the tasks. Reply with JSON only: {{"persona": "..."}}"""
+
+_SAMPLES = 3
+_MAX_CHARS = 600
+
+
+class _Persona(BaseModel):
+    persona: str
+
+
+async def write_persona(ctx: Context, aim: str, z: str | None, profile: Profile | None = None) -> str | None:
+    samples = await ctx.episodes(type=z, limit=_SAMPLES)
+    if not samples:
+        ctx.note("no persona was written: a persona is shared, and there is no unscoped task to write it from")
+        return None
+    prompt = _PROMPT.format(
+        aim=aim.format(type=quote(z or samples[0].task.type)),
+        persona=quote(profile.persona) if profile and profile.persona else "none",
+        tasks="\n".join(f"- {quote(sample.task.text, 300)}" for sample in samples),
+    )
+    wrote = await ctx.ask_json(prompt, _Persona, by=profile)
+    if wrote and (reason := flaw(wrote.persona, _MAX_CHARS)):
+        ctx.note(f"the persona was dropped: {reason}")
+        return None
+    return wrote.persona.strip() if wrote else None

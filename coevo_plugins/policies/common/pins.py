@@ -1,0 +1,18 @@
+"""What a person has pinned is always shown."""
+
+from coevo_plugins import Briefing, Context, Plugin, Profile, Task, hookimpl
+
+
+class Pins(Plugin):
+    name = "pins"
+
+    @hookimpl(trylast=True)
+    def coevo_brief(self, ctx: Context, task: Task, profile: Profile, briefing: Briefing) -> Briefing | None:
+        shown, signature = {insight.id for insight in briefing.insights}, ctx.seats[profile.agent].signature
+        own = ctx.insights(holders=[profile.id, profile.agent], pinned=True)
+        own = [one for one in own if one.type in (None, task.type) and one.id not in shown]
+        if not own or ctx.variant == "control":
+            return None
+        lessons = [one for one in own if one.kind == "lesson"] + briefing.lessons
+        examples = [one for one in own if one.kind == "example" and one.signature == signature] + briefing.examples
+        return briefing.model_copy(update={"lessons": lessons, "examples": examples})

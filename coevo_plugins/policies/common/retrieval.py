@@ -1,0 +1,48 @@
+"""Which of a profile's insights go into its briefing."""
+
+from pydantic import Field
+
+from coevo_plugins import Context, Insight, Plugin, Profile, Task, hookimpl
+
+
+class Retrieval(Plugin):
+    """Nominates the nearest insights before any other plugin ranks, and cuts the list after the last."""
+
+    name = "retrieval"
+    lessons: int = Field(default=3, ge=0)
+    examples: int = Field(default=3, ge=0)
+    candidates: int = Field(default=12, ge=1)
+    max_chars: int = Field(default=8000, ge=0)
+    across_types: float = 0.2
+    """A discovered type is a guess, so an insight of another type is shown too if it is this similar."""
+
+    @hookimpl(tryfirst=True)
+    async def coevo_rank_insights(
+        self, ctx: Context, task: Task, profile: Profile, insights: list[Insight]
+    ) -> list[Insight]:
+        own, signature = [profile.id, profile.agent], ctx.seats[profile.agent].signature
+        types = None if task.discovered else (None, task.type)
+        limit = max(self.candidates, self.lessons, self.examples)
+        found = []
+        if self.lessons:
+            found += await ctx.search(task.query, limit=limit, kind="lesson", holders=own, types=types)
+        if self.examples:
+            # An agent that joins the pool later gets the examples of those in the same kind of seat.
+            peers = own + [name for name, seat in ctx.seats.items() if seat.signature == signature]
+            found += await ctx.search(
+                task.query, limit=limit, kind="example", holders=peers, types=types, signature=signature
+            )
+        found = [(one, near) for one, near in found if one.type in (None, task.type) or near >= self.across_types]
+        return insights + [one.model_copy(update={"similarity": near}) for one, near in found]
+
+    @hookimpl(specname="coevo_rank_insights", trylast=True)
+    def cut(self, insights: list[Insight]) -> list[Insight]:
+        places, room = {"lesson": self.lessons, "example": self.examples}, self.max_chars
+        kept = []
+        for insight in insights:
+            size = len(insight.task) + len(insight.answer)
+            if places.get(insight.kind) and size <= room:
+                kept.append(insight)
+                places[insight.kind] -= 1
+                room -= size
+        return kept

@@ -1,0 +1,74 @@
+"""Keeping junk out of prompts, at no model cost."""
+
+import re
+
+from coevo_plugins import Context, Episode, Insight, Plugin, as_text, hookimpl
+
+_FILLER_WORDS = """
+a about accurate accurately advice all always an and answer answers any are as at attention avoid be before best
+better by can careful carefully check clear clearly concise context correct correctly detail details do double each
+ensure error errors every follow for from future general give given good harder here i if improve in instruction
+instructions is it its lesson lessons make mistake mistakes more next no none not of on one or pay persona problem
+provide question questions read reply response right rule sentence should step sure task tasks text than that the
+think this time to try type understand use user was what when with work write you your
+"""
+_FILLER = set(_FILLER_WORDS.split())
+_APOLOGY = re.compile(r"^\W*(i('m| am) (sorry|unable)|i (cannot|can't|apologi[sz]e)|sorry\b|as an ai\b)", re.I)
+_IDENTIFIER = re.compile(r"[\w.+-]+@[\w.-]*\w|\b(?=[\w-]*\d)(?=(?:[\w-]*\d){3})[\w-]{4,}\b")
+
+
+def words(text: str) -> list[str]:
+    # Scripts without spaces count by the character.
+    return re.findall(r"[\u0e00-\u0eff\u3040-\u9fff]|[^\W_]+", text.casefold())
+
+
+def flaw(text: str, max_chars: int = 400) -> str | None:
+    """Why a text that a model wrote is not fit to be shown to an agent."""
+    said = words(text)
+    if len(text) > max_chars:
+        return f"it is longer than {max_chars} characters"
+    if len(said) < 3:
+        return "it is too short to be a rule"
+    if _APOLOGY.match(text):
+        return "it is a refusal"
+    if len(set(said)) < len(said) / 3:
+        return "it repeats itself"
+    if len(set(said) - _FILLER) < 2:
+        return "it is too vague to act on"
+    return None
+
+
+class Wording(Plugin):
+    """Rejects a lesson that is vague, gives away its own task's answer, or quotes a customer's details."""
+
+    name = "wording"
+    max_chars: int = 400
+
+    @hookimpl
+    async def coevo_vet_insight(self, ctx: Context, episode: Episode, insight: Insight) -> str | None:
+        if insight.kind != "lesson":
+            return None
+        sources = [episode]
+        if others := set(insight.origin.episodes) - {episode.id}:
+            sources += [one for one in await ctx.episodes(limit=100) if one.id in others]
+        reasons = (flaw(insight.text, self.max_chars), *(_leak(insight.text, source) for source in sources))
+        return next(filter(None, reasons), None)
+
+
+def _leak(lesson: str, episode: Episode) -> str | None:
+    comment = episode.comment or ""
+    said, task = " ".join(words(lesson)), words(episode.task.text)
+    right = " ".join(words(as_text(episode.expected)))
+    if said in (" ".join(task), " ".join(words(episode.task.instructions or ""))):
+        return "it only repeats the task"
+    if right and f" {right} " in f" {said} ":
+        restates = len(task) >= 3 and " ".join(task) in said
+        if restates or re.search(rf"\banswer (is|was|should be) {re.escape(right)}\b", said):
+            return "it gives away its own task's answer"
+    # What a person wrote in a comment is meant to be remembered.
+    details = set(_IDENTIFIER.findall(f"{episode.task.query} {as_text(episode.answer)}")) - set(
+        _IDENTIFIER.findall(comment)
+    )
+    if details & set(_IDENTIFIER.findall(lesson)):
+        return "it quotes a detail of one task"
+    return None

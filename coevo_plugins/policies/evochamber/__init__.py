@@ -1,0 +1,50 @@
+"""`evochamber`: EVOCHAMBER (arXiv 2605.11136), one plugin a mechanism."""
+
+from coevo_plugins import Budget, Policy
+from coevo_plugins.policies.common.discovery import TypeDiscovery
+from coevo_plugins.policies.common.pins import Pins
+from coevo_plugins.policies.common.retrieval import Retrieval
+from coevo_plugins.policies.common.structures import Structures
+from coevo_plugins.policies.common.wording import Wording
+from coevo_plugins.policies.evochamber.codream import CoDream
+from coevo_plugins.policies.evochamber.duplicates import Duplicates
+from coevo_plugins.policies.evochamber.experience import Experience
+from coevo_plugins.policies.evochamber.fork import Fork
+from coevo_plugins.policies.evochamber.genesis import Genesis
+from coevo_plugins.policies.evochamber.leadlearn import LeadLearn
+from coevo_plugins.policies.evochamber.merge import Merge
+from coevo_plugins.policies.evochamber.prune import Prune
+from coevo_plugins.policies.evochamber.routing import Routing
+from coevo_plugins.policies.evochamber.selector import Selector
+from coevo_plugins.policies.evochamber.skill import SharedCredit
+from coevo_plugins.policies.evochamber.specialize import Specialize
+from coevo_plugins.policies.evochamber.verification import Verification
+
+POLICY = Policy(
+    name="evochamber",
+    plugins=(
+        TypeDiscovery(),
+        Selector(),
+        LeadLearn(),
+        Structures(),
+        Retrieval(lessons=5, examples=0),
+        Pins(),
+        SharedCredit(),
+        Experience(),
+        CoDream(),
+        Wording(),
+        Verification(),
+        Duplicates(),
+        Routing(),
+        Fork(),
+        Merge(),
+        Prune(),
+        Genesis(),
+        Specialize(),
+    ),
+    profiles=20,
+    evolve_every=10,
+    budget=Budget(extra_calls=None),
+    requires_repeatable=True,
+    requires_model=True,
+)

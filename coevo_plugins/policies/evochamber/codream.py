@@ -1,0 +1,109 @@
+"""CoDream: after a failure or a disagreement, the team reflects, contrasts, imagines, debates and crystallizes."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from coevo_plugins import Context, Episode, Insight, Origin, Plugin, Profile, Task, hookimpl
+from coevo_plugins.policies.common.outcomes import answers, disagreed, own_score
+from coevo_plugins.policies.common.quoting import case, quote
+from coevo_plugins.policies.evochamber import prompts
+
+
+class _Verdict(BaseModel):
+    keep: list[int]
+
+
+class _Crystal(BaseModel):
+    text: str
+    level: Literal["task", "subdomain", "cross-domain"] = "subdomain"
+
+
+class _Crystals(BaseModel):
+    insights: list[_Crystal]
+
+
+class CoDream(Plugin):
+    name = "codream"
+    threshold: float = Field(default=0.6, ge=0, le=1)
+    max_insights: int = Field(default=2, ge=1)
+
+    def triggered(self, episode: Episode) -> bool:
+        return (episode.score is not None and episode.score < self.threshold) or disagreed(episode)
+
+    @hookimpl
+    async def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Insight]:
+        team = {member.profile: profile for member in episode.team if (profile := ctx.profile(member.profile))}
+        if not team or not self.triggered(episode):
+            return []
+        failed, succeeded = await self._reflect(ctx, episode, team)
+        # Whoever got it right holds the pen.
+        teacher = team[next(iter(succeeded or team))]
+        contrast = (failed or succeeded) and await self._contrast(ctx, episode, teacher, failed, succeeded)
+        strategies = await self._imagine(ctx, episode, team.values(), contrast) if contrast else []
+        survivors = await self._debate(ctx, episode, list(team.values()), strategies) if strategies else []
+        if not survivors:
+            ctx.note("no strategy survived the debate" if strategies else "the team proposed no strategy")
+            return []
+        return await self._crystallize(ctx, episode, teacher, survivors)
+
+    @hookimpl
+    def coevo_rank_insights(self, task: Task, insights: list[Insight]) -> list[Insight]:
+        return [insight for insight in insights if insight.data.get("only_for", task.text) == task.text]
+
+    async def _reflect(
+        self, ctx: Context, episode: Episode, team: dict[str, Profile]
+    ) -> tuple[dict[str, str], dict[str, str]]:
+        own = answers(episode)
+        failed: dict[str, str] = {}
+        succeeded: dict[str, str] = {}
+        for id, profile in team.items():
+            answer = own.get(id, episode.answer)
+            system = (await ctx.brief(profile, episode.task)).system()
+            if said := await ctx.ask(prompts.REFLECT.format(case=case(episode, answer)), system=system, by=profile):
+                (succeeded if (await own_score(ctx, episode, answer) or 0) >= self.threshold else failed)[id] = said
+        return failed, succeeded
+
+    async def _contrast(
+        self, ctx: Context, episode: Episode, teacher: Profile, failed: dict[str, str], succeeded: dict[str, str]
+    ) -> str:
+        sides = {"failed": _numbered(failed.values()), "succeeded": _numbered(succeeded.values())}
+        return await ctx.ask(prompts.CONTRAST.format(case=case(episode, episode.answer), **sides), by=teacher)
+
+    async def _imagine(self, ctx: Context, episode: Episode, team: Iterable[Profile], contrast: str) -> list[str]:
+        prompt = prompts.IMAGINE.format(task=quote(episode.task.query), contrast=quote(contrast))
+        ideas = [await ctx.ask(prompt, system=profile.persona, by=profile) for profile in team]
+        return [idea for idea in dict.fromkeys(ideas) if idea]
+
+    async def _debate(self, ctx: Context, episode: Episode, team: list[Profile], strategies: list[str]) -> list[str]:
+        """A strategy survives if at least half of those who gave a verdict keep it."""
+        prompt = prompts.DEBATE.format(task=quote(episode.task.query), strategies=_numbered(strategies))
+        verdicts = [
+            v for member in team if (v := await ctx.ask_json(prompt, _Verdict, system=member.persona, by=member))
+        ]
+        votes = Counter(number for verdict in verdicts for number in set(verdict.keep))
+        return [idea for number, idea in enumerate(strategies, 1) if votes[number] >= max(1, len(verdicts) / 2)]
+
+    async def _crystallize(
+        self, ctx: Context, episode: Episode, teacher: Profile, strategies: list[str]
+    ) -> list[Insight]:
+        task = episode.task
+        prompt = prompts.CRYSTALLIZE.format(
+            type=quote(task.type), strategies=_numbered(strategies), count=self.max_insights
+        )
+        wrote = await ctx.ask_json(prompt, _Crystals, by=teacher)
+        return [
+            Insight(
+                text=crystal.text.strip(),
+                type=None if crystal.level == "cross-domain" else task.type,
+                origin=Origin(profile=teacher.id),
+                data={"level": crystal.level, **({"only_for": task.text} if crystal.level == "task" else {})},
+            )
+            for crystal in (wrote.insights[: self.max_insights] if wrote else [])
+        ]
+
+
+def _numbered(texts: Iterable[str]) -> str:
+    return "\n".join(f"{number}. {quote(text, 600)}" for number, text in enumerate(texts, 1)) or "(nobody)"

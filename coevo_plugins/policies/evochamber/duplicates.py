@@ -1,0 +1,45 @@
+"""Near-duplicate lessons are merged by the model. Similarity only nominates: it can't tell a rule from its opposite."""
+
+from pydantic import BaseModel, Field
+
+from coevo_plugins import Context, Insight, Plugin, hookimpl
+from coevo_plugins.policies.common.quoting import quote
+from coevo_plugins.policies.common.wording import flaw
+from coevo_plugins.policies.evochamber import prompts
+
+
+class _Merged(BaseModel):
+    lesson: str
+
+
+class Duplicates(Plugin):
+    name = "duplicates"
+    similarity: float = Field(default=0.85, ge=0, le=1)
+
+    @hookimpl
+    async def coevo_vet_insight(self, ctx: Context, insight: Insight) -> Insight | str | None:
+        if insight.kind != "lesson" or "only_for" in insight.data:
+            return None
+        # A private lesson meets only its holder's others, and so stays private.
+        nearest = await ctx.search(
+            insight.text,
+            limit=1,
+            kind="lesson",
+            plugin=insight.origin.plugin,
+            holders=insight.holders or None,
+            types=[insight.type],
+        )
+        if not nearest or nearest[0][1] < self.similarity:
+            return None
+        old, text = nearest[0][0], insight.text
+        if old.text == text and insight.holders:
+            return "its holder already has it"
+        if old.text != text:
+            merged = await ctx.ask_json(prompts.MERGE_LESSONS.format(old=quote(old.text), new=quote(text)), _Merged)
+            if merged is None or flaw(merged.lesson):
+                ctx.note("two similar lessons are both kept, because the model didn't merge them")
+                return None
+            text = merged.lesson.strip()
+        origin = insight.origin.model_copy(update={"episodes": (*insight.origin.episodes, *old.origin.episodes)})
+        holders = (*insight.holders, *old.holders)
+        return insight.model_copy(update={"text": text, "origin": origin, "holders": holders, "replaces": (old.id,)})

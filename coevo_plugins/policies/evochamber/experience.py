@@ -1,0 +1,34 @@
+"""Private experience: after each task, each member writes itself one lesson for the type and one for all."""
+
+from pydantic import BaseModel
+
+from coevo_plugins import Context, Episode, Insight, Origin, Plugin, hookimpl
+from coevo_plugins.policies.common.outcomes import answers
+from coevo_plugins.policies.common.quoting import case, quote
+from coevo_plugins.policies.evochamber import prompts
+
+
+class _Lessons(BaseModel):
+    type_lesson: str
+    general_lesson: str
+
+
+class Experience(Plugin):
+    name = "experience"
+
+    @hookimpl
+    async def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Insight]:
+        z, own = episode.task.type, answers(episode)
+        insights = []
+        for member in episode.team:
+            if (profile := ctx.profile(member.profile)) is None:
+                continue
+            prompt = prompts.EXPERIENCE.format(
+                type=quote(z), case=case(episode, own.get(member.profile, episode.answer))
+            )
+            if wrote := await ctx.ask_json(prompt, _Lessons, system=profile.persona, by=profile):
+                insights += [
+                    Insight(text=text.strip(), type=type, holders=(profile.id,), origin=Origin(profile=profile.id))
+                    for text, type in ((wrote.type_lesson, z), (wrote.general_lesson, None))
+                ]
+        return insights

@@ -1,0 +1,20 @@
+"""Strong to weak: a CoDream insight goes to every profile below the pool's median on the type."""
+
+from statistics import median
+
+from coevo_plugins import Context, Episode, Insight, hookimpl
+from coevo_plugins.policies.evochamber.skill import SkillReader
+
+
+class Routing(SkillReader):
+    name = "routing"
+
+    @hookimpl
+    def coevo_route_insight(self, ctx: Context, episode: Episode, insight: Insight) -> list[str] | None:
+        if insight.origin.plugin != "codream":
+            return None
+        q = {profile.id: self.q(ctx.skill(profile, episode.task.type)) for profile in ctx.profiles}
+        middle = median(q.values())
+        weak = [id for id, value in q.items() if value < middle]
+        # Where ties leave nobody below the median, a verified insight shouldn't be lost.
+        return [*insight.holders, *(weak or [str(insight.data.get("helped", episode.team[0].profile))])]

@@ -1,0 +1,31 @@
+"""Specialize: nudge the strongest profile's persona toward its type, in place and once a type."""
+
+from pydantic import Field
+
+from coevo_plugins import Context, SetPersona, hookimpl
+from coevo_plugins.policies.common.personas import write_persona
+from coevo_plugins.policies.evochamber import prompts
+from coevo_plugins.policies.evochamber.skill import SkillReader
+
+
+class Specialize(SkillReader):
+    name = "specialize"
+    strong: float = Field(default=0.8, ge=0, le=1)
+    min_tasks: int = Field(default=5, ge=1)
+
+    @hookimpl
+    async def coevo_evolve_population(self, ctx: Context) -> list[SetPersona]:
+        due = [
+            (self.q(skill), profile, z)
+            for profile in ctx.profiles
+            for z, skill in ctx.skills(profile).items()
+            if skill.count >= self.min_tasks and self.q(skill) >= self.strong and not ctx.state.get(f"{profile.id}/{z}")
+        ]
+        if not due:
+            return []
+        q, profile, z = max(due, key=lambda entry: entry[0])
+        ctx.state.set(f"{profile.id}/{z}", True)
+        persona = await write_persona(ctx, prompts.NUDGE_AIM, z, profile)
+        return (
+            [SetPersona(profile=profile.id, persona=persona, reason=f"its skill on {z} is {q:.2f}")] if persona else []
+        )

@@ -1,0 +1,19 @@
+"""`none`: the agents as they were written, for comparisons."""
+
+from coevo_plugins import Briefing, Context, Plugin, Policy, Profile, hookimpl
+
+
+class Frozen(Plugin):
+    name = "frozen"
+
+    @hookimpl
+    def coevo_select_team(self, ctx: Context, candidates: list[Profile], size: int | None) -> list[Profile]:
+        firsts = {profile.agent: profile for profile in reversed(candidates)}
+        return ctx.rng.sample(list(firsts.values()), size or 1)
+
+    @hookimpl(tryfirst=True)
+    def coevo_brief(self, briefing: Briefing) -> Briefing:
+        return briefing.model_copy(update={"persona": ""})  # another policy may have written one
+
+
+POLICY = Policy(name="none", plugins=(Frozen(),))

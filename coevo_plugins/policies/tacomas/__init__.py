@@ -1,0 +1,15 @@
+"""`tacomas`: TacoMAS (arXiv 2605.09539). A graph of agents evolves within one task, and forgets afterwards."""
+
+from coevo_plugins import Budget, Policy
+from coevo_plugins.policies.common.discovery import TypeDiscovery
+from coevo_plugins.policies.common.pins import Pins
+from coevo_plugins.policies.evochamber.skill import SharedCredit
+from coevo_plugins.policies.tacomas.structure import TacoMAS
+
+POLICY = Policy(
+    name="tacomas",
+    plugins=(TypeDiscovery(), TacoMAS(below=None, staffed=False), Pins(), SharedCredit()),
+    budget=Budget(extra_calls=None),
+    requires_repeatable=True,
+    requires_model=True,
+)

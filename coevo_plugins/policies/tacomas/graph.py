@@ -1,0 +1,79 @@
+"""The graph: nodes with roles, and edges that say who reads whom."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict
+
+from coevo_plugins import Profile
+
+Edge = tuple[str, str]
+"""The second node reads the first."""
+
+ROLES = {
+    "planner": "Break the task into steps, and say what must be found out. Don't solve it.",
+    "searcher": "Gather the facts that the task needs, from its text, your tools and what you know.",
+    "calculator": "Do the working that the task needs, step by step.",
+    "verifier": "Check your teammates' facts and working against the task, and correct what is wrong.",
+    "reflector": "Weigh what you are told, and answer the task in exactly the form that it asks for.",
+}
+_EDGES = (
+    ("planner", "searcher"),
+    ("planner", "calculator"),
+    ("searcher", "verifier"),
+    ("calculator", "verifier"),
+    ("verifier", "reflector"),
+)
+
+
+class Node(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    role: str
+    profile: str
+    instructions: str = ""
+    memory: str = ""
+
+
+class Graph(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    nodes: dict[str, Node]
+    edges: tuple[Edge, ...]
+    sink: str
+
+    @classmethod
+    def of_roles(cls, staff: Sequence[Profile]) -> Self:
+        """The paper's five roles. The first profile gives the answer, and the others are dealt out backward from it."""
+        profiles = {name: staff[at % len(staff)].id for at, name in enumerate(reversed(ROLES))}
+        nodes = {name: Node(role=role, profile=profiles[name]) for name, role in ROLES.items()}
+        return cls(nodes=nodes, edges=_EDGES, sink="reflector")
+
+    @classmethod
+    def of_agents(cls, roles: Sequence[tuple[Profile, str]]) -> Self:
+        """A node for each agent. The last reads all the others, and gives the answer."""
+        nodes = {profile.agent: Node(role=role, profile=profile.id) for profile, role in roles}
+        *others, sink = nodes
+        return cls(nodes=nodes, edges=tuple((name, sink) for name in others), sink=sink)
+
+    def sources(self, name: str) -> list[str]:
+        return [source for source, reader in self.edges if reader == name]
+
+    def order(self) -> list[str]:
+        """The nodes that reach the sink, each after its sources. A cycle is cut where it closes."""
+        seen, order = set(), []
+
+        def visit(name: str) -> None:
+            if name not in seen:
+                seen.add(name)
+                for source in self.sources(name):
+                    visit(source)
+                order.append(name)
+
+        visit(self.sink)
+        return order
+
+    def forgetful(self) -> Self:
+        """Its shape alone."""
+        nodes = {name: Node(role=node.role, profile=node.profile) for name, node in self.nodes.items()}
+        return self.model_copy(update={"nodes": nodes})

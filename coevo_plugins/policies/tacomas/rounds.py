@@ -1,0 +1,225 @@
+"""One task's rounds: run the graph, judge it, and let both loops change it."""
+
+import asyncio
+from collections.abc import Mapping
+from numbers import Real
+from typing import TYPE_CHECKING, TypeVar
+
+from pydantic import BaseModel, Field, JsonValue
+
+from coevo_plugins import Context, ModelError, Run, Score, Task
+from coevo_plugins.policies.common.quoting import quote
+from coevo_plugins.policies.tacomas import edits, prompts
+from coevo_plugins.policies.tacomas.graph import Graph
+
+if TYPE_CHECKING:
+    from coevo_plugins.policies.tacomas.structure import TacoMAS
+
+T = TypeVar("T", bound=BaseModel)
+
+_NOTE_CHARS = 500
+
+
+class _Verdict(BaseModel):
+    score: float = Field(ge=0, le=1)
+    lacked: str | None = None
+    memory: str | None = None
+    instructions: str | None = None
+
+
+class Rounds:
+    """Holds all that the nodes remember, so that nothing outlives the task."""
+
+    def __init__(self, settings: "TacoMAS", ctx: Context, task: Task, graph: Graph) -> None:
+        self._settings, self._ctx, self._task, self._graph = settings, ctx, task, graph
+        self._said: dict[str, Run] = {}
+        self._heard: dict[str, str] = {}
+        self._calls = 0
+        self._costs: dict[str, int] = ctx.state.get("costs", {})
+        """The most calls that each profile's run has been seen to take."""
+
+    async def play(self) -> Run:
+        settings = self._settings
+        if not self._fits():
+            answer = await self._speak(self._graph.sink)
+            self._record(1, self._graph, stop="the cap on calls has no room for a round, so the sink answered alone")
+            return answer
+        answers: list[tuple[float, int, Run]] = []
+        blind = 0
+        for number in range(1, settings.rounds + 1):
+            graph = self._graph
+            try:
+                answer = await self._round()
+            except Exception:
+                if not answers:
+                    raise
+                self._record(number, graph, stop="the sink failed")
+                break
+            quality, verdicts = await self._judge(answer, last=number == settings.rounds)
+            answers.append((-2.0 if answer.error else -1.0 if quality is None else quality, number, answer))
+            blind = blind + 1 if quality is None else 0
+            stop, edit = self._ending(number, quality, blind), None
+            if stop is None:
+                self._revise(verdicts)
+                if settings.slow_loop and number % settings.slow_every == 0:
+                    stop, edit = await self._restructure(verdicts)
+                stop = stop or (None if self._fits() else "the cap on calls")
+            scores: JsonValue = {name: verdict.score for name, verdict in verdicts.items()}
+            self._record(number, graph, run=answer.number, quality=quality, scores=scores, edit=edit, stop=stop)
+            if stop:
+                break
+        return max(answers, key=lambda entry: entry[:2])[2]
+
+    def _record(self, number: int, graph: Graph, **facts: JsonValue) -> None:
+        blank: dict[str, JsonValue] = {"run": None, "quality": None, "scores": {}, "edit": None}
+        self._ctx.record(round=number, graph=graph.model_dump(mode="json"), **blank | facts)
+
+    async def _round(self) -> Run:
+        """Each node starts once its sources have spoken. Along an edge that closes a cycle, it hears the last round."""
+        started: dict[str, asyncio.Task[Run | None]] = {}
+        cap = self._settings.max_calls
+
+        async def after(sources: list[asyncio.Task[Run | None]], name: str) -> Run | None:
+            await asyncio.gather(*sources, return_exceptions=True)  # a node that is down just says nothing new
+            # An agent may have turned out to cost more than was planned for. Then the sink's turn comes first.
+            if name != self._graph.sink and self._calls + self._cost(name) + self._cost(self._graph.sink) > cap:
+                return None
+            return await self._speak(name)
+
+        for name in self._graph.order():
+            sources = [started[source] for source in self._graph.sources(name) if source in started]
+            started[name] = asyncio.create_task(after(sources, name))
+        for name, result in zip(started, await asyncio.gather(*started.values(), return_exceptions=True), strict=True):
+            if isinstance(result, Exception):
+                self._ctx.note(f"the node {name} raised {type(result).__name__}: {result}")
+        started[self._graph.sink].result()
+        return self._said[self._graph.sink]
+
+    async def _speak(self, name: str) -> Run:
+        ctx, node, sink = self._ctx, self._graph.nodes[name], name == self._graph.sink
+        profile = ctx.profile(node.profile) or ctx.leads[0]
+        self._calls += (planned := self._cost(name))
+        said = {source: self._said[source].answer for source in self._graph.sources(name) if source in self._said}
+        self._heard[name] = "\n".join(f"- {source}: {quote(answer)}" for source, answer in said.items())
+        notes = [
+            " ".join(
+                filter(None, (prompts.ROLE.format(role=node.role), node.instructions, prompts.SINK if sink else ""))
+            ),
+            *([prompts.MEMORY.format(memory=quote(node.memory))] if node.memory else []),
+            *([prompts.HEARD.format(inputs=self._heard[name])] if said else []),
+        ]
+        briefing = await ctx.brief(profile, self._task)
+        if not sink:  # an example shows a final answer, which is not this node's job
+            briefing = briefing.model_copy(update={"examples": []})
+        run = self._said[name] = await ctx.run(profile, self._task, briefing, notes=notes, step=name, answers=sink)
+        self._calls += max(1, run.usage.calls) - planned
+        if run.usage.calls > self._costs.get(node.profile, 1):
+            self._costs[node.profile] = run.usage.calls
+            ctx.state.set("costs", self._costs, shared=True)
+        return run
+
+    async def _judge(self, answer: Run, *, last: bool) -> tuple[float | None, dict[str, _Verdict]]:
+        """The answer first: if it is good enough, the other nodes' scores would change nothing."""
+        settings, sink = self._settings, self._graph.sink
+        if settings.checker is None:
+            verdicts = await self._verdicts([sink])
+            quality = verdicts[sink].score if verdicts else None
+        else:
+            verdicts, quality = {}, await self._check(answer)
+        if last or (quality or 0) >= settings.threshold or not (settings.fast_loop or settings.slow_loop):
+            return quality, verdicts
+        rest = [name for name in self._graph.nodes if name in self._said and (name != sink or settings.checker)]
+        return quality, verdicts | (await self._verdicts(rest) if self._fits(len(rest)) else {})
+
+    async def _check(self, answer: Run) -> float:
+        assert self._settings.checker is not None
+        try:
+            found = await self._ctx.call(self._settings.checker, self._task, answer.answer)
+        except Exception as error:  # as a failed assertion does
+            self._ctx.note(f"the checker raised {type(error).__name__}, which counts as a score of 0: {error}")
+            return 0.0
+        found = found.value if isinstance(found, Score) else found
+        if isinstance(found, tuple | str) or (isinstance(found, Real) and not 0 <= float(found) <= 1):
+            raise TypeError(f"the checker returned {found!r:.60}, not a bool or a score from 0 to 1")
+        return float(found if isinstance(found, Real) else bool(found))
+
+    async def _verdicts(self, names: list[str]) -> dict[str, _Verdict]:
+        """One call a node, on that node's view alone, so that no advice carries what its edges don't."""
+
+        def prompt(name: str) -> str:
+            node = self._graph.nodes[name]
+            return prompts.JUDGE.format(
+                task=quote(self._task.query),
+                role=quote(node.role),
+                instructions=quote(" ".join(filter(None, (self._task.instructions, node.instructions)))),
+                inputs=self._heard[name] or "(nothing)",
+                output=quote(self._said[name].answer),
+                aim=prompts.JUDGE_ANSWER if name == self._graph.sink else prompts.JUDGE_PART,
+            )
+
+        found = await asyncio.gather(*(self._ask(prompt(name), _Verdict, "judge") for name in names))
+        return {name: verdict for name, verdict in zip(names, found, strict=True) if verdict}
+
+    def _revise(self, verdicts: Mapping[str, _Verdict]) -> None:
+        """The fast loop."""
+        nodes = dict(self._graph.nodes)
+        for name, verdict in verdicts.items() if self._settings.fast_loop else ():
+            wrote = {"memory": verdict.memory, "instructions": verdict.instructions}
+            new = {
+                part: " ".join(text.split())[:_NOTE_CHARS] for part, text in wrote.items() if text and text.strip(". ")
+            }
+            nodes[name] = nodes[name].model_copy(update=new)
+        self._graph = self._graph.model_copy(update={"nodes": nodes})
+
+    async def _restructure(self, verdicts: Mapping[str, _Verdict]) -> tuple[str | None, JsonValue]:
+        """The slow loop. Returns the reason to stop, if there is one, and the record of the edit."""
+        settings, graph = self._settings, self._graph
+        if not self._fits(1):
+            return None, None
+
+        def line(name: str) -> str:
+            verdict = verdicts.get(name)
+            judged = f"score {verdict.score:.2g}, lacked {quote(verdict.lacked, 300)}" if verdict else "no score"
+            return f"- {name}: {quote(graph.nodes[name].role, 300)}, {judged}"
+
+        prompt = prompts.CONTROLLER.format(
+            task=quote(self._task.query),
+            nodes="\n".join(map(line, graph.nodes)),
+            edges="\n".join(f"- {source} -> {reader}" for source, reader in graph.edges),
+            sink=graph.sink,
+            node_changes=settings.node_changes,
+            edge_changes=settings.edge_changes,
+        )
+        if (edit := await self._ask(prompt, edits.Edit, "meta")) is None:
+            return None, {"done": [], "dropped": ["the controller gave no edit that could be read"]}
+        if edit.stop:
+            return "the controller's word", None
+        bounds = edits.Bounds(settings.min_nodes, settings.max_nodes, settings.node_changes, settings.edge_changes)
+        self._graph, done, dropped = edits.apply(graph, edit, bounds)
+        self._said = {name: run for name, run in self._said.items() if self._graph.nodes.get(name) == graph.nodes[name]}
+        return None, {"done": [*done], "dropped": [*dropped]}
+
+    async def _ask(self, prompt: str, shape: type[T], role: str) -> T | None:
+        if self._calls >= self._settings.max_calls or not self._ctx.has_model:
+            return None
+        self._calls += 1
+        try:
+            return await self._ctx.ask_json(prompt, shape, role=role)
+        except ModelError as error:
+            self._ctx.note(str(error))
+            return None
+
+    def _ending(self, number: int, quality: float | None, blind: int) -> str | None:
+        if quality is not None and quality >= self._settings.threshold:
+            return "the answer is good enough"
+        if blind >= self._settings.blind_rounds:
+            return "the judge gives no score to steer by"
+        return "the last round" if number == self._settings.rounds else None
+
+    def _fits(self, first: int = 0) -> bool:
+        """Whether the cap has room for so many calls, and then for a round and the judging of its answer."""
+        calls = first + sum(map(self._cost, self._graph.nodes)) + (self._settings.checker is None)
+        return self._calls + calls <= self._settings.max_calls
+
+    def _cost(self, name: str) -> int:
+        return self._costs.get(self._graph.nodes[name].profile, 1)

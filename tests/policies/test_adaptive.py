@@ -1,0 +1,125 @@
+import pytest
+
+from coevo_plugins import Budget, Policy
+from coevo_plugins.testing import ScriptedModel, SimulatedAgent
+from support import Clerk, reasons, teach
+
+RULE = "Convert every amount to euros before adding."
+TRIO = Policy(extends="adaptive", settings={"selector": {"team_size": 3}})
+
+
+@pytest.mark.parametrize(
+    ("answers", "feedback", "credits"),
+    [
+        (("no", "no", "yes"), {"expected": "yes"}, [0, 0, 1]),
+        (("yes", "yes", "no"), {"score": 1}, [1, 1, 0]),
+        (("no", "no", "maybe"), {"score": 0}, [0, 0, None]),
+        ([f"{word} " * 12 for word in "xyz"], {"score": 0.7}, [0.7] * 3),
+    ],
+)
+async def test_credit_is_own_then_by_agreement_then_shared(evolve, answers, feedback, credits):
+    evo = evolve(
+        {name: Clerk(answer) for name, answer in zip("abc", answers, strict=True)}, policy=TRIO, repeatable=True
+    )
+    episode = await teach(evo, "Well?", **feedback)
+    assert [episode.credits.get(f"{name}#1") for name in "abc"] == credits
+
+
+async def test_each_type_goes_to_the_agent_that_is_good_at_it(evolve):
+    skills = {"sums": {"maths": 0.9, "prose": 0.2}, "words": {"maths": 0.2, "prose": 0.9}}
+    evo = evolve({name: SimulatedAgent(skill, seed=name) for name, skill in skills.items()})
+    episodes = [await teach(evo, "task", type=("maths", "prose")[n % 2], expected="right") for n in range(80)]
+    assert sum(skills[e.team[0].agent][e.task.type] == 0.9 for e in episodes[40:]) >= 36
+
+
+async def test_examples_are_shared_at_once_and_with_agents_that_join_later(evolve, tmp_path):
+    await teach(evolve({"a": Clerk(), "b": Clerk()}, store=tmp_path / "s.db"), "hello", expected="hi")
+    evo = evolve({"b": Clerk(), "c": Clerk()}, store=tmp_path / "s.db")
+    episodes = [await evo.solve("hello there", type="t") for _ in range(12)]
+    assert {(e.team[0].agent, e.answer) for e in episodes} == {("b", "hi"), ("c", "hi")}
+    assert [profile.agent for profile in evo.profiles()] == ["a", "b", "c"]
+    stranger = evolve({"translator": Clerk()}, store=tmp_path / "s.db")
+    assert (await stranger.solve("hello", type="t")).answer == "no idea"
+
+
+async def test_what_becomes_an_example(evolve):
+    evo = evolve({"a": lambda task, briefing: "Travel Alert."})
+    await teach(evo, "praised", score=1)
+    await teach(evo, "blamed", score=0)
+    await teach(evo, "spelt", expected="travel_alert")
+    await teach(evo, "long " * 1000, score=1)
+    assert [(one.task, one.answer) for one in evo.insights()] == [
+        ("praised", "Travel Alert."),
+        ("spelt", "travel_alert"),
+    ]
+    assert [event.data for event in evo.events("note")] == [{"skipped": "oversized"}]
+
+
+async def stream(evolve, agent, model, tasks=40, **options):
+    evo = evolve({"a": agent}, model=model, **{"repeatable": True, **options})
+    return evo, [await teach(evo, f"Add up invoice {n}", expected="right") for n in range(tasks)]
+
+
+async def test_a_cluster_of_failures_gives_one_lesson_that_is_tested_on_other_tasks(evolve):
+    model = ScriptedModel(default={"lesson": RULE})
+    evo, episodes = await stream(evolve, SimulatedAgent(0.0, lessons={"euros": 1.0}), model, tasks=70)
+    (lesson,) = evo.insights("lesson")
+    assert lesson.evidence.vetting == "replays of 4 other tasks scored 0 without it and 4 with it"
+    assert (len(model.calls), len(lesson.origin.episodes)) == (1, 3)
+    assert lesson.status == "proven"
+    assert sum(episode.score for episode in episodes[-10:]) >= 8
+
+
+async def test_useless_lessons_are_rejected_and_written_ever_less_often(evolve):
+    model = ScriptedModel(default={"lesson": RULE})
+    free = Policy(extends="adaptive", without=("proof", "growth"), budget=Budget(extra_calls=None))
+    evo, episodes = await stream(evolve, SimulatedAgent(0.0), model, tasks=50, policy=free)
+    assert [e.number for e in episodes if e.learning.calls] == [6, 12, 24, 48]
+    assert evo.insights("lesson") == []
+
+
+async def test_everything_extra_stays_within_half_the_calls(evolve):
+    evo, _ = await stream(evolve, SimulatedAgent(0.3), ScriptedModel(default={"lesson": RULE}))
+    assert 0 < evo.usage()["learning"].calls <= 20
+
+
+async def test_a_comment_alone_yields_a_lesson_without_running_the_agent_again(evolve):
+    clerk, model = Clerk(), ScriptedModel(default={"lesson": RULE})
+    evo = evolve({"a": clerk}, model=model)
+    await teach(evo, "Add it up", comment="We always report in euros.")
+    assert "We always report in euros." in model.calls[0][-1]["content"]
+    await evo.solve("Add that up", type="t")
+    assert ([one.text for one in clerk.briefing.lessons], len(clerk.seen), evo.skills()) == ([RULE], 2, [])
+
+
+@pytest.mark.parametrize(
+    ("lesson", "why"),
+    [
+        ("Be more careful next time.", "vague"),
+        ("For such sums the answer is 42 euros.", "gives away"),
+        ("Look up booking BK-20931 before replying.", "quotes a detail"),
+        ("Write to ann@example.com about totals.", "quotes a detail"),
+    ],
+)
+async def test_junk_lessons_are_rejected(evolve, lesson, why):
+    evo = evolve({"a": Clerk()}, model=ScriptedModel(default={"lesson": lesson}))
+    await teach(evo, "Total for BK-20931, ann@example.com?", expected="42", comment="Wrong.")
+    assert why in reasons(evo, "insight_rejected")[0]
+    assert evo.insights("lesson") == []
+
+
+async def test_comments_wait_for_the_budget(evolve):
+    rules = iter(
+        f"Quote the {thing} reference in replies."
+        for thing in ["order", "invoice", "parcel", "refund", "ticket", "voucher"]
+    )
+    policy = Policy(extends="adaptive", without=("rivals",))
+    evo = evolve({"a": Clerk()}, policy=policy, model=ScriptedModel(default=lambda messages: {"lesson": next(rules)}))
+    for _ in range(6):
+        await teach(evo, "task", score=0.8, comment="Nearly.")
+    assert (len(evo.insights("lesson")), (await evo.settle()).lacking) == (3, ["budget"])
+    for _ in range(6):
+        await evo.solve("unrated", type="t")
+    assert ((await evo.settle()).waiting, len(evo.insights("lesson"))) == (0, 6)
+    await teach(evo, "task", score=1, comment="Thanks!")
+    assert "taken as praise" in reasons(evo, "note")[-1]
