@@ -1,0 +1,188 @@
+"""An AutoGen agent or team, as the engine sees it."""
+
+import asyncio
+import inspect
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+from autogen_agentchat.agents import AssistantAgent
+from autogen_agentchat.base import ChatAgent, Team
+from autogen_agentchat.messages import BaseChatMessage, MessageFactory, TextMessage
+from autogen_agentchat.teams import BaseGroupChat, RoundRobinGroupChat, SelectorGroupChat
+from autogen_core import CancellationToken
+
+from coevo_autogen import answers, internals
+from coevo_autogen.client import as_model
+from coevo_autogen.rig import Rig, takes_a_seat
+from coevo_plugins import Call, Model, Outcome, Seat, SetupError
+
+_GRACE_SECONDS = 0.25
+
+
+@dataclass
+class Request:
+    """A wrapper's task, for the members of a team, who each run on a copy of the conversation."""
+
+    token: CancellationToken
+    messages: dict["AutoGenAdapter", Sequence[BaseChatMessage]] = field(default_factory=dict)
+    states: dict["AutoGenAdapter", Mapping[str, Any]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Played:
+    """One member's run, for the wrapper to pass on if it wins."""
+
+    adapter: "AutoGenAdapter"
+    items: list[Any]
+    state: Mapping[str, Any]
+
+
+class AutoGenAdapter:
+    def __init__(
+        self,
+        original: ChatAgent | Team,
+        *,
+        name: str | None = None,
+        version: str | None = None,
+        answer: answers.Choice = None,
+        interchangeable: bool | Collection[str] = False,
+        team_size: int | None = None,
+    ) -> None:
+        self.original = original
+        self.answer = answer
+        self.native = isinstance(original, Team)
+        self.lock = asyncio.Lock()
+        """Held while a custom agent runs, since there is only the one."""
+        self._name = name
+        self._group = _group(original, interchangeable, team_size)
+        self.live = Rig(original, name, self._group, fresh=False)
+        self.repeatable = self.live.repeatable
+        if not self.live.places:
+            raise SetupError(f"{original.name} has no participant with a model, so there is nothing that could learn.")
+        speakers = [place.agent.name for place in self.live.places.values()]
+        if isinstance(answer, str) and answer not in speakers:
+            raise SetupError(f"answer= names {answer!r}, who is not among: {', '.join(speakers)}.")
+        alone = len(self.live.places) == 1 and not self.native
+        self.seats: Sequence[Seat] = [
+            Seat(
+                name=seat,
+                description=_description(place.agent),
+                signature=(internals.output_type(place.agent) or "chat") if alone else seat,
+                tools=place.tools,
+                version=version,
+                places=(team_size or 1) if seat.removeprefix(self.live.prefix) in self._group else None,
+            )
+            for seat, place in self.live.places.items()
+        ]
+
+    def model(self, episode: str, seat: str) -> Model | None:
+        client = self.live.places[seat].client
+        return as_model(client) if client else None
+
+    async def run(self, call: Call) -> Outcome:
+        request = call.task.input if isinstance(call.task.input, Request) else None
+        token = linked(request.token if request else None)
+        async with AsyncExitStack() as stack:
+            rig = await self._fork(stack, call.replay)
+            if request:
+                await rig.root.load_state(request.states[self])
+            rig.desk.start(call)
+            messages = request.messages[self] if request else _messages(call)
+
+            async def play() -> list[Any]:
+                return [item async for item in rig.stream(messages, token, echo=request is None)]
+
+            items = await until_cancelled(asyncio.ensure_future(play()), token)
+            result = Played(self, items, await rig.root.save_state()) if request else items[-1]
+            found = answers.outcome(rig, items[-1], self.answer)
+            return Outcome(found.answer, found.attempts, found.usage, result)
+
+    async def recover(self) -> None:
+        """A team that was cut short still waits for its speaker, so move its state to a new copy."""
+        if self.live.teams:
+            broken, self.live = self.live, Rig(self.original, self._name, self._group, fresh=False)
+            await self.live.succeed(broken)
+
+    async def _fork(self, stack: AsyncExitStack, replay: bool) -> Rig:
+        clients = {}
+        if replay:
+            own = (place.client for place in self.live.places.values() if place.client)
+            clients = {id(client): await stack.enter_async_context(internals.opened(client)) for client in own}
+        rig = Rig(self.original, self._name, self._group, fresh=True, clients=clients)
+        if rig.custom:
+            await stack.enter_async_context(self.lock)
+        for agent in rig.custom:
+            stack.push_async_callback(agent.load_state, await agent.save_state())
+            await (agent.reset() if isinstance(agent, Team) else agent.on_reset(CancellationToken()))
+        return rig
+
+
+def linked(outer: CancellationToken | None) -> CancellationToken:
+    """A token that we may cancel, and that follows the user's."""
+    token = CancellationToken()
+    if outer is not None:
+        outer.add_callback(token.cancel)
+    return token
+
+
+async def until_cancelled(work: "asyncio.Future[Any]", token: CancellationToken) -> Any:
+    """A team that is cancelled waits for its speaker, whom only the token can interrupt."""
+    try:
+        return await asyncio.shield(work)
+    except asyncio.CancelledError:
+        await stop(work, token)
+        raise
+
+
+async def stop(work: "asyncio.Future[Any]", token: CancellationToken) -> None:
+    """Cancel the token, and then the task itself if a client or a tool ignores that."""
+    token.cancel()
+    await asyncio.wait([work], timeout=_GRACE_SECONDS)
+    work.cancel()
+    await asyncio.gather(work, return_exceptions=True)
+
+
+def _messages(call: Call) -> Sequence[BaseChatMessage]:
+    given, data = call.task.input, call.task.data
+    if isinstance(given, BaseChatMessage):
+        return [given]
+    if isinstance(data, dict) and isinstance(dumps := data.get("messages"), list):
+        made = [MessageFactory().create(dump) for dump in dumps if isinstance(dump, dict)]
+        return [message for message in made if isinstance(message, BaseChatMessage)]
+    return [TextMessage(content=call.task.text, source="user")]
+
+
+def _group(team: Any, interchangeable: bool | Collection[str], size: int | None) -> list[str]:
+    if not interchangeable and size is None:
+        return []
+    if not isinstance(team, BaseGroupChat):
+        raise SetupError("interchangeable= and team_size= are for a group chat. The members of a list already compete.")
+    if not isinstance(team, RoundRobinGroupChat | SelectorGroupChat):
+        why = {
+            "Swarm": "its agents hand off to each other by name",
+            "GraphFlow": "its edges say who runs after whom",
+            "MagenticOneGroupChat": "its orchestrator plans for the whole team",
+        }
+        reason = next(
+            (why[kind.__name__] for kind in type(team).__mro__ if kind.__name__ in why), "its flow is its own"
+        )
+        raise SetupError(
+            f"Nobody can be left out of a {type(team).__name__}: {reason}. Drop team_size= and interchangeable=."
+        )
+    able = [one.name for one in internals.participants(team) if isinstance(one, ChatAgent) and takes_a_seat(one)]
+    names = able if isinstance(interchangeable, bool) else list(dict.fromkeys(interchangeable))
+    if strangers := [name for name in names if name not in able]:
+        raise SetupError(f"interchangeable= names {strangers[0]!r}, which is not among the agents: {', '.join(able)}.")
+    if not 1 <= (1 if size is None else size) <= len(names):
+        raise SetupError(f"team_size= must be from 1 to {len(names)}, the number of interchangeable agents.")
+    return names
+
+
+_STOCK = inspect.signature(AssistantAgent).parameters["description"].default
+
+
+def _description(agent: Any) -> str:
+    """Its own description if the user wrote one, then its prompt."""
+    return f"{'' if agent.description == _STOCK else agent.description}\n{internals.prompt_of(agent)}".strip()

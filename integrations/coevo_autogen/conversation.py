@@ -1,0 +1,219 @@
+"""A wrapper's live conversation, cut into episodes: one for each user turn."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from contextlib import aclosing, nullcontext
+from typing import Any
+
+from autogen_agentchat.base import Response, TaskResult
+from autogen_agentchat.messages import BaseChatMessage, StructuredMessage, TextMessage
+from autogen_core import CancellationToken
+
+from coevo_autogen import answers, internals
+from coevo_autogen.adapter import AutoGenAdapter, Played, Request
+from coevo_autogen.marks import mark
+from coevo_plugins import Pool, Task, Turn
+
+TaskText = Callable[[Sequence[BaseChatMessage]], str]
+
+log = logging.getLogger("coevo_plugins")
+
+_POOL_STATE = "CoevoPoolState"
+
+
+class Conversation:
+    def __init__(self, pool: Pool, adapters: Sequence[AutoGenAdapter], task_text: TaskText | None) -> None:
+        self.adapters = adapters
+        self._pool = pool
+        self._task_text = task_text
+        self._earlier: list[str] | None = None
+        # What each member of a pool has missed while others answered.
+        self._missed: dict[AutoGenAdapter, list[BaseChatMessage]] = {adapter: [] for adapter in adapters}
+
+    async def stream(
+        self, messages: Sequence[BaseChatMessage], token: CancellationToken, tags: Task, echo: bool = False
+    ) -> AsyncGenerator[Any, None]:
+        """Events, then the `Response` or `TaskResult` of whoever answered."""
+        await self._ready()
+        messages, request = list(messages), Request(token)
+        turn = await self._begin(messages, tags, request)
+        if isinstance(adapter := turn.adapter, AutoGenAdapter):
+            items = self._alone(adapter, turn, messages, token, tags, echo)
+        else:
+            items = self._together(turn, messages, request)
+        async with aclosing(items):
+            async for item in items:
+                yield item
+
+    async def reset(self) -> None:
+        await self._ready()
+        for adapter in self.adapters:
+            await adapter.live.reset()
+            self._missed[adapter].clear()
+        self._earlier = []
+
+    async def save_state(self) -> Mapping[str, Any]:
+        await self._ready()
+        if len(self.adapters) == 1:
+            return await self.adapters[0].live.root.save_state()
+        members = {
+            adapter.seats[0].name: {
+                "state": await adapter.live.root.save_state(),
+                "missed": [message.dump() for message in self._missed[adapter]],
+            }
+            for adapter in self.adapters
+        }
+        return {"type": _POOL_STATE, "earlier": list(self._earlier or []), "members": members}
+
+    async def load_state(self, state: Mapping[str, Any]) -> None:
+        await self._ready()
+        if len(self.adapters) == 1:
+            await self.adapters[0].live.root.load_state(state)
+            self._earlier = _user_turns(self.adapters[0], state)
+            return
+        if state.get("type") != _POOL_STATE:
+            raise ValueError("This state was not saved by a wrapped list of agents.")
+        for adapter in self.adapters:
+            if member := state["members"].get(adapter.seats[0].name):
+                await adapter.live.root.load_state(member["state"])
+                self._missed[adapter] = [TextMessage.load(dump) for dump in member["missed"]]
+        self._earlier = list(state["earlier"])
+
+    async def _ready(self) -> None:
+        if self._earlier is None:
+            self._earlier = []
+            for adapter in self.adapters:
+                had_history = await adapter.live.take_over_history()
+                if len(self.adapters) == 1 and (had_history or not (adapter.native or adapter.live.custom)):
+                    self._earlier = _user_turns(adapter, await adapter.live.root.save_state())
+
+    async def _begin(self, messages: list[BaseChatMessage], tags: Task, request: Request | None) -> Turn:
+        assert self._earlier is not None
+        text = answers.text_of(messages)
+        if self._task_text:
+            try:
+                text = str(self._task_text(messages))
+            except Exception:
+                log.exception("task_text= failed, so the whole task is embedded")
+        plain = all(type(message) is TextMessage for message in messages)
+        task = {
+            "text": text,
+            "earlier": tuple(self._earlier),
+            "input": request,
+            "data": {"messages": [m.model_dump(include={"type", "source", "content"}) for m in messages]}
+            if plain
+            else None,
+            # A replay would have to reset a custom agent in the middle of its conversation.
+            "replayable": plain and not any(adapter.live.custom for adapter in self.adapters),
+        }
+        turn = await self._pool.begin(tags.model_copy(update=task))
+        self._earlier += [text] if text else []
+        return turn
+
+    async def _alone(
+        self,
+        adapter: AutoGenAdapter,
+        first: Turn,
+        messages: list[BaseChatMessage],
+        token: CancellationToken,
+        tags: Task,
+        echo: bool,
+    ) -> AsyncGenerator[Any, None]:
+        """On the live copy, so that streaming, pausing and history are AutoGen's own."""
+        rig, desk = adapter.live, adapter.live.desk
+        turn: Turn | None = first
+        last = first.id
+
+        async def close(result: Any) -> None:
+            nonlocal turn, last
+            ending, turn = turn, None
+            if ending is not None:
+                outcome = answers.outcome(rig, result, adapter.answer)
+                desk.start(None)
+                if outcome.attempts or outcome.answer is not None:
+                    last = (await ending.finish(outcome)).id
+                else:
+                    await ending.abandon(usage=outcome.usage)
+
+        async def on_user(said: BaseChatMessage | None) -> None:
+            nonlocal turn
+            await close(None)
+            if said is not None:
+                turn = await self._begin([said], tags, None)
+                turn = turn if turn.adapter is adapter else None
+                desk.start(turn.call if turn else None)
+
+        async with adapter.lock if rig.custom else nullcontext():
+            desk.start(first.call)
+            desk.on_user = on_user
+            try:
+                async with aclosing(rig.stream([*self._missed[adapter], *messages], token, echo)) as items:
+                    async for item in items:
+                        if isinstance(item, Response | TaskResult):
+                            await close(item)
+                            self._spread(adapter, messages, item)
+                            mark(item, last)
+                        else:
+                            mark(item, desk.episode if not any(item is message for message in messages) else None)
+                        yield item
+            except BaseException as error:
+                if turn is not None:
+                    token.cancel()
+                    await adapter.recover()
+                    await asyncio.shield(turn.abandon(error, desk.total))
+                raise
+
+    async def _together(
+        self, turn: Turn, messages: list[BaseChatMessage], request: Request
+    ) -> AsyncGenerator[Any, None]:
+        """Members run on copies. Only the winner is heard, and the conversation goes on from its state."""
+        for adapter in self.adapters:
+            request.messages[adapter] = [*self._missed[adapter], *messages]
+            request.states[adapter] = await adapter.live.root.save_state()
+        try:
+            episode = await turn.solve()
+        finally:
+            for stop in (s for a in self.adapters for team in a.live.teams for s in internals.external_stops(team)):
+                await stop.reset()
+        played: Played = episode.result
+        await played.adapter.live.root.load_state(played.state)
+        final = played.items[-1]
+        if isinstance(final, Response) and isinstance(said := final.chat_message, StructuredMessage):
+            _take_vote(said, episode.answer, episode.runs[episode.chosen].answer)
+        self._spread(played.adapter, messages, final)
+        for item in played.items:
+            mark(item, episode.id)
+            yield item
+
+    def _spread(self, speaker: AutoGenAdapter, messages: list[BaseChatMessage], result: Response | TaskResult) -> None:
+        said = [result.chat_message] if isinstance(result, Response) else result.messages[-1:]
+        turn = [m for m in (*messages, *said) if isinstance(m, BaseChatMessage)]
+        for adapter, missed in self._missed.items():
+            if adapter is speaker:
+                missed.clear()
+            else:
+                missed += [TextMessage(content=answers.text_of([m]), source=m.source) for m in turn]
+
+
+def _take_vote(message: StructuredMessage[Any], voted: Any, own: Any) -> None:
+    if voted != own:
+        try:
+            message.content = type(message.content).model_validate(voted)
+        except ValueError:
+            log.warning("The fields that won the vote don't fit together, so one member's answer stands")
+
+
+def _user_turns(adapter: AutoGenAdapter, state: Mapping[str, Any]) -> list[str]:
+    """What the user has said so far, read from AutoGen's own saved state."""
+    if "agent_states" in state:
+        threads = (own.get("message_thread", []) for own in state["agent_states"].values())
+        messages = [message for thread in threads for message in thread if message.get("type", "").endswith("Message")]
+        outsiders = {"user", *adapter.live.users, *(m.get("source") for m in messages[:1])}
+        messages = [message for message in messages if message.get("source") in outsiders]
+    else:
+        messages = list(state.get("llm_context", {}).get("messages", []))
+        few_shot = [message.model_dump() for message in internals.preloaded(adapter.original)]
+        messages = messages[len(few_shot) :] if messages[: len(few_shot)] == few_shot else messages
+        messages = [message for message in messages if message.get("type") == "UserMessage"]
+    return [text if isinstance(text := message.get("content"), str) else str(text)[:200] for message in messages]

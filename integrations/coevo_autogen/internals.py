@@ -1,0 +1,259 @@
+"""Every private attribute of AutoGen that we depend on. Checked against autogen-agentchat 0.7.5."""
+
+import copy
+import inspect
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from importlib.metadata import version
+from typing import Any
+
+from autogen_agentchat.agents import AssistantAgent, CodeExecutorAgent, MessageFilterAgent, SocietyOfMindAgent
+from autogen_agentchat.base import TerminationCondition
+from autogen_agentchat.conditions import ExternalTermination, TextMentionTermination
+from autogen_agentchat.teams import BaseGroupChat, SelectorGroupChat
+from autogen_agentchat.tools import AgentTool, TeamTool
+from autogen_core.models import ChatCompletionClient
+from autogen_core.tools import StaticWorkbench
+
+from coevo_plugins import SetupError
+
+_STOCK = (AssistantAgent, CodeExecutorAgent, MessageFilterAgent, SocietyOfMindAgent)
+
+
+@contextmanager
+def checked() -> Iterator[None]:
+    try:
+        yield
+    except AttributeError as error:
+        if not (error.name or "").startswith("_"):
+            raise
+        raise SetupError(
+            f"autogen-agentchat {version('autogen-agentchat')} has no {error.name} on {type(error.obj).__name__}, "
+            "which coevo_autogen relies on. Install a version from 0.7.5 up to, not including, 0.8."
+        ) from error
+
+
+def is_stock(agent: Any) -> bool:
+    """Whether we know all of an agent's state. A subclass with methods of its own may keep more."""
+    base = next((kind for kind in _STOCK if isinstance(agent, kind)), None)
+    own = [kind for kind in type(agent).__mro__ if base and kind not in base.__mro__]
+    methods = [name for kind in own for name, value in vars(kind).items() if inspect.isfunction(value)]
+    return base is not None and not set(methods) - {"__init__"}
+
+
+def client_of(agent: Any) -> ChatCompletionClient | None:
+    if isinstance(agent, MessageFilterAgent):
+        return client_of(agent._wrapped_agent)
+    client = getattr(agent, "_model_client", None)
+    return client if isinstance(client, ChatCompletionClient) else None
+
+
+def prompt_of(agent: Any) -> str:
+    inner = agent._wrapped_agent if isinstance(agent, MessageFilterAgent) else agent
+    return "\n".join(message.content for message in getattr(inner, "_system_messages", []))
+
+
+def output_type(agent: Any) -> str | None:
+    return getattr(getattr(agent, "_output_content_type", None), "__name__", None)
+
+
+def has_tools(agent: Any) -> bool:
+    if isinstance(agent, MessageFilterAgent):
+        return has_tools(agent._wrapped_agent)
+    if isinstance(agent, AssistantAgent):
+        return any(not isinstance(bench, StaticWorkbench) or bench._tools for bench in agent._workbench)
+    return isinstance(agent, CodeExecutorAgent)
+
+
+def hands_off(agent: Any) -> bool:
+    return bool(getattr(agent, "_handoffs", None))
+
+
+def preloaded(agent: Any) -> list[Any]:
+    """The few-shot messages that an agent's context was made with."""
+    return list(getattr(getattr(agent, "_model_context", None), "_initial_messages", None) or [])
+
+
+def copy_agent(
+    agent: Any,
+    client: Callable[[ChatCompletionClient], ChatCompletionClient],
+    inner: Callable[[Any, str], Any],
+    fresh: bool,
+) -> Any:
+    """A stock agent with a context of its own. `inner` copies what it holds: a "filtered" agent, "team" or "tool"."""
+    twin = copy.copy(agent)
+    if isinstance(agent, MessageFilterAgent):
+        twin._wrapped_agent = inner(agent._wrapped_agent, "filtered")
+        return twin
+    twin._model_context = _copy_context(agent._model_context, fresh)
+    twin._model_client = agent._model_client and client(agent._model_client)
+    if isinstance(agent, SocietyOfMindAgent):
+        twin._team = inner(agent._team, "team")
+    if isinstance(agent, AssistantAgent):
+        twin._workbench = [_copy_workbench(bench, inner) for bench in agent._workbench]
+    return twin
+
+
+def participants(team: BaseGroupChat) -> list[Any]:
+    return list(team._participants)
+
+
+def has_run(team: BaseGroupChat) -> bool:
+    return team._initialized
+
+
+def copy_team(
+    team: Any, members: list[Any], client: Callable[[ChatCompletionClient], ChatCompletionClient], fresh: bool
+) -> Any:
+    """The same team around other participants. The live copy keeps the user's termination object and runtime."""
+    twin = copy.copy(team)
+    termination = team._termination_condition
+    BaseGroupChat.__init__(
+        twin,
+        name=team.name,
+        description=team.description,
+        participants=members,
+        group_chat_manager_name=team._group_chat_manager_name,
+        group_chat_manager_class=team._base_group_chat_manager_class,
+        termination_condition=_copy_termination(termination) if fresh else termination,
+        max_turns=team._max_turns,
+        runtime=None if fresh or team._embedded_runtime else team._runtime,
+        emit_team_events=team._emit_team_events,
+    )
+    twin._message_factory = team._message_factory
+    if own := client_of(team):
+        twin._model_client = client(own)
+    if isinstance(team, SelectorGroupChat) and team._model_context is not None:
+        twin._model_context = _copy_context(team._model_context, fresh)
+    return twin
+
+
+def watch_manager(team: Any, seen: Callable[[Any], None]) -> None:
+    """A copied team makes its manager when it first runs."""
+    make_factory = team._create_group_chat_manager_factory
+
+    def watched(**arguments: Any) -> Callable[[], Any]:
+        factory = make_factory(**arguments)
+
+        def make() -> Any:
+            seen(manager := factory())
+            return manager
+
+        return make
+
+    team._create_group_chat_manager_factory = watched
+
+
+async def reset_termination(team: BaseGroupChat) -> None:
+    if team._termination_condition is not None:
+        await team._termination_condition.reset()
+
+
+def skip_benched(manager: Any, benched: Callable[[], Collection[str]]) -> None:
+    """For a round robin."""
+    select = manager.select_speaker
+
+    async def select_speaker(thread: Any) -> Any:
+        while (speaker := await select(thread)) in benched():
+            pass
+        return speaker
+
+    manager.select_speaker = select_speaker
+
+
+def narrow_speakers(manager: Any, group: Sequence[str], benched: Callable[[], Collection[str]]) -> None:
+    """For a selector. The user's selector_func decides first, and their candidate_func bounds the choice."""
+    own, choose = manager._candidate_func, manager._select_speaker
+
+    async def candidates(thread: Any) -> list[str]:
+        names = manager._participant_names
+        if own is not None:
+            names = await found if inspect.isawaitable(found := own(thread)) else found
+        playing = [name for name in names if name not in benched()] or names
+        # A candidate_func turns off the rule against repeats, so apply it here.
+        if own is None and not manager._allow_repeated_speaker:
+            return [name for name in playing if name != manager._previous_speaker] or playing
+        return list(playing)
+
+    async def select(roles: str, offered: list[str], attempts: int) -> str:
+        # Candidates are only advice to the model. If it names a benched one, that one's stand-in speaks.
+        speaker: str = await choose(roles, offered, attempts)
+        stand_ins = [name for name in offered if name in group] or offered
+        return stand_ins[0] if speaker in benched() and speaker not in offered else speaker
+
+    manager._candidate_func, manager._is_candidate_func_async = candidates, True
+    manager._select_speaker = select
+
+
+def stop_words(team: BaseGroupChat) -> list[str]:
+    found = _conditions(team._termination_condition)
+    return [condition._termination_text for condition in found if isinstance(condition, TextMentionTermination)]
+
+
+def external_stops(team: BaseGroupChat) -> list[ExternalTermination]:
+    return [one for one in _conditions(team._termination_condition) if isinstance(one, ExternalTermination)]
+
+
+@asynccontextmanager
+async def opened(client: ChatCompletionClient) -> AsyncIterator[ChatCompletionClient]:
+    """Learning may come after a request has closed its client. A copy of an OpenAI one reconnects."""
+    connection = getattr(client, "_client", None)
+    is_closed = getattr(connection, "is_closed", None)
+    spare = copy.copy(client) if callable(is_closed) and is_closed() else client
+    try:
+        yield spare
+    finally:
+        if getattr(spare, "_client", None) is not connection:
+            await spare.close()
+
+
+class _Follower(ExternalTermination):
+    """Stops when the user's own is set, and leaves it set for the other copies."""
+
+    def __init__(self, leader: ExternalTermination) -> None:
+        super().__init__()
+        self._leader = leader
+
+    async def __call__(self, messages: Any) -> Any:
+        self._setted = self._leader._setted
+        return await super().__call__(messages)
+
+
+def _conditions(condition: Any) -> Iterator[TerminationCondition]:
+    for part in getattr(condition, "_conditions", ()):
+        yield from _conditions(part)
+    if condition is not None:
+        yield condition
+
+
+def _copy_termination(condition: Any) -> Any:
+    if isinstance(condition, ExternalTermination):
+        return _Follower(condition)
+    twin = copy.copy(condition)
+    for name, value in getattr(twin, "__dict__", {}).items():
+        if name == "_conditions":
+            twin._conditions = [_copy_termination(part) for part in value]
+        elif isinstance(value, list | dict | set):
+            setattr(twin, name, copy.copy(value))
+    return twin
+
+
+def _copy_context(context: Any, fresh: bool) -> Any:
+    twin = copy.copy(context)
+    # Not `clear()`, which would erase the few-shot messages too.
+    twin._messages = list(context._initial_messages or [] if fresh else context._messages)
+    return twin
+
+
+def _copy_workbench(bench: Any, inner: Callable[[Any, str], Any]) -> Any:
+    if not isinstance(bench, StaticWorkbench):
+        return bench
+    twin = copy.copy(bench)
+    twin._tools = list(bench._tools)
+    for at, tool in enumerate(bench._tools):
+        if isinstance(tool, AgentTool | TeamTool):
+            own: Any = copy.copy(tool)
+            own._task_runner = inner(tool._task_runner, "tool")
+            setattr(own, "_agent" if isinstance(tool, AgentTool) else "_team", own._task_runner)
+            twin._tools[at] = own
+    return twin

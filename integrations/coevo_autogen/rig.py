@@ -1,0 +1,154 @@
+"""A working copy of the user's agent or team, with a briefed client in each seat."""
+
+import warnings
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from autogen_agentchat.agents import CodeExecutorAgent, UserProxyAgent
+from autogen_agentchat.base import ChatAgent, Team
+from autogen_agentchat.messages import BaseChatMessage
+from autogen_agentchat.teams import BaseGroupChat, RoundRobinGroupChat, SelectorGroupChat
+from autogen_core import CancellationToken
+from autogen_core.models import ChatCompletionClient
+
+from coevo_autogen import internals
+from coevo_autogen.client import BriefedClient
+from coevo_autogen.desk import Desk
+from coevo_autogen.participant import Participant
+
+
+@dataclass(frozen=True)
+class Place:
+    """What was found in one seat."""
+
+    agent: Any
+    client: ChatCompletionClient | None
+    tools: bool
+
+
+def takes_a_seat(agent: Any) -> bool:
+    """People and bare code executors have nothing to learn."""
+    bare = isinstance(agent, CodeExecutorAgent) and internals.client_of(agent) is None
+    return not bare and not isinstance(agent, UserProxyAgent)
+
+
+class Rig:
+    def __init__(
+        self,
+        original: ChatAgent | Team,
+        name: str | None,
+        group: Sequence[str] = (),
+        *,
+        fresh: bool,
+        clients: Mapping[int, ChatCompletionClient] | None = None,
+    ) -> None:
+        self.desk = Desk()
+        self.places: dict[str, Place] = {}
+        self.teams: list[BaseGroupChat] = []
+        self.custom: list[Any] = []
+        """Objects that can't be copied safely, and so are the user's own."""
+        self.users: set[str] = set()
+        self.repeatable = True
+        self.prefix = f"{name}/" if name else ""
+        self._fresh = fresh
+        self._clients = clients or {}
+        self._histories: list[tuple[Team, Team]] = []
+        with internals.checked():
+            if isinstance(original, BaseGroupChat):
+                self.root: ChatAgent | Team = self._team(original, self.prefix)
+                if group:
+                    self._bench(group)
+            else:
+                self.root = self._member(original, name or original.name)
+
+    async def take_over_history(self) -> bool:
+        """Carry on from where the user's team was. False if it had never run."""
+        had_any = bool(self._histories)
+        while self._histories:
+            original, twin = self._histories.pop()
+            await twin.load_state(await original.save_state())
+        return had_any
+
+    def stream(
+        self, messages: Sequence[BaseChatMessage], token: CancellationToken, echo: bool
+    ) -> AsyncGenerator[Any, None]:
+        """Events, then a `Response` from an agent or a `TaskResult` from a team."""
+        if isinstance(self.root, Team):
+            return self.root.run_stream(
+                task=list(messages) or None, cancellation_token=token, output_task_messages=echo
+            )
+        return self.root.on_messages_stream(messages, token)
+
+    async def reset(self) -> None:
+        await (self.root.reset() if isinstance(self.root, Team) else self.root.on_reset(CancellationToken()))
+
+    async def succeed(self, broken: "Rig") -> None:
+        """Carry on from another rig, in place of the user's team."""
+        self._histories.clear()
+        await self.root.load_state(await broken.root.save_state())
+        for team in self.teams:
+            await internals.reset_termination(team)
+
+    def _team(self, team: BaseGroupChat, prefix: str | None) -> BaseGroupChat:
+        """With no prefix the team is inside a tool, where it has no seats."""
+        members = [
+            self._member(one, None if prefix is None else prefix + one.name) for one in internals.participants(team)
+        ]
+        twin: BaseGroupChat = internals.copy_team(team, members, lambda client: self._client(client, None), self._fresh)
+        self.teams.append(team)
+        if internals.has_run(team) and not self._fresh:
+            self._histories.append((team, twin))
+        return twin
+
+    def _member(self, agent: Any, seat: str | None) -> Any:
+        if isinstance(agent, BaseGroupChat):
+            return self._team(agent, seat and f"{seat}/")
+        tools = internals.has_tools(agent) or internals.hands_off(agent)
+        if not takes_a_seat(agent):
+            self.repeatable = False
+            if isinstance(agent, UserProxyAgent):
+                self.users.add(agent.name)
+            return Participant(agent, self.desk, None, tools) if seat else agent
+        if seat:
+            self.places[seat] = Place(agent, internals.client_of(agent), tools)
+        own: list[BriefedClient] = []
+        twin = self._copy(agent, seat, own)
+        if seat and own:
+            self.places[seat] = Place(agent, own[0], tools)
+        return Participant(twin, self.desk, seat, tools, own) if seat and isinstance(twin, ChatAgent) else twin
+
+    def _copy(self, agent: Any, seat: str | None, own: list[BriefedClient]) -> Any:
+        if not internals.is_stock(agent):
+            self.repeatable = False
+            self.custom.append(agent)
+            own += [value for value in vars(agent).values() if isinstance(value, BriefedClient)]
+            if seat and not own and not self._fresh and not hasattr(type(agent), "unwrapped"):
+                warnings.warn(
+                    f"{type(agent).__name__} is a custom agent, so its skill is tracked but it can't be briefed. "
+                    "Build it with coevo_autogen.briefed(model_client) to let it learn.",
+                    stacklevel=1,  # one place, so that it is said once
+                )
+            return agent
+        self.repeatable &= not internals.has_tools(agent)
+
+        def inner(held: Any, role: str) -> Any:
+            if role == "filtered":
+                return self._copy(held, seat, own)
+            return self._member(held, seat if role == "team" and isinstance(held, BaseGroupChat) else None)
+
+        return internals.copy_agent(agent, lambda client: self._client(client, seat), inner, self._fresh)
+
+    def _client(self, client: ChatCompletionClient, seat: str | None) -> BriefedClient:
+        return BriefedClient(self._clients.get(id(client), client), self.desk, seat)
+
+    def _bench(self, group: Sequence[str]) -> None:
+        desk, prefix = self.desk, self.prefix
+
+        def benched() -> Collection[str]:
+            return {seat.removeprefix(prefix) for seat in desk.call.benched} if desk.call else ()
+
+        if isinstance(self.root, RoundRobinGroupChat):
+            internals.watch_manager(self.root, lambda manager: internals.skip_benched(manager, benched))
+        elif isinstance(self.root, SelectorGroupChat):
+            internals.watch_manager(self.root, lambda manager: internals.narrow_speakers(manager, group, benched))

@@ -1,0 +1,316 @@
+"""`coevolve`, and the real `ChatAgent` or `Team` that it returns."""
+
+import asyncio
+import weakref
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
+from contextlib import aclosing
+from typing import Any, overload
+
+from autogen_agentchat.base import ChatAgent, Response, TaskResult, Team
+from autogen_agentchat.messages import BaseChatMessage, TextMessage
+from autogen_core import CancellationToken, ComponentModel
+from autogen_core.models import ChatCompletionClient
+
+from coevo_autogen.adapter import AutoGenAdapter, linked, stop
+from coevo_autogen.answers import Choice
+from coevo_autogen.client import as_model
+from coevo_autogen.conversation import Conversation, TaskText
+from coevo_autogen.marks import episode_id
+from coevo_autogen.participant import Streamed, StreamingAgent
+from coevo_plugins import Evolution, SetupError, Task, tagged
+
+Given = str | BaseChatMessage | Sequence[BaseChatMessage] | None
+
+
+class Evolving:
+    """What a wrapped agent and a wrapped team have in common."""
+
+    def __init__(self, evolution: Evolution, conversation: Conversation) -> None:
+        self.evolution = evolution
+        self._conversation = conversation
+
+    @property
+    def _roots(self) -> list[ChatAgent | Team]:
+        return [adapter.live.root for adapter in self._conversation.adapters]
+
+    @property
+    def unwrapped(self) -> Any:
+        """The user's own object, or their list."""
+        originals = [adapter.original for adapter in self._conversation.adapters]
+        return originals if len(originals) > 1 else originals[0]
+
+    async def feedback(
+        self,
+        result: Any = None,
+        *,
+        key: str | int | None = None,
+        score: float | bool | None = None,
+        expected: Any = None,
+        comment: str | None = None,
+    ) -> None:
+        """Say how an answer turned out. `result` is a result, a streamed message or an episode's id."""
+        id = result if result is None or isinstance(result, str) else episode_id(result)
+        await self.evolution.feedback(id, key=key, score=score, expected=expected, comment=comment)
+
+    async def reset(self) -> None:
+        """End the conversation. What was learned stays."""
+        await self._conversation.reset()
+
+    async def save_state(self) -> Mapping[str, Any]:
+        return await self._conversation.save_state()
+
+    async def load_state(self, state: Mapping[str, Any]) -> None:
+        await self._conversation.load_state(state)
+
+    def dump_component(self) -> ComponentModel:
+        """The unwrapped object's configuration. Wrap it again after loading."""
+        if len(self._roots) > 1:
+            raise NotImplementedError("A wrapped list has no single configuration. Dump each of its agents.")
+        return self._conversation.adapters[0].original.dump_component()
+
+    async def _forward(self, to_team: str, to_agent: str, token: CancellationToken) -> None:
+        for root in self._roots:
+            await (getattr(root, to_team)() if isinstance(root, Team) else getattr(root, to_agent)(token))
+
+
+class EvolvingAgent(Evolving, StreamingAgent):
+    def __init__(self, evolution: Evolution, conversation: Conversation, name: str, description: str) -> None:
+        Evolving.__init__(self, evolution, conversation)
+        StreamingAgent.__init__(self, name, description)
+
+    def __getattr__(self, name: str) -> Any:
+        """The agent's own public attributes, such as `model_context`."""
+        if name.startswith("_") or len(self._roots) > 1:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(getattr(self._roots[0], "agent", None), name)
+
+    @property
+    def produced_message_types(self) -> Sequence[type[BaseChatMessage]]:
+        own = ([TextMessage] if isinstance(root, Team) else root.produced_message_types for root in self._roots)
+        return list(dict.fromkeys(kind for kinds in own for kind in kinds))
+
+    def run_stream(self, **arguments: Any) -> AsyncGenerator[Any, None]:
+        return _with_tags(super().run_stream(**arguments), Task(text=""))
+
+    def on_messages_stream(
+        self, messages: Sequence[BaseChatMessage], cancellation_token: CancellationToken
+    ) -> AsyncGenerator[Streamed, None]:
+        return self._respond(list(messages), cancellation_token, Task(text=""))
+
+    async def _respond(
+        self, messages: list[BaseChatMessage], token: CancellationToken, tags: Task
+    ) -> AsyncGenerator[Streamed, None]:
+        async with aclosing(self._conversation.stream(messages, linked(token), _joined(tags))) as items:
+            async for item in items:
+                if isinstance(item, TaskResult):  # a team in a list of agents
+                    said = next(m for m in reversed(item.messages) if isinstance(m, BaseChatMessage))
+                    item = Response(chat_message=said, inner_messages=[m for m in item.messages if m is not said])
+                if isinstance(item, Response) and len(self._roots) > 1:
+                    # To a team around it, the pool is one participant.
+                    item.chat_message.source = self.name
+                yield item
+
+    async def on_reset(self, cancellation_token: CancellationToken) -> None:
+        await self.reset()
+
+    async def on_pause(self, cancellation_token: CancellationToken) -> None:
+        await self._forward("pause", "on_pause", cancellation_token)
+
+    async def on_resume(self, cancellation_token: CancellationToken) -> None:
+        await self._forward("resume", "on_resume", cancellation_token)
+
+    async def close(self) -> None:
+        for root in self._roots:
+            if isinstance(root, ChatAgent):
+                await root.close()
+
+
+class EvolvingTeam(Evolving, Team):
+    def __init__(self, evolution: Evolution, conversation: Conversation, name: str, description: str) -> None:
+        super().__init__(evolution, conversation)
+        self._name = name
+        self._description = description
+        self._running: tuple[asyncio.Task[None], CancellationToken, weakref.ref[Any]] | None = None
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def description(self) -> str:
+        return self._description
+
+    async def run(
+        self,
+        *,
+        task: Given = None,
+        cancellation_token: CancellationToken | None = None,
+        output_task_messages: bool = True,
+    ) -> TaskResult:
+        stream = self.run_stream(
+            task=task, cancellation_token=cancellation_token, output_task_messages=output_task_messages
+        )
+        return [item async for item in stream if isinstance(item, TaskResult)][-1]
+
+    def run_stream(
+        self,
+        *,
+        task: Given = None,
+        cancellation_token: CancellationToken | None = None,
+        output_task_messages: bool = True,
+    ) -> AsyncGenerator[Any, None]:
+        reader: list[weakref.ref[Any]] = []
+        stream = self._relay(task, linked(cancellation_token), output_task_messages, Task(text=""), reader)
+        reader.append(weakref.ref(stream))
+        return stream
+
+    async def _relay(
+        self, task: Given, token: CancellationToken, echo: bool, tags: Task, reader: list[weakref.ref[Any]]
+    ) -> AsyncGenerator[Any, None]:
+        """The team runs in a task of its own, so that we can stop it when its reader goes away."""
+        messages = _as_messages(task)
+        if await self._busy():
+            raise ValueError("The team is already running, it cannot run again until it is stopped.")
+        queue: asyncio.Queue[Any] = asyncio.Queue()
+        pool = len(self._roots) > 1
+
+        async def pump() -> None:
+            for message in messages if pool and echo else ():
+                queue.put_nowait(message)
+            async for item in self._conversation.stream(messages, token, _joined(tags), echo and not pool):
+                if isinstance(item, TaskResult) and pool and echo:
+                    item.messages = [*messages, *item.messages]
+                queue.put_nowait(item)
+
+        work = asyncio.create_task(pump())
+        work.add_done_callback(lambda _: queue.put_nowait(None))
+        self._running = (work, token, reader[0])
+        try:
+            while (item := await queue.get()) is not None:
+                if isinstance(item, TaskResult):
+                    await work
+                yield item
+            await work
+        finally:
+            if not work.done():
+                await stop(work, token)
+
+    async def _busy(self) -> bool:
+        if self._running is None:
+            return False
+        work, token, reader = self._running
+        if not work.done() and reader() is None:  # the last stream was left with `break`
+            await stop(work, token)
+        return not work.done()
+
+    async def reset(self) -> None:
+        await self._busy()
+        await super().reset()
+
+    async def load_state(self, state: Mapping[str, Any]) -> None:
+        await self._busy()
+        await super().load_state(state)
+
+    async def pause(self) -> None:
+        await self._forward("pause", "on_pause", CancellationToken())
+
+    async def resume(self) -> None:
+        await self._forward("resume", "on_resume", CancellationToken())
+
+
+@overload
+def coevolve(agent: Team | Sequence[Team], /, **options: Any) -> EvolvingTeam: ...
+@overload
+def coevolve(agent: ChatAgent | Sequence[ChatAgent | Team], /, **options: Any) -> EvolvingAgent: ...
+def coevolve(
+    agent: Any,
+    /,
+    *,
+    name: str | None = None,
+    version: str | int | None = None,
+    task_text: TaskText | None = None,
+    answer: Choice = None,
+    interchangeable: bool | Collection[str] = False,
+    team_size: int | None = None,
+    **options: Any,
+) -> EvolvingAgent | EvolvingTeam:
+    """Wrap an agent, a team, or a list of them, which makes a pool. The original is left as it is.
+
+    Args:
+        name: Its identity in the store. By default, its own name, and each participant's.
+        version: Change it when the agent changes. Its insights stay, and its skills become uncertain again.
+        task_text: From a turn's messages to the text that is embedded and compared.
+        answer: Whose last message is the team's answer, or a function from a `TaskResult` to the answer.
+        interchangeable: The participants that can stand in for each other, or True for all.
+        team_size: How many of those take part in a task. One, by default.
+        options: `Evolution`'s, or `evolution=` to share one. `model=` may be an AutoGen model client.
+    """
+    listed = isinstance(agent, list | tuple)
+    members = [_checked(member) for member in (agent if listed else [agent])]
+    if not members:
+        raise SetupError("coevolve was given an empty list.")
+    own = {"answer": answer, "interchangeable": interchangeable, "team_size": team_size}
+    adapters = [
+        AutoGenAdapter(member, name=identity, version=None if version is None else str(version), **own)  # type: ignore[arg-type]
+        for member, identity in zip(members, _identities(members, name) if listed else [name], strict=True)
+    ]
+    if isinstance(model := options.get("model"), ChatCompletionClient):
+        options["model"] = as_model(model)
+    elif isinstance(model, Mapping):
+        options["model"] = {
+            role: as_model(m) if isinstance(m, ChatCompletionClient) else m for role, m in model.items()
+        }
+    evolution, pool = Evolution.for_wrapper(adapters, options)
+    kind = EvolvingTeam if all(isinstance(member, Team) for member in members) else EvolvingAgent
+    title = name if listed and name and name.isidentifier() else "pool" if len(members) > 1 else members[0].name
+    return kind(evolution, Conversation(pool, adapters, task_text), title, members[0].description)
+
+
+def _checked(member: Any) -> ChatAgent | Team:
+    if isinstance(member, Evolving):
+        raise SetupError(f"{member.name} is already wrapped. Use it as it is, or wrap its `.unwrapped`.")  # type: ignore[attr-defined]
+    if isinstance(member, ChatAgent | Team):
+        return member
+    packages = {kind.__module__.partition(".")[0] for kind in type(member).__mro__}
+    if packages & {"autogen", "ag2"}:
+        advice = "It comes from AG2 or AutoGen 0.2, which have another API. Use autogen-agentchat 0.7's agents"
+    elif "dspy" in packages:
+        advice = "For a DSPy program, use coevo_dspy.coevolve"
+    elif isinstance(member, type):
+        advice = "Pass an instance, not the class"
+    else:
+        advice = "For a plain function, use coevo_plugins.Evolution"
+    raise SetupError(f"coevo_autogen.coevolve takes an AutoGen agent or team, not a {type(member).__name__}. {advice}.")
+
+
+def _identities(members: list[ChatAgent | Team], name: str | None) -> list[str]:
+    names = [member.name for member in members]
+    if twice := next((one for one in names if names.count(one) > 1), None):
+        raise SetupError(f"Two members of the list are called {twice!r}. A name is an identity: give each its own.")
+    return [f"{name}/{own}" if name else own for own in names]
+
+
+def _as_messages(task: Given) -> list[BaseChatMessage]:
+    if task is None:
+        return []
+    if isinstance(task, str):
+        return [TextMessage(content=task, source="user")]
+    messages = [task] if isinstance(task, BaseChatMessage) else task
+    if not isinstance(messages, list) or not messages or not all(isinstance(m, BaseChatMessage) for m in messages):
+        raise ValueError("Task must be a string, a BaseChatMessage, or a non-empty list of BaseChatMessage.")
+    return list(messages)
+
+
+def _joined(tags: Task) -> Task:
+    """A stream may be made inside `tagged` and read outside it, as by a web framework, or the other way round."""
+    return Task(**tags.model_dump(exclude_none=True))
+
+
+async def _with_tags(stream: AsyncGenerator[Any, None], tags: Task) -> AsyncGenerator[Any, None]:
+    async with aclosing(stream):
+        while True:
+            with tagged(type=tags.type, scope=tags.scope, conversation=tags.conversation, key=tags.key):
+                item = await anext(stream, None)
+            if item is None:
+                return
+            yield item

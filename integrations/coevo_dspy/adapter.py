@@ -1,0 +1,183 @@
+"""A DSPy program, as the engine sees it."""
+
+import asyncio
+import copy
+import inspect
+import threading
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+import dspy
+from dspy.utils.exceptions import AdapterParseError
+
+from coevo_dspy import fields, outcomes
+from coevo_dspy.cloning import clone, mixed, plain_class
+from coevo_dspy.models import as_model, aside
+from coevo_dspy.steering import Steered, Steering
+from coevo_plugins import Attempt, Call, Model, Outcome, Seat, SetupError, Task
+
+_SETTINGS_KEPT = 10_000
+
+
+@dataclass
+class Request:
+    """One call of a wrapper."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    target: Callable[["DSPyAdapter"], tuple[Any, Callable[..., Any]]]
+    """The wrapper's own program for an adapter, and the function that runs it."""
+    alone: bool = True
+    traces: dict[int, tuple[list[Any], list[Any]]] = field(default_factory=dict)
+    """By the id of a team member's result: its trace, and its copies of the arguments."""
+
+
+class DSPyAdapter:
+    def __init__(
+        self,
+        program: Any,
+        *,
+        name: str | None = None,
+        version: str | None = None,
+        answer: str | Callable[[Any], Any] | None = None,
+        whole: bool = False,
+    ) -> None:
+        kind = plain_class(program)
+        if not hasattr(kind, "forward") and not hasattr(kind, "aforward"):
+            raise SetupError(f"{kind.__name__} has no forward or aforward method, so it can't be run.")
+        found: list[tuple[str, Any]] = []
+        self.program = clone(program, lambda path, predictor: found.append((path, predictor)))
+        self.repeatable = kind in (dspy.Predict, dspy.ChainOfThought) and not fields.uses_tools(found[0][1].signature)
+        self.native = len(found) > 1
+        self._name = name or default_name(program)
+        self._answer = answer
+        self._whole = whole
+        self._settings: OrderedDict[str, tuple[str | None, dict[str, Any]]] = OrderedDict()
+        self._lock = threading.Lock()
+        self._warned = False
+        self.predictors = {f"{self._name}/{path}" if self.native else self._name: one for path, one in found}
+        for seat, predictor in self.predictors.items():
+            predictor.__class__, predictor._coevo_seat = mixed(Steered, type(predictor)), seat
+        self.seats: Sequence[Seat] = [
+            Seat(
+                name=seat,
+                description=one.signature.instructions,
+                signature=f"{seat}: {fields.shape(one.signature)}" if self.native else fields.shape(one.signature),
+                tools=fields.uses_tools(one.signature),
+                version=version,
+            )
+            for seat, one in self.predictors.items()
+        ] or [Seat(name=self._name, version=version)]
+        signatures = [vars(module).get("signature") for _, module in self.program.named_sub_modules()]
+        self._signatures: list[Any] = [
+            one for one in signatures if isinstance(one, type) and issubclass(one, dspy.Signature)
+        ]
+        # The outermost signature has the last word.
+        self.annotations = {n: f.annotation for one in reversed(self._signatures) for n, f in one.fields.items()}
+
+    def settings(self, episode: str = "", scope: str | None = None) -> dict[str, Any]:
+        """The LM and the adapter that served an episode. Failing that, the latest that can't be another customer's."""
+        with self._lock:
+            if episode in self._settings:
+                return self._settings[episode][1]
+            served_for: dict[int, str | None] = {}
+            for own, settings in reversed(self._settings.values()):
+                if own in (None, scope) or served_for.setdefault(id(settings["lm"]), own) != own:
+                    return settings
+            return {}
+
+    def model(self, episode: str, seat: str) -> Model:
+        own = self.predictors.get(seat)
+        return as_model(lambda: (own and own.lm) or self.settings(episode).get("lm") or dspy.settings.lm)
+
+    def run(self, call: Call) -> Outcome:
+        request = call.task.input if isinstance(call.task.input, Request) else None
+        program, function = request.target(self) if request else (self.program, self._call)
+        args, kwargs = (request.args, request.kwargs) if request else ((), self._inputs(call.task))
+        trace: list[Any] = []
+        with ExitStack() as stack:
+            if call.replay:
+                stack.enter_context(aside(self.settings(call.episode, call.task.scope)))
+            elif request is None or not request.alone:
+                # A member's trace, stream and history are its own until it has won.
+                stack.enter_context(dspy.context(trace=trace, send_stream=None))
+                args, kwargs = tuple(map(_own_copy, args)), {name: _own_copy(value) for name, value in kwargs.items()}
+            run = self.start(program, call)
+            try:
+                with run.active():
+                    result = function(*args, **kwargs)
+            except AdapterParseError as error:
+                result = error
+        if request:
+            request.traces[id(result)] = (trace, [*args, *kwargs.values()])
+        return self.conclude(run, result)
+
+    def start(self, program: Any, call: Call) -> Steering:
+        if not call.replay:
+            with self._lock:
+                settings = {name: dspy.settings.get(name) for name in ("lm", "adapter", "rm")}
+                self._settings[call.episode] = (call.task.scope, settings)
+                if len(self._settings) > _SETTINGS_KEPT:
+                    self._settings.popitem(last=False)
+        return Steering(program, call)
+
+    def conclude(self, run: Steering, result: Any) -> Outcome:
+        """A reply that can't be parsed is the agent's own failure, and can be learned from."""
+        error = result if isinstance(result, AdapterParseError) else None
+        answer = None if error else outcomes.answer_of(result, self._answer, self._whole)
+        attempts = outcomes.attempts(run, answer, unparsed=error is not None)
+        bare = not isinstance(run.call.task.input, Request) and not isinstance(run.call.task.data, dict)
+        if error and bare and attempts and attempts[-1].agent != self.seats[-1].name:
+            # A bare right answer is for the last step, not for an earlier one that broke.
+            attempts[-1] = attempts[-1].model_copy(update={"final": False, "fields": {}})
+        if not attempts:
+            attempts = [Attempt(agent=self.seats[0].name, final=False, usage=run.total)]
+            if run.total.calls and not self._warned:
+                self._warned = True
+                warnings.warn(
+                    f"{self._name} ran none of the predictors that it had when it was wrapped, so nothing was "
+                    "injected. Create predictors in __init__, not in forward.",
+                    stacklevel=2,
+                )
+        return Outcome(answer, attempts, run.total, result, error)
+
+    def input_names(self) -> list[str]:
+        kind = plain_class(self.program)
+        parameters = list(inspect.signature(getattr(kind, "forward", None) or kind.aforward).parameters.values())[1:]  # type: ignore[attr-defined]
+        named = [one.name for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
+        return named or [name for one in self._signatures[:1] for name in one.input_fields]
+
+    def _inputs(self, task: Task) -> dict[str, Any]:
+        if isinstance(given := task.data if task.input is None else task.input, dict):
+            return fields.decode(given, self.annotations)
+        if not (names := self.input_names()):
+            raise SetupError(f"Can't tell which input of {self._name} takes the task's text. Pass input={{...}}.")
+        return {names[0]: task.text}
+
+    def _call(self, **kwargs: Any) -> Any:
+        return invoke(self.program)(**kwargs)
+
+
+def invoke(program: Any) -> Callable[..., Any]:
+    """Calls a program from sync code, also one that is only async."""
+    if hasattr(plain_class(program), "forward"):
+        return program  # type: ignore[no-any-return]
+    return lambda *args, **kwargs: asyncio.run(program.acall(*args, **kwargs))
+
+
+def default_name(program: Any) -> str:
+    """A custom module's class. For DSPy's own, the signature, which is what tells two of them apart."""
+    kind = plain_class(program)
+    signatures = [one for _, module in program.named_sub_modules() if (one := vars(module).get("signature"))]
+    if not kind.__module__.startswith("dspy.") or not signatures:
+        return kind.__name__
+    named = getattr(signatures[0], "__name__", "StringSignature")
+    return f"{kind.__name__}({fields.shape(signatures[0]) if named == 'StringSignature' else named})"
+
+
+def _own_copy(value: Any) -> Any:
+    return copy.deepcopy(value) if isinstance(value, dspy.History) else value

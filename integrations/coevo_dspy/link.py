@@ -1,0 +1,141 @@
+"""What ties a wrapper to its engine: turning a call into a task, and an episode back into a result."""
+
+import copy
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dspy
+from pydantic import TypeAdapter, ValidationError
+
+from coevo_dspy import fields
+from coevo_dspy.adapter import DSPyAdapter, Request
+from coevo_plugins import Episode, Evolution, FeedbackError, Pool, Task, carry_tags
+
+TaskText = str | Callable[[dict[str, Any]], str] | None
+
+log = logging.getLogger("coevo_plugins")
+
+
+_TAGS, _TAG_NAMES = "coevo_tags", {"type", "scope", "conversation", "key"}
+
+# DSPy's threads (batch, Evaluate, Parallel) keep its own settings and drop ours. A lost scope would leak a customer.
+carry_tags(lambda tags: dspy.context(**{_TAGS: dspy.settings.get(_TAGS, {}) | tags}))
+
+
+@dataclass(frozen=True)
+class Link:
+    evolution: Evolution
+    pool: Pool
+    adapters: Sequence[DSPyAdapter]
+    task_text: TaskText
+    has_metric: bool
+    frozen: bool = False
+
+    def __deepcopy__(self, memo: Any) -> "Link":
+        """Optimisers copy a program and run it many times over. None of that may teach it."""
+        return replace(self, pool=self.pool.frozen(), frozen=True)
+
+    def task(self, request: Request) -> Task:
+        names = self.adapters[0].input_names()
+        positional = {names[at] if at < len(names) else f"arg{at}": value for at, value in enumerate(request.args)}
+        inputs = positional | {
+            name: value
+            for name, value in request.kwargs.items()
+            if name not in ("config", "lm", "demos", "signature") or name in names
+        }
+        histories = [value for value in inputs.values() if isinstance(value, dspy.History)]
+        turns = [{name: turn[name] for name in inputs if name in turn} for one in histories for turn in one.messages]
+        data = fields.encode(inputs)
+        return Task(
+            **dspy.settings.get(_TAGS, {}) | Task(text="").model_dump(include=_TAG_NAMES, exclude_none=True),
+            text=self._text(inputs),
+            earlier=tuple(self._text(turn) for turn in turns if turn),
+            input=request,
+            data=data,
+            replayable=len(request.args) <= len(names) and _survives(inputs, data, self.adapters[0].annotations),
+        )
+
+    def deliver(self, episode: Episode, request: Request) -> Any:
+        result = episode.result
+        if not request.alone:
+            self._adopt(episode, request)
+        if isinstance(result, Exception):
+            result.coevo_episode = None if self.frozen else episode.id  # type: ignore[attr-defined]
+            raise result
+        carrier = result[0] if isinstance(result, tuple) and result else result
+        if isinstance(carrier, dspy.Example):
+            carrier._coevo_episode = None if self.frozen else episode.id  # an attribute, not a field
+        return result
+
+    def expected(self, expected: Any, episode: Episode | None) -> Any:
+        """The right answer, as fields that have been checked against the signatures."""
+        known = episode.answer if episode and isinstance(episode.answer, dict) else {}
+        known = known or {
+            name: None for attempt in (episode.attempts if episode else []) for name in attempt.fields if name
+        }
+        if isinstance(expected, dspy.Example):
+            inputs = episode.task.data if episode and isinstance(episode.task.data, dict) else {}
+            expected = {name: value for name, value in expected.items() if name not in inputs}
+        if expected is None or not (known or isinstance(expected, dict)):
+            return expected
+        if not isinstance(expected, dict):
+            if (
+                len(answers := [name for name in known if name != "reasoning"] or list(known)) > 1
+                and not self.has_metric
+            ):
+                raise FeedbackError(
+                    f"The answer has several fields. Say which is meant: expected={{{answers[-1]!r}: ...}}."
+                )
+            expected = {answers[-1]: expected}
+        annotations = {name: kind for adapter in self.adapters for name, kind in adapter.annotations.items()}
+        checked = dict(expected)
+        for name, value in expected.items():
+            # A metric may want labels that are no output, or in another form, such as a list of right answers.
+            if name not in annotations and name not in known and known and not self.has_metric:
+                raise FeedbackError(
+                    f"expected= has the field {name!r}, but the answer's fields are: {', '.join(known)}."
+                )
+            if name in annotations:
+                try:
+                    checked[name] = TypeAdapter(annotations[name]).validate_python(value)
+                except ValidationError as error:
+                    if not self.has_metric:
+                        raise FeedbackError(
+                            f"expected[{name!r}] doesn't fit its field: {error.errors()[0]['msg']}."
+                        ) from None
+        return fields.encode(checked)
+
+    def _text(self, inputs: dict[str, Any]) -> str:
+        try:
+            if isinstance(self.task_text, str):
+                return str(inputs[self.task_text])
+            if self.task_text:
+                return str(self.task_text(inputs))
+        except Exception:
+            log.exception("task_text= failed, so the usual text is embedded")
+        return fields.task_text(inputs)
+
+    def _adopt(self, episode: Episode, request: Request) -> None:
+        """The winner's trace and history become the caller's, and fields that it lost the vote on are replaced."""
+        trace, values = request.traces[id(episode.result)]
+        if (parent := dspy.settings.trace) is not None and (most := dspy.settings.max_trace_size) > 0:
+            parent.extend(trace)
+            del parent[:-most]
+        for given, own in zip((*request.args, *request.kwargs.values()), values, strict=True):
+            if isinstance(given, dspy.History):
+                given.messages[:] = own.messages
+        mine = episode.runs[episode.chosen].answer
+        if isinstance(episode.answer, dict) and isinstance(mine, dict) and isinstance(episode.result, dspy.Example):
+            voted = {name: value for name, value in episode.answer.items() if value != mine.get(name)}
+            for name, value in fields.decode(voted, self.adapters[0].annotations).items():
+                episode.result[name] = value
+
+
+def _survives(inputs: dict[str, Any], data: dict[str, Any], annotations: dict[str, Any]) -> bool:
+    """Whether the stored JSON gives these inputs back."""
+    try:
+        return bool(data == inputs or fields.decode(copy.deepcopy(data), annotations) == inputs)
+    except Exception:  # arrays refuse to be compared
+        return False
