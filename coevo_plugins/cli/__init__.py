@@ -1,0 +1,48 @@
+"""The `coevo` command."""
+
+import io
+import sys
+from collections.abc import Callable
+
+import typer
+
+from coevo_plugins.cli import insights, see, steer
+from coevo_plugins.cli.demo import demo
+from coevo_plugins.cli.plugins import plugins
+from coevo_plugins.cli.run import run
+from coevo_plugins.cli.terminal import warn
+from coevo_plugins.engine.registry import from_installed
+from coevo_plugins.records.errors import CoevoError
+
+
+def build() -> typer.Typer:
+    app = typer.Typer(
+        help="Make agents get better while in use, with no training.",
+        no_args_is_help=True,
+        add_completion=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+        pretty_exceptions_enable=False,
+    )
+    panels: dict[str, tuple[Callable[..., None], ...]] = {
+        "Run": (run, demo, plugins),
+        "See": (see.status, see.agents, see.log, see.explain, see.report),
+        "Steer": (steer.feedback, steer.review, steer.freeze),
+        "Undo and move": (steer.checkpoint, steer.rollback, steer.forget, steer.export, steer.import_),
+    }
+    for panel, commands in panels.items():
+        for command in commands:
+            app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
+    app.add_typer(insights.app, name="insights", rich_help_panel="See")
+    for problem in from_installed("coevo_register_commands", app=app)[1]:
+        warn(problem)
+    return app
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that lacks some of users' characters
+    try:
+        build()()
+    except CoevoError as error:
+        warn(f"Error: {error}")
+        sys.exit(1)

@@ -1,0 +1,3 @@
+from coevo_plugins.cli import main
+
+main()

@@ -1,0 +1,118 @@
+"""`coevo demo`."""
+
+import asyncio
+import importlib
+import json
+import os
+import re
+from collections.abc import Sequence
+from enum import StrEnum
+from pathlib import Path
+from statistics import fmean
+from typing import Annotated
+
+from pydantic import JsonValue
+from rich.table import Table
+from typer import Option
+
+from coevo_plugins.cli.shared import Json
+from coevo_plugins.cli.terminal import console, plain, progress, warn
+from coevo_plugins.records.answers import as_text
+from coevo_plugins.records.errors import SetupError
+from coevo_plugins.report import write_report
+from coevo_plugins.streams.agents import load_model
+from coevo_plugins.streams.reader import Item, read_stream
+from coevo_plugins.streams.runner import Result, run_stream
+
+_STREAM = Path(__file__).with_name("demo.jsonl")
+_PROMPT = "You are a back-office clerk. You sort each item into the right category, and reply with that one word."
+_SHOWN = 5
+
+
+class Framework(StrEnum):
+    autogen = "autogen"
+    dspy = "dspy"
+
+
+def demo(
+    framework: Annotated[Framework, Option(help="Whose agent does the work.")] = Framework.autogen,
+    model: Annotated[str, Option(help="As in coevo run.")] = "local:HuggingFaceTB/SmolLM2-360M-Instruct",
+    base_url: Annotated[str | None, Option(help="An OpenAI-compatible endpoint.")] = None,
+    store: Annotated[str, Option(help="Keep what is learned here.")] = ":memory:",
+    limit: Annotated[int | None, Option(min=1, help="Only the first N tasks.")] = None,
+    output: Annotated[Path, Option("--output", "-o", help="The report.")] = Path("coevo-demo.html"),
+    to_json: Json = False,
+) -> None:
+    """Watch an agent pick up a back office's house rules. It needs no key and no server."""
+    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # or DSPy downloads a price table
+    try:
+        build = importlib.import_module(f"coevo_{framework}.demo").build
+    except ImportError as error:
+        raise SetupError(str(error)) from error
+    items = read_stream(_STREAM)[:limit]
+    warn(f"{len(items)} tasks on {model}, first frozen and then evolving. Models are downloaded on first use.")
+    agent = build(load_model(model, base_url, max_tokens=12), _PROMPT)
+    options = {"model": load_model(model, base_url, max_tokens=64), "repeatable": True}
+    results = {}
+    for label, policy, place in (("frozen", "none", ":memory:"), ("evolved", "adaptive", store)):
+        with progress(label, len(items)) as show:
+            if label == "evolved":
+                options["finished"] = lambda evolution: write_report(evolution, output)
+            work = run_stream(agent, items, first_label, store=place, policy=policy, progress=show, **options)  # type: ignore[arg-type]
+            results[label] = asyncio.run(work)
+    if to_json:
+        print(json.dumps({label: result.summary for label, result in results.items()} | {"report": str(output)}))
+        return
+    screen = console()
+    screen.print(_scores(items, results), _skills(results["evolved"]), _learned(items, **results), sep="\n")
+    facts = results["evolved"].summary
+    screen.print(
+        f"Kept {facts['examples']} examples and {facts['lessons']} lessons, for {facts['calls']} model calls "
+        f"against the frozen agent's {results['frozen'].summary['calls']}.\nThe report is in {output}."
+    )
+
+
+def first_label(item: Item, answer: JsonValue) -> float:
+    """The first of the offered labels that a reply names counts, so the frozen agent isn't marked down for chatting."""
+    labels = set(re.findall(r"\w+", (item.instructions or "").rpartition(":")[2])) - {"or"}
+    named = [word for word in re.findall(r"\w+", as_text(answer).lower()) if word in labels]
+    return float(named[:1] == [item.expected])
+
+
+def _scores(items: Sequence[Item], results: dict[str, Result]) -> Table:
+    table = _table("Share of right answers in the second half", "task type", "tasks", *results)
+    late = range(len(items) // 2, len(items))
+    for type in [*sorted({items[at].type or "" for at in late}), "all"]:
+        own = [at for at in late if type in (items[at].type, "all")]
+        table.add_row(type, str(len(own)), *(f"{fmean(one.scores[at] for at in own):.2f}" for one in results.values()))
+    return table
+
+
+def _skills(result: Result) -> Table:
+    table = _table("Who is good at what, over the whole run", "profile", "task type", "right")
+    for skill in sorted(result.skills, key=lambda skill: -(skill.mean or 0)):
+        table.add_row(skill.profile, skill.type, f"{skill.total:.0f} of {skill.count}")
+    return table
+
+
+def _learned(items: Sequence[Item], frozen: Result, evolved: Result) -> Table:
+    table = _table("What was learned", "new task", "frozen said", "evolved said", "nearest example shown")
+    insights = {insight.id: insight for insight in evolved.insights}
+    rows = {}
+    for at, item in enumerate(items):
+        episode = evolved.episodes[at]
+        shown = [
+            insights[id] for id in episode.attempts[0].insights if id in insights and insights[id].kind == "example"
+        ]
+        if shown and evolved.scores[at] > frozen.scores[at]:
+            said = (as_text(one.episodes[at].answer) for one in (frozen, evolved))
+            rows[item.expected] = (item.text, *said, f"{shown[-1].task}: {shown[-1].answer}")
+    for row in list(rows.values())[:_SHOWN]:
+        table.add_row(*map(plain, row))
+    for lesson in (insight for insight in evolved.insights if insight.kind == "lesson"):
+        table.add_row(f"any {lesson.type} task", "", "", plain(f"Lesson: {lesson.text}"))
+    return table
+
+
+def _table(title: str, *columns: str) -> Table:
+    return Table(*columns, title=title, title_justify="left")

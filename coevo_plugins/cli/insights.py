@@ -1,0 +1,137 @@
+"""`coevo insights`, and the commands under it."""
+
+import json
+from contextlib import suppress
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from coevo_plugins.cli.shared import Json, Store, opened, table, tell
+from coevo_plugins.records.errors import SetupError
+from coevo_plugins.records.insight import Insight
+from coevo_plugins.report import listing
+
+app = typer.Typer(invoke_without_command=True)
+
+Id = Annotated[str, Argument(help="An insight's id.")]
+Type = Annotated[str | None, Option("--type", help="A task type.")]
+Scope = Annotated[str | None, Option(help="A scope.")]
+Off = Annotated[bool, Option("--off", help="Undo it.")]
+
+
+@app.callback()
+def insights(
+    context: typer.Context,
+    store: Annotated[str | None, Option(envvar="COEVO_STORE", help="The store: a path or a database URL.")] = None,
+    search: Annotated[str | None, Option(help="Words that it must all hold.")] = None,
+    kind: Annotated[str | None, Option(help="lesson or example.")] = None,
+    status: Annotated[str | None, Option(help="pending, active, trial, proven, retired or withdrawn.")] = None,
+    type: Type = None,
+    scope: Scope = None,
+    holder: Annotated[str | None, Option(help="An agent or a profile.")] = None,
+    limit: Annotated[int | None, Option(min=1, help="The latest N. By default 30, and with --json all.")] = None,
+    to_json: Json = False,
+) -> None:
+    """List insights with their origin, holders and evidence, or add, edit, pin, retire and approve them."""
+    if context.invoked_subcommand:
+        # So that --store and --json may also come before the subcommand.
+        given = {"store": store, "to_json": to_json}
+        context.default_map = {context.invoked_subcommand: {name: value for name, value in given.items() if value}}
+        return
+    if store is None:
+        raise SetupError("Say which store, with --store.")
+    filters: dict[str, Any] = {"status": status, "type": type, "scope": scope, "holder": holder, "search": search}
+    with opened(store) as evolution:
+        found = evolution.insights(**filters, **{"kind": kind} if kind else {})  # type: ignore[arg-type]
+        found = [one for one in found if one.kind == kind or one.kind != "note"]
+        waiting = len(evolution.insights(status="pending"))
+    shown = found[-(limit or (len(found) if to_json else 30)) :]
+    table(to_json, shown, ("id", "insight", "for", "origin and evidence"), map(_row, shown))
+    if not to_json and len(shown) < len(found):
+        print(f"The latest {len(shown)} of {len(found)}. --limit shows more.")
+    if not to_json and waiting and status != "pending":
+        print(f"{waiting} wait for approval: see --status pending.")
+
+
+@app.command()
+def add(
+    text: Annotated[str, Argument(help="The lesson.")],
+    store: Store,
+    type: Type = None,
+    scope: Scope = None,
+    agent: Annotated[list[str] | None, Option(help="Who gets it. By default, every agent in the store.")] = None,
+    to_json: Json = False,
+) -> None:
+    """Write a lesson of your own."""
+    with opened(store) as evolution:
+        _done(to_json, evolution.add_insight(text, type=type, scope=scope, agents=agent or ()), "Added")
+
+
+@app.command()
+def edit(
+    id: Id,
+    store: Store,
+    text: Annotated[str | None, Option(help="A lesson's new text.")] = None,
+    answer: Annotated[str | None, Option(help="An example's new answer. A JSON object, if it has fields.")] = None,
+    to_json: Json = False,
+) -> None:
+    """Replace an insight with a changed one, which has a new id."""
+    with opened(store) as evolution:
+        _done(to_json, evolution.edit_insight(id, text, answer=text_or_object(answer)), "It is now")
+
+
+@app.command()
+def pin(id: Id, store: Store, off: Off = False, to_json: Json = False) -> None:
+    """Always show an insight, and let no plugin retire it."""
+    with opened(store) as evolution:
+        _done(to_json, evolution.pin_insight(id, not off), "Unpinned" if off else "Pinned")
+
+
+@app.command()
+def retire(id: Id, store: Store, to_json: Json = False) -> None:
+    """Stop showing an insight, or turn down one that waits for approval."""
+    with opened(store) as evolution:
+        _done(to_json, evolution.retire_insight(id), "Retired")
+
+
+@app.command()
+def approve(
+    store: Store,
+    ids: Annotated[list[str] | None, Argument(help="Insights' ids.")] = None,
+    every: Annotated[bool, Option("--all", help="All that are waiting.")] = False,
+    to_json: Json = False,
+) -> None:
+    """Let insights that wait for review be shown."""
+    if bool(ids) == every:
+        raise SetupError("Give either the ids to approve or --all. coevo insights --status pending shows them.")
+    with opened(store) as evolution:
+        waiting = [one.id for one in evolution.insights(status="pending")]
+        if strangers := set(ids or ()) - set(waiting):
+            raise SetupError(f"No insight {min(strangers)!r} is waiting for approval, so none was approved.")
+        approved = [evolution.approve_insight(id) for id in waiting if every or id in (ids or ())]
+    tell(to_json, approved, f"Approved {len(approved)}.")
+
+
+def text_or_object(given: str | None) -> Any:
+    """Only an object is parsed, so that 007 stays as it was typed."""
+    if given and given.lstrip().startswith("{"):
+        with suppress(ValueError):
+            return json.loads(given)
+    return given
+
+
+def _done(to_json: bool, insight: Insight, verb: str) -> None:
+    tell(to_json, insight, f"{verb} {insight.id}.")
+
+
+def _row(insight: Insight) -> tuple[str, ...]:
+    row = listing.row(insight)
+    text = row["text"][:300] + (f"\n-> {row['answer'][:200]}" if row["answer"] else "")
+    about = (row["type"] or "any type", row["scope"] and f"scope {row['scope']}", row["holders"])
+    return (
+        f"{insight.id}\n{insight.kind}, {row['status']}",
+        text,
+        "\n".join(filter(None, about)),
+        f"{row['origin']}\n{row['evidence']}",
+    )

@@ -1,0 +1,138 @@
+"""`coevo run`."""
+
+import asyncio
+import json
+import sys
+from collections import Counter
+from contextlib import redirect_stdout
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from coevo_plugins.cli.shared import Named, named_columns, tell
+from coevo_plugins.cli.terminal import plain, progress, warn
+from coevo_plugins.records.errors import ModelError, SetupError
+from coevo_plugins.streams import code, scorers
+from coevo_plugins.streams.agents import ModelAgent, import_object, load_model
+from coevo_plugins.streams.reader import COLUMNS, read_stream
+from coevo_plugins.streams.runner import Result, run_stream
+
+_SHORT_ANSWER, _LONG_ANSWER, _REFLECTION, _HOSTED = 32, 512, 256, 8192
+_AGAIN = "Finished tasks are saved: the same command resumes."
+
+
+class ScorerName(StrEnum):
+    exact = "exact"
+    number = "number"
+    contains = "contains"
+    code = "code"
+
+
+class FeedbackKind(StrEnum):
+    expected = "expected"
+    score = "score"
+
+
+def run(
+    stream: Annotated[Path, Argument(help="A file of tasks: JSONL, JSON, CSV, TSV or xlsx.")],
+    store: Annotated[str | None, Option(envvar="COEVO_STORE", help="Where what is learned is kept.")] = None,
+    model: Annotated[
+        list[str] | None,
+        Option(help="A model's name, or local:NAME to run one here. Repeat it for a pool. With --agent, it reflects."),
+    ] = None,
+    base_url: Annotated[str | None, Option(help="An OpenAI-compatible endpoint. The key is OPENAI_API_KEY.")] = None,
+    agent: Annotated[str | None, Option(metavar="MODULE:ATTR", help="Your own agent, or a list of them.")] = None,
+    policy: Annotated[str, Option(help="A name from coevo plugins, or a TOML file.")] = "adaptive",
+    scorer: Annotated[ScorerName, Option(help="code runs model-written code, and is no sandbox.")] = ScorerName.exact,
+    feedback: Annotated[
+        FeedbackKind, Option(help="score keeps right answers from the learner.")
+    ] = FeedbackKind.expected,
+    feedback_rate: Annotated[float, Option(min=0, max=1, help="The share of tasks that get feedback.")] = 1.0,
+    limit: Annotated[int | None, Option(min=1, help="Only the first N tasks.")] = None,
+    seed: Annotated[int, Option(help="All randomness derives from it.")] = 0,
+    max_tokens: Annotated[
+        int | None, Option(min=1, help="The cap on an answer. By default it suits the scorer.")
+    ] = None,
+    repeatable: Annotated[bool, Option("--repeatable", help="Running --agent twice on a task does no harm.")] = False,
+    column: Named = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print what was read, and stop.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Answer each task of a stream, then score it and learn from it. Run it again to resume."""
+    items = read_stream(stream, named_columns(column, COLUMNS), numbers=scorer is ScorerName.number)[:limit]
+    scorers.check(items, scorer)
+    if dry_run:
+        read = [item.model_dump(exclude={"line", "key"}, exclude_none=True) for item in items]
+        tell(
+            as_json, {"tasks": len(read), "read": read}, "\n".join(json.dumps(one, ensure_ascii=False) for one in read)
+        )
+        return
+    if store is None:
+        raise SetupError("Say where to keep what is learned, with --store.")
+    if scorer is ScorerName.code:
+        warn(code.WARNING)
+    options: dict[str, Any] = {
+        "policy": policy,
+        "seed": seed,
+        "feedback_rate": feedback_rate,
+        "repeatable": repeatable or None,
+    }
+    # The user's agent may print, and standard output is for the result.
+    with redirect_stdout(sys.stderr):
+        if agent:
+            agents = import_object(agent)
+            if model and len(model) > 1:
+                raise SetupError("With --agent, --model names the one model that reflects. Give it once.")
+            options["model"] = model and load_model(model[0], base_url, _cap(model[0], base_url, _REFLECTION))
+        elif model:
+            agents = _pool(model, base_url, max_tokens, _SHORT_ANSWER if scorer is ScorerName.exact else _LONG_ANSWER)
+        else:
+            raise SetupError("Say who answers: --model NAME, or --agent module:attr.")
+        reveal = feedback is FeedbackKind.expected
+        try:
+            with progress(stream.name, len(items)) as show:
+                work = run_stream(
+                    agents, items, scorers.SCORERS[scorer], store=store, reveal=reveal, progress=show, **options
+                )
+                result = asyncio.run(work)
+        except KeyboardInterrupt:
+            warn(f"Stopped. {_AGAIN}")
+            raise typer.Exit(130) from None
+        except ModelError as error:
+            raise ModelError(f"{error} {_AGAIN}") from error
+    if not agent and (cut := sum(one.truncated for one in agents)):
+        warn(f"{cut} answers reached the output cap. If they needed the room, raise --max-tokens.")
+    for reason, count in Counter(result.failures).most_common(3):
+        warn(f"Failed {count} times: {reason}")
+    print(json.dumps(result.summary) if as_json else _describe(result))
+
+
+def _pool(names: list[str], base_url: str | None, max_tokens: int | None, usual: int) -> list[ModelAgent]:
+    return [
+        ModelAgent(
+            f"{name}-{names[: at + 1].count(name)}" if name in names[:at] else name,
+            load_model(name, base_url, max_tokens or _cap(name, base_url, usual)),
+            load_model(name, base_url, max(max_tokens or 0, _cap(name, base_url, _REFLECTION))),
+        )
+        for at, name in enumerate(names)
+    ]
+
+
+def _cap(name: str, base_url: str | None, usual: int) -> int:
+    """Small models ramble, slowly. A hosted one may need room to think."""
+    return usual if base_url or name.startswith("local:") else _HOSTED
+
+
+def _describe(result: Result) -> str:
+    facts = result.summary
+    resumed = f" ({facts['resumed']} from an earlier run)" if facts["resumed"] else ""
+    return plain(
+        f"{facts['tasks']} tasks under {facts['policy']}{resumed}\n"
+        f"score    {facts['score']:.2f}, second half {facts['score_second_half']:.2f}\n"
+        f"calls    {facts['calls']} ({facts['serving']['calls']} serving, {facts['learning']['calls']} learning)\n"
+        f"learned  {facts['examples']} examples, {facts['lessons']} lessons"
+        + (f"\ngain     {result.gain}" if result.gain.controls else "")
+    )

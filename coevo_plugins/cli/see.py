@@ -1,0 +1,132 @@
+"""`coevo status`, `agents`, `log`, `explain` and `report`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from coevo_plugins.cli.shared import Json, KeyScope, Store, find_episode, opened, table, tell
+from coevo_plugins.records.answers import as_text
+from coevo_plugins.records.base import Usage
+from coevo_plugins.records.status import Explanation, Health
+from coevo_plugins.report import write_report
+
+
+def status(store: Store, to_json: Json = False) -> None:
+    """Tasks, feedback, the gain, cost, the queue, failures, and why nothing was learned if nothing was."""
+    with opened(store) as evolution:
+        health = evolution.status()
+    tell(to_json, health, _status(health))
+
+
+def agents(
+    store: Store,
+    retired: Annotated[bool, Option("--retired", help="Retired profiles too.")] = False,
+    to_json: Json = False,
+) -> None:
+    """Each profile, with its skill on each type."""
+    with opened(store) as evolution:
+        profiles, skills = evolution.profiles(retired=retired), evolution.skills()
+        held = Counter(holder for insight in evolution.insights("lesson") for holder in insight.holders)
+    facts, rows = [], []
+    for profile in profiles:
+        own = {
+            skill.type: {"total": skill.total, "count": skill.count} for skill in skills if skill.profile == profile.id
+        }
+        lessons = held[profile.id] + held[profile.agent]
+        facts.append({**dict(profile), "skills": own, "lessons": lessons})
+        record = (
+            f"{z}: {one['total']:.4g} of {one['count']}{' (specialist)' * (z in profile.specialties)}"
+            for z, one in own.items()
+        )
+        ended = "" if profile.active else f"merged into {profile.merged_into}" if profile.merged_into else "retired"
+        lineage = ", ".join(filter(None, (profile.parent and f"forked from {profile.parent}", ended)))
+        rows.append((profile.id, "\n".join(record), lessons, lineage, profile.persona))
+    table(to_json, facts, ("profile", "right", "lessons", "lineage", "persona"), rows)
+
+
+def log(
+    store: Store,
+    kind: Annotated[str | None, Option(help="Only events of this kind.")] = None,
+    episode: Annotated[str | None, Option(help="Only this episode's.")] = None,
+    limit: Annotated[int, Option(min=1, help="The latest N.")] = 30,
+    to_json: Json = False,
+) -> None:
+    """Every change to what was learned, with its reason."""
+    with opened(store) as evolution:
+        events = evolution.events(kind, episode=episode and find_episode(evolution, episode, None), limit=limit)
+    rows = (
+        (
+            e.number,
+            f"{e.created:%Y-%m-%d %H:%M}",
+            e.kind,
+            e.episode or "",
+            " ".join(
+                filter(None, (as_text(e.data.get("insight") or e.data.get("profile") or e.data.get("name")), e.reason))
+            ),
+        )
+        for e in events
+    )
+    table(to_json, events, ("event", "time (UTC)", "kind", "episode", "reason"), rows)
+
+
+def explain(
+    episode: Annotated[str, Argument(help="An episode's id or number, or your own key.")],
+    store: Store,
+    scope: KeyScope = None,
+    to_json: Json = False,
+) -> None:
+    """Why this team, and exactly what went into each prompt."""
+    with opened(store) as evolution:
+        found = evolution.explain(find_episode(evolution, episode, scope))
+    tell(to_json, found, _explanation(found))
+
+
+def report(
+    store: Store, output: Annotated[Path, Option("--output", "-o")] = Path("report.html"), to_json: Json = False
+) -> None:
+    """Write one self-contained page about the store."""
+    with opened(store) as evolution:
+        write_report(evolution, output)
+    tell(to_json, {"report": str(output)}, f"Wrote {output}.")
+
+
+def _status(health: Health) -> str:
+    def cost(usage: Usage) -> str:
+        return f"{usage.calls} calls, {usage.tokens} tokens"
+
+    modes = [name for name, on in (("frozen", health.frozen), ("review", health.review)) if on]
+    rows = [
+        ("tasks", f"{health.tasks}, {health.rated} with feedback ({health.rated / max(health.tasks, 1):.0%})"),
+        ("gain", str(health.gain)),
+        ("insights", ", ".join(f"{name}: {count}" for name, count in health.insights.items()) or "none"),
+        *((purpose, cost(usage)) for purpose, usage in health.usage.items()),
+        ("queue", f"{health.waiting} waiting, {health.parked} parked"),
+        *(("mode", mode) for mode in modes),
+        *(("why none", reason) for reason in health.idle),
+        *(("warning", warning) for warning in health.warnings),
+        *(("failure", f"{event.created:%Y-%m-%d %H:%M} {event.reason}") for event in health.failures),
+    ]
+    return "\n".join(f"{label:9} {' '.join(text.split())}" for label, text in rows)
+
+
+def _explanation(found: Explanation) -> str:
+    def block(label: str, text: str) -> str:
+        # Every line is marked, so that no text can pose as one of ours.
+        return "\n".join((f"  {label}", *(f"    | {line}" for line in text.split("\n"))))
+
+    episode = found.episode
+    lines = [f"Episode {episode.id}, number {episode.number}, under {episode.policy}", block("task", episode.task.text)]
+    lines += [f"  {reason}" for reason in found.why]
+    for prompt in found.prompts:
+        lines += ["", f"Run {prompt.run} ({prompt.step}), {prompt.profile}"]
+        added = prompt.briefing.system(task=episode.task)
+        lines += [block("after its own system prompt", added) if added else "  nothing was added to its system prompt"]
+        for one in prompt.briefing.examples:
+            lines += [block(f"example {one.id}", one.task), block("with the answer", one.answer)]
+        lines += [block("left out, for its trial", text) for text in prompt.withheld]
+        lines += [f"  {prompt.forgotten} insights have since been forgotten"] * bool(prompt.forgotten)
+        lines += [block("it said", as_text(prompt.answer))]
+    score = "none" if episode.score is None else f"{episode.score:.2g}"
+    return "\n".join([*lines, "", f"Score: {score}", *(f"  {event.kind}: {event.reason}" for event in found.events)])

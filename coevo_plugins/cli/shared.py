@@ -1,0 +1,64 @@
+"""What the commands that work on an existing store have in common."""
+
+import json
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+from rich.table import Column, Table
+from typer import Option
+
+from coevo_plugins.cli.terminal import console, plain
+from coevo_plugins.engine.evolution import Evolution
+from coevo_plugins.engine.registry import suggest
+from coevo_plugins.records.answers import as_json
+from coevo_plugins.records.errors import SetupError, StoreError
+from coevo_plugins.records.task import tagged
+
+Store = Annotated[str, Option(envvar="COEVO_STORE", help="The store: a path or a database URL.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+KeyScope = Annotated[str | None, Option(help="The key's scope, where several use it.")]
+Named = Annotated[list[str] | None, Option(metavar="FIELD=NAME", help="The column that holds a field. Repeat it.")]
+
+
+@contextmanager
+def opened(store: str, *, new: bool = False, plugins: Sequence[str] = ()) -> Iterator[Evolution]:
+    if not new and "://" not in store and not Path(store).expanduser().exists():
+        raise StoreError(f"There is no store {store}.")
+    with Evolution(store=store, policy="none", plugins=plugins, learning="off") as evolution:
+        yield evolution
+
+
+def find_episode(evolution: Evolution, name: str, scope: str | None) -> str:
+    """By its id, the application's key, or its number."""
+    with tagged(scope=scope):
+        found = evolution.episode(name) or evolution.episode(key=name)
+    if (found := found or (evolution.episode(int(name)) if name.isdecimal() else None)) is None:
+        raise SetupError(f"There is no episode {name!r}, by id, key or number.")
+    return found.id
+
+
+def tell(to_json: bool, facts: Any, text: str) -> None:
+    print(json.dumps(as_json(facts)) if to_json else plain(text))
+
+
+def table(to_json: bool, facts: Any, head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    if to_json:
+        print(json.dumps(as_json(facts)))
+        return
+    # The first column is what other commands take, so it is never cut.
+    shown = Table(Column(head[0], no_wrap=True), *(Column(name, overflow="fold") for name in head[1:]), box=None)
+    for row in rows:
+        shown.add_row(*(plain(str(cell)) for cell in row))
+    console().print(shown if shown.rows else "Nothing to show.")
+
+
+def named_columns(given: Sequence[str] | None, fields: Collection[str]) -> dict[str, str]:
+    pairs = [entry.partition("=")[::2] for entry in given or ()]
+    for field, name in pairs:
+        if field not in fields or not name:
+            raise SetupError(
+                f"--column takes FIELD=NAME, and {field!r} is no field or has no name. {suggest(field, fields)}"
+            )
+    return dict(pairs)

@@ -1,0 +1,132 @@
+"""`coevo feedback`, `freeze`, `review`, `checkpoint`, `rollback`, `forget`, `export` and `import`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from coevo_plugins.cli.insights import Off, text_or_object
+from coevo_plugins.cli.shared import Json, KeyScope, Named, Store, named_columns, opened, table, tell
+from coevo_plugins.records.errors import SetupError
+from coevo_plugins.records.task import tagged
+from coevo_plugins.report import write_insights
+from coevo_plugins.streams import outcomes
+
+_LEARNED_BY = "A process that has the agents learns from it."
+
+
+def feedback(
+    store: Store,
+    episode: Annotated[str | None, Argument(help="An episode's id.")] = None,
+    key: Annotated[str | None, Option(help="Your own key, in place of the id.")] = None,
+    scope: KeyScope = None,
+    score: Annotated[str | None, Option(help="From 0 to 1, a percentage, or yes or no.")] = None,
+    expected: Annotated[str | None, Option(help="The right answer. A JSON object, if it has fields.")] = None,
+    comment: Annotated[str | None, Option()] = None,
+    file: Annotated[Path | None, Option(help="Many outcomes: JSONL, JSON, CSV, TSV or xlsx.")] = None,
+    column: Named = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="With --file: print what was read, and give none of it.")
+    ] = False,
+    plugin: Annotated[list[str] | None, Option(help="An installed plugin, such as the one that redacts.")] = None,
+    to_json: Json = False,
+) -> None:
+    """Say how an answer turned out, or how a file of them did."""
+    if (file is not None) == any(one is not None for one in (episode, key, score, expected, comment)) or (
+        dry_run and not file
+    ):
+        raise SetupError(
+            "Give an episode with --score, --expected or --comment; or else --file, perhaps with --dry-run."
+        )
+    with opened(store, plugins=plugin or ()) as evolution, tagged(scope=scope):
+        if file is None:
+            value = None if score is None else outcomes.parse_score(score)
+            evolution.feedback_sync(episode, key=key, score=value, expected=text_or_object(expected), comment=comment)
+            tell(to_json, {"recorded": 1}, f"Recorded. {_LEARNED_BY}")
+            return
+        read = outcomes.give_file(evolution, file, named_columns(column, outcomes.COLUMNS), dry_run=dry_run)
+    if dry_run:
+        tell(to_json, read, "\n".join(json.dumps(one, ensure_ascii=False) for one in read))
+    else:
+        tell(to_json, {"recorded": len(read)}, f"Outcomes recorded: {len(read)}. {_LEARNED_BY}")
+
+
+def freeze(store: Store, off: Off = False, to_json: Json = False) -> None:
+    """Keep serving what was learned, and stop learning."""
+    with opened(store) as evolution:
+        tell(to_json, evolution.freeze(not off), "Learning is on." if off else "Learning is frozen. --off resumes it.")
+
+
+def review(store: Store, off: Off = False, to_json: Json = False) -> None:
+    """Show no new insight to an agent until it is approved."""
+    with opened(store) as evolution:
+        tell(
+            to_json,
+            evolution.review(not off),
+            "Review is off." if off else "New insights now wait for coevo insights approve.",
+        )
+
+
+def checkpoint(
+    store: Store, name: Annotated[str | None, Argument(help="Leave it out to list them.")] = None, to_json: Json = False
+) -> None:
+    """Name this moment, to roll back to later."""
+    with opened(store) as evolution:
+        if name is None:
+            made = evolution.checkpoints()
+            table(
+                to_json, made, ("checkpoint", "time (UTC)"), ((one, f"{at:%Y-%m-%d %H:%M}") for one, at in made.items())
+            )
+        else:
+            tell(to_json, evolution.checkpoint(name), f"Saved the checkpoint {name}.")
+
+
+def rollback(
+    to: Annotated[str, Argument(help="A checkpoint's name, or an event's number.")], store: Store, to_json: Json = False
+) -> None:
+    """Put what was learned back as it was at a checkpoint, or just after an event."""
+    with opened(store) as evolution:
+        event = evolution.rollback(to)
+    dropped = " Queued learning was dropped: give that feedback again to have it learned." * bool(
+        event.data["jobs_dropped"]
+    )
+    tell(to_json, event, f"Rolled back to {to}. To undo this, roll back to {event.data['undo']}.{dropped}")
+
+
+def forget(
+    store: Store,
+    episode: Annotated[str | None, Argument(help="An episode's id.")] = None,
+    scope: Annotated[str | None, Option(help="A whole scope, in its place.")] = None,
+    to_json: Json = False,
+) -> None:
+    """Erase an episode or a scope, and all that was derived from it. This can't be undone."""
+    with opened(store) as evolution:
+        event = evolution.forget(episode, scope=scope)
+    tell(to_json, event, f"Erased. Episodes: {event.data['episodes']}, insights: {event.data['insights']}.")
+
+
+def export(
+    store: Store,
+    output: Annotated[Path, Option("--output", "-o", help=".json for the whole store, .md or .csv for its insights.")],
+    to_json: Json = False,
+) -> None:
+    """Write the whole store as JSON, or its insights as Markdown or CSV."""
+    with opened(store) as evolution:
+        if output.suffix.lower() == ".json":
+            evolution.export_store(output)
+        else:
+            write_insights(evolution, output)
+    tell(to_json, {"export": str(output)}, f"Wrote {output}.")
+
+
+def import_(
+    file: Annotated[Path, Argument(help="What coevo export wrote as JSON.")], store: Store, to_json: Json = False
+) -> None:
+    """Make a new store from an export."""
+    with opened(":memory:", new=True) as trial:
+        trial.import_store(file)  # so that a bad file leaves no empty store behind
+    with opened(store, new=True) as evolution:
+        evolution.import_store(file)
+        health = evolution.status()
+    tell(to_json, health, f"Imported {health.tasks} episodes and {sum(health.insights.values())} insights.")

@@ -1,0 +1,43 @@
+"""Writing to the terminal. Results go to standard output, and everything else to standard error."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from statistics import fmean
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_LOG_EVERY = 10
+
+
+def plain(text: str) -> str:
+    """Users' and models' text can't be allowed to move the cursor."""
+    return _CONTROL.sub(" ", text)
+
+
+def console(*, stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def warn(text: str) -> None:
+    print(plain(text), file=sys.stderr)
+
+
+@contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[[Sequence[float]], None]]:
+    """A bar with the running score, or a line now and then where there is no terminal."""
+    screen = console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=screen, disable=not screen.is_terminal, redirect_stdout=False) as bar:
+        row = bar.add_task(label, total=total)
+
+        def show(scores: Sequence[float]) -> None:
+            state = f"score {fmean(scores):.2f}, last 20 {fmean(scores[-20:]):.2f}"
+            bar.update(row, completed=len(scores), description=f"{label}: {state}")
+            if not screen.is_terminal and (len(scores) % _LOG_EVERY == 0 or len(scores) in (1, total)):
+                warn(f"{label}: {len(scores)}/{total}, {state}")
+
+        yield show

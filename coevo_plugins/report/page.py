@@ -1,0 +1,93 @@
+"""The HTML report."""
+
+import os
+from collections import Counter
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from coevo_plugins.engine.evolution import Evolution
+from coevo_plugins.engine.oversight import write_file
+from coevo_plugins.records.gain import CONTROL
+from coevo_plugins.records.insight import Insight
+from coevo_plugins.report import drawing, listing, names
+from coevo_plugins.store import history, summary
+from coevo_plugins.store.database import Transaction
+
+_LESSONS, _EXAMPLES, _TYPES, _GRAPHS = 200, 15, 24, 3
+_RECENT, _SAMPLES = 200, 40
+
+
+def write_report(evolution: Evolution, path: str | os.PathLike[str]) -> None:
+    """One self-contained page. It holds task text from every scope, so share it as you would the store."""
+    import jinja2
+
+    folder = jinja2.FileSystemLoader(Path(__file__).parent)
+    pages = jinja2.Environment(loader=folder, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    write_file(path, pages.get_template("page.html.jinja").render(_facts(evolution)), evolution.store)
+
+
+def _facts(evolution: Evolution) -> dict[str, Any]:
+    skills, insights = [s for s in evolution.skills() if s.count], evolution.insights(retired=True)
+    busiest = Counter[str]()
+    for skill in skills:
+        busiest[skill.type] += skill.count
+    types = [type for type, _ in busiest.most_common(_TYPES)]
+    curves, named = evolution._core.read_now(lambda tx: (_curves(tx), _names(tx, types)))
+    # Those in use first, and then those that have been seen most.
+    ranked = sorted((i for i in insights if i.status != "withdrawn"), key=lambda i: (not i.in_use, -i.evidence.shown))
+    lessons, examples = ([one for one in ranked if one.kind == kind] for kind in ("lesson", "example"))
+    profiles = evolution.profiles(retired=True)
+    return {
+        "name": Path(evolution.store).name,
+        "now": datetime.now(UTC),
+        "health": evolution.status(),
+        "chart": {"width": drawing.WIDTH, "height": drawing.HEIGHT, **curves},
+        "types": types,
+        "more_types": len(busiest) - len(types),
+        "names": named,
+        "profiles": profiles,
+        "skills": {(skill.profile, skill.type): skill for skill in skills},
+        "teaching": _teaching(insights),
+        "lessons": [listing.row(one) for one in lessons[:_LESSONS]],
+        "examples": [listing.row(one) for one in examples[:_EXAMPLES]],
+        "totals": {"lessons": len(lessons), "examples": len(examples)},
+        "graphs": _graphs(evolution),
+    }
+
+
+def _curves(tx: Transaction) -> dict[str, Any]:
+    scores, last = summary.scores(tx), max(history.last_number(tx), 1)
+    held = [(number, score) for number, score, variant in scores if variant == CONTROL]
+    served = [(number, score) for number, score, variant in scores if variant != CONTROL]
+    controls = sorted(held + summary.control_scores(tx))
+    return {"last": last, "served": drawing.curve(served, last), "controls": drawing.curve(controls, last)}
+
+
+def _names(tx: Transaction, types: list[str]) -> dict[str, str]:
+    """From unscoped tasks alone, since a type's name stands beside every scope's numbers."""
+    samples = {type: history.recent_episodes(tx, _SAMPLES, type=type, scopes=[None]) for type in types}
+    found = {type: [e.task.text for e in own if e.task.discovered] for type, own in samples.items()}
+    return names.readable({type: texts for type, texts in found.items() if texts})
+
+
+def _teaching(insights: list[Insight]) -> list[tuple[str, str, int, int]]:
+    """Teacher, learner, and the lessons and examples in use that passed between them."""
+    counts = Counter(
+        (teacher, holder, one.kind)
+        for one in insights
+        if one.in_use and (teacher := one.origin.profile)
+        for holder in one.holders
+        if holder not in (teacher, teacher.rpartition("#")[0])
+    )
+    rows = [(*pair, counts[*pair, "lesson"], counts[*pair, "example"]) for pair in {key[:2] for key in counts}]
+    return sorted((row for row in rows if any(row[2:])), key=lambda row: (-row[2], -row[3], row))[:40]
+
+
+def _graphs(evolution: Evolution) -> list[dict[str, Any]]:
+    found = [episode for episode in evolution.episodes(_RECENT) if "tacomas" in episode.data][-_GRAPHS:]
+    rounds: list[list[Any]] = [list(episode.data["tacomas"]) for episode in found]
+    return [
+        {"episode": episode, "rounds": [one | {"drawn": drawing.graph(one["graph"], one["scores"])} for one in own]}
+        for episode, own in zip(found, rounds, strict=True)
+    ]

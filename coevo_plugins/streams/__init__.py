@@ -1,0 +1,1 @@
+"""Running a file of tasks: reading it, scoring answers, and feeding the scores back."""

@@ -1,0 +1,81 @@
+"""Reading a file of feedback, and giving it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from coevo_plugins.engine import feedback
+from coevo_plugins.engine.evolution import Evolution
+from coevo_plugins.records.answers import normalise
+from coevo_plugins.records.errors import FeedbackError
+from coevo_plugins.records.task import tagged
+from coevo_plugins.streams.files import Columns, Row, StreamError, read_rows
+from coevo_plugins.streams.reader import EXPECTED
+
+COLUMNS = {
+    "episode": ("episode_id", "id"),
+    "key": (),
+    "scope": (),
+    "score": ("rating", "reward", "correct", "thumbs"),
+    "expected": (*EXPECTED, "correction"),
+    "comment": ("comments", "note", "notes"),
+}
+_WORDS = dict.fromkeys(("true", "yes", "y", "up", "👍"), 1.0) | dict.fromkeys(("false", "no", "n", "down", "👎"), 0.0)
+
+
+def parse_score(given: Any) -> float:
+    """A score is at most 1, so a comma in it is never a thousands mark."""
+    text = "".join(str(given).casefold().split())
+    if (word := text.rstrip(".")) in _WORDS:
+        return _WORDS[word]
+    try:
+        score = float(text.removesuffix("%").replace(",", ".")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        score = -1
+    if not 0 <= score <= 1:
+        raise FeedbackError(f"The score {given!r} is not from 0 to 1, a percentage, or yes or no.")
+    return score
+
+
+def give_file(evolution: Evolution, path: Path, columns: Mapping[str, str], *, dry_run: bool) -> list[dict[str, Any]]:
+    """Every row is checked before any is given. Returns what was read."""
+    outcomes: dict[str, tuple[int, dict[str, Any]]] = {}
+    rows = read_rows(path, Columns(COLUMNS, ["episode", "key"], columns))
+    for row in rows:
+        try:
+            if (outcome := _outcome(evolution, row)) is None:
+                continue
+        except FeedbackError as error:
+            raise StreamError(f"{path}, line {row.line}: {error}") from None
+        line, earlier = outcomes.setdefault(outcome["episode"], (row.line, outcome))
+        if earlier != outcome:
+            raise StreamError(f"{path}, lines {line} and {row.line} give one episode different feedback. Keep one.")
+    if not outcomes:
+        raise StreamError(f"{path} has no row with a score, an expected answer or a comment.")
+    for _, outcome in [] if dry_run else outcomes.values():
+        evolution.feedback_sync(**outcome)
+    return [outcome for _, outcome in outcomes.values()]
+
+
+def _outcome(evolution: Evolution, row: Row) -> dict[str, Any] | None:
+    """None for a row that nobody has rated yet."""
+    fields = {name: value.strip() if isinstance(value, str) else value for name, value in row.fields.items()}
+    given: dict[str, Any] = {name: fields[name] for name in ("score", "expected", "comment") if name in fields}
+    if not given:
+        return None
+    given |= {name: read(given[name]) for name, read in (("score", parse_score), ("comment", str)) if name in given}
+    feedback.parse(given.get("score"), given.get("expected"), given.get("comment"))
+    # A column called id is often the application's own, so a key outranks it.
+    name, value = ("key", fields["key"]) if "key" in fields else ("id", fields.get("episode"))
+    if value is None:
+        raise FeedbackError("It names no episode and no key.")
+    with tagged(scope=fields.get("scope")):
+        episode = evolution.episode(**{name: str(value)})
+    if episode is None:
+        hint = " If that is a key of your own, name its column with --column key=NAME." if name == "id" else ""
+        raise FeedbackError(f"No episode has the {name} {value!r}.{hint}")
+    if given.get("score") == 0 and "expected" in given and normalise(given["expected"]) == normalise(episode.answer):
+        raise FeedbackError(
+            "It scores 0, yet expects the very answer that was given. If the agent said that, rename the column."
+        )
+    return {"episode": episode.id, **given}

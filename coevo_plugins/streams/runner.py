@@ -1,0 +1,129 @@
+"""Working through a stream: answer, then score, then feed back, then learn."""
+
+import os
+import random
+from collections.abc import Callable, Sequence
+from statistics import fmean
+from typing import Any
+
+from pydantic import JsonValue
+
+from coevo_plugins.engine.evolution import Evolution
+from coevo_plugins.engine.threads import in_thread
+from coevo_plugins.hookspecs import hookimpl
+from coevo_plugins.records.base import Usage
+from coevo_plugins.records.episode import Episode
+from coevo_plugins.records.errors import StoreError
+from coevo_plugins.streams.files import StreamError
+from coevo_plugins.streams.reader import Item
+from coevo_plugins.streams.scorers import Scorer
+
+
+class StreamScorer:
+    """Lets learning score other members' answers and replays. Hooks that serve can't reach it."""
+
+    name = "stream-scorer"
+
+    def __init__(self, items: Sequence[Item], scorer: Scorer, reveal: bool) -> None:
+        self._items = {item.key: item for item in items} if reveal else {}
+        self._scorer = scorer
+
+    @hookimpl
+    async def coevo_score(self, episode: Episode, answer: JsonValue) -> float | None:
+        item = self._items.get(episode.task.key or "")
+        return await in_thread(self._scorer, item, answer) if item and episode.feedback else None
+
+
+def gets_feedback(item: Item, rate: float, seed: int) -> bool:
+    """Decided by the task alone, so that a resumed run, or another method, gets feedback on the same ones."""
+    return random.Random(f"{seed}/{item.key}").random() < rate
+
+
+async def run_stream(
+    agents: Any,
+    items: Sequence[Item],
+    scorer: Scorer,
+    *,
+    store: str | os.PathLike[str],
+    reveal: bool = True,
+    feedback_rate: float = 1.0,
+    seed: int = 0,
+    progress: Callable[[Sequence[float]], None] = lambda scores: None,
+    plugins: Sequence[Any] = (),
+    finished: Callable[[Evolution], None] = lambda evolution: None,
+    **options: Any,
+) -> "Result":
+    """Run the tasks that the store hasn't seen. With `reveal` off, the learner gets scores and no right answers."""
+    plugins = [*plugins, StreamScorer(items, scorer, reveal)]
+    async with Evolution(agents, store=store, plugins=plugins, learning="manual", seed=seed, **options) as evolution:
+        known = {item.key: episode for item in items if (episode := evolution.episode(key=item.key))}
+        if other := next((e.policy for e in known.values() if e.policy != evolution.policy.name), None):
+            raise StreamError(
+                f"This store has already run these tasks under the policy {other!r}, and has seen their answers. "
+                f"Give {evolution.policy.name!r} a store of its own."
+            )
+        settled = await evolution.settle(retry=True)  # what an interrupted run left
+        scores: list[float] = []
+        for item in items:
+            episode = known.get(item.key) or await _answer(evolution, item)
+            score = episode.score
+            if score is None:
+                score = await in_thread(scorer, item, episode.answer)
+                if gets_feedback(item, feedback_rate, seed):
+                    await evolution.feedback(episode.id, score=score, expected=item.expected if reveal else None)
+                    settled = await evolution.settle()
+            scores.append(score)
+            progress(scores)
+        episodes = [episode for item in items if (episode := evolution.episode(key=item.key))]
+        ids = {episode.id for episode in episodes}
+        failures = [event.reason for event in evolution.events("failure") if event.episode in ids]
+        finished(evolution)
+        return Result(evolution, episodes, scores, len(known), failures, settled.waiting + settled.parked)
+
+
+async def _answer(evolution: Evolution, item: Item) -> Episode:
+    try:
+        await evolution.solve(item.text, type=item.type, instructions=item.instructions, key=item.key)
+    except Exception as error:
+        if not hasattr(error, "coevo_episode"):  # an unreadable answer is a wrong one, and the run goes on
+            raise
+    if (episode := evolution.episode(key=item.key)) is None:
+        raise StoreError(f"The task on line {item.line} was answered, but the store couldn't record it.")
+    return episode
+
+
+class Result:
+    """A finished run, the resumed part included."""
+
+    def __init__(
+        self,
+        evolution: Evolution,
+        episodes: list[Episode],
+        scores: list[float],
+        resumed: int,
+        failures: list[str],
+        queued: int,
+    ) -> None:
+        self.episodes = episodes
+        self.scores = scores
+        self.failures = failures
+        self.skills = evolution.skills()
+        self.gain = evolution.gain()
+        self.insights = evolution.insights()
+        serving = sum((episode.usage for episode in episodes), Usage())
+        learning = sum((episode.learning for episode in episodes), Usage())
+        self.summary: dict[str, Any] = {
+            "policy": evolution.policy.name,
+            "tasks": len(scores),
+            "score": round(fmean(scores), 4),
+            "score_second_half": round(fmean(scores[len(scores) // 2 :]), 4),
+            "calls": serving.calls + learning.calls,
+            "serving": serving.model_dump(),
+            "learning": learning.model_dump(),
+            "gain": self.gain.model_dump(),
+            "examples": sum(insight.kind == "example" for insight in self.insights),
+            "lessons": sum(insight.kind == "lesson" for insight in self.insights),
+            "resumed": resumed,
+            "failures": len(failures),
+            "jobs_left": queued,
+        }

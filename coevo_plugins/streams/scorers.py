@@ -1,0 +1,56 @@
+"""The scorers of `coevo run`."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from pydantic import JsonValue
+
+from coevo_plugins.records.answers import as_text, compare, last_number, normalise
+from coevo_plugins.streams.code import passes
+from coevo_plugins.streams.files import StreamError
+from coevo_plugins.streams.reader import Item
+
+Scorer = Callable[[Item, JsonValue], float]
+
+
+def exact(item: Item, answer: JsonValue) -> float:
+    if isinstance(item.expected, dict):
+        return float(compare(answer, item.expected) == 1)
+    return float(normalise(_main(answer)) == normalise(item.expected))
+
+
+def number(item: Item, answer: JsonValue) -> float:
+    """The last number in the answer."""
+    found = last_number(as_text(_main(answer)))
+    return float(found is not None and found == last_number(as_text(item.expected)))
+
+
+def contains(item: Item, answer: JsonValue) -> float:
+    """As whole words, so that "order" isn't found in "border"."""
+    wanted = re.escape(normalise(item.expected))
+    return float(re.search(rf"(?<![a-z0-9]){wanted}(?![a-z0-9])", normalise(_main(answer))) is not None)
+
+
+def code(item: Item, answer: JsonValue) -> float:
+    return float(passes(item.text, as_text(_main(answer)), item.tests or ""))
+
+
+SCORERS: dict[str, Scorer] = {scorer.__name__: scorer for scorer in (exact, number, contains, code)}
+
+
+def check(items: Sequence[Item], scorer: str) -> None:
+    """Refuse a stream that the scorer can't score."""
+    for item in items:
+        if scorer == "code":
+            if not item.tests:
+                raise StreamError(f'Line {item.line} has no "tests", which the code scorer runs.')
+        elif item.expected is None:
+            named = "" if any(one.expected is not None for one in items) else " Name it with --column expected=NAME."
+            hint = " Its tests would run model-written code: allow that with --scorer code." if item.tests else ""
+            raise StreamError(f'Line {item.line} has no "expected" to score the answer against.{hint or named}')
+        elif scorer == "number" and last_number(as_text(item.expected)) is None:
+            raise StreamError(f'Line {item.line}: "expected" holds no number. Choose another --scorer.')
+
+
+def _main(answer: JsonValue) -> JsonValue:
+    return list(answer.values())[-1] if isinstance(answer, dict) and answer else answer

@@ -1,0 +1,33 @@
+import json
+import sys
+
+import pytest
+
+from coevo_plugins.cli import main
+
+
+@pytest.fixture
+def stream(tmp_path):
+    """Eight tasks about two things, which copying the nearest example answers."""
+    asked = [("Where is refund {}?", "refund"), ("Reset password {}", "login")] * 4
+    rows = [
+        {"text": text.format(n), "expected": label, "type": "t", "instructions": "Route it."}
+        for n, (text, label) in enumerate(asked)
+    ]
+    path = tmp_path / "tasks.jsonl"
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+@pytest.fixture
+def coevo(monkeypatch, capsys):
+    """Runs the command in this process, and returns its exit code, output and errors."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["coevo", *map(str, arguments)])
+        monkeypatch.setattr(sys, "path", list(sys.path))
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return run
