@@ -1,0 +1,112 @@
+"""The benchmarks' command line. Every command resumes: replies, results and seeds are kept in the output folder."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterable
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from benchmarks import scale
+from benchmarks.real import arms, tables
+from benchmarks.real.work import Outcome, Work
+from benchmarks.simulated import situations
+from coevo_plugins import CoevoError
+from coevo_plugins.cli.run import FeedbackKind, ScorerName
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, help=__doc__)
+
+Out = Annotated[Path, Option(help="Where replies and results are kept.")]
+BaseUrl = Annotated[str | None, Option(help="An OpenAI-compatible endpoint. The key is OPENAI_API_KEY.")]
+Again = Annotated[str, Option(help="Run the arms that match this pattern again, from cached replies where they can.")]
+_OUT = Path("benchmark-results")
+_SUITE = Path(__file__).with_name("suite.toml")
+_USUAL = ["adaptive", "frozen", "few-shot", "nearest-neighbour", "example-retrieval"]
+
+
+@app.command()
+def suite(
+    data: Annotated[Path, Argument(help="The folder that holds the suite's streams.")],
+    base_url: BaseUrl = None,
+    only: Annotated[str, Option(help="A pattern for TABLE/ARM.")] = "*",
+    file: Annotated[Path, Option(help="The suite.")] = _SUITE,
+    seed: int = 0,
+    again: Again = "",
+    out: Out = _OUT,
+) -> None:
+    """Every real-model table of docs/benchmarks.md."""
+    planned = arms.read_suite(file, data, base_url=base_url, cache=out / "replies.db", seed=seed)
+    _report([one for one in planned if fnmatch(f"{one[0]}/{one[1]}", only)], out, again)
+
+
+@app.command()
+def stream(
+    path: Annotated[Path, Argument(help="A file of tasks, as for coevo run.")],
+    model: Annotated[list[str], Option(help="As for coevo run. Baselines use the first, or the Nth with ARM@N.")],
+    arm: Annotated[
+        list[str] | None, Option(help=f"Repeat it. ARM:N runs a prefix. Of: {', '.join(arms.ARMS)}.")
+    ] = None,
+    base_url: BaseUrl = None,
+    scorer: ScorerName = ScorerName.exact,
+    feedback: FeedbackKind = FeedbackKind.expected,
+    feedback_rate: Annotated[float, Option(min=0, max=1)] = 1.0,
+    limit: Annotated[int | None, Option(min=1)] = None,
+    max_tokens: Annotated[int, Option(min=1, help="The cap on every arm's answers.")] = 512,
+    seed: int = 0,
+    again: Again = "",
+    out: Out = _OUT,
+) -> None:
+    """Any arms, on your own stream and model."""
+    shared = {"base_url": base_url, "scorer": scorer, "feedback_rate": feedback_rate, "limit": limit, "seed": seed}
+    reveal = feedback is FeedbackKind.expected
+    work = Work(stream=path, models=model, cache=out / "replies.db", reveal=reveal, max_tokens=max_tokens, **shared)
+    _report([(path.stem, *arms.narrowed(name, work)) for name in arm or _USUAL], out, again)
+
+
+@app.command()
+def simulate(
+    seeds: Annotated[int, Option(min=1, help="Runs through the engine.")] = 100,
+    bare_seeds: Annotated[int, Option(min=1, help="Runs of the bare decision rule.")] = 1000,
+    only: Annotated[str, Option(help="A pattern for the situation's name.")] = "*",
+    out: Out = _OUT,
+) -> None:
+    """The simulated situations. They need no model."""
+    rows = []
+    for name, situation in situations.SITUATIONS.items():
+        for way, count in (("engine", seeds), ("bare", bare_seeds)):
+            if fnmatch(name, only) and (play := getattr(situation, way)):
+                print(f"{name}, {way}", file=sys.stderr)
+                facts = situations.run(play, count, out / "simulated" / f"{name}.{way}.jsonl")
+                figures = ", ".join(f"{fact} {value:.3g}" for fact, value in facts.items())
+                rows.append((name, f"{count}, {way}", figures, ", ".join(situations.missed(situation, facts))))
+    print(tables.markdown(("situation (simulated)", "seeds", "means", "targets missed"), rows))
+
+
+@app.command()
+def report_size() -> None:
+    """The HTML report of 100,000 episodes against that of 1,000."""
+    scale.report_seconds(10)  # imports
+    (small, small_bytes), (large, large_bytes) = map(scale.report_seconds, (1_000, 100_000))
+    print(f"{large / small:.1f} times the time ({large:.2f} s), and {large_bytes / small_bytes:.1f} times the bytes")
+
+
+def _report(planned: Iterable[tuple[str, str, Work]], out: Path, again: str) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    results: dict[str, dict[str, Outcome]] = defaultdict(dict)
+    for table, arm, work in planned:
+        print(f"{table}/{arm}", file=sys.stderr)
+        results[table][arm] = arms.run(table, arm, work, out, again)
+    for table, outcomes in results.items():
+        print(f"### {table}\n\n{tables.table(outcomes)}\n")
+    if fullest := sorted(results, key=lambda table: -len(results[table]))[:2]:
+        tables.plot({table: results[table] for table in fullest}, out / "learning-curves.png")
+
+
+if __name__ == "__main__":
+    try:
+        app()
+    except CoevoError as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,1 @@
+"""Arms that run on real models."""

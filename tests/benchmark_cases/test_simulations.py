@@ -1,0 +1,31 @@
+"""Quick versions of the simulations. The rates in docs/benchmarks.md come from the full ones."""
+
+import pytest
+
+from benchmarks.simulated.situations import SITUATIONS, missed, run
+
+
+@pytest.mark.parametrize("name", SITUATIONS)
+def test_through_the_engine(name):
+    seeds = {"selector-world": 3, "helpful-lesson": 4, "skewed-thumbs": 1}.get(name, 2)
+    assert missed(SITUATIONS[name], run(SITUATIONS[name].engine, seeds)) == []
+
+
+@pytest.mark.parametrize("name", [name for name, situation in SITUATIONS.items() if situation.bare])
+def test_the_bare_rule(name):
+    assert missed(SITUATIONS[name], run(SITUATIONS[name].bare, 100)) == []
+
+
+def test_a_run_resumes_from_its_journal(tmp_path):
+    played = []
+
+    def play(seed):
+        played.append(seed)
+        return {"seed": seed}
+
+    assert [run(play, seeds, tmp_path / "j.jsonl") for seeds in (2, 4, 3)] == [
+        {"seed": 0.5},
+        {"seed": 1.5},
+        {"seed": 1},
+    ]
+    assert played == [0, 1, 2, 3]
