@@ -1,0 +1,84 @@
+import ast
+import inspect
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+import typer
+
+from autogen_support import agent
+from coevo_plugins import Policy, hookspecs
+from coevo_plugins.engine.hooks import SPECS, Hooks
+from coevo_plugins.engine.registry import resolve_policy
+from support import Clerk, teach
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def snippets(page, language="python"):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
+
+
+async def run(page, **names):
+    for code in snippets(page):
+        result = eval(compile(code, page, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
+        if inspect.iscoroutine(result):
+            await result
+    return names
+
+
+async def test_the_readme(tmp_path, monkeypatch):
+    from autogen_agentchat.teams import RoundRobinGroupChat
+
+    monkeypatch.chdir(tmp_path)
+    names = await run("README.md", my_team=RoundRobinGroupChat([agent("clerk", "new_refund")], max_turns=1))
+    async with names["team"].evolution as evolution:
+        await evolution.settle()
+        assert [example.answer for example in evolution.insights("example")] == ["refund_status"]
+
+
+async def test_the_tutorial(coevo_engine, capsys):
+    names = await run("docs/plugins.md", __name__="tutorial")
+    names["test_a_lone_agent_is_left_alone"](coevo_engine)
+    assert capsys.readouterr().out.startswith("Simulated: ")
+    entry_point, policy = map(tomllib.loads, snippets("docs/plugins.md", "toml"))
+    package = tomllib.loads((ROOT / "examples/second_opinion/pyproject.toml").read_text())
+    assert entry_point["project"]["entry-points"] == package["project"]["entry-points"]
+    assert resolve_policy(Policy(**policy), []).plugins[0].below == 0.7
+
+
+def test_the_reference_has_each_hook_with_its_signature_and_its_words():
+    page = (ROOT / "docs/hooks.md").read_text()
+    specs = [node for node in ast.parse(inspect.getsource(hookspecs)).body if isinstance(node, ast.FunctionDef)]
+    assert re.findall(r"^### `(\w+)`", page, re.M) == list(SPECS)
+    for spec in specs:
+        signature = f"({ast.unparse(spec.args)}) -> {ast.unparse(spec.returns)}"
+        assert f"### `{spec.name}`\n\n`{signature}`\n\n{ast.get_docstring(spec)}" in page
+
+
+async def test_every_example_in_the_reference_is_called_and_works(coevo_engine, capsys):
+    names = await run("docs/hooks.md")
+    plugins, app = [names[hook] for hook in SPECS], typer.Typer()
+    Hooks(plugins).gather("coevo_register_policies")
+    list(Hooks(plugins).ask("coevo_register_commands", app=app))
+    evo = coevo_engine({"clerk": Clerk(), "table": {}}, plugins=plugins, policy="examples-only", repeatable=True)
+    rule = "Look up the order before replying."
+    episodes = [await teach(evo, f"urgent refund {n} a@b.c", type=None, expected="ok", comment=rule) for n in range(10)]
+    await teach(evo, "costs $5", expected="no")
+    assert {(e.task.type, e.structure, e.task.text[-7:]) for e in episodes} == {("refunds", "twice", "[email]")}
+    assert {e.variant for e in episodes} == {"terse", "chatty"}
+    assert ([one.holders for one in evo.insights("lesson")], len(evo.profiles())) == ([("clerk", "table")], 3)
+    assert "insight_rejected it mentions a price" in capsys.readouterr().out
+    assert [command.name for command in app.registered_commands] == ["hello"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\(((?!http)[^)\s]+)\)", page.read_text())):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
