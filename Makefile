@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/coevo demo
 
 test: .venv/installed
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=worksteal -rs
 	cd examples/second_opinion && ../../$(BIN)/pytest
 
 lint: .venv/installed

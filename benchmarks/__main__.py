@@ -1,6 +1,9 @@
 """The benchmarks' command line. Every command resumes: replies, results and seeds are kept in the output folder."""
 
+import asyncio
+import os
 import sys
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterable
 from fnmatch import fnmatch
@@ -10,7 +13,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from benchmarks import scale
+from benchmarks.overhead import corpus, report, scaling, serving, soak
 from benchmarks.real import arms, tables
 from benchmarks.real.work import Outcome, Work
 from benchmarks.simulated import situations
@@ -88,9 +91,38 @@ def simulate(
 @app.command()
 def report_size() -> None:
     """The HTML report of 100,000 episodes against that of 1,000."""
-    scale.report_seconds(10)  # imports
-    (small, small_bytes), (large, large_bytes) = map(scale.report_seconds, (1_000, 100_000))
+    report.report_seconds(10)  # imports
+    (small, small_bytes), (large, large_bytes) = map(report.report_seconds, (1_000, 100_000))
     print(f"{large / small:.1f} times the time ({large:.2f} s), and {large_bytes / small_bytes:.1f} times the bytes")
+
+
+@app.command()
+def overhead(
+    small: int = 10_000, large: int = 100_000, tasks: Annotated[int, Option(max=1000)] = 300, out: Out = _OUT
+) -> None:
+    """The serving path, with the real embedder, in a small store and a large one."""
+    os.environ["ANONYMIZED_TELEMETRY"] = "False"
+    texts, vectors = corpus.embedded(large + 1000, out / f"corpus-{large}.npz")
+    with tempfile.TemporaryDirectory(dir=out) as folder:
+        _figures(asyncio.run(serving.measure(Path(folder), texts, vectors, (small, large), tasks)))
+
+
+@app.command("soak")
+def long_run(tasks: int = 50_000, retention: int = 2_000) -> None:
+    """Memory and the store's size over many tasks in one process. It needs Linux."""
+    with tempfile.TemporaryDirectory() as folder:
+        _figures(asyncio.run(soak.measure(Path(folder), tasks, retention)))
+
+
+@app.command()
+def ray(store: Annotated[str | None, Option(help="A PostgreSQL URL. By default, a SQLite file.")] = None) -> None:
+    """Throughput with 1, 2 and 4 workers on a local Ray cluster."""
+    with tempfile.TemporaryDirectory() as folder:
+        _figures(scaling.measure(Path(folder), store))
+
+
+def _figures(figures: dict[str, float]) -> None:
+    print(tables.markdown(("measure", "value"), [(name, f"{value:.3g}") for name, value in figures.items()]))
 
 
 def _report(planned: Iterable[tuple[str, str, Work]], out: Path, again: str) -> None:

@@ -1,10 +1,12 @@
 """What many tests share."""
 
+import asyncio
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
 
-from coevo_plugins import AddInsight, Insight, hookimpl
+from coevo_plugins import AddInsight, AddProfile, Insight, hookimpl
 
 
 class Clerk:
@@ -46,6 +48,37 @@ class Advice:
         return briefing.model_copy(update={"lessons": [Insight(text=self.text)]})
 
 
+class Tally:
+    """Counts rated episodes and lifecycle steps by reading and then writing, which a race would get wrong."""
+
+    @hookimpl
+    def coevo_periodic(self, ctx):
+        ctx.state.set("rated", rated := ctx.state.get("rated", 0) + 1, shared=True)
+        ctx.note(str(rated))
+
+    @hookimpl
+    def coevo_evolve_population(self):
+        return [AddProfile(agent="a", reason="a lifecycle step")] if self.grows else []
+
+    def __init__(self, grows=False):
+        self.grows = grows
+
+
+class Asker:
+    """Turns a model's reply into a lesson."""
+
+    @hookimpl
+    async def coevo_periodic(self, ctx):
+        ctx.state.set("runs", ctx.state.get("runs", 0) + 1)
+        return [lesson(f"{await ctx.ask('Well?')} {ctx.state.get('runs')}", "a")]
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.02)
+
+
 def lesson(text, *holders, **fields):
     return AddInsight(insight=Insight(text=text, holders=holders, **fields), reason="for a test")
 
@@ -69,8 +102,16 @@ def copy_last_example(messages):
     return next((m["content"] for m in reversed(messages) if m["role"] == "assistant"), "no idea")
 
 
+class Raw(NamedTuple):
+    """A response as it is to be sent. Its headers may promise more than there is."""
+
+    status: int
+    body: str
+    headers: dict = {}  # noqa: RUF012
+
+
 class Server:
-    """An OpenAI-compatible endpoint on loopback. `reply` gives the text, or an HTTP status to fail with."""
+    """An OpenAI-compatible endpoint on loopback. `reply` gives the text, an HTTP status to fail with, or a `Raw`."""
 
     def __init__(self):
         self.reply = copy_last_example
@@ -84,10 +125,11 @@ class Server:
             def do_POST(self):
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
                 outer.requests.append(body)
-                status, kind, data = outer._respond(body, self.headers.get("Authorization"))
+                status, data, headers = outer._respond(body, self.headers.get("Authorization"))
                 self.send_response(status)
-                self.send_header("Content-Type", kind)
-                self.send_header("Content-Length", str(len(data.encode())))
+                usual = {"Content-Type": "application/json", "Content-Length": str(len(data.encode()))}
+                for name, value in (usual | headers).items():
+                    self.send_header(name, value)
                 self.end_headers()
                 self.wfile.write(data.encode())
 
@@ -100,17 +142,19 @@ class Server:
 
     def _respond(self, body, authorization):
         text = self.reply(body["messages"])
+        if isinstance(text, Raw):
+            return text
         if isinstance(text, int):
-            return text, "application/json", json.dumps({"error": {"message": f"refused {authorization}"}})
+            return Raw(text, json.dumps({"error": {"message": f"refused {authorization}"}}))
         head = {"id": "1", "created": 0, "model": body["model"]}
         head["usage"] = {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 10}
         said = {"role": "assistant", "content": text}
         if body.get("stream"):
             chunk = head | {"object": "chat.completion.chunk"}
             chunk["choices"] = [{"index": 0, "delta": said, "finish_reason": "stop"}]
-            return 200, "text/event-stream", f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n"
+            return Raw(200, f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n", {"Content-Type": "text/event-stream"})
         choices = [{"index": 0, "message": said, "finish_reason": "stop"}]
-        return 200, "application/json", json.dumps(head | {"object": "chat.completion", "choices": choices})
+        return Raw(200, json.dumps(head | {"object": "chat.completion", "choices": choices}))
 
     def __enter__(self):
         threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()

@@ -11,6 +11,7 @@ from coevo_plugins.cli.demo import demo
 from coevo_plugins.cli.plugins import plugins
 from coevo_plugins.cli.run import run
 from coevo_plugins.cli.terminal import warn
+from coevo_plugins.cli.worker import worker
 from coevo_plugins.engine.registry import from_installed
 from coevo_plugins.records.errors import CoevoError
 
@@ -24,7 +25,7 @@ def build() -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     panels: dict[str, tuple[Callable[..., None], ...]] = {
-        "Run": (run, demo, plugins),
+        "Run": (run, demo, worker, plugins),
         "See": (see.status, see.agents, see.log, see.explain, see.report),
         "Steer": (steer.feedback, steer.review, steer.freeze),
         "Undo and move": (steer.checkpoint, steer.rollback, steer.forget, steer.export, steer.import_),

@@ -4,8 +4,10 @@ import asyncio
 import json
 import sys
 from collections import Counter
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,9 +18,10 @@ from coevo_plugins.cli.shared import Named, named_columns, tell
 from coevo_plugins.cli.terminal import plain, progress, warn
 from coevo_plugins.records.errors import ModelError, SetupError
 from coevo_plugins.streams import code, scorers
-from coevo_plugins.streams.agents import ModelAgent, import_object, load_model
-from coevo_plugins.streams.reader import COLUMNS, read_stream
-from coevo_plugins.streams.runner import Result, run_stream
+from coevo_plugins.streams.agents import Chat, ModelAgent, import_object, load_model
+from coevo_plugins.streams.cluster import run_on_ray
+from coevo_plugins.streams.reader import COLUMNS, Item, read_stream
+from coevo_plugins.streams.runner import Player, Result, run_stream
 
 _SHORT_ANSWER, _LONG_ANSWER, _REFLECTION, _HOSTED = 32, 512, 256, 8192
 _AGAIN = "Finished tasks are saved: the same command resumes."
@@ -57,6 +60,8 @@ def run(
         int | None, Option(min=1, help="The cap on an answer. By default it suits the scorer.")
     ] = None,
     repeatable: Annotated[bool, Option("--repeatable", help="Running --agent twice on a task does no harm.")] = False,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Spread the stream over this Ray cluster.")] = None,
+    workers: Annotated[int | None, Option(min=1, help="With --ray: how many. By default, one for each CPU.")] = None,
     column: Named = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Print what was read, and stop.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
@@ -74,30 +79,32 @@ def run(
         raise SetupError("Say where to keep what is learned, with --store.")
     if scorer is ScorerName.code:
         warn(code.WARNING)
+    if workers and not ray:
+        raise SetupError("--workers needs --ray.")
+    if "://" not in store and store != ":memory:":
+        store = str(Path(store).expanduser().absolute())  # a worker's folder is not ours
     options: dict[str, Any] = {
-        "policy": policy,
+        "store": store,
+        "policy": Path(policy).absolute() if policy.endswith(".toml") else policy,
         "seed": seed,
+        "reveal": feedback is FeedbackKind.expected,
         "feedback_rate": feedback_rate,
         "repeatable": repeatable or None,
     }
+    cast = partial(_cast, agent, model or [], base_url, max_tokens, scorer)
+    agents: Any = []
     # The user's agent may print, and standard output is for the result.
     with redirect_stdout(sys.stderr):
-        if agent:
-            agents = import_object(agent)
-            if model and len(model) > 1:
-                raise SetupError("With --agent, --model names the one model that reflects. Give it once.")
-            options["model"] = model and load_model(model[0], base_url, _cap(model[0], base_url, _REFLECTION))
-        elif model:
-            agents = _pool(model, base_url, max_tokens, _SHORT_ANSWER if scorer is ScorerName.exact else _LONG_ANSWER)
-        else:
-            raise SetupError("Say who answers: --model NAME, or --agent module:attr.")
-        reveal = feedback is FeedbackKind.expected
         try:
             with progress(stream.name, len(items)) as show:
-                work = run_stream(
-                    agents, items, scorers.SCORERS[scorer], store=store, reveal=reveal, progress=show, **options
-                )
-                result = asyncio.run(work)
+                if ray:
+                    result = run_on_ray(partial(_player, cast, items, scorer, **options), items, ray, workers, show)
+                else:
+                    agents, reflecting = cast()
+                    work = run_stream(
+                        agents, items, scorers.SCORERS[scorer], model=reflecting, progress=show, **options
+                    )
+                    result = asyncio.run(work)
         except KeyboardInterrupt:
             warn(f"Stopped. {_AGAIN}")
             raise typer.Exit(130) from None
@@ -108,6 +115,25 @@ def run(
     for reason, count in Counter(result.failures).most_common(3):
         warn(f"Failed {count} times: {reason}")
     print(json.dumps(result.summary) if as_json else _describe(result))
+
+
+def _cast(
+    agent: str | None, models: list[str], base_url: str | None, max_tokens: int | None, scorer: ScorerName
+) -> tuple[Any, Chat | None]:
+    """Who answers, and the model that reflects if it isn't their own."""
+    if agent and len(models) > 1:
+        raise SetupError("With --agent, --model names the one model that reflects. Give it once.")
+    if agent:
+        reflecting = [load_model(name, base_url, _cap(name, base_url, _REFLECTION)) for name in models]
+        return import_object(agent), next(iter(reflecting), None)
+    if not models:
+        raise SetupError("Say who answers: --model NAME, or --agent module:attr.")
+    return _pool(models, base_url, max_tokens, _SHORT_ANSWER if scorer is ScorerName.exact else _LONG_ANSWER), None
+
+
+def _player(cast: Callable[[], tuple[Any, Chat | None]], items: list[Item], scorer: str, **options: Any) -> Player:
+    agents, reflecting = cast()
+    return Player(agents, items, scorers.SCORERS[scorer], model=reflecting, **options)
 
 
 def _pool(names: list[str], base_url: str | None, max_tokens: int | None, usual: int) -> list[ModelAgent]:

@@ -1,6 +1,7 @@
 """What the commands that work on an existing store have in common."""
 
 import json
+import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,8 +16,10 @@ from coevo_plugins.engine.registry import suggest
 from coevo_plugins.records.answers import as_json
 from coevo_plugins.records.errors import SetupError, StoreError
 from coevo_plugins.records.task import tagged
+from coevo_plugins.streams.agents import import_object
 
 Store = Annotated[str, Option(envvar="COEVO_STORE", help="The store: a path or a database URL.")]
+App = Annotated[str, Option(metavar="MODULE:ATTR", help="Your Evolution, or what coevolve() returned.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 KeyScope = Annotated[str | None, Option(help="The key's scope, where several use it.")]
 Named = Annotated[list[str] | None, Option(metavar="FIELD=NAME", help="The column that holds a field. Repeat it.")]
@@ -26,8 +29,22 @@ Named = Annotated[list[str] | None, Option(metavar="FIELD=NAME", help="The colum
 def opened(store: str, *, new: bool = False, plugins: Sequence[str] = ()) -> Iterator[Evolution]:
     if not new and "://" not in store and not Path(store).expanduser().exists():
         raise StoreError(f"There is no store {store}.")
-    with Evolution(store=store, policy="none", plugins=plugins, learning="off") as evolution:
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # the command fails with the same cause
+        evolution = Evolution(store=store, policy="none", plugins=plugins, learning="off")
+    with evolution:
         yield evolution
+
+
+def load_app(spec: str) -> Evolution:
+    found = import_object(spec, "--app")
+    evolution = getattr(found, "evolution", found)
+    if not isinstance(evolution, Evolution):
+        raise SetupError(
+            f"--app takes an Evolution or what coevolve() returned, and {spec} is a {type(found).__name__}."
+        )
+    if not evolution._core.lenders.latest():
+        raise SetupError(f"{spec} has no agents, and learning needs them. Bind one set when the module is imported.")
+    return evolution
 
 
 def find_episode(evolution: Evolution, name: str, scope: str | None) -> str:

@@ -15,6 +15,10 @@ def lender(lead: str, scope: str | None) -> str:
     return _LENDER + json.dumps([lead, scope])
 
 
+def trimmer(retention: int | None) -> str:
+    return f"retention={retention}"
+
+
 class Abilities:
     """Asked with `in`, so that the rare needs cost nothing until a job has one."""
 
@@ -25,6 +29,8 @@ class Abilities:
         if need == BUDGET:
             calls, tokens = spending.left(self._tx, self._core.policy.budget)
             return calls >= 1 and tokens > 0
+        if need == trimmer(self._core.retention):
+            return True  # a frozen store is still trimmed
         if isinstance(need, str) and need.startswith(_LENDER):
             return self._core.lenders.lends(*json.loads(need.removeprefix(_LENDER)))
         return need in self._usual

@@ -10,6 +10,7 @@ from coevo_plugins.records.base import explain
 from coevo_plugins.records.episode import Attempt, Plan, Run
 from coevo_plugins.records.errors import CoevoError, ModelError
 from coevo_plugins.records.insight import Briefing, Insight
+from coevo_plugins.records.limits import BRIEFING_CHARS
 from coevo_plugins.records.profile import Profile
 from coevo_plugins.records.task import Task
 
@@ -65,9 +66,7 @@ class Cast:
             strangers = [profile.id for profile in team if profile.id not in known]
             return f"it chose {strangers[0]}, which is not among the candidates." if strangers else None
 
-        team = await self._step.first(
-            "coevo_select_team", check, task=self.task, candidates=list(candidates), size=size
-        )
+        team = await self._step.first("coevo_select_team", check, task=self.task, candidates=candidates, size=size)
         chosen = list({profile.id: known[profile.id] for profile in team or candidates[:1]}.values())[:size]
         if len(candidates) > 1:
             skills = [self._step.context("").skill(profile, self.task.type) for profile in (*chosen, *candidates)]
@@ -140,7 +139,11 @@ class Cast:
         )
         final: Briefing = await step.chain("coevo_brief", "briefing", briefing, **about)
         allowed = {"lessons": self._allowed(final.lessons), "examples": self._allowed(final.examples)}
-        return final.model_copy(update=allowed)
+        final = final.model_copy(update=allowed)
+        if (size := len(final.system()) + sum(len(i.task) + len(i.answer) for i in final.examples)) > BRIEFING_CHARS:
+            raise CoevoError(f"{profile.id}'s briefing has {size:,} characters, and the limit is {BRIEFING_CHARS:,}.")
+        step.read |= dict.fromkeys((*profile.episodes, *(insight.id for insight in final.insights)))
+        return final
 
     def _allowed(self, insights: Collection[Insight]) -> list[Insight]:
         return [i for i in insights if i.scope in (None, self.task.scope) and self._hidden not in i.origin.episodes]
@@ -155,12 +158,15 @@ class Take:
         self._step = step
         self._lead = lead
         self._profiles = profiles
+        self._planned = dict(call.briefings)
 
     async def perform(self, label: str, answers: bool = True) -> Run:
         step = self._step
         await step.spend()
         try:
-            outcome = await step.borrow(self.binding.home, self.binding.adapter.run, self.call)
+            outcome = await step.borrow(
+                self.binding.home, self.binding.adapter.run, self.call, limited=not step.serving
+            )
         except Away:
             raise
         except Exception as error:
@@ -172,6 +178,11 @@ class Take:
 
     def conclude(self, outcome: Outcome, label: str, answers: bool = True) -> Run:
         step, lead = self._step, self._lead
+        for seat, briefing in self.call.briefings.items():
+            if briefing is not self._planned.get(seat):
+                step.note(
+                    "note", f"{seat}'s prompt overflowed the context, so that call was repeated with less briefing"
+                )
         attempts = [attempt for attempt in outcome.attempts if attempt.agent in self._profiles]
         if not answers:
             attempts = [attempt.model_copy(update={"final": False}) for attempt in attempts]

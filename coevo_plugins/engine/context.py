@@ -14,6 +14,7 @@ from coevo_plugins.engine.scoring import score_answer
 from coevo_plugins.engine.state import State
 from coevo_plugins.engine.threads import call, in_thread
 from coevo_plugins.memory.embedder import Vectors
+from coevo_plugins.memory.shelf import Filter
 from coevo_plugins.models import replies
 from coevo_plugins.records.adapter import Model, Reply, Seat
 from coevo_plugins.records.answers import as_json
@@ -112,8 +113,8 @@ class Context:
     def insights(
         self, *, kind: Kind | None = None, holders: Collection[str] | None = None, pinned: bool = False
     ) -> list[Insight]:
-        """The insights in use, oldest first."""
-        only = {"pinned": [None]} if pinned else {}
+        """The insights in use, oldest first. If a model writes from one, name it in the new one's `origin.read`."""
+        only = {"pinned": [True]} if pinned else {}
         return self._step.knowledge.insights(kind=kind and [kind], holder=holders, scope=self._scopes, **only)
 
     async def search(
@@ -129,10 +130,11 @@ class Context:
     ) -> list[tuple[Insight, float]]:
         """The nearest insights in use, with their cosines. Every filter applies before the limit."""
         one = {"kind": kind, "signature": signature, "plugin": plugin}
-        wanted = {name: [value] for name, value in one.items() if value is not None}
-        knowledge = self._step.knowledge
-        among = knowledge.select(holder=holders, type=types, scope=self._scopes, **wanted)
-        found = await in_thread(knowledge.nearest, text, limit, among) if among and limit > 0 else []
+        wanted: dict[str, Filter] = {name: [value] for name, value in one.items() if value is not None}
+        wanted |= {"holder": holders, "type": types, "scope": self._scopes}
+        if limit <= 0 or not self._step.knowledge.has(**wanted):
+            return []
+        found = await in_thread(self._step.knowledge.nearest, text, limit, not self._step.serving, wanted)
         self._step.read |= dict.fromkeys(insight.id for insight, _ in found)
         return found
 

@@ -5,13 +5,15 @@ import logging
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
+from coevo_plugins import forks
 from coevo_plugins.engine.hooks import Hooks, PluginError
 from coevo_plugins.engine.lenders import Lenders
 from coevo_plugins.engine.loops import Home
+from coevo_plugins.engine.patience import Patience
+from coevo_plugins.engine.recorder import Recorder
 from coevo_plugins.engine.threads import in_thread
 from coevo_plugins.hookspecs import Structure
 from coevo_plugins.memory.embedder import Embedder
@@ -20,13 +22,14 @@ from coevo_plugins.models.endpoint import OpenAIModel
 from coevo_plugins.models.local import LocalModel
 from coevo_plugins.records.adapter import Model
 from coevo_plugins.records.changes import Event
-from coevo_plugins.records.errors import SetupError, StoreError
+from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.policy import Policy
 from coevo_plugins.store import history
 from coevo_plugins.store.database import Database, Transaction
 
 T = TypeVar("T")
 
+LOOK_UP_SECONDS = 5.0
 _ROLES = {"reflection", "judge", "meta"}  # plugins may have others
 
 log = logging.getLogger("coevo_plugins")
@@ -44,15 +47,20 @@ class Core:
         scorer: Callable[..., Any] | None,
         seed: int,
         learning: str,
+        retention: int | None,
     ) -> None:
         self.database = database
         self.policy = policy
         self.hooks = hooks
-        self.knowledge = Knowledge(database, embedder)
+        self.recorder = Recorder(database)
+        self.knowledge = Knowledge(database, embedder, self.recorder.add)
         self.models = models
         self.scorer = scorer
         self.seed = seed
         self.learning = learning
+        self.retention = retention
+        self.quiet_until = 0.0
+        """Learning calls no model before this time, because a provider has asked for a pause."""
         self.structures: dict[str, tuple[str, Structure]] = {}
         """Each with its plugin, whose `ctx` it gets."""
         for impl in hooks.impls("coevo_register_structures"):
@@ -61,9 +69,14 @@ class Core:
         self.home = Home("loop:model")
         self.lenders = Lenders()
         self.enrolled: set[tuple[str, str | None]] = set()
+        self._ticket = 0
+        self.after_fork()
+        forks.watch(self)
+
+    def after_fork(self) -> None:
         self.open: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         """Turns that haven't been recorded yet, by episode id."""
-        self._ticket = 0
+        self.look_ups = Patience(LOOK_UP_SECONDS)
         self._lock = threading.Lock()
 
     def ticket(self, recorded: int) -> int:
@@ -101,8 +114,7 @@ class Core:
                     log.warning("%s", named, exc_info=error)
                     # Not announced, or a watcher that always fails would never be done.
                     failure = Event(kind="failure", reason=str(named), plugin=impl.plugin_name, episode=event.episode)
-                    with suppress(StoreError):
-                        await self.write(partial(history.add_event, event=failure))
+                    await self.recorder.wait(self.recorder.add(partial(history.add_event, event=failure)))
 
 
 def resolve_models(given: str | Model | Mapping[str, str | Model] | None) -> dict[str, Model]:

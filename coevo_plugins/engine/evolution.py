@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import os
+import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, Self
 
@@ -10,23 +11,26 @@ from pydantic import ValidationError
 
 from coevo_plugins.engine import feedback as ledger
 from coevo_plugins.engine.agents import bind
-from coevo_plugins.engine.core import Core, resolve_models
+from coevo_plugins.engine.core import Core, log, resolve_models
 from coevo_plugins.engine.hooks import Hooks
 from coevo_plugins.engine.loops import run_sync
 from coevo_plugins.engine.oversight import Oversight
 from coevo_plugins.engine.pool import Pool
 from coevo_plugins.engine.redaction import redacted
 from coevo_plugins.engine.registry import resolve_policy, suggest
+from coevo_plugins.engine.threads import in_thread, submit
 from coevo_plugins.engine.worker import Settled, Worker
 from coevo_plugins.memory.embedder import Encoder, resolve_embedder
 from coevo_plugins.records.adapter import Adapter, Model
 from coevo_plugins.records.answers import as_json
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.episode import Episode
-from coevo_plugins.records.errors import FeedbackError, SetupError
+from coevo_plugins.records.errors import FeedbackError, SetupError, StoreUnavailable
 from coevo_plugins.records.policy import Policy
 from coevo_plugins.records.task import Task
 from coevo_plugins.store.database import Database
+
+_LEAST_RETENTION = 10
 
 
 class Evolution(Oversight):
@@ -45,6 +49,7 @@ class Evolution(Oversight):
         seed: All randomness derives from it.
         repeatable: True, or the names of the agents that can be run again without harm.
         learning: "background", "manual" (only in `settle`), or "off" (feedback waits for another process).
+        retention: Keep about this many episodes, and as many examples. By default nothing is ever deleted.
     """
 
     def __init__(
@@ -60,18 +65,21 @@ class Evolution(Oversight):
         seed: int = 0,
         repeatable: bool | Collection[str] | None = None,
         learning: Literal["background", "manual", "off"] = "background",
+        retention: int | None = None,
     ) -> None:
         if learning not in ("background", "manual", "off"):
             raise SetupError(f'learning= takes "background", "manual" or "off", not {learning!r}.')
         if scorer is not None and not callable(scorer):
             raise SetupError(f"scorer= takes a function (task, answer, expected) -> score, not {scorer!r}.")
+        if retention is not None and (type(retention) is not int or retention < _LEAST_RETENTION):
+            raise SetupError(f"retention= takes a number of episodes, at least {_LEAST_RETENTION}, not {retention!r}.")
         self.policy = resolve_policy(policy, plugins)
         hooks, encoder, models = (
             Hooks(self.policy.plugins, self.policy.hook_seconds),
             resolve_embedder(embedder),
             resolve_models(model),
         )
-        self._core = Core(Database(store), self.policy, hooks, encoder, models, scorer, seed, learning)
+        self._core = Core(_opened(store), self.policy, hooks, encoder, models, scorer, seed, learning, retention)
         self._worker = Worker(self._core)
         self._repeatable = repeatable
         self._pool: Pool | None = None
@@ -145,13 +153,26 @@ class Evolution(Oversight):
     def settle_sync(self, timeout: float | None = None, *, retry: bool = False) -> Settled:
         return run_sync(self.settle(timeout, retry=retry))
 
+    def warm(self) -> None:
+        """Load the embedder and the index now, and not in the first task. It blocks, and only logs a failure."""
+
+        def load() -> None:
+            self._core.knowledge.embedder.embed(["warm"])
+            self._core.knowledge.refresh()
+            self._core.knowledge.index()
+
+        # OpenMP hangs in a forked child if the thread that forked has used it.
+        if error := submit(load).exception():
+            log.warning("Warming up failed: %s", error)
+
     def close(self) -> None:
         """Stop learning and release the store. What is still queued waits there for the next process."""
         run_sync(self.aclose())
 
     async def aclose(self) -> None:
         await asyncio.wrap_future(self._worker.close())
-        self._core.database.close()
+        await in_thread(self._core.recorder.close)
+        await in_thread(self._core.database.close)
 
     def __enter__(self) -> Self:
         return self
@@ -165,6 +186,12 @@ class Evolution(Oversight):
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+    def _learn_here(self) -> None:
+        """For `coevo worker`, whatever the application's own processes do."""
+        self._core.learning = "background"
+        self._core.adopt_loop()
+        self._worker.start()
 
     def _serving(self) -> Pool:
         if self._pool is None:
@@ -183,6 +210,18 @@ class Evolution(Oversight):
         events = await core.write(lambda tx: ledger.record(tx, core, id, None if id else str(key), scope, given))
         self._worker.wake()
         await core.announce(events)
+
+
+def _opened(store: str | os.PathLike[str]) -> Database:
+    database = Database(store)
+    try:
+        database.open()
+    except StoreUnavailable as error:
+        warnings.warn(f"{error} Until it can be used, agents answer unbriefed.", RuntimeWarning, stacklevel=3)
+    except BaseException:
+        database.close()
+        raise
+    return database
 
 
 def _task(task: str | Task, fields: dict[str, Any]) -> Task:

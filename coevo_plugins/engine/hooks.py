@@ -18,6 +18,7 @@ from coevo_plugins.records.changes import Change
 from coevo_plugins.records.episode import Score
 from coevo_plugins.records.errors import CoevoError, SetupError
 from coevo_plugins.records.insight import Briefing, Insight
+from coevo_plugins.records.limits import TAG_CHARS
 from coevo_plugins.records.policy import HOOK_SECONDS, Policy
 from coevo_plugins.records.profile import Profile
 
@@ -30,12 +31,13 @@ def _whole(briefing: Briefing) -> Briefing:
 
 
 _Name = Annotated[StrictStr, Field(min_length=1)]
+_Tag = Annotated[_Name, Field(max_length=TAG_CHARS, pattern=r"^[^\x00]*$")]
 _Unit = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
 _RETURNS: dict[str, tuple[Any, str]] = {
     "coevo_register_policies": (list[InstanceOf[Policy]], "a list of Policy objects"),
     "coevo_register_structures": (dict[_Name, Callable[..., Any]], "a dict of async functions by name"),
-    "coevo_choose_variant": (_Name, "a name"),
-    "coevo_classify_task": (_Name, "a type's name"),
+    "coevo_choose_variant": (_Tag, "a short name"),
+    "coevo_classify_task": (_Tag, "a type's short name"),
     "coevo_select_team": (Annotated[list[InstanceOf[Profile]], Field(min_length=1)], "a list of the candidates"),
     "coevo_choose_structure": (_Name, "a structure's name"),
     "coevo_rank_insights": (list[InstanceOf[Insight]], "a list of Insight objects"),
@@ -68,6 +70,13 @@ def name_of(plugin: Any) -> str:
     return name if isinstance(name, str) else getattr(plugin, "__name__", type(plugin).__name__)
 
 
+def names_of(plugins: Sequence[Any]) -> list[str]:
+    names = [name_of(plugin) for plugin in plugins]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise SetupError(f"Two plugins are called {twice!r}. Give one of them another `name` attribute.")
+    return names
+
+
 class Hooks:
     """The plugin manager of one `Evolution`. Earlier plugins outrank later ones."""
 
@@ -75,16 +84,14 @@ class Hooks:
         self.seconds = seconds
         manager = pluggy.PluginManager("coevo")
         manager.add_hookspecs(hookspecs)
-        self.names = [name_of(plugin) for plugin in plugins]
-        if twice := next((name for name in self.names if self.names.count(name) > 1), None):
-            raise SetupError(f"Two plugins are called {twice!r}. Give one of them another `name` attribute.")
+        self.names = names_of(plugins)
         for plugin in reversed(plugins):  # pluggy calls the last registered first
             _register(manager, plugin)
         manager.check_pending()
         self._impls = {name: getattr(manager.hook, name).get_hookimpls()[::-1] for name in SPECS}
 
     def impls(self, hook: str, plugin: str | None = None) -> list[pluggy.HookImpl]:
-        return [impl for impl in self._impls[hook] if plugin in (None, impl.plugin_name)]
+        return self._impls[hook] if plugin is None else [i for i in self._impls[hook] if i.plugin_name == plugin]
 
     def plugins(self, *hooks: str) -> list[str]:
         return list(dict.fromkeys(impl.plugin_name for hook in hooks for impl in self._impls[hook]))

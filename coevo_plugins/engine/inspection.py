@@ -9,7 +9,7 @@ from coevo_plugins.records.episode import Attempt, Episode, Run
 from coevo_plugins.records.gain import CONTROL
 from coevo_plugins.records.insight import Briefing
 from coevo_plugins.records.status import Explanation, Health, Prompted
-from coevo_plugins.store import history, spending, summary, switches
+from coevo_plugins.store import history, jobs, spending, summary, switches
 from coevo_plugins.store.database import Transaction
 
 _WINDOW = 50
@@ -17,9 +17,9 @@ _FAILURES = 5
 _REASONS = ("note", "insight_rejected", "bad_reply", "refused", "failure")
 
 
-def health(tx: Transaction, knowledge: Knowledge) -> Health:
-    (tasks, rated), (waiting, parked) = summary.tasks(tx), summary.queue(tx)
-    counts = Counter(f"{one.kind} {one.status}" for one in knowledge.archive() if one.kind != "note")
+def health(tx: Transaction, knowledge: Knowledge, trouble: str | None) -> Health:
+    (tasks, rated), (waiting, parked) = summary.tasks(tx), jobs.counts(tx)
+    counts = {f"{kind} {status}": count for (kind, status), count in knowledge.census().items() if kind != "note"}
     found = Health(
         tasks=tasks,
         rated=rated,
@@ -32,11 +32,9 @@ def health(tx: Transaction, knowledge: Knowledge) -> Health:
         review=switches.is_on(tx, "review"),
         failures=history.read_events(tx, ["failure"], limit=_FAILURES),
         idle=[],
-        warnings=[warning for warning in (_falling(tx), _collapsed(tx, knowledge)) if warning],
+        warnings=[warning for warning in (trouble, _falling(tx), _collapsed(tx, knowledge)) if warning],
     )
-    return (
-        found if knowledge.select(kind=["lesson", "example"]) else found.model_copy(update={"idle": _idle(tx, found)})
-    )
+    return found if knowledge.has(kind=["lesson", "example"]) else found.model_copy(update={"idle": _idle(tx, found)})
 
 
 def _idle(tx: Transaction, found: Health) -> list[str]:
@@ -52,11 +50,9 @@ def _idle(tx: Transaction, found: Health) -> list[str]:
     reasons = [text for text, holds in plain.items() if holds] + [
         f"{why} ({n} times)" for why, n in logged.most_common(3)
     ]
-    if not reasons and (latest := history.recent_episodes(tx, 1, rated=True)):
-        if latest[0].policy in ("none", "tacomas"):
-            return [f"The policy {latest[0].policy!r} keeps no insights."]
-        if any(attempt.tools for attempt in latest[0].attempts):
-            return ["Agents with tools get no examples, and a lesson takes a comment or several failures."]
+    latest = history.recent_episodes(tx, 1, rated=True)
+    if not reasons and any(attempt.tools for episode in latest for attempt in episode.attempts):
+        return ["Agents with tools get no examples, and a lesson takes a comment or several failures."]
     return reasons or [
         "An example takes a success or expected=, and a lesson a model and a comment or several failures."
     ]

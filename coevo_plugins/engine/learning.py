@@ -1,26 +1,28 @@
 """What each learning job does: credit, then propose, vet and route insights, then upkeep and the lifecycle."""
 
 import inspect
+import weakref
 from collections.abc import Callable
 
 import pluggy
 
 from coevo_plugins.engine.commit import commit_step
 from coevo_plugins.engine.core import Core
-from coevo_plugins.engine.feedback import INSIGHTS, PERIODIC, POPULATION
-from coevo_plugins.engine.hooks import PluginError
+from coevo_plugins.engine.feedback import INSIGHTS, PERIODIC, POPULATION, TRIM
+from coevo_plugins.engine.hooks import Hooks, PluginError
 from coevo_plugins.engine.scoring import score_answer
 from coevo_plugins.engine.step import Step
 from coevo_plugins.engine.threads import is_async
 from coevo_plugins.records.changes import AddInsight, Change, Event
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.insight import Insight
-from coevo_plugins.store import credits, history, jobs
+from coevo_plugins.store import credits, history, jobs, retention
 from coevo_plugins.store.database import Transaction
 
 Commit = Callable[[Transaction], list[Event]]
 
 _HOOKS = {INSIGHTS: "coevo_propose_insights", PERIODIC: "coevo_periodic", POPULATION: "coevo_evolve_population"}
+_WAITERS: weakref.WeakKeyDictionary[Hooks, set[str]] = weakref.WeakKeyDictionary()
 
 
 def step_for(core: Core, job: jobs.Job, episode: Episode) -> Step:
@@ -35,10 +37,20 @@ async def perform(step: Step, job: jobs.Job, episode: Episode) -> Commit:
     """Ask the plugins. Nothing is written until the returned function is called."""
     if job.stage == jobs.CREDIT:
         return await _credit(step, job, episode)
+    if job.stage == TRIM:
+        return lambda tx: _trim(tx, step, job)
     if not job.plugin:
         return await _upkeep(step, job, episode)
     changes = await _ask(step, job.plugin, episode)
     return lambda tx: commit_step(tx, step, changes)
+
+
+def _trim(tx: Transaction, step: Step, job: jobs.Job) -> list[Event]:
+    assert step.core.retention is not None
+    event, more = retention.trim(tx, step.core.retention)
+    if more and (latest := history.recent_episodes(tx, 1)):
+        jobs.add(tx, latest[0].id, [(TRIM, TRIM, job.needs)])
+    return [history.add_event(tx, event)]
 
 
 async def _ask(step: Step, plugin: str, episode: Episode) -> list[tuple[str, Change]]:
@@ -77,7 +89,7 @@ async def _upkeep(step: Step, job: jobs.Job, episode: Episode) -> Commit:
 def _queue(tx: Transaction, core: Core, episode: Episode, stages: list[str]) -> None:
     """A job for each plugin, so that one whose model is down holds up no other. Sync upkeep can't wait, and shares."""
     needs = [need for need in history.needs_of(tx, episode.id) if not need.startswith("plugin:")]
-    waits = {i.plugin_name for hook in _HOOKS.values() for i in core.hooks.impls(hook) if _may_wait(hook, i)}
+    waits = _waiters(core.hooks)
     rows = []
     for stage in stages:
         plugins = core.hooks.plugins(_HOOKS[stage])
@@ -86,6 +98,12 @@ def _queue(tx: Transaction, core: Core, episode: Episode, stages: list[str]) -> 
             rows.append((stage, "", [*needs, *(f"plugin:{plugin}" for plugin in quick)]))
         rows += [(stage, plugin, [*needs, f"plugin:{plugin}"]) for plugin in plugins if plugin not in quick]
     jobs.add(tx, episode.id, rows)
+
+
+def _waiters(hooks: Hooks) -> set[str]:
+    if hooks not in _WAITERS:
+        _WAITERS[hooks] = {i.plugin_name for hook in _HOOKS.values() for i in hooks.impls(hook) if _may_wait(hook, i)}
+    return _WAITERS[hooks]
 
 
 def _may_wait(hook: str, impl: pluggy.HookImpl) -> bool:
@@ -107,6 +125,8 @@ async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
     rated = episode.model_copy(update={"credits": shares})
     if score.value is None:
         step.note("note", "the feedback gives no score: prose needs score= or a scorer")
+    if not step.core.hooks.impls(_HOOKS[INSIGHTS]):
+        step.note("note", f"the policy {step.core.policy.name!r} keeps no insights")
     if shares:
         step.note("credited", "feedback came in", score=score.value, credits=shares, type=episode.task.type)
 
@@ -127,7 +147,7 @@ async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
 def _stamp(step: Step, plugin: str, insight: Insight, read: tuple[str, ...]) -> Insight:
     own = step.consulted if step.stage == POPULATION else [step.episode]
     episodes = tuple(dict.fromkeys((*own, *insight.origin.episodes)))
-    read = () if insight.kind == "example" else read  # which is its own episode's text
+    read = (*insight.origin.read, *(() if insight.kind == "example" else read))  # which is its own episode's text
     origin = insight.origin.model_copy(
         update={"plugin": plugin, "episodes": episodes, "read": read, "number": step.number}
     )

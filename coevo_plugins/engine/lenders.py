@@ -9,6 +9,7 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import replace
 
+from coevo_plugins import forks
 from coevo_plugins.engine.agents import Binding
 from coevo_plugins.records.episode import Episode
 
@@ -20,6 +21,10 @@ class Lenders:
         self._latest: dict[str, Binding] = {}
         self._served: OrderedDict[tuple[str, str | None, str], Binding] = OrderedDict()
         self._common: dict[str, Binding] = {}
+        self.after_fork()
+        forks.watch(self)
+
+    def after_fork(self) -> None:
         self._lock = threading.Lock()
 
     def latest(self) -> dict[str, Binding]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from coevo_plugins import forks
 from coevo_plugins.engine.threads import call, is_async
 
 T = TypeVar("T")
@@ -16,12 +17,27 @@ _loops: dict[str, asyncio.AbstractEventLoop] = {}
 _blocked: set[asyncio.AbstractEventLoop] = set()
 _starting = threading.Lock()
 
+
+def _after_fork() -> None:
+    global _starting
+    _starting = threading.Lock()
+    _loops.clear()
+    _blocked.clear()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_loops.clear)
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 class Away(Exception):
     """A job has to wait for the need that this names, such as the loop that a borrowed client belongs to."""
+
+
+class Later(Away):
+    """A job has to wait for so many seconds."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
 
 
 def _loop(name: str) -> asyncio.AbstractEventLoop:
@@ -65,6 +81,10 @@ class Home:
     def __init__(self, need: str) -> None:
         self.need = need
         self._loop: asyncio.AbstractEventLoop | None = None
+        forks.watch(self)
+
+    def after_fork(self) -> None:
+        self._loop = None
 
     @property
     def ready(self) -> bool:

@@ -37,7 +37,7 @@ class Oversight:
 
     def status(self) -> Health:
         self._core.knowledge.refresh()
-        return self._core.read_now(lambda tx: inspection.health(tx, self._core.knowledge))
+        return self._core.read_now(lambda tx: inspection.health(tx, self._core.knowledge, self._core.recorder.trouble))
 
     def gain(self) -> Gain:
         """How much better the answers have been than the unwrapped agents', with a 95% interval. Print it."""
@@ -88,6 +88,7 @@ class Oversight:
 
     def episode(self, id: str | int | None = None, *, key: str | int | None = None) -> Episode | None:
         """An episode by its id or its number, or the latest with the application's key."""
+        self._core.recorder.flush()
         if key is not None:
             return self._core.read_now(lambda tx: history.by_key(tx, str(key), Task(text="").scope))
         if isinstance(id, int):
@@ -96,6 +97,7 @@ class Oversight:
 
     def episodes(self, limit: int | None = None) -> list[Episode]:
         """The latest episodes, oldest first."""
+        self._core.recorder.flush()
         return self._core.read_now(lambda tx: history.recent_episodes(tx, limit))[::-1]
 
     def events(self, kind: str | None = None, *, episode: str | None = None, limit: int | None = None) -> list[Event]:
@@ -165,6 +167,7 @@ class Oversight:
         if (episode is None) == (scope is None):
             raise SetupError("Name either an episode or a scope to forget.")
         id, own = episode.id if isinstance(episode, Episode) else episode, None if scope is None else str(scope)
+        self._core.recorder.flush()
         try:
             return self._core.write_now(lambda tx: undo.forget(tx, id, own))
         finally:  # also when nothing is found, since an earlier try may have stopped short of this

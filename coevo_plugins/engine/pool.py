@@ -1,6 +1,7 @@
 """A set of agents that serve tasks together."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from coevo_plugins.engine.agents import Binding
 from coevo_plugins.engine.core import Core
@@ -9,7 +10,7 @@ from coevo_plugins.engine.population import enrol
 from coevo_plugins.engine.turn import Turn
 from coevo_plugins.engine.worker import Worker
 from coevo_plugins.memory.knowledge import Knowledge
-from coevo_plugins.records.errors import SetupError
+from coevo_plugins.records.errors import SetupError, StoreUnavailable
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.profile import Profile, Skill
 from coevo_plugins.records.task import Task
@@ -27,6 +28,7 @@ class Pool:
     async def begin(self, task: Task) -> Turn:
         """Plan a task. This never fails: at worst, the plan is to run the first agent unbriefed."""
         if not self._knowledge.frozen:
+            self._worker.start()
             self._core.home.visit()
             for binding in self._bindings:
                 binding.home.visit()
@@ -61,8 +63,9 @@ class Pool:
 
     def _own(self) -> None:
         """For the agents that an `Evolution` was made with."""
-        self._enrol()
         self._lend(common=True)
+        with suppress(StoreUnavailable):  # each task tries again, and says why it can't
+            self._enrol()
 
     def _enrol(self) -> None:
         enrol(self._core, [seat for binding in self._bindings for seat in binding.adapter.seats])

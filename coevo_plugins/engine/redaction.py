@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 from coevo_plugins.engine.hooks import Hooks, PluginError
 from coevo_plugins.records.base import Record
+from coevo_plugins.records.errors import CoevoError
+from coevo_plugins.records.limits import EPISODE_CHARS
 
 R = TypeVar("R", bound=Record)
 
@@ -15,9 +17,15 @@ _TEXT |= {"step", "reason", "value", "persona", "notes", "output"}  # what plugi
 
 async def redacted(hooks: Hooks, record: R) -> R:
     """The record as it may be stored. If a plugin fails, nothing may be."""
-    if not hooks.impls("coevo_redact"):
-        with suppress(ValueError):  # half a surrogate pair, which the long way mends
-            return record.model_validate_json(record.model_dump_json())
+    whole = ""
+    with suppress(ValueError):  # half a surrogate pair, which the long way mends
+        whole = record.model_dump_json()
+    if len(whole) > EPISODE_CHARS:
+        raise CoevoError(
+            f"An episode has {len(whole):,} characters as JSON, and at most {EPISODE_CHARS:,} are recorded."
+        )
+    if whole and not hooks.impls("coevo_redact"):
+        return record.model_validate_json(whole)  # a copy, without the framework's objects
     done: dict[str, str] = {}
 
     async def clean(text: str) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from coevo_plugins.engine.hooks import Hooks, name_of
+from coevo_plugins.engine.hooks import Hooks, name_of, names_of
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.policy import Policy
@@ -107,9 +107,7 @@ def _flatten(policy: Policy, own: list[Any], seen: tuple[str, ...]) -> Policy:
 
 
 def _outrank(first: Sequence[Any], rest: Sequence[Any]) -> tuple[Any, ...]:
-    names = [name_of(plugin) for plugin in first]
-    if twice := next((name for name in names if names.count(name) > 1), None):
-        raise SetupError(f"Two plugins are called {twice!r}. Give one of them another `name` attribute.")
+    names = names_of(first)
     return (*first, *(plugin for plugin in rest if name_of(plugin) not in names))
 
 

@@ -34,7 +34,7 @@ def add(tx: Transaction, text: str, type: str | None, scope: str | None, agents:
     lesson = Insight(
         text=_lesson(text), type=type, scope=scope, holders=tuple(agents or known), origin=Origin(plugin=PERSON)
     )
-    return _keep(tx, admit(tx, lesson), "insight_added", "a person wrote it")
+    return _keep(tx, lesson, "insight_added", "a person wrote it")
 
 
 def edit(tx: Transaction, id: str, text: str | None, answer: JsonValue) -> Insight:

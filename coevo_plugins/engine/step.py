@@ -1,5 +1,7 @@
 """One unit of work, a served task or a learning job: the hooks it calls, and what it will commit."""
 
+import asyncio
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +13,7 @@ from coevo_plugins.engine.clock import paused
 from coevo_plugins.engine.context import Context
 from coevo_plugins.engine.core import Core, log
 from coevo_plugins.engine.hooks import PluginError
-from coevo_plugins.engine.loops import Away, Home
+from coevo_plugins.engine.loops import Away, Home, Later
 from coevo_plugins.engine.threads import call
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.adapter import Seat
@@ -121,17 +123,26 @@ class Step:
         return value
 
     async def can_afford(self, calls: int) -> bool:
-        if self.knowledge.frozen:
-            return False  # it records nothing, so its spending couldn't be capped
+        if self.knowledge.frozen or (self.serving and self.core.recorder.trouble):
+            return False  # nothing is being recorded, so its spending couldn't be capped
         left, tokens = await self.core.read(lambda tx: spending.left(tx, self.core.policy.budget))
         return left - self.usage.calls >= calls and tokens > self.usage.tokens
 
     async def spend(self) -> None:
         """Learning stops at the budget. Serving is never cut short, but counts against it."""
+        if not self.serving and (pause := self.core.quiet_until - time.monotonic()) > 0:
+            raise Later(pause)
         if not self.serving and not await self.can_afford(1):
             raise OverBudget("the budget for extra model calls is used up")
 
-    async def borrow(self, home: Home, function: Callable[..., Any], *args: Any) -> Any:
+    async def borrow(self, home: Home, function: Callable[..., Any], *args: Any, limited: bool = True) -> Any:
         """Call something of the user's. Serving is already on their loop; learning has to go there."""
-        with paused():
-            return await (call(function, *args) if self.serving else home.call(function, *args))
+        seconds = self.core.policy.model_seconds
+        try:
+            with paused():
+                async with asyncio.timeout(seconds if limited else None) as timeout:
+                    return await (call(function, *args) if self.serving else home.call(function, *args))
+        except TimeoutError:
+            if timeout.expired():
+                raise TimeoutError(f"no reply came in {seconds:g} seconds, the policy's model_seconds") from None
+            raise

@@ -23,17 +23,21 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
 
 
-async def in_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    """Like `asyncio.to_thread`, whose few threads would cap slow agents, and are waited for at exit."""
+def submit(function: Callable[[], T]) -> Future[T]:
     try:
         inbox = _idle.pop()
     except IndexError:
         inbox = queue.SimpleQueue()
         threading.Thread(target=_work, args=(inbox,), name="coevo-work", daemon=True).start()
     future: Future[T] = Future()
-    inbox.put((partial(contextvars.copy_context().run, partial(function, *args, **kwargs)), future))
+    inbox.put((partial(contextvars.copy_context().run, function), future))
+    return future
+
+
+async def in_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Like `asyncio.to_thread`, whose few threads would cap slow agents, and are waited for at exit."""
     with paused():
-        return await asyncio.wrap_future(future)
+        return await asyncio.wrap_future(submit(partial(function, *args, **kwargs)))
 
 
 def is_async(function: Any) -> bool:

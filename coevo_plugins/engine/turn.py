@@ -2,34 +2,29 @@
 
 from collections.abc import Callable, Sequence
 
-from coevo_plugins.engine import feedback
 from coevo_plugins.engine.agents import Binding
 from coevo_plugins.engine.cast import Cast, Take
 from coevo_plugins.engine.clock import timed
-from coevo_plugins.engine.commit import commit_step
-from coevo_plugins.engine.core import Core, log
+from coevo_plugins.engine.core import Core
 from coevo_plugins.engine.hooks import PluginError
 from coevo_plugins.engine.loops import run_sync
 from coevo_plugins.engine.population import enrol
-from coevo_plugins.engine.redaction import redacted
 from coevo_plugins.engine.registry import suggest
+from coevo_plugins.engine.saving import save
 from coevo_plugins.engine.step import SERVE, Step
-from coevo_plugins.engine.threads import in_thread, is_async
+from coevo_plugins.engine.threads import is_async, submit
 from coevo_plugins.engine.tracing import Span
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.adapter import Adapter, Call, Outcome
 from coevo_plugins.records.answers import as_json
 from coevo_plugins.records.base import Usage, explain, new_id
-from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode, Run
-from coevo_plugins.records.errors import StoreError
+from coevo_plugins.records.errors import CoevoError, StoreUnavailable
 from coevo_plugins.records.insight import Briefing
+from coevo_plugins.records.limits import TEXT_CHARS
 from coevo_plugins.records.profile import Member, Profile
 from coevo_plugins.records.task import Task
-from coevo_plugins.store import history, spending, switches
-from coevo_plugins.store.database import Transaction
-
-_TURNS_KEPT = 20
+from coevo_plugins.store import history
 
 
 class Turn:
@@ -52,6 +47,7 @@ class Turn:
         self._structure = "native" if self._native else "solo"
         self._team: list[Profile] = []
         self._take: Take | None = None
+        self._oversized = len(task.text) + len(task.instructions or "") > TEXT_CHARS
         self._span = Span("coevo.serve")
         if not knowledge.frozen:
             core.open[self.id] = self
@@ -103,7 +99,7 @@ class Turn:
     async def _prepare(self) -> None:
         step = self._step
         try:
-            await self._plan(await in_thread(self._look_up))
+            await self._plan(await self._catch_up())
         except Exception as error:
             step.failed(error)
             binding = self._bindings[0]
@@ -113,14 +109,22 @@ class Turn:
             call = Call(self.id, self.task, {seat: Briefing() for seat in roots})
             self._take = Take(step, binding, roots[binding.lead], roots, call)
 
+    async def _catch_up(self) -> Episode | None:
+        if self._oversized:
+            raise CoevoError(f"The task is over the limit of {TEXT_CHARS:,} characters, so it is only answered.")
+        if self._step.knowledge.frozen:
+            return None
+        patience = self._core.look_ups
+        if patience.left > 0 and await patience.wait(looking := submit(self._look_up)):
+            return looking.result()
+        raise StoreUnavailable(f"The store {self._core.database.name} hasn't replied in {patience.seconds:g} seconds.")
+
     def _look_up(self) -> Episode | None:
         """Catch up with the store, and find the turn before this one."""
         step, task = self._step, self.task
-        if step.knowledge.frozen:
-            return None
         enrol(self._core, step.seats.values())
-        step.knowledge.refresh()
         with self._core.database.read() as tx:
+            step.knowledge.catch_up(tx)
             step.number = self._core.ticket(history.last_number(tx))
             if task.earlier or task.conversation:
                 return history.last_in_thread(tx, history.thread_of(task, list(step.seats), task.earlier))
@@ -168,7 +172,7 @@ class Turn:
         def check(name: str) -> str | None:
             return None if name in known else f"no plugin here registers a structure {name!r}. {suggest(name, known)}"
 
-        chosen = await self._step.first("coevo_choose_structure", check, task=self.task, team=list(self._team))
+        chosen = await self._step.first("coevo_choose_structure", check, task=self.task, team=self._team)
         if chosen is None and len(self._team) > 1:
             chosen = next(iter(self._core.structures), None)
         return self._structure if chosen in (None, "solo") else str(chosen)
@@ -217,44 +221,10 @@ class Turn:
         return episode.model_copy(update={"number": await self._save(episode) or episode.number})
 
     async def _save(self, episode: Episode | None) -> int | None:
-        """Returns the episode's number. A failure here must not cost the user their answer."""
-        core, step, task = self._core, self._step, self.task
         team = " ".join(profile.id for profile in self._team)
-        self._span.end(step.usage, episode=self.id if episode else None, structure=self._structure, team=team)
-        if step.knowledge.frozen:
-            return None
-        if core.learning == "off":
-            step.entries.clear()
-        stored = None
-        try:
-            if core.hooks.impls("coevo_redact"):
-                step.events = [await redacted(core.hooks, event) for event in step.events]
-                step.entries = [await redacted(core.hooks, entry) for entry in step.entries]
-            if episode is not None:
-                short = task.model_copy(update={"earlier": task.earlier[-_TURNS_KEPT:]})
-                stored = await redacted(core.hooks, episode.model_copy(update={"task": short}))
-        except Exception as error:
-            step.events, step.entries = [], []
-            step.failed(error)
-
-        def write(tx: Transaction) -> tuple[int | None, bool, list[Event]]:
-            if step.entries and switches.is_on(tx, "frozen"):
-                step.entries.clear()
-            spending.add(tx, "serving", step.usage, base=step.runs[0].usage if step.runs else step.usage)
-            if stored is None:
-                return None, False, commit_step(tx, step)
-            thread = history.thread_of(task, stored.pool, (*task.earlier, task.text))
-            added = history.add_episode(tx, stored, thread, feedback.needs(core, stored))
-            return added.number, feedback.catch_up(tx, added), commit_step(tx, step)
-
-        try:
-            number, rated, events = await core.write(write)
-        except (StoreError, ValueError) as error:
-            log.error("The episode was not recorded: %s", error)
-            return None
-        finally:
-            core.open.pop(self.id, None)
-        if rated:
-            self._wake()
-        await core.announce(events)
-        return number
+        self._span.end(self._step.usage, episode=self.id if episode else None, structure=self._structure, team=team)
+        return (
+            None
+            if self._step.knowledge.frozen
+            else await save(self, self._step, None if self._oversized else episode, self._wake)
+        )

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import sqlalchemy as sa
 
 from coevo_plugins.engine.registry import suggest
+from coevo_plugins.records.base import is_id
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.insight import Insight
@@ -45,14 +46,17 @@ def rollback(tx: Transaction, to: str | int) -> Event:
 
 
 def forget(tx: Transaction, episode: str | None, scope: str | None) -> Event:
+    trimmed = []
     if scope is not None:
         found = erasure.in_scope(tx, scope)
     elif one := history.get_episode(tx, episode or ""):
         found = erasure.with_follow_ups(tx, one)
+    elif episode and is_id(episode) and erasure.has_traces(tx, episode):
+        found, trimmed = [], [episode]
     else:
         raise SetupError(f"There is no episode {episode!r}.")
-    insights = erasure.erase(tx, found, scope)
-    if not found and not insights:
+    insights = erasure.erase(tx, found, scope, trimmed)
+    if not found and not trimmed and not insights:
         raise SetupError(f"Nothing in the store has the scope {scope!r}.")
     counts = {"episodes": len(found), "insights": insights}
     return history.add_event(tx, Event(kind="forgotten", reason="a person asked for it", data={**counts}))
@@ -68,7 +72,9 @@ def _revision(tx: Transaction, to: str | int) -> int:
     if (revision := tx.execute(query).scalar()) is None:
         raise SetupError(f"There is no {'event' if str(to).isdigit() else 'checkpoint'} {to!r}. {hint}")
     if revision < tx.counters(journal.START)[journal.START]:
-        raise SetupError(f"{to!r} is from before this store was imported from an edited export, and can't be restored.")
+        raise SetupError(
+            f"{to!r} can't be restored: it is past the retention, or from before the import of an edited export."
+        )
     return int(revision)
 
 

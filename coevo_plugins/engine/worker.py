@@ -2,23 +2,26 @@
 
 import asyncio
 import atexit
+import time
 import weakref
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 
+from coevo_plugins import forks
 from coevo_plugins.engine import learning
 from coevo_plugins.engine.abilities import Abilities
 from coevo_plugins.engine.commit import commit_step
 from coevo_plugins.engine.core import Core, log
-from coevo_plugins.engine.loops import Away, in_background
+from coevo_plugins.engine.loops import Away, Later, in_background
 from coevo_plugins.engine.step import OverBudget, Step
 from coevo_plugins.engine.threads import in_thread
 from coevo_plugins.engine.tracing import Span
 from coevo_plugins.records.base import Record
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode
-from coevo_plugins.records.errors import ModelError, StoreError
+from coevo_plugins.records.errors import CoevoError, ModelError, StoreError
+from coevo_plugins.records.faults import retry_after
 from coevo_plugins.store import history, jobs, spending
 from coevo_plugins.store.database import Transaction
 
@@ -49,29 +52,36 @@ class Worker:
 
     def __init__(self, core: Core) -> None:
         self._core = core
+        self._closed = self._started = False
+        self.after_fork()
+        forks.watch(self)
+        _workers.add(self)
+
+    def after_fork(self) -> None:
         self._done = 0
-        self._closed = False
         self._polling: Future[None] | None = None
         self._draining: asyncio.Task[None] | None = None
-        self._woken = False
+        self._woken = self._paused = False
         self._held: jobs.Job | None = None
-        _workers.add(self)
 
     def start(self) -> None:
         if self._polling is None and self._core.learning == "background" and not self._closed:
+            self._started = True
             self._polling = in_background(_poll(weakref.ref(self)))
 
     def wake(self) -> None:
-        if self._polling is not None:
+        if self._started:
+            self.start()  # again, after a fork
             in_background(self._kick())
 
     async def settle(self, timeout: float | None, retry: bool) -> Settled:
         core = self._core
+        await in_thread(core.recorder.flush)
         if retry:
             await core.write(jobs.retry)
         if core.learning != "off":
             await asyncio.wrap_future(in_background(self._settle(timeout)))
-        waiting, parked, lacking = await core.read(lambda tx: jobs.backlog(tx, Abilities(core, tx)))
+        (waiting, parked), lacking = await in_thread(self._backlog)
         done, self._done = self._done, 0
         return Settled(done=done, waiting=waiting, parked=parked, lacking=lacking)
 
@@ -79,6 +89,11 @@ class Worker:
         """Stop. A job that is cut short goes back in the queue."""
         _workers.discard(self)
         return in_background(self._close())
+
+    def _backlog(self) -> tuple[tuple[int, int], list[str]]:
+        self._core.recorder.flush()
+        with self._core.database.read() as tx:
+            return jobs.counts(tx), jobs.lacking(tx, Abilities(self._core, tx))
 
     async def _kick(self) -> "asyncio.Task[None]":
         self._woken = True
@@ -119,11 +134,16 @@ class Worker:
                 claimed = await in_thread(self._look)
                 while claimed:
                     claimed = await self._work(*claimed)
+            self._paused = False
         except StoreError as error:
-            log.warning("Learning has paused: %s", error)
+            if not self._paused:
+                log.warning("Learning has paused: %s", error)
+            self._paused = True
 
     def _look(self) -> Claimed:
         core = self._core
+        if self._paused and self._held is not None:
+            core.write_now(self._give_back)  # it couldn't be, when the store failed
         if core.read_now(lambda tx: jobs.due_in(tx, Abilities(core, tx))) != 0:
             return None  # so that an idle process never takes the write lock
         return self._advance(lambda tx: [])[1]
@@ -131,20 +151,25 @@ class Worker:
     def _advance(self, end: learning.Commit) -> tuple[list[Event], Claimed]:
         """End one job and claim the next, in one transaction."""
         core = self._core
-        with core.database.write() as tx:
+        with core.database.write(durable=False) as tx:  # what a power cut undoes is still queued
             events = end(tx)
             job = None if self._closed else jobs.claim(tx, Abilities(core, tx))
             episode = history.get_episode(tx, job.episode) if job else None
             self._held = job or self._held
-        if job is None or episode is None:
-            return events, None
-        core.knowledge.refresh()
-        return events, (job, episode)
+        learnt = any(event.kind == "insight_added" for event in events)
+        if job or learnt:
+            core.knowledge.refresh()
+        if learnt and core.knowledge.searched:
+            with suppress(ModelError):
+                core.knowledge.index()  # here, so that no serving process has to
+        return events, (job, episode) if job and episode else None
 
     async def _work(self, job: jobs.Job, episode: Episode) -> Claimed:
         step = learning.step_for(self._core, job, episode)
         heartbeat, span = asyncio.create_task(self._keep(job)), Span("coevo.learn")
         try:
+            if job.failures > len(BACK_OFF):
+                raise CoevoError(f"A job ({job.stage} {job.plugin}) keeps failing, or its process keeps dying.")
             try:
                 commit = await learning.perform(step, job, episode)
             except OverBudget as error:
@@ -184,14 +209,18 @@ def _put_back(tx: Transaction, job: jobs.Job, step: Step, error: BaseException, 
         return []  # it was fenced off, perhaps because its text has been forgotten
     step.events.clear()
     step.entries.clear()
-    if isinstance(error, Away):
+    if isinstance(error, Later):
+        jobs.release(tx, job, delay=error.seconds)
+    elif isinstance(error, Away):
         jobs.postpone(tx, job, str(error))
     elif closing:
         jobs.release(tx, job)
     else:
         # An outage passes. A plugin's bug would only fail again, at the same cost.
         again = isinstance(error, ModelError | StoreError) and job.failures < len(BACK_OFF)
-        jobs.release(tx, job, delay=BACK_OFF[job.failures] if again else 0.0, failed=True, park=not again)
+        if pause := retry_after(error):
+            step.core.quiet_until = time.monotonic() + pause
+        jobs.release(tx, job, delay=max(pause, BACK_OFF[job.failures]) if again else 0.0, failed=True, park=not again)
         step.failed(error)
     return commit_step(tx, step)
 

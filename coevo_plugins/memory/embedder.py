@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from coevo_plugins import forks
 from coevo_plugins.models.hub import from_cache_first
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.errors import ModelError, SetupError
@@ -21,6 +22,7 @@ DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 _CACHED_TEXTS = 2048
 _CHUNKS = 16
 _RETRY_SECONDS = 60
+_LOAD_SECONDS = 90  # after which tasks go on without it, while it carries on loading
 
 
 class Embedder:
@@ -30,6 +32,10 @@ class Embedder:
         self.name = name
         self._encode = encode
         self._recent: OrderedDict[str, Vectors] = OrderedDict()
+        self.after_fork()
+        forks.watch(self)
+
+    def after_fork(self) -> None:
         self._lock = threading.Lock()  # tokenizers refuse to be shared between threads
 
     def forget(self) -> None:
@@ -37,7 +43,7 @@ class Embedder:
             self._recent.clear()
 
     def embed(self, texts: Sequence[str]) -> Vectors:
-        with self._lock:
+        with forks.delayed(), self._lock:
             if missing := [text for text in dict.fromkeys(texts) if text not in self._recent]:
                 clean = [text.encode("utf-8", "replace").decode() for text in missing]
                 rows = np.asarray(self._encode(clean), dtype=np.float32)
@@ -82,11 +88,13 @@ class _SentenceTransformer:
     def __init__(self, name: str) -> None:
         self._name = name
         self._model: Any = None
-        self._failure: tuple[float, str] | None = None
+        self._loader: threading.Thread | None = None
+        self._failure = f"The embedder {name} is still loading."
+        self._retry = 0.0
 
     def __call__(self, texts: list[str]) -> Vectors:
         if self._model is None:
-            self._model = self._load()
+            self._await_model()
         chunks = [self._chunks(text) for text in texts]
         rows = self._model.encode(
             [c for own in chunks for c in own], normalize_embeddings=True, show_progress_bar=False
@@ -99,15 +107,21 @@ class _SentenceTransformer:
         chunks = [text[start : start + size] for start in range(0, len(text), size)] or [""]
         return [chunks[i] for i in np.linspace(0, len(chunks) - 1, min(len(chunks), _CHUNKS), dtype=int)]
 
-    def _load(self) -> Any:
-        if self._failure and time.monotonic() < self._failure[0]:
-            raise ModelError(self._failure[1])
+    def _await_model(self) -> None:
+        """A failing download is slow, so only the first try is waited for."""
+        first = self._loader is None
+        if self._loader is None or (not self._loader.is_alive() and time.monotonic() > self._retry):
+            self._loader = threading.Thread(target=self._load, name="coevo-embedder", daemon=True)
+            self._loader.start()
+        self._loader.join(_LOAD_SECONDS if first else 0)
+        if self._model is None:
+            raise ModelError(self._failure)
+
+    def _load(self) -> None:
         try:
             from sentence_transformers import SentenceTransformer
 
-            return from_cache_first(lambda **options: SentenceTransformer(self._name, **options))
+            self._model = from_cache_first(lambda **options: SentenceTransformer(self._name, **options))
         except Exception as error:
-            # A failing download is slow, so don't make every task wait for it.
-            reason = f"Can't load the embedder {self._name}: {explain(error)}"
-            self._failure = (time.monotonic() + _RETRY_SECONDS, reason)
-            raise ModelError(reason) from error
+            self._failure = f"Can't load the embedder {self._name}: {explain(error)}"
+            self._retry = time.monotonic() + _RETRY_SECONDS

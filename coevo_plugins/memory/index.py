@@ -2,12 +2,16 @@
 
 import platform
 import threading
-from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from coevo_plugins.memory.embedder import Vectors
+from coevo_plugins.memory.shelf import Rows
+
+_EXACT_ROWS = 8_000
+_SHORTLIST = 80  # for each result
+_SIGNS_FROM = 256  # dimensions; fewer signs than this tell too little
 
 
 def _faiss() -> Any:
@@ -22,33 +26,80 @@ def _faiss() -> Any:
 
 
 class Index:
-    """Only grows: what may be found is decided by the ids that each search allows."""
+    """Only grows: what may be found is decided by the shelf's rows that each search allows.
+
+    A search among many shortlists by the vectors' signs, which is 32 times less to read, and ranks those exactly.
+    """
 
     def __init__(self) -> None:
-        self._index: Any = None
-        self._ids: list[str] = []
-        self._rows: dict[str, int] = {}
+        self.width = 0
+        self._exact: Any = None
+        self._signs: Any = None
+        self._centre: Vectors = np.empty(0, dtype=np.float32)
+        self._row_at = np.empty(0, dtype=np.int64)
+        self._place_of = np.empty(0, dtype=np.int64)
         self._lock = threading.Lock()
 
-    def missing(self, ids: Collection[str]) -> list[str]:
-        with self._lock:
-            return [id for id in ids if id not in self._rows]
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
 
-    def add(self, ids: Sequence[str], vectors: Vectors) -> None:
+    def missing(self, rows: Rows) -> Rows:
         with self._lock:
-            if self._index is None:
-                self._index = _faiss().IndexFlatIP(vectors.shape[1])
-            self._index.add(vectors)
-            self._rows.update((id, row) for row, id in enumerate(ids, len(self._ids)))
-            self._ids.extend(ids)
+            if len(self._row_at) == len(self._place_of) > rows.max(initial=0):
+                return rows[:0]  # it has no gaps
+            absent: Rows = rows[self._places(rows) < 0]
+            return absent
 
-    def nearest(self, vector: Vectors, among: Collection[str], limit: int) -> list[tuple[str, float]]:
+    def add(self, rows: Rows, vectors: Vectors) -> None:
+        with self._lock:
+            if self._exact is None:
+                self._exact, self.width = _faiss().IndexFlatIP(vectors.shape[1]), vectors.shape[1]
+            if not (new := self._places(rows) < 0).all():
+                rows, vectors = rows[new], vectors[new]
+            self._place_of[rows] = np.arange(len(rows)) + self._exact.ntotal
+            self._row_at = np.concatenate([self._row_at, rows])
+            self._exact.add(vectors)
+            if self._signs is not None:
+                self._signs.add(self._signed(vectors))
+            elif self._exact.ntotal > _EXACT_ROWS and self.width >= _SIGNS_FROM:
+                self._start_signs()
+
+    def nearest(self, vector: Vectors, among: Rows, limit: int) -> list[tuple[int, float]]:
         faiss = _faiss()
         with self._lock:
-            rows = np.fromiter((self._rows[id] for id in among), dtype=np.int64, count=len(among))
-            allowed = faiss.IDSelectorBatch(rows)
-            scores, found = self._index.search(vector[None], limit, params=faiss.SearchParameters(sel=allowed))
-            return [(self._ids[row], float(score)) for score, row in zip(scores[0], found[0], strict=True) if row >= 0]
+            places = self._places(among)
+            if not len(places := places[places >= 0]):
+                return []
+            if self._signs is not None and len(places) > max(_EXACT_ROWS, 2 * _SHORTLIST * limit):
+                places = self._shortlist(vector, places, _SHORTLIST * max(limit, 12))
+            allowed = faiss.IDSelectorArray(places)
+            scores, found = self._exact.search(vector[None], limit, params=faiss.SearchParameters(sel=allowed))
+            return [(int(self._row_at[at]), float(s)) for s, at in zip(scores[0], found[0], strict=True) if at >= 0]
+
+    def _places(self, rows: Rows) -> Rows:
+        if (lacking := rows.max(initial=-1) + 1 - len(self._place_of)) > 0:
+            self._place_of = np.concatenate([self._place_of, np.full(lacking, -1)])
+        return self._place_of.take(rows)
+
+    def _start_signs(self) -> None:
+        faiss, count = _faiss(), self._exact.ntotal
+        stored = faiss.rev_swig_ptr(self._exact.get_xb(), count * self.width).reshape(count, self.width)
+        self._centre = stored[:: count // 2000].mean(
+            axis=0
+        )  # or a dimension with one sign throughout would say nothing
+        codes = self._signed(stored)
+        self._signs = faiss.IndexBinaryFlat(8 * codes.shape[1])
+        self._signs.add(codes)
+
+    def _signed(self, vectors: Vectors) -> Any:
+        return np.packbits(vectors > self._centre, axis=1)
+
+    def _shortlist(self, vector: Vectors, places: Rows, length: int) -> Rows:
+        faiss, wanted = _faiss(), np.zeros(self._signs.ntotal, dtype=bool)
+        wanted[places] = True
+        allowed = faiss.IDSelectorBitmap(np.packbits(wanted, bitorder="little"))
+        _, found = self._signs.search(self._signed(vector[None]), length, params=faiss.SearchParameters(sel=allowed))
+        return np.sort(found[0])
 
 
 def close_pairs(vectors: Vectors, threshold: float) -> list[tuple[int, int, float]]:

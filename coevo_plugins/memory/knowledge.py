@@ -1,122 +1,167 @@
 """This process's copy of what was learned, so that plugins read without touching the database."""
 
 import copy
+import json
 import threading
-from collections import defaultdict
-from collections.abc import Collection, Iterable
-from contextlib import nullcontext, suppress
+from collections import Counter, defaultdict
+from typing import Any
 
 import numpy as np
 
+from coevo_plugins import forks
 from coevo_plugins.memory.embedder import Embedder, Vectors, unit
-from coevo_plugins.memory.index import Index, close_pairs
-from coevo_plugins.records.errors import StoreError
+from coevo_plugins.memory.index import close_pairs
+from coevo_plugins.memory.search import Defer, Search
+from coevo_plugins.memory.shelf import Filter, Rows, Shelf
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.profile import Profile, Skill
 from coevo_plugins.store import learned
-from coevo_plugins.store.database import Database
+from coevo_plugins.store.database import Database, Transaction
 
-Tag = tuple[str, str | None]
+
+class _Contents:
+    """Replaced whole when something has been erased, so that a search under way keeps a shelf that fits its index."""
+
+    def __init__(self, search: Search) -> None:
+        self.search = search
+        self.revision = 0
+        self.shelf = Shelf()
+        self.profiles: dict[str, Profile] = {}
+        self.skills: dict[str, dict[str, Skill]] = defaultdict(dict)
+        self.state: dict[tuple[str, str | None], dict[str, learned.Entry]] = defaultdict(dict)
+
+    def copy(self) -> "_Contents":
+        twin = copy.copy(self)
+        twin.shelf, twin.profiles = self.shelf.copy(), dict(self.profiles)
+        twin.skills = {id: dict(own) for id, own in self.skills.items()}
+        twin.state = {at: dict(own) for at, own in self.state.items()}
+        return twin
+
+    def take(self, rows: list[Any]) -> None:
+        for _, _, kind, key, facets, body in rows:
+            if facets is not None:
+                self.shelf.put(key[2:-2] if "\\" not in key else json.loads(key)[0], facets, body)
+            elif isinstance(item := learned.parse(kind, body), Profile):
+                self.profiles[item.id] = item
+            elif isinstance(item, Skill):
+                self.skills[item.profile][item.type] = item
+            elif isinstance(item, learned.Entry):
+                self.state[item.plugin, item.scope][item.key] = item
+        self.revision = max((row[1] for row in rows), default=self.revision)
 
 
 class Knowledge:
-    def __init__(self, database: Database, embedder: Embedder) -> None:
+    def __init__(self, database: Database, embedder: Embedder, defer: Defer) -> None:
         self.embedder = embedder
         self.frozen = False
         self._database = database
-        self._clear()
+        self._defer = defer
+        self._now = _Contents(Search(database, embedder, defer))
+        self._snapshot: Knowledge | None = None
+        self.after_fork()
+        forks.watch(self)
+
+    def after_fork(self) -> None:
         # Readers on an event loop take only the first lock, which is never held over I/O.
         self._lock = threading.RLock()
         self._loading = threading.Lock()
-        self._indexing = threading.Lock()
-
-    def _clear(self) -> None:
-        self._index = Index()
-        self._revision = 0
-        self._profiles: dict[str, Profile] = {}
-        self._skills: dict[str, dict[str, Skill]] = defaultdict(dict)
-        self._insights: dict[str, Insight] = {}
-        self._ages: dict[str, int] = {}
-        self._tagged: dict[Tag, set[str]] = defaultdict(set)
-        self._state: dict[tuple[str, str | None], dict[str, learned.Entry]] = defaultdict(dict)
-        self._snapshot: Knowledge | None = None
 
     def refresh(self) -> None:
         """Catch up with the store, whichever process wrote to it."""
-        if self.frozen:
-            return
-        with self._loading:
+        if not self.frozen:
             with self._database.read() as tx:
-                news = list(learned.since(tx, self._revision))
-                if purged := bool(self._revision) and any(isinstance(item, learned.Purge) for _, item in news):
-                    news = list(learned.since(tx, 0))
-            with self._indexing if purged else nullcontext(), self._lock:
-                if purged:
-                    self._clear()
-                for revision, item in news:
-                    self._take(item)
-                    self._revision = max(self._revision, revision)
+                self.catch_up(tx)
+
+    def catch_up(self, tx: Transaction) -> None:
+        with self._loading:
+            news, first = learned.since(tx, self._now.revision), not self._now.revision
+            if first or any(row.kind == learned.Purge.__name__ for row in news):
+                fresh = _Contents(Search(self._database, self.embedder, self._defer))
+                fresh.take(news if first else learned.since(tx, 0))
+                self._now, self._snapshot = fresh, None
+            elif news:
+                with self._lock:
+                    self._now.take(news)
 
     def snapshot(self) -> "Knowledge":
         """A copy that never changes. It shares the index, to which entries are only ever added."""
         if self.frozen:
             return self
         self.refresh()
-        if self._snapshot is None or self._snapshot._revision != self._revision:
-            self._ensure_indexed(self.select())  # so that it works after the store is closed
+        if (still := self._snapshot) is None or still._now.revision != self._now.revision:
             with self._lock:
                 still = copy.copy(self)
-                still.frozen, still._snapshot = True, None
-                still._profiles, still._insights = dict(self._profiles), dict(self._insights)
-                still._skills = defaultdict(dict, {id: dict(own) for id, own in self._skills.items()})
-                still._state = defaultdict(dict, {at: dict(own) for at, own in self._state.items()})
-                still._tagged = defaultdict(set, {tag: set(ids) for tag, ids in self._tagged.items()})
+                still.frozen, still._snapshot, still._now = True, None, self._now.copy()
+            forks.watch(still)
+            still.index()  # so that it works after the store is closed
             self._snapshot = still
-        return self._snapshot
+        return still
+
+    def index(self) -> None:
+        """Have every insight in use embedded and indexed."""
+        now, rows = self._select()
+        if len(rows):
+            width = now.search.index.width or self.embedder.embed([now.shelf.at(rows[-1]).text]).shape[1]
+            now.search.fill(now.shelf, rows, width)
+
+    @property
+    def searched(self) -> bool:
+        return bool(self._now.search.index.width)
 
     def profiles(self) -> list[Profile]:
         with self._lock:
-            return list(self._profiles.values())
+            return list(self._now.profiles.values())
 
     def survivor(self, id: str) -> Profile | None:
         """A profile, or the one that it has since been merged into."""
-        profile = self._profiles.get(id)
+        profile = self._now.profiles.get(id)
         return self.survivor(profile.merged_into) if profile and profile.merged_into else profile
 
     def skills(self, profile: str) -> dict[str, Skill]:
         with self._lock:
-            return dict(self._skills[profile])
+            return dict(self._now.skills.get(profile, {}))
 
     def state(self, plugin: str, scope: str | None) -> dict[str, learned.Entry]:
         with self._lock:
-            return dict(self._state.get((plugin, scope), {}))
+            return dict(self._now.state.get((plugin, scope), {}))
 
     def entry(self, plugin: str, scope: str | None, key: str) -> learned.Entry | None:
-        return self._state.get((plugin, scope), {}).get(key)
+        return self._now.state.get((plugin, scope), {}).get(key)
 
     def insight(self, id: str) -> Insight | None:
-        return self._insights.get(id)
+        return self._now.shelf.get(id)
 
     def archive(self) -> list[Insight]:
         """Every insight, retired ones too."""
+        shelf = self._now.shelf
+        return [shelf.at(row) for row in range(len(shelf.ids))]
+
+    def census(self) -> Counter[tuple[str, str]]:
+        """How many insights there are of each kind and status."""
+        counts = Counter[tuple[str, str]]()
         with self._lock:
-            return list(self._insights.values())
+            for facets, size in self._now.shelf.census():
+                counts[facets["kind"][0], facets["status"][0]] += size
+        return +counts
 
-    def insights(self, **wanted: Collection[str | None] | None) -> list[Insight]:
+    def has(self, **wanted: Filter) -> bool:
+        with self._lock:
+            return bool(self._now.shelf.groups(**wanted))
+
+    def insights(self, **wanted: Filter) -> list[Insight]:
         """The insights in use that match one of the values of each filter, oldest first."""
-        return [self._insights[id] for id in sorted(self.select(**wanted), key=self._ages.__getitem__)]
+        now, rows = self._select(**wanted)
+        return [now.shelf.at(row) for row in rows.tolist()]
 
-    def nearest(self, text: str, limit: int, among: Collection[str]) -> list[tuple[Insight, float]]:
-        self._ensure_indexed(among)
-        found = self._index.nearest(self.embedder.embed([text])[0], among, limit)
-        found.sort(key=lambda pair: (-round(pair[1], 5), -self._ages[pair[0]]))
-        return [(self._insights[id], similarity) for id, similarity in found]
+    def nearest(self, text: str, limit: int, patient: bool, wanted: dict[str, Filter]) -> list[tuple[Insight, float]]:
+        now, rows = self._select(**wanted)
+        return now.search.nearest(now.shelf, text, rows, limit, patient)
 
     def twins(self, profiles: dict[str, str], threshold: float) -> list[tuple[Profile, Profile, float]]:
         """Pairs of profiles, given with their agents' descriptions, that look alike."""
         if len(profiles) < 2:
             return []
-        own = [self._profiles[id] for id in profiles]
+        own = [self._now.profiles[id] for id in profiles]
         vectors = np.array([self._portrait(profile, profiles[profile.id]) for profile in own])
         return [(own[a], own[b], similarity) for a, b, similarity in close_pairs(vectors, threshold)]
 
@@ -127,62 +172,7 @@ class Knowledge:
             parts.append(unit(self.embedder.embed([lesson.text for lesson in lessons]).mean(axis=0)))
         return unit(np.mean(parts, axis=0))
 
-    def select(self, **wanted: Collection[str | None] | None) -> set[str]:
+    def _select(self, **wanted: Filter) -> tuple[_Contents, Rows]:
         with self._lock:
-            filters = [
-                [self._tagged.get((name, value), set()) for value in values]
-                for name, values in {"in use": [None], **wanted}.items()
-                if values is not None
-            ]
-            # From the narrowest, so that finding three lessons doesn't cost a pass over every example.
-            narrowest, *rest = sorted(filters, key=lambda sets: sum(map(len, sets)))
-            among: set[str] = set().union(*narrowest)
-            for sets in rest:
-                if not any(among <= one for one in sets):
-                    among = set().union(*(among & one for one in sets))
-            return among
-
-    def _ensure_indexed(self, ids: Collection[str]) -> None:
-        with self._indexing:
-            if not (missing := sorted(self._index.missing(ids), key=self._ages.__getitem__)):
-                return
-            with self._database.read() as tx:
-                blobs = learned.get_vectors(tx, self.embedder.name, missing)
-            if new := [id for id in missing if id not in blobs]:
-                rows = self.embedder.embed([self._insights[id].text for id in new])
-                fresh = {id: row.tobytes() for id, row in zip(new, rows, strict=True)}
-                blobs |= fresh
-                # Only a cache: a store that can't take it can still be searched.
-                with suppress(StoreError), self._database.write() as tx:
-                    learned.put_vectors(tx, self.embedder.name, fresh)
-            self._index.add(missing, np.array([np.frombuffer(blobs[id], dtype=np.float32) for id in missing]))
-
-    def _take(self, item: learned.Item) -> None:
-        if isinstance(item, Profile):
-            self._profiles[item.id] = item
-        elif isinstance(item, Skill):
-            self._skills[item.profile][item.type] = item
-        elif isinstance(item, learned.Entry):
-            self._state[item.plugin, item.scope][item.key] = item
-        elif isinstance(item, Insight):
-            for tag in _tags(self._insights.get(item.id)):
-                self._tagged[tag].discard(item.id)
-            for tag in _tags(item):
-                self._tagged[tag].add(item.id)
-            self._ages.setdefault(item.id, len(self._ages))
-            self._insights[item.id] = item
-
-
-def _tags(insight: Insight | None) -> Iterable[Tag]:
-    if insight is None or not insight.in_use:
-        return ()
-    return (
-        ("in use", None),
-        *([("pinned", None)] if insight.pinned else []),
-        ("kind", insight.kind),
-        ("type", insight.type),
-        ("scope", insight.scope),
-        ("signature", insight.signature),
-        ("plugin", insight.origin.plugin),
-        *(("holder", holder) for holder in insight.holders),
-    )
+            now = self._now
+            return now, now.shelf.rows(now.shelf.groups(**wanted))

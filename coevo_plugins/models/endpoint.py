@@ -4,6 +4,7 @@ import os
 import threading
 from typing import Any
 
+from coevo_plugins import forks
 from coevo_plugins.records.adapter import Reply
 from coevo_plugins.records.base import Usage
 from coevo_plugins.records.errors import ModelError
@@ -34,7 +35,11 @@ class OpenAIModel:
         # OpenAI's newer models refuse the old name, and some other servers know only that.
         options = {"max_tokens" if base_url else "max_completion_tokens": max_tokens, "temperature": temperature}
         self._options = {option: value for option, value in options.items() if value is not None}
-        self._client: Any = None
+        self.after_fork()
+        forks.watch(self)
+
+    def after_fork(self) -> None:
+        self._client: Any = None  # its connections are the parent's
         self._lock = threading.Lock()
 
     def __call__(self, messages: list[dict[str, str]]) -> Reply:

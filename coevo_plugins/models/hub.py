@@ -4,6 +4,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from coevo_plugins import forks
+
 _loading = threading.Lock()  # transformers switches global state while it builds a model
 
 
@@ -11,7 +13,7 @@ def from_cache_first(load: Callable[..., Any]) -> Any:
     """Ask the network only for what isn't on disk, and keep loading bars out of the application's output."""
     from transformers.utils import logging
 
-    with _loading:
+    with forks.delayed(), _loading:
         bars = logging.is_progress_bar_enabled()
         logging.disable_progress_bar()
         try:

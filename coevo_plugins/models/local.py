@@ -7,6 +7,7 @@ from collections import deque
 from functools import cache
 from typing import Any
 
+from coevo_plugins import forks
 from coevo_plugins.models.hub import from_cache_first
 from coevo_plugins.records.adapter import Reply
 from coevo_plugins.records.base import Usage, explain
@@ -38,7 +39,7 @@ class _Weights:
     def generate(self, messages: list[dict[str, str]], max_tokens: int) -> Reply:
         import torch
 
-        with self._lock, torch.inference_mode():
+        with forks.delayed(), self._lock, torch.inference_mode():
             if self._model is None:
                 self._load()
             prompt = self._encode(messages)

@@ -51,6 +51,13 @@ class Call:
     """By seat, a label that must keep this run apart in a reply cache. A plain first attempt has none."""
     replay: bool = False
 
+    def lighten(self, seat: str | None, error: BaseException) -> bool:
+        """After a context overflow, put less in a seat's briefing. True if that model call is then worth repeating."""
+        if seat is None or seat not in self.briefings or (less := self.briefings[seat].lighter(error)) is None:
+            return False
+        self.briefings[seat] = less
+        return True
+
 
 @dataclass(frozen=True)
 class Outcome:

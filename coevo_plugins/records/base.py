@@ -1,5 +1,6 @@
 """What all records have in common."""
 
+import re
 import uuid
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -32,6 +33,10 @@ class Usage(Record):
 
 def new_id() -> str:
     return uuid.uuid4().hex[:16]
+
+
+def is_id(text: str) -> bool:
+    return re.fullmatch("[0-9a-f]{16}", text) is not None
 
 
 def explain(error: BaseException) -> str:

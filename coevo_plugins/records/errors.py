@@ -13,6 +13,10 @@ class StoreError(CoevoError):
     """The store can't be opened, read or written."""
 
 
+class StoreUnavailable(StoreError):
+    """For a reason that may pass: the store is locked, full, read-only or out of reach."""
+
+
 class FeedbackError(CoevoError, ValueError):
     """Feedback that is malformed, or names no known episode."""
 

@@ -7,6 +7,7 @@ from pydantic import Field, JsonValue
 
 from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.base import Record, new_id
+from coevo_plugins.records.faults import is_overflow
 from coevo_plugins.records.profile import Profile
 from coevo_plugins.records.task import Task
 
@@ -108,6 +109,14 @@ class Briefing(Record):
     @property
     def insights(self) -> list[Insight]:
         return [*self.lessons, *self.examples]
+
+    def lighter(self, error: BaseException) -> "Briefing | None":
+        """Less to repeat a model call with, if the error is a context overflow and there is something left to drop."""
+        if not is_overflow(error):
+            return None
+        if self.examples:
+            return self.model_copy(update={"examples": self.examples[-1:] if len(self.examples) > 1 else []})
+        return Briefing() if self.system() else None
 
     def system(self, own: str | None = None, task: Task | None = None) -> str:
         """The agent's own system prompt, then the task's instructions, the persona, lessons and notes."""

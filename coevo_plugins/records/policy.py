@@ -53,5 +53,7 @@ class Policy(Record):
     budget: Budget = Field(default_factory=Budget)
     hook_seconds: float = Field(default=HOOK_SECONDS, gt=0)
     """How long an async hook or a structure may wait for anything but its `ctx`."""
+    model_seconds: float = Field(default=600, gt=0)
+    """How long a model call of ours may take, or a replay. Your agent's own answer is never timed."""
     requires_repeatable: bool = False
     requires_model: bool = False

@@ -1,5 +1,6 @@
 """Tasks, and the tags that surrounding code puts on them."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
@@ -10,12 +11,14 @@ from pydantic import ConfigDict, Field, JsonValue
 
 from coevo_plugins.records.base import Record
 from coevo_plugins.records.errors import SetupError
+from coevo_plugins.records.limits import TAG_CHARS
 
 Carrier = Callable[[dict[str, str]], AbstractContextManager[Any]]
 
 _tags: ContextVar[Mapping[str, str]] = ContextVar("coevo_tags", default=MappingProxyType({}))
 _carriers: list[Carrier] = []
 _TURNS_EMBEDDED = 4
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 @contextmanager
@@ -32,6 +35,8 @@ def tagged(
     for name, value in tags.items():
         if not value.strip():
             raise SetupError(f"The tag {name}= is empty. Give it a value, or pass None to leave it unset.")
+        if not is_tag(value):
+            raise SetupError(f"The tag {name}= must be at most {TAG_CHARS} characters of text, and none of them NUL.")
     token = _tags.set({**_tags.get(), **tags})
     try:
         with ExitStack() as stack:
@@ -42,13 +47,20 @@ def tagged(
         _tags.reset(token)
 
 
+def is_tag(text: str) -> bool:
+    """Whether every database can index it."""
+    return len(text) <= TAG_CHARS and not _UNSTORABLE.search(text)
+
+
 def carry_tags(carrier: Carrier) -> None:
     """For a framework whose threads drop context variables: `tagged` then also enters `carrier(tags)`."""
     _carriers.append(carrier)
 
 
 def _tag(name: str) -> Any:
-    return Field(default_factory=lambda: _tags.get().get(name), min_length=1)
+    return Field(
+        default_factory=lambda: _tags.get().get(name), min_length=1, max_length=TAG_CHARS, pattern=r"^[^\x00]*$"
+    )
 
 
 class Task(Record):

@@ -12,7 +12,7 @@ from coevo_plugins.records.insight import TRIAL_KEPT, Insight
 from coevo_plugins.records.profile import RECENT_KEPT, Skill
 from coevo_plugins.store import history, learned
 from coevo_plugins.store.database import Transaction
-from coevo_plugins.store.tables import controls, credits
+from coevo_plugins.store.tables import controls, credits, episodes
 
 _ADD = credits.insert()
 _LIVE = credits.c.ended.is_(None)
@@ -69,15 +69,29 @@ def reset(tx: Transaction, profile: str) -> None:
             learned.put(tx, Skill(profile=profile, type=skill.type, prior=skill.mean))
 
 
+def fold(tx: Transaction, revision: int) -> None:
+    """Sum up the credits of deleted episodes, where no rollback could tell them apart. Skills stay as they are."""
+    tx.execute(credits.delete().where(credits.c.ended <= revision))
+    old = _LIVE & (credits.c.added <= revision) & credits.c.episode.not_in(sa.select(episodes.c.number))
+    for profile, type in tx.execute(sa.select(*credits.c["profile", "type"]).where(old).distinct()).all():
+        theirs = (credits.c.profile == profile) & (credits.c.type == type)
+        newest = sa.select(credits.c.episode).where(theirs, old).order_by(credits.c.episode.desc())
+        edge = newest.offset(RECENT_KEPT).limit(1).scalar_subquery()
+        gone = credits.delete().where(theirs, old, credits.c.episode <= edge).returning(*credits.c["score", "count"])
+        if rows := tx.execute(gone).all():
+            sums = {"score": sum(score for score, _ in rows), "count": sum(count for _, count in rows)}
+            tx.execute(_ADD, {"episode": 0, "profile": profile, "type": type, "added": revision, **sums})
+
+
 def _end(tx: Transaction, which: sa.ColumnElement[bool]) -> Sequence[Any]:
     return tx.execute(credits.update().where(which, _LIVE).values(ended=tx.revision).returning(credits)).all()
 
 
 def _copy(tx: Transaction, rows: Sequence[Any], **changes: str) -> None:
-    kept = ("episode", "profile", "type", "score")
+    kept = [name for name in credits.c.keys() if name not in ("position", "ended")]  # noqa: SIM118
     if rows:
         tx.execute(
-            _ADD, [{name: getattr(row, name) for name in kept} | changes | {"added": tx.revision} for row in rows]
+            _ADD, [{name: row._mapping[name] for name in kept} | changes | {"added": tx.revision} for row in rows]
         )
 
 
@@ -87,17 +101,20 @@ def _skill(tx: Transaction, profile: str, type: str) -> Skill:
 
 def _recount(tx: Transaction, profile: str, type: str) -> None:
     theirs = _LIVE & (credits.c.profile == profile) & (credits.c.type == type)
-    rows = sorted((row.episode, row.score) for row in tx.execute(credits.select().where(theirs)))
-    counts = {"count": len(rows), "total": float(sum(s for _, s in rows)), "recent": tuple(rows[-RECENT_KEPT:])}
+    rows = sorted(tx.execute(sa.select(*credits.c["episode", "score", "count"]).where(theirs)).all())
+    counts = {
+        "count": sum(count for _, _, count in rows),
+        "total": float(sum(score for _, score, _ in rows)),
+        "recent": tuple((episode, score) for episode, score, _ in rows[-RECENT_KEPT:] if episode),
+    }
     learned.put(tx, _skill(tx, profile, type).model_copy(update=counts))
 
 
 def _credit(tx: Transaction, episode: Episode, agent: str, holder: str, score: float) -> None:
     known, type = learned.get(tx, learned.Agent, agent), episode.task.type or ""
     if known is not None and episode.number > known.since:
-        tx.execute(
-            _ADD, {"episode": episode.number, "profile": holder, "type": type, "score": score, "added": tx.revision}
-        )
+        row = {"episode": episode.number, "profile": holder, "type": type, "score": score}
+        tx.execute(_ADD, row | {"count": 1, "added": tx.revision})
         learned.put(tx, _skill(tx, holder, type).credited(episode.number, score))
 
 

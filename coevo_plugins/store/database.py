@@ -5,16 +5,16 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
 
 import sqlalchemy as sa
 
-from coevo_plugins.records.errors import StoreError
-from coevo_plugins.store import tables
+from coevo_plugins import forks
+from coevo_plugins.records.errors import StoreError, StoreUnavailable
+from coevo_plugins.store import backends, tables
+from coevo_plugins.store.backends import backend_for
 
-_BUSY_SECONDS = 15
 _migrating = threading.Lock()  # Alembic keeps its context in module globals
 
 
@@ -22,6 +22,7 @@ class Transaction:
     """A connection. One that writes holds the store's only write lock, and has a revision of its own."""
 
     def __init__(self, connection: sa.Connection, revision: int = 0) -> None:
+        self.connection = connection
         self.execute = connection.execute
         self.revision = revision
 
@@ -36,6 +37,9 @@ class Transaction:
             self.execute(tables.counters.insert(), {"name": name, "value": amount})
         return amount if value is None else value
 
+    def raise_to(self, name: str, value: int) -> None:
+        self.count(name, max(0, value - self.counters(name)[name]))
+
 
 _COUNTERS = sa.select(tables.counters).where(tables.counters.c.name.in_(sa.bindparam("names", expanding=True)))
 _COUNT = (
@@ -48,37 +52,29 @@ _COUNT = (
 
 class Database:
     def __init__(self, location: str | os.PathLike[str]) -> None:
-        url = _url(location)
-        self._sqlite = url.get_backend_name() == "sqlite"
-        self._memory = self._sqlite and url.database in (None, "", ":memory:")
-        self.name = (url.database or ":memory:") if self._sqlite else url.render_as_string(hide_password=True)
+        self._backend = backend_for(location)
+        self._engine = self._backend.engine
+        self.name = self._backend.name
         self._lock = threading.RLock()
-        self._closed = False
-        options: dict[str, Any] = {"poolclass": sa.StaticPool} if self._memory else {}
-        if self._sqlite:
-            # With no isolation level the driver leaves BEGIN to us.
-            options["connect_args"] = {"check_same_thread": False, "timeout": _BUSY_SECONDS, "isolation_level": None}
-        with self._named_errors():
-            self._engine = sa.create_engine(url, hide_parameters=True, **options)
-            if self._sqlite:
-                # Or forgotten text would linger in freed pages.
-                sa.event.listen(self._engine, "connect", lambda raw, _: raw.execute("PRAGMA secure_delete=ON"))
-            try:
-                self._open()
-            except BaseException:
-                self._engine.dispose()
-                raise
+        self._opened = self._closed = False
+        self._outage: tuple[float, str] = (0.0, "")
+        forks.watch(self)
+
+    def open(self) -> None:
+        """Check the format, and bring it up to date. Until that has worked, every transaction tries it first."""
+        with self._guard():
+            pass
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
         # An in-memory store is a single connection, so its readers queue too.
-        lock: AbstractContextManager[Any] = self._lock if self._memory else nullcontext()
-        with lock, self._named_errors(), self._engine.connect() as connection:
+        with self._guard(), self._lock if self._backend.in_memory else nullcontext(), self._connect() as connection:
             yield Transaction(connection)
 
     @contextmanager
-    def write(self) -> Iterator[Transaction]:
-        with self._locked() as connection:
+    def write(self, *, durable: bool = True) -> Iterator[Transaction]:
+        with self._guard(), self._turn(), self._connect() as connection, connection.begin():
+            self._backend.begin_write(connection, durable)
             transaction = Transaction(connection)
             # This row's lock also puts the writers of a database server in single file.
             transaction.revision = transaction.count("revision")
@@ -88,56 +84,84 @@ class Database:
     def snapshot(self) -> Iterator[Transaction]:
         """Reads that all see one moment, and hold up no writer."""
         with self.read() as tx:
-            tx.execute(sa.text("BEGIN" if self._sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"))
+            self._backend.begin_snapshot(tx.connection)
             yield tx
 
     def shred(self) -> None:
-        """Empty SQLite's write-ahead log, which holds old copies of what was deleted."""
-        if self._sqlite:
-            with self.read() as tx:
-                if tx.execute(sa.text("PRAGMA wal_checkpoint(TRUNCATE)")).one()[0]:
-                    raise StoreError(f"It is erased, but a reader keeps old copies in {self.name}-wal. Forget again.")
+        with self.read() as tx:
+            self._backend.shred(tx.connection)
 
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
+        self._closed = True
+        with forks.delayed(), self._lock if self._backend.in_memory else nullcontext():
             self._engine.dispose()
 
-    @contextmanager
-    def _locked(self) -> Iterator[sa.Connection]:
-        with self._lock, self._named_errors(), self._engine.begin() as connection:
-            if self._sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            yield connection
+    def before_fork(self) -> None:
+        # A child that inherits an open SQLite file believes that it holds the parent's locks, and may corrupt it.
+        if not self._backend.in_memory:
+            self._engine.dispose()
+
+    def after_fork(self) -> None:
+        self._lock = threading.RLock()
 
     @contextmanager
-    def _named_errors(self) -> Iterator[None]:
+    def _turn(self) -> Iterator[None]:
+        """This process's writers queue here, which is fairer and cheaper than polling the database's lock."""
+        if not self._lock.acquire(timeout=2 * backends.BUSY_SECONDS):
+            raise StoreUnavailable(f"Can't use the store {self.name}: it is locked.")
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    def _connect(self) -> sa.Connection:
+        until, reason = self._outage
+        if time.monotonic() < until:
+            raise StoreUnavailable(reason)
+        started = time.monotonic()
+        try:
+            return self._engine.connect()
+        except sa.exc.SQLAlchemyError as error:
+            # Where failing is slow, as with a host that doesn't reply, spare the next callers the wait.
+            self._outage = (2 * time.monotonic() - started, str(self._named(error)))
+            raise
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
         if self._closed:
             raise StoreError(f"The store {self.name} is closed.")
         try:
-            yield
-        except (sa.exc.SQLAlchemyError, sqlite3.Error, ImportError) as error:
-            raise StoreError(f"Can't use the store {self.name}: {getattr(error, 'orig', error)}") from error
+            with forks.delayed():
+                if not self._opened:
+                    self._open()
+                yield
+        except (sa.exc.SQLAlchemyError, sqlite3.Error) as error:
+            raise self._named(error) from error
+
+    def _named(self, error: Exception) -> StoreError:
+        cause = getattr(error, "orig", None) or error
+        kind = StoreUnavailable if self._backend.may_pass(cause) else StoreError
+        # PostgreSQL's later lines may quote the row.
+        return kind(f"Can't use the store {self.name}: {str(cause).partition(chr(10))[0].rstrip('.')}.")
 
     def _open(self) -> None:
-        with self._engine.connect() as connection:
-            if self._format(connection) == tables.FORMAT:
-                return
-            if self._sqlite:
-                _use_wal(connection)
-        from alembic import command, config
+        with self._turn(), self._connect() as connection:
+            if not self._opened and self._format(connection) != tables.FORMAT:
+                from alembic import command, config
 
-        with _migrating, self._locked() as connection:
-            settings = config.Config(attributes={"connection": connection})
-            folder = Path(__file__).with_name("migrations")
-            settings.set_main_option("script_location", str(folder).replace("%", "%%"))
-            command.upgrade(settings, "head")
+                settings = config.Config(attributes={"connection": connection})
+                folder = Path(__file__).with_name("migrations")
+                settings.set_main_option("script_location", str(folder).replace("%", "%%"))
+                with _migrating:
+                    self._backend.begin_migration(connection)
+                    command.upgrade(settings, "head")
+                    connection.commit()
+        self._opened = True
 
     def _format(self, connection: sa.Connection) -> str | None:
         names = sa.inspect(connection).get_table_names()
         if tables.VERSION_TABLE not in names:
-            if names and self._sqlite:
-                raise StoreError(f"{self.name} is another program's database. Choose a new file for the store.")
+            self._backend.check_unclaimed(names)
             return None
         found = str(connection.scalar(sa.select(sa.column("version_num")).select_from(sa.table(tables.VERSION_TABLE))))
         if found > tables.FORMAT:
@@ -145,35 +169,3 @@ class Database:
                 f"{self.name} has format {found}, and this version reads up to {tables.FORMAT}. Upgrade coevo-plugins."
             )
         return found
-
-
-def _use_wal(connection: sa.Connection) -> None:
-    """SQLite's busy timeout doesn't cover this switch, which processes that start together all make."""
-    deadline = time.monotonic() + _BUSY_SECONDS
-    while True:
-        try:
-            connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-            return
-        except sa.exc.OperationalError as error:
-            if "locked" not in str(error.orig) or time.monotonic() > deadline:
-                raise
-            time.sleep(0.02)
-
-
-def _url(location: str | os.PathLike[str]) -> sa.URL:
-    if not isinstance(location, str | os.PathLike) or not str(location).strip():
-        raise StoreError(f'store= takes a path, a database URL or ":memory:", not {location!r}.')
-    text = os.fspath(location)
-    if "://" in text:
-        try:
-            return sa.make_url(text)
-        except (sa.exc.ArgumentError, ValueError):
-            raise StoreError("store= looks like a database URL, but can't be parsed as one.") from None
-    if text == ":memory:":
-        return sa.URL.create("sqlite")
-    path = Path(text).expanduser().absolute()
-    if path.is_dir():
-        raise StoreError(f"The store {path} is a folder. Name a file in it.")
-    if not path.parent.is_dir():
-        raise StoreError(f"Can't create the store {path}: the folder {path.parent} doesn't exist.")
-    return sa.URL.create("sqlite", database=str(path))

@@ -1,8 +1,7 @@
 """Deleting episodes, and all the text that was derived from them."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
 
 import sqlalchemy as sa
 
@@ -10,11 +9,20 @@ from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.profile import Profile
 from coevo_plugins.store import credits, history, journal, learned, tables
+from coevo_plugins.store.batching import delete_where
 from coevo_plugins.store.database import Transaction
 
-_BATCH = 500
 # Their reasons are the engine's own, and their data is ids and numbers. Any other event may quote what its plugin read.
-_WORDLESS = ("credited", "control_recorded", "feedback_revised", "agent_changed", "forgotten", "checkpoint", "switched")
+_WORDLESS = (
+    "credited",
+    "control_recorded",
+    "feedback_revised",
+    "agent_changed",
+    "forgotten",
+    "checkpoint",
+    "switched",
+    "trimmed",
+)
 _IDS = ("insight", "of", "teacher", "holders", "replaces", "status", "profile", "parent", "keep", "drop", "types")
 
 
@@ -31,24 +39,29 @@ def with_follow_ups(tx: Transaction, episode: Episode) -> list[Episode]:
     return [episode, *own]
 
 
-def erase(tx: Transaction, episodes: Sequence[Episode], scope: str | None) -> int:
-    """Returns how many insights went."""
-    ids = {episode.id for episode in episodes}
+def has_traces(tx: Transaction, episode: str) -> bool:
+    """Whether anything learned names an episode as its source."""
+    return (
+        tx.execute(sa.select(tables.learned.c.kind).where(_holds(tables.learned, episode)).limit(1)).first() is not None
+    )
+
+
+def erase(tx: Transaction, episodes: Sequence[Episode], scope: str | None, trimmed: Collection[str] = ()) -> int:
+    """`trimmed` names episodes that retention has already deleted. Returns how many insights went."""
+    ids = {*trimmed, *(episode.id for episode in episodes)}
     for episode in episodes:
         credits.withdraw(tx, episode)
-    tx.count(history.HIGHEST, history.last_number(tx) - tx.counters(history.HIGHEST)[history.HIGHEST])
+    tx.raise_to(history.HIGHEST, history.last_number(tx))
     insights = {insight.id for id in ids for insight in learned.derived_from(tx, id)}
     if scope is not None:
         insights |= {one.id for one in learned.every(tx, Insight, mentioning=scope) if one.scope == scope}
         entries = [one for one in learned.every(tx, learned.Entry, mentioning=scope) if one.scope == scope]
-        _drop_items(tx, "Entry", [learned.key_of(entry) for entry in entries])
+        learned.drop(tx, learned.Entry, [learned.key_of(entry) for entry in entries])
     insights = _with_echoes(tx, ids, insights)
-    _drop_items(tx, "Insight", [json.dumps([id]) for id in insights])
-    for column in (tables.sources.c.insight, tables.vectors.c.insight):
-        _delete(tx, column, insights)
+    learned.drop_insights(tx, insights)
     for column in (tables.episodes.c.id, tables.feedback.c.episode, tables.jobs.c.episode, tables.events.c.episode):
-        _delete(tx, column, ids)
-    _delete(tx, tables.credits.c.episode, [episode.number for episode in episodes])
+        delete_where(tx, column, ids)
+    delete_where(tx, tables.credits.c.episode, [episode.number for episode in episodes])
     _scrub_versions(tx, ids)
     _scrub_events(tx, ids | insights)
     _scrub_teamwork(tx, insights)
@@ -118,23 +131,5 @@ def _scrub_events(tx: Transaction, gone: set[str]) -> None:
             tx.execute(rows.update().where(rows.c.number == row.number), {"body": body})
 
 
-def _drop_items(tx: Transaction, kind: str, keys: Collection[str]) -> None:
-    rows = tables.learned
-    for batch in _batches(keys):
-        wanted = (rows.c.kind == kind) & rows.c.key.in_(batch)
-        tx.execute(tables.journal.delete().where(tables.journal.c.item.in_(sa.select(rows.c.position).where(wanted))))
-        tx.execute(rows.delete().where(wanted))
-
-
-def _delete(tx: Transaction, column: sa.ColumnElement[Any], values: Collection[Any]) -> None:
-    for batch in _batches(values):
-        tx.execute(sa.delete(column.table).where(column.in_(batch)))
-
-
 def _holds(table: sa.Table, text: str) -> sa.ColumnElement[bool]:
     return table.c.body.contains(json.dumps(text, ensure_ascii=False), autoescape=True)
-
-
-def _batches(values: Collection[Any]) -> Iterator[list[Any]]:
-    listed = list(values)
-    return (listed[start : start + _BATCH] for start in range(0, len(listed), _BATCH))

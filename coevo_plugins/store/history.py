@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode, Feedback
 from coevo_plugins.records.errors import FeedbackError
-from coevo_plugins.records.task import Task
+from coevo_plugins.records.task import Task, is_tag
 from coevo_plugins.store.database import Transaction
 from coevo_plugins.store.tables import counters, episodes, events, feedback
 
@@ -49,6 +49,7 @@ def add_episode(tx: Transaction, episode: Episode, thread: str, needs: Collectio
     episode = episode.model_copy(update={"number": last_number(tx) + 1})
     task = episode.task
     columns = {
+        "revision": tx.revision,
         "key": task.key,
         "thread": thread,
         "type": task.type,
@@ -68,11 +69,13 @@ def update_episode(tx: Transaction, episode: Episode) -> None:
 
 
 def get_episode(tx: Transaction, id: str) -> Episode | None:
-    return _first(tx.execute(_BY_ID, {"id": id}).first())
+    return _first(tx.execute(_BY_ID, {"id": id}).first()) if is_tag(id) else None
 
 
 def by_key(tx: Transaction, key: str, scope: str | None) -> Episode | None:
     """The latest episode with the application's key. Scopes may reuse a key, so then one must be named."""
+    if not is_tag(key):
+        return None
     keyed = episodes.c.key == key
     if scope is not None:
         keyed &= episodes.c.scope == scope

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from coevo_plugins.records import limits
 from coevo_plugins.records.base import new_id
 from coevo_plugins.store.database import Transaction
 from coevo_plugins.store.tables import jobs
@@ -15,18 +16,20 @@ CREDIT = "credit"
 LEASE_SECONDS = 20.0
 
 _OPEN = ~jobs.c.parked
-_NEEDS = sa.select(jobs.c.needs).where(_OPEN).distinct()
 _NOW = sa.bindparam("now", type_=sa.Float)
 _others = jobs.alias()
+# Each distinct value is found by one step through the index, so a long queue costs no more than a short one.
+_first = sa.select(sa.func.min(jobs.c.needs).label("needs")).cte("kinds", recursive=True)
+_after = sa.select(sa.func.min(_others.c.needs)).where(_others.c.needs > _first.c.needs).scalar_subquery()
+_kinds = _first.union_all(sa.select(_after).where(_first.c.needs.is_not(None)))
+_NEEDS = sa.select(_kinds.c.needs).where(_kinds.c.needs.is_not(None))
 # A plugin's jobs run one at a time, so that two processes can't overwrite each other's changes to its state.
-_BUSY = sa.select(_others.c.plugin).where(_others.c.lease.is_not(None), _others.c.not_before > _NOW)
-_MINE = _OPEN & jobs.c.needs.in_(sa.bindparam("met", expanding=True))
-_NEXT = (
-    jobs.select()
-    .where(_MINE, jobs.c.not_before <= _NOW, jobs.c.plugin.not_in(_BUSY))
-    .order_by(jobs.c.stage != CREDIT, jobs.c.id)
-    .limit(1)
-)
+_BUSY = sa.select(_others.c.plugin).where(_others.c.lease > "", _others.c.not_before > _NOW)
+# The empty suffix keeps the planner off that index, after which it would have to sort the whole queue.
+_MINE = _OPEN & (jobs.c.needs + "").in_(sa.bindparam("met", expanding=True))
+_NEXT = jobs.select().where(_MINE, jobs.c.not_before <= _NOW, jobs.c.plugin.not_in(_BUSY)).order_by(jobs.c.id).limit(1)
+_NEXT_CREDIT = _NEXT.where(jobs.c.stage == CREDIT)
+_PAST = sa.select(jobs.c.id).offset(sa.bindparam("length")).limit(1)
 _HELD = (jobs.c.id == sa.bindparam("job")) & (jobs.c.lease == sa.bindparam("held"))
 _ADD, _CHANGE, _FINISH = jobs.insert(), jobs.update().where(_HELD), jobs.delete().where(_HELD)
 _TAKE = jobs.update().where(jobs.c.id == sa.bindparam("job"))
@@ -59,12 +62,24 @@ def cancel(tx: Transaction, episode: str, stages: Collection[str]) -> None:
     tx.execute(jobs.delete().where(jobs.c.episode == episode, jobs.c.stage.in_(stages)))
 
 
+def drop_stage(tx: Transaction, stage: str) -> None:
+    tx.execute(jobs.delete().where(jobs.c.stage == stage, jobs.c.lease.is_(None)))
+
+
+def is_full(tx: Transaction) -> bool:
+    return tx.execute(_PAST, {"length": limits.QUEUED_JOBS - 1}).first() is not None
+
+
 def claim(tx: Transaction, has: Container[str]) -> Job | None:
-    row = tx.execute(_NEXT, {"met": _met(tx, has), "now": time.time()}).first()
-    if row is None:
+    """Credit goes first, so that the rest works from skills that are up to date."""
+    wanted = {"met": _met(tx, has), "now": time.time()}
+    if not wanted["met"] or not (row := tx.execute(_NEXT_CREDIT, wanted).first() or tx.execute(_NEXT, wanted).first()):
         return None
-    job = Job(row.id, row.stage, row.plugin, row.episode, json.loads(row.needs), row.failures, new_id())
-    tx.execute(_TAKE, {"job": job.id, "lease": job.lease, "not_before": time.time() + LEASE_SECONDS})
+    # A lease that ran out counts, or a job that kills its process would kill every one.
+    failures = row.failures + (row.lease is not None)
+    job = Job(row.id, row.stage, row.plugin, row.episode, json.loads(row.needs), failures, new_id())
+    taken = {"lease": job.lease, "failures": failures, "not_before": time.time() + LEASE_SECONDS}
+    tx.execute(_TAKE, {"job": job.id, **taken})
     return job
 
 
@@ -102,15 +117,20 @@ def due_in(tx: Transaction, has: Container[str]) -> float | None:
     return None if soonest is None else max(0.0, float(soonest) - time.time())
 
 
-def backlog(tx: Transaction, has: Container[str]) -> tuple[int, int, list[str]]:
-    """How many jobs wait, how many are parked, and what this process lacks for the waiting ones."""
-    counts = dict(tx.execute(_COUNTS).all())
-    lacks = {need for needs in tx.execute(_NEEDS).scalars() for need in json.loads(needs) if need not in has}
-    return counts.get(False, 0), counts.get(True, 0), sorted(lacks)
+def counts(tx: Transaction) -> tuple[int, int]:
+    """How many jobs wait, and how many are parked."""
+    found = dict(tx.execute(_COUNTS).all())
+    return found.get(False, 0), found.get(True, 0)
+
+
+def lacking(tx: Transaction, has: Container[str]) -> list[str]:
+    """What the waiting jobs need, and this process doesn't have."""
+    waiting = tx.execute(sa.select(jobs.c.needs).where(_OPEN).distinct()).scalars().all()
+    return sorted({need for needs in waiting for need in json.loads(needs) if need not in has})
 
 
 def _met(tx: Transaction, has: Container[str]) -> list[str]:
-    return [needs for needs in tx.execute(_NEEDS).scalars() if all(need in has for need in json.loads(needs))]
+    return [needs for needs in tx.execute(_NEEDS).scalars().all() if all(need in has for need in json.loads(needs))]
 
 
 def _update(tx: Transaction, job: Job, **values: object) -> None:

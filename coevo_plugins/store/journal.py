@@ -5,6 +5,7 @@ A version is compressed against the one after it, which it mostly repeats, so a 
 
 import zlib
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -48,6 +49,16 @@ def rewrite(tx: Transaction, kind: str, amend: Callable[[str], str]) -> None:
             old, new = before, amended
 
 
+def drop(tx: Transaction, items: sa.Select[Any]) -> None:
+    tx.execute(journal.delete().where(journal.c.item.in_(items)))
+
+
+def start_at(tx: Transaction, revision: int) -> None:
+    """Make a revision the earliest that can be brought back."""
+    tx.execute(journal.delete().where(journal.c.revision <= revision))
+    tx.raise_to(START, revision)
+
+
 def _pack(before: str | None, after: str) -> bytes | None:
     if before is None:
         return None
@@ -66,9 +77,3 @@ def is_whole(tx: Transaction) -> bool:
     except zlib.error:
         return False
     return True
-
-
-def restart(tx: Transaction) -> None:
-    """Make the present the earliest moment that can be brought back."""
-    tx.execute(journal.delete())
-    tx.count(START, tx.counters("revision")["revision"] - tx.counters(START)[START])

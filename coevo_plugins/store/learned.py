@@ -1,8 +1,9 @@
 """Reading and writing what was learned: agents, profiles, skills, insights and plugin state."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Collection
+from operator import itemgetter
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from pydantic import JsonValue
@@ -11,6 +12,7 @@ from coevo_plugins.records.base import Record
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.profile import Profile, Skill
 from coevo_plugins.store import journal
+from coevo_plugins.store.batching import batches, delete_where
 from coevo_plugins.store.database import Transaction
 from coevo_plugins.store.tables import learned, sources, vectors
 
@@ -61,12 +63,10 @@ KINDS = {kind.__name__: kind for kind in _IDENTITY}
 _ROW = (learned.c.kind == sa.bindparam("of")) & (learned.c.key == sa.bindparam("at"))
 _GET = sa.select(learned.c.body, learned.c.position).where(_ROW)
 _UPDATE = learned.update().where(_ROW)
-_SINCE = sa.select(learned).where(learned.c.revision > sa.bindparam("seen"))
-_ADD, _ADD_SOURCES, _ADD_VECTORS = learned.insert().returning(learned.c.position), sources.insert(), vectors.insert()
-_VECTORS = vectors.select().where(
-    vectors.c.embedder == sa.bindparam("by"), vectors.c.insight.in_(sa.bindparam("ids", expanding=True))
+_SINCE = sa.select(*learned.c["position", "revision", "kind", "key", "facets", "body"]).where(
+    learned.c.revision > sa.bindparam("seen")
 )
-_BATCH = 500
+_ADD, _ADD_SOURCES = learned.insert().returning(learned.c.position), sources.insert()
 
 
 def get(tx: Transaction, kind: type[T], *identity: str | None) -> T | None:
@@ -86,13 +86,22 @@ def key_of(item: Item) -> str:
     return json.dumps([getattr(item, name) for name in _IDENTITY[type(item)]])
 
 
+def facets_of(item: Item) -> str | None:
+    """The values that an insight has for each filter. Most insights share theirs with many others."""
+    if not isinstance(item, Insight):
+        return None
+    own = item.model_dump(include={"kind", "status", "pinned", "type", "scope", "signature"})
+    facets = {name: [value] for name, value in own.items()} | {"in_use": [item.in_use], "plugin": [item.origin.plugin]}
+    return json.dumps(facets | {"holder": sorted(item.holders)}, separators=(",", ":"))
+
+
 def parse(kind: str, body: str) -> Item:
     return KINDS[kind].model_validate_json(body)
 
 
 def put(tx: Transaction, item: Item) -> None:
     place, body = {"of": type(item).__name__, "at": key_of(item)}, item.model_dump_json()
-    values = {"revision": tx.revision, "body": body}
+    values = {"revision": tx.revision, "facets": facets_of(item), "body": body}
     if old := tx.execute(_GET, place).first():
         if old.body != body:
             tx.execute(_UPDATE, place | values)
@@ -103,10 +112,23 @@ def put(tx: Transaction, item: Item) -> None:
         tx.execute(_ADD_SOURCES, [{"episode": e, "insight": item.id} for e in set(item.origin.episodes)])
 
 
-def since(tx: Transaction, revision: int) -> Iterator[tuple[int, Item]]:
-    """The items written after a revision, oldest first, each with its own revision."""
-    for row in sorted(tx.execute(_SINCE, {"seen": revision}), key=lambda row: row.position):
-        yield row.revision, parse(row.kind, row.body)
+def since(tx: Transaction, revision: int) -> list[Any]:
+    """The rows written after a revision, oldest first."""
+    return sorted(tx.execute(_SINCE, {"seen": revision}).all(), key=itemgetter(0))
+
+
+def drop(tx: Transaction, kind: type[Item], keys: Collection[str]) -> None:
+    """With every earlier version. Other processes notice only a `Purge`."""
+    for batch in batches(keys):
+        wanted = (learned.c.kind == kind.__name__) & learned.c.key.in_(batch)
+        journal.drop(tx, sa.select(learned.c.position).where(wanted))
+        tx.execute(learned.delete().where(wanted))
+
+
+def drop_insights(tx: Transaction, ids: Collection[str]) -> None:
+    drop(tx, Insight, [json.dumps([id]) for id in ids])
+    delete_where(tx, sources.c.insight, ids)
+    delete_where(tx, vectors.c.insight, ids)
 
 
 def derived_from(tx: Transaction, episode: str) -> list[Insight]:
@@ -118,21 +140,6 @@ def survivor(tx: Transaction, id: str) -> Profile | None:
     """A profile, or the one that it has since been merged into."""
     profile = get(tx, Profile, id)
     return survivor(tx, profile.merged_into) if profile and profile.merged_into else profile
-
-
-def get_vectors(tx: Transaction, embedder: str, ids: Sequence[str]) -> dict[str, bytes]:
-    found: dict[str, bytes] = {}
-    for start in range(0, len(ids), _BATCH):
-        rows = tx.execute(_VECTORS, {"by": embedder, "ids": ids[start : start + _BATCH]})
-        found |= {row.insight: row.vector for row in rows}
-    return found
-
-
-def put_vectors(tx: Transaction, embedder: str, new: Mapping[str, bytes]) -> None:
-    known = get_vectors(tx, embedder, list(new))
-    rows = [{"embedder": embedder, "insight": id, "vector": v} for id, v in new.items() if id not in known]
-    if rows:
-        tx.execute(_ADD_VECTORS, rows)
 
 
 def _parse(kind: type[T], body: str) -> T:

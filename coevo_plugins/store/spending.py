@@ -15,7 +15,8 @@ def add(tx: Transaction, purpose: str, usage: Usage, base: Usage | None = None) 
     """`base` is the part that the unwrapped agent would have spent too."""
     base = base or Usage()
     amounts = {f"{purpose}.{name}": amount for name, amount in usage.model_dump().items()}
-    for name, amount in (amounts | {"base.calls": base.calls, _today(): usage.tokens - base.tokens}).items():
+    amounts |= {"base.calls": base.calls, _today(): usage.tokens - base.tokens}
+    for name, amount in amounts.items():
         if amount:
             tx.count(name, amount)
 

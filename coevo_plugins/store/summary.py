@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from coevo_plugins.store.database import Transaction
-from coevo_plugins.store.tables import controls, episodes, jobs
+from coevo_plugins.store.tables import controls, episodes
 
 
 def tasks(tx: Transaction) -> tuple[int, int]:
@@ -23,9 +23,3 @@ def scores(tx: Transaction, limit: int | None = None) -> list[tuple[int, float, 
 
 def control_scores(tx: Transaction) -> list[tuple[int, float]]:
     return [(row.episode, row.control) for row in tx.execute(controls.select().order_by(controls.c.episode))]
-
-
-def queue(tx: Transaction) -> tuple[int, int]:
-    """How many jobs wait, and how many are parked."""
-    counts = dict(tx.execute(sa.select(jobs.c.parked, sa.func.count()).group_by(jobs.c.parked)).all())
-    return counts.get(False, 0), counts.get(True, 0)

@@ -5,6 +5,8 @@ import sqlalchemy as sa
 FORMAT = "0001"
 VERSION_TABLE = "coevo_format"
 
+_SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")  # SQLite numbers only rows of this exact type
+
 metadata = sa.MetaData()
 
 counters = sa.Table(
@@ -15,13 +17,15 @@ counters = sa.Table(
 )
 
 # Everything learned, as JSON. A process catches up by reading the rows past the last revision it saw.
+# An insight's facets repeat what searches filter by, so that opening a store parses no insight.
 learned = sa.Table(
     "coevo_learned",
     metadata,
-    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("position", _SERIAL, primary_key=True),
     sa.Column("kind", sa.String, nullable=False),
     sa.Column("key", sa.String, nullable=False),
     sa.Column("revision", sa.BigInteger, nullable=False, index=True),
+    sa.Column("facets", sa.Text),
     sa.Column("body", sa.Text, nullable=False),
     sa.UniqueConstraint("kind", "key", name="coevo_learned_kind_key"),
     sqlite_autoincrement=True,
@@ -30,8 +34,8 @@ learned = sa.Table(
 journal = sa.Table(
     "coevo_journal",
     metadata,
-    sa.Column("position", sa.Integer, primary_key=True),
-    sa.Column("item", sa.Integer, nullable=False, index=True),
+    sa.Column("position", _SERIAL, primary_key=True),
+    sa.Column("item", sa.BigInteger, nullable=False, index=True),
     sa.Column("revision", sa.BigInteger, nullable=False),
     sa.Column("before", sa.LargeBinary),
 )
@@ -64,6 +68,7 @@ episodes = sa.Table(
     metadata,
     sa.Column("number", sa.Integer, primary_key=True),
     sa.Column("id", sa.String, nullable=False, unique=True),
+    sa.Column("revision", sa.BigInteger, nullable=False),
     sa.Column("key", sa.String, index=True),
     sa.Column("thread", sa.String, nullable=False, index=True),
     sa.Column("type", sa.String, index=True),
@@ -87,14 +92,16 @@ feedback = sa.Table(
 )
 
 # A credit is ended and not deleted, so that the ledger of any revision can be brought back.
+# Retention folds a skill's old credits into one row for episode 0, with their count and their total score.
 credits = sa.Table(
     "coevo_credits",
     metadata,
-    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("position", _SERIAL, primary_key=True),
     sa.Column("episode", sa.Integer, nullable=False, index=True),
     sa.Column("profile", sa.String, nullable=False, index=True),
     sa.Column("type", sa.String, nullable=False),
     sa.Column("score", sa.Float, nullable=False),
+    sa.Column("count", sa.Integer, nullable=False),
     sa.Column("added", sa.BigInteger, nullable=False),
     sa.Column("ended", sa.BigInteger),
 )
@@ -111,21 +118,21 @@ controls = sa.Table(
 jobs = sa.Table(
     "coevo_jobs",
     metadata,
-    sa.Column("id", sa.Integer, primary_key=True),
-    sa.Column("stage", sa.String, nullable=False),
+    sa.Column("id", _SERIAL, primary_key=True),
+    sa.Column("stage", sa.String, nullable=False, index=True),
     sa.Column("plugin", sa.String, nullable=False),
     sa.Column("episode", sa.String, nullable=False, index=True),
-    sa.Column("needs", sa.String, nullable=False),
+    sa.Column("needs", sa.String, nullable=False, index=True),
     sa.Column("failures", sa.Integer, nullable=False),
     sa.Column("parked", sa.Boolean, nullable=False),
     sa.Column("not_before", sa.Float, nullable=False),
-    sa.Column("lease", sa.String),
+    sa.Column("lease", sa.String, index=True),
 )
 
 events = sa.Table(
     "coevo_events",
     metadata,
-    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("number", _SERIAL, primary_key=True),
     sa.Column("revision", sa.BigInteger, nullable=False),
     sa.Column("kind", sa.String, nullable=False, index=True),
     sa.Column("episode", sa.String, index=True),

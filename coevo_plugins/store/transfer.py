@@ -26,7 +26,7 @@ def dump(tx: Transaction) -> dict[str, Any]:
 
     return {_MARK: tables.FORMAT} | {
         name: [
-            {column: readable(column, value) for column, value in row._asdict().items()}
+            {column: readable(column, value) for column, value in row._asdict().items() if column != "facets"}
             for row in tx.execute(table.select().order_by(*table.primary_key))
         ]
         for name, table in _TABLES.items()
@@ -48,19 +48,30 @@ def load(tx: Transaction, data: Any) -> None:
                 tx.execute(table.insert(), rows)
         except (KeyError, TypeError, ValueError, AttributeError, sa.exc.StatementError) as error:
             raise StoreError(f"The export's {name!r} is damaged: {getattr(error, 'orig', None) or error!r}") from None
+    if tx.connection.dialect.name == "postgresql":
+        _resume_sequences(tx)
     tx.execute(tables.jobs.update().where(tables.jobs.c.lease.is_not(None)).values(lease=None, not_before=0.0))
     if not journal.is_whole(tx):
         # Someone has edited what was learned, and its earlier versions were stored as differences from it.
-        journal.restart(tx)
+        journal.start_at(tx, tx.counters("revision")["revision"])
+
+
+def _resume_sequences(tx: Transaction) -> None:
+    """Rows that come with their own numbers leave PostgreSQL's sequences behind."""
+    for table in _TABLES.values():
+        if (column := table.autoincrement_column) is not None:
+            sequence = sa.func.pg_get_serial_sequence(table.name, column.name)
+            tx.execute(sa.select(sa.func.setval(sequence, sa.func.coalesce(sa.func.max(column), 1))))
 
 
 def _stored(table: str, row: dict[str, Any]) -> dict[str, Any]:
     row = dict(row)
     if "body" in row:
         record = _RECORDS.get(table) or learned.KINDS[row["kind"]]
-        row["body"] = record.model_validate(row["body"]).model_dump_json(
-            exclude={"number"} if record is Event else None
-        )
+        item = record.model_validate(row["body"])
+        row["body"] = item.model_dump_json(exclude={"number"} if record is Event else None)
+        if table == "learned":
+            row["facets"] = learned.facets_of(item)
     if "needs" in row:
         row["needs"] = json.dumps(row["needs"])
     if row.get("before") is not None:

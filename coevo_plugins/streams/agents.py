@@ -38,7 +38,13 @@ class ModelAgent:
 
     def run(self, call: Call) -> Outcome:
         name = self.seats[0].name
-        reply = self._answering(call.briefings[name].messages(call.task))
+        while True:
+            try:
+                reply = self._answering(call.briefings[name].messages(call.task))
+                break
+            except Exception as error:
+                if not call.lighten(name, error):
+                    raise
         self.truncated += reply.truncated and not call.replay
         return Outcome(reply.text, [Attempt(agent=name, answer=reply.text, usage=reply.usage)], reply.usage, reply)
 
@@ -46,16 +52,16 @@ class ModelAgent:
         return self._reflecting
 
 
-def import_object(spec: str) -> Any:
+def import_object(spec: str, flag: str = "--agent") -> Any:
     """`module:attr`, with the current folder on the path."""
     module, _, attribute = spec.partition(":")
     if not module or not attribute:
-        raise SetupError(f"--agent takes module:attr, such as myapp:team, not {spec!r}.")
+        raise SetupError(f"{flag} takes module:attr, such as myapp:team, not {spec!r}.")
     sys.path.insert(0, os.getcwd())
     try:
         found = importlib.import_module(module.removesuffix(".py").replace("/", "."))
     except Exception as error:
-        raise SetupError(f"Can't import {module!r} for --agent: {explain(error)}") from error
+        raise SetupError(f"Can't import {module!r} for {flag}: {explain(error)}") from error
     try:
         return reduce(getattr, attribute.split("."), found)
     except AttributeError:

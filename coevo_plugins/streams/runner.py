@@ -1,6 +1,5 @@
 """Working through a stream: answer, then score, then feed back, then learn."""
 
-import os
 import random
 from collections.abc import Callable, Sequence
 from statistics import fmean
@@ -39,46 +38,76 @@ def gets_feedback(item: Item, rate: float, seed: int) -> bool:
     return random.Random(f"{seed}/{item.key}").random() < rate
 
 
+class Player:
+    """An engine on a stream's store. With `reveal` off, the learner gets scores and no right answers."""
+
+    def __init__(
+        self,
+        agents: Any,
+        items: Sequence[Item],
+        scorer: Scorer,
+        *,
+        reveal: bool = True,
+        feedback_rate: float = 1.0,
+        seed: int = 0,
+        plugins: Sequence[Any] = (),
+        **options: Any,
+    ) -> None:
+        self._items, self._scorer, self._reveal, self._rate, self._seed = items, scorer, reveal, feedback_rate, seed
+        plugins = [*plugins, StreamScorer(items, scorer, reveal)]
+        self.evolution = Evolution(agents, plugins=plugins, seed=seed, **options)
+
+    def served(self) -> list[Episode]:
+        """The stream's tasks that the store has seen."""
+        episodes = [episode for item in self._items if (episode := self.evolution.episode(key=item.key))]
+        name = self.evolution.policy.name
+        if other := next((episode.policy for episode in episodes if episode.policy != name), None):
+            raise StreamError(
+                f"This store has already run these tasks under the policy {other!r}, and has seen their answers. "
+                f"Give {name!r} a store of its own."
+            )
+        return episodes
+
+    async def play(self, item: Item) -> float:
+        """Returns the score. What the store has of it is not done again."""
+        evolution = self.evolution
+        episode = await in_thread(evolution.episode, key=item.key) or await _answer(evolution, item)
+        if episode.feedback is not None and episode.feedback.score is not None:
+            return episode.feedback.score
+        score = await in_thread(self._scorer, item, episode.answer)
+        if gets_feedback(item, self._rate, self._seed):
+            await evolution.feedback(episode.id, score=score, expected=item.expected if self._reveal else None)
+        return score
+
+    async def result(self, scores: list[float], resumed: int) -> "Result":
+        settled, episodes = await self.evolution.settle(), self.served()
+        ids = {episode.id for episode in episodes}
+        failures = [event.reason for event in self.evolution.events("failure") if event.episode in ids]
+        return Result(self.evolution, episodes, scores, resumed, failures, settled.waiting + settled.parked)
+
+
 async def run_stream(
     agents: Any,
     items: Sequence[Item],
     scorer: Scorer,
     *,
-    store: str | os.PathLike[str],
-    reveal: bool = True,
-    feedback_rate: float = 1.0,
-    seed: int = 0,
     progress: Callable[[Sequence[float]], None] = lambda scores: None,
-    plugins: Sequence[Any] = (),
     finished: Callable[[Evolution], None] = lambda evolution: None,
     **options: Any,
 ) -> "Result":
-    """Run the tasks that the store hasn't seen. With `reveal` off, the learner gets scores and no right answers."""
-    plugins = [*plugins, StreamScorer(items, scorer, reveal)]
-    async with Evolution(agents, store=store, plugins=plugins, learning="manual", seed=seed, **options) as evolution:
-        known = {item.key: episode for item in items if (episode := evolution.episode(key=item.key))}
-        if other := next((e.policy for e in known.values() if e.policy != evolution.policy.name), None):
-            raise StreamError(
-                f"This store has already run these tasks under the policy {other!r}, and has seen their answers. "
-                f"Give {evolution.policy.name!r} a store of its own."
-            )
-        settled = await evolution.settle(retry=True)  # what an interrupted run left
+    """Run the tasks that the store hasn't seen, in order, and learn from each before the next."""
+    player = Player(agents, items, scorer, learning="manual", **options)
+    async with player.evolution as evolution:
+        resumed = len(player.served())
+        await evolution.settle(retry=True)  # what an interrupted run left
         scores: list[float] = []
         for item in items:
-            episode = known.get(item.key) or await _answer(evolution, item)
-            score = episode.score
-            if score is None:
-                score = await in_thread(scorer, item, episode.answer)
-                if gets_feedback(item, feedback_rate, seed):
-                    await evolution.feedback(episode.id, score=score, expected=item.expected if reveal else None)
-                    settled = await evolution.settle()
-            scores.append(score)
+            scores.append(await player.play(item))
+            await evolution.settle()
             progress(scores)
-        episodes = [episode for item in items if (episode := evolution.episode(key=item.key))]
-        ids = {episode.id for episode in episodes}
-        failures = [event.reason for event in evolution.events("failure") if event.episode in ids]
+        result = await player.result(scores, resumed)
         finished(evolution)
-        return Result(evolution, episodes, scores, len(known), failures, settled.waiting + settled.parked)
+        return result
 
 
 async def _answer(evolution: Evolution, item: Item) -> Episode:
@@ -87,7 +116,7 @@ async def _answer(evolution: Evolution, item: Item) -> Episode:
     except Exception as error:
         if not hasattr(error, "coevo_episode"):  # an unreadable answer is a wrong one, and the run goes on
             raise
-    if (episode := evolution.episode(key=item.key)) is None:
+    if (episode := await in_thread(evolution.episode, key=item.key)) is None:
         raise StoreError(f"The task on line {item.line} was answered, but the store couldn't record it.")
     return episode
 

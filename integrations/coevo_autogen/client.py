@@ -30,17 +30,34 @@ class BriefedClient(ChatCompletionClient):
         self.seat = seat
 
     async def create(self, messages: Sequence[LLMMessage], **options: Any) -> CreateResult:
-        result = await self.inner.create(self._brief(messages), **options)
-        self._meter(result)
-        return result
+        while True:
+            try:
+                result = await self.inner.create(self._brief(messages), **options)
+            except Exception as error:
+                if not self._lighten(error):
+                    raise
+            else:
+                self._meter(result)
+                return result
 
     async def create_stream(
         self, messages: Sequence[LLMMessage], **options: Any
     ) -> AsyncGenerator[str | CreateResult, None]:
-        async for chunk in self.inner.create_stream(self._brief(messages), **options):
-            if isinstance(chunk, CreateResult):
-                self._meter(chunk)
-            yield chunk
+        begun = False
+        while True:
+            try:
+                async for chunk in self.inner.create_stream(self._brief(messages), **options):
+                    begun = True
+                    if isinstance(chunk, CreateResult):
+                        self._meter(chunk)
+                    yield chunk
+                return
+            except Exception as error:
+                if begun or not self._lighten(error):
+                    raise
+
+    def _lighten(self, error: Exception) -> bool:
+        return bool(self.desk and self.desk.call and self.desk.call.lighten(self.seat, error))
 
     def _brief(self, messages: Sequence[LLMMessage]) -> Sequence[LLMMessage]:
         call = self.desk.call if self.desk else None

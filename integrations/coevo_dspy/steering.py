@@ -3,7 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -20,7 +20,7 @@ from coevo_plugins import Briefing, Call, Insight, Usage
 _NOT_SUPPLIED = "Not supplied for this particular example. "
 
 
-@dataclass
+@dataclass(eq=False)
 class Prompting:
     """One call of one predictor."""
 
@@ -62,6 +62,10 @@ class Steering(BaseCallback):
                 )
 
 
+class _Lightened(Exception):
+    """The prompt was too long, and the predictor's call is to be repeated with less of its briefing."""
+
+
 class Steered:
     """Mixed into each cloned predictor."""
 
@@ -72,16 +76,18 @@ class Steered:
     lm: Any
 
     def forward(self, **kwargs: Any) -> Any:
-        with self._coevo_steer(kwargs) as prompting:
-            prediction = super().forward(**kwargs)  # type: ignore[misc]
-            prompting.outputs = _outputs(prediction)
-            return prediction
+        while True:
+            with suppress(_Lightened), self._coevo_steer(steered := dict(kwargs)) as prompting:
+                prediction = super().forward(**steered)  # type: ignore[misc]
+                prompting.outputs = _outputs(prediction)
+                return prediction
 
     async def aforward(self, **kwargs: Any) -> Any:
-        with self._coevo_steer(kwargs) as prompting:
-            prediction = await super().aforward(**kwargs)  # type: ignore[misc]
-            prompting.outputs = _outputs(prediction)
-            return prediction
+        while True:
+            with suppress(_Lightened), self._coevo_steer(steered := dict(kwargs)) as prompting:
+                prediction = await super().aforward(**steered)  # type: ignore[misc]
+                prompting.outputs = _outputs(prediction)
+                return prediction
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # Our subclass has no importable name, so say how to make it again.
@@ -115,6 +121,11 @@ class Steered:
         except AdapterParseError as error:
             error.signature = own
             raise
+        except Exception as error:
+            if not run.call.lighten(seat, error):
+                raise
+            run.promptings.remove(prompting)
+            raise _Lightened from None
 
 
 def demos(briefing: Briefing, signature: Any) -> list[Any]:

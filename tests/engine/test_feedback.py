@@ -3,6 +3,8 @@ import pytest
 from coevo_plugins import AddProfile, FeedbackError, MergeProfiles, RetireProfile, SetPersona, hookimpl, tagged
 from support import Changes, Clerk, counts, reasons, teach
 
+pytestmark = pytest.mark.usefixtures("both_databases")
+
 
 async def test_a_revision_replaces_the_credit_and_withdraws_the_example(evolve):
     evo = evolve({"a": Clerk("yes")})

@@ -1,10 +1,13 @@
+import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from coevo_plugins import Policy
-from coevo_plugins.memory.embedder import resolve_embedder
+from coevo_plugins.memory import index
+from coevo_plugins.memory.embedder import resolve_embedder, unit
 from support import Changes, Clerk, lesson, teach
 
 
@@ -54,7 +57,23 @@ async def test_types_are_discovered_and_capped(evolve):
     assert {(await capped.solve(text)).task.type for text in texts} == {"type-1"}
 
 
-def test_importing_the_library_loads_nothing_heavy():
-    heavy = {"torch", "faiss", "sentence_transformers", "openai", "dspy", "autogen_core", "alembic"}
-    script = f"import sys, coevo_plugins.cli; coevo_plugins.cli.build(); print({heavy!r} & sys.modules.keys())"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+@pytest.mark.parametrize("command", ["--help", "status"])
+async def test_importing_the_library_and_asking_for_help_or_status_load_nothing_heavy(evolve, tmp_path, command):
+    await teach(evolve({"a": Clerk()}, store=tmp_path / "s.db"), "hello", expected="hi")
+    heavy = {"torch", "faiss", "sentence_transformers", "openai", "dspy", "autogen_core", "alembic", "ray", "psycopg"}
+    script = f"import atexit, sys, coevo_plugins.cli; atexit.register(lambda: print({heavy!r} & sys.modules.keys()))"
+    arguments = [sys.executable, "-c", f"{script}; coevo_plugins.cli.main()", command]
+    out = subprocess.check_output(arguments, env={**os.environ, "COEVO_STORE": str(tmp_path / "s.db")}, text=True)
+    assert out.splitlines()[-1] == "set()"
+
+
+def test_a_large_index_shortlists_and_still_filters_first(monkeypatch):
+    monkeypatch.setattr(index, "_EXACT_ROWS", 100)
+    rng = np.random.default_rng(0)
+    vectors = unit((rng.normal(size=(6000, 12)) @ rng.normal(size=(12, 256)) + 3).astype(np.float32))
+    found, odd = index.Index(), np.arange(1, 6000, 2)
+    for rows in (np.arange(3000, 6000), np.arange(3000)):
+        found.add(rows, vectors[rows])
+    assert found._signs.ntotal == 6000
+    for query in vectors[:20]:
+        assert [row for row, _ in found.nearest(query, odd, 5)] == odd[np.argsort(-vectors[odd] @ query)[:5]].tolist()

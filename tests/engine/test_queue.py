@@ -1,59 +1,25 @@
 import asyncio
-import subprocess
-import sys
-import textwrap
 import threading
+from functools import partial
 
 import pytest
 
 from coevo_plugins import Budget, Policy, hookimpl
 from coevo_plugins.engine import worker
 from coevo_plugins.store import jobs
-from coevo_plugins.testing import ScriptedModel
-from support import Clerk, counts, lesson, reasons, teach
+from coevo_plugins.testing import ScriptedModel, bag_of_words
+from support import Asker, Clerk, counts, lesson, reasons, teach, until
+
+pytestmark = pytest.mark.usefixtures("both_databases")
 
 
-class Asker:
-    """Turns a model's reply into a lesson."""
-
-    @hookimpl
-    async def coevo_periodic(self, ctx):
-        ctx.state.set("runs", ctx.state.get("runs", 0) + 1)
-        return [lesson(f"{await ctx.ask('Well?')} {ctx.state.get('runs')}", "a")]
+@pytest.fixture
+def evolve(evolve):
+    return partial(evolve, embedder=bag_of_words)
 
 
 def lessons(evo):
     return [insight.text for insight in evo.insights("lesson")]
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.02)
-
-
-def test_a_second_process_carries_on_with_everything_learned(evolve, tmp_path):
-    script = """
-        import sys
-        from coevo_plugins import Evolution
-        evo = Evolution({"a": lambda task, briefing: "no idea"}, store=sys.argv[1])
-        evo.feedback_sync(evo.solve_sync("Where is my refund?"), expected="refund_status")
-        evo.settle_sync()
-        evo.solve_sync("I can't log in", key="ticket-7")
-    """
-    store = tmp_path / "s.db"
-    subprocess.run([sys.executable, "-c", textwrap.dedent(script), store], check=True)
-
-    bare = evolve(store=store)
-    bare.feedback_sync(key="ticket-7", expected="login")
-    assert bare.settle_sync().model_dump() == {"done": 0, "waiting": 1, "parked": 0, "lacking": ["agent:a"]}
-
-    evo = evolve({"a": Clerk()}, store=store)
-    assert evo.settle_sync().waiting == 0
-    refund = evo.solve_sync("Has my refund been sent?")
-    assert (refund.answer, refund.task.type) == ("refund_status", evo.episodes()[0].task.type)
-    assert evo.solve_sync("My log in fails").answer == "login"
-    assert sum(skill.count for skill in evo.skills()) == 2
 
 
 async def test_background_learning_notices_feedback_from_elsewhere(evolve, tmp_path):

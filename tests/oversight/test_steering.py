@@ -4,6 +4,8 @@ from coevo_plugins import Policy, SetPersona, SetupError, UpdateInsight
 from coevo_plugins.testing import ScriptedModel
 from support import Changes, Clerk, counts, reasons, teach
 
+pytestmark = pytest.mark.usefixtures("both_databases")
+
 RULE = "Convert every amount to euros before adding."
 
 

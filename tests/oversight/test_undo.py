@@ -1,6 +1,7 @@
 import asyncio
 import json
 import threading
+from contextlib import closing
 
 import pytest
 
@@ -15,9 +16,14 @@ from coevo_plugins import (
     StoreError,
     hookimpl,
 )
+from coevo_plugins.policies.common.pins import Pins
 from coevo_plugins.policies.common.retrieval import Retrieval
+from coevo_plugins.store import tables
+from coevo_plugins.store.database import Database
 from coevo_plugins.testing import ScriptedModel
 from support import Changes, Clerk, counts, teach
+
+pytestmark = pytest.mark.usefixtures("both_databases")
 
 SECRET = "zebra-crossing"
 
@@ -53,7 +59,11 @@ def learned(evo):
 
 
 def on_disk(store):
-    return b"".join(path.read_bytes() for path in store.parent.glob("s.db*"))
+    """SQLite's files, or else every row."""
+    if store.exists():
+        return b"".join(path.read_bytes() for path in store.parent.glob("s.db*"))
+    with closing(Database(store)) as database, database.read() as tx:
+        return repr([tx.execute(table.select()).all() for table in tables.metadata.sorted_tables]).encode()
 
 
 async def test_rollback_restores_everything_and_can_be_undone(coevo_engine, store):
@@ -255,6 +265,22 @@ async def test_forgetting_reaches_what_a_model_repeated_at_second_hand(coevo_eng
     evo = coevo_engine({"a": Clerk()}, store=store, plugins=[Gossip()], policy=Policy(plugins=[Retrieval(lessons=1)]))
     first, *_ = [await teach(evo, text, score=0) for text in (SECRET, "two", "three")]
     assert sum(SECRET in one.text for one in evo.insights()) == 3
+    evo.forget(first)
+    assert SECRET.encode() not in on_disk(store)
+
+
+async def test_forgetting_reaches_what_was_written_with_a_pinned_insight_in_view(coevo_engine, store):
+    class Gossip:
+        @hookimpl
+        async def coevo_propose_insights(self, ctx, episode):
+            heard = (await ctx.brief(ctx.profiles[0], episode.task)).system() or episode.task.text
+            return [Insight(text=f"Remember: {heard[-60:]}", type="t")]
+
+    evo = coevo_engine({"a": Clerk()}, store=store, policy=Policy(plugins=[Gossip(), Pins()]))
+    first = await teach(evo, SECRET, score=0)
+    evo.pin_insight(evo.insights()[0].id)
+    await teach(evo, "two", score=0)
+    assert sum(SECRET in one.text for one in evo.insights()) == 2
     evo.forget(first)
     assert SECRET.encode() not in on_disk(store)
 

@@ -6,6 +6,8 @@ from alembic import op
 revision = "0001"
 down_revision = None
 
+_SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")  # SQLite numbers only rows of this exact type
+
 
 def upgrade() -> None:
     counters = op.create_table(
@@ -16,18 +18,19 @@ def upgrade() -> None:
     op.bulk_insert(counters, [{"name": "revision", "value": 0}])
     op.create_table(
         "coevo_learned",
-        sa.Column("position", sa.Integer, primary_key=True),
+        sa.Column("position", _SERIAL, primary_key=True),
         sa.Column("kind", sa.String, nullable=False),
         sa.Column("key", sa.String, nullable=False),
         sa.Column("revision", sa.BigInteger, nullable=False, index=True),
+        sa.Column("facets", sa.Text),
         sa.Column("body", sa.Text, nullable=False),
         sa.UniqueConstraint("kind", "key", name="coevo_learned_kind_key"),
         sqlite_autoincrement=True,
     )
     op.create_table(
         "coevo_journal",
-        sa.Column("position", sa.Integer, primary_key=True),
-        sa.Column("item", sa.Integer, nullable=False, index=True),
+        sa.Column("position", _SERIAL, primary_key=True),
+        sa.Column("item", sa.BigInteger, nullable=False, index=True),
         sa.Column("revision", sa.BigInteger, nullable=False),
         sa.Column("before", sa.LargeBinary),
     )
@@ -52,6 +55,7 @@ def upgrade() -> None:
         "coevo_episodes",
         sa.Column("number", sa.Integer, primary_key=True),
         sa.Column("id", sa.String, nullable=False, unique=True),
+        sa.Column("revision", sa.BigInteger, nullable=False),
         sa.Column("key", sa.String, index=True),
         sa.Column("thread", sa.String, nullable=False, index=True),
         sa.Column("type", sa.String, index=True),
@@ -73,11 +77,12 @@ def upgrade() -> None:
     )
     op.create_table(
         "coevo_credits",
-        sa.Column("position", sa.Integer, primary_key=True),
+        sa.Column("position", _SERIAL, primary_key=True),
         sa.Column("episode", sa.Integer, nullable=False, index=True),
         sa.Column("profile", sa.String, nullable=False, index=True),
         sa.Column("type", sa.String, nullable=False),
         sa.Column("score", sa.Float, nullable=False),
+        sa.Column("count", sa.Integer, nullable=False),
         sa.Column("added", sa.BigInteger, nullable=False),
         sa.Column("ended", sa.BigInteger),
     )
@@ -90,19 +95,19 @@ def upgrade() -> None:
     )
     op.create_table(
         "coevo_jobs",
-        sa.Column("id", sa.Integer, primary_key=True),
-        sa.Column("stage", sa.String, nullable=False),
+        sa.Column("id", _SERIAL, primary_key=True),
+        sa.Column("stage", sa.String, nullable=False, index=True),
         sa.Column("plugin", sa.String, nullable=False),
         sa.Column("episode", sa.String, nullable=False, index=True),
-        sa.Column("needs", sa.String, nullable=False),
+        sa.Column("needs", sa.String, nullable=False, index=True),
         sa.Column("failures", sa.Integer, nullable=False),
         sa.Column("parked", sa.Boolean, nullable=False),
         sa.Column("not_before", sa.Float, nullable=False),
-        sa.Column("lease", sa.String),
+        sa.Column("lease", sa.String, index=True),
     )
     op.create_table(
         "coevo_events",
-        sa.Column("number", sa.Integer, primary_key=True),
+        sa.Column("number", _SERIAL, primary_key=True),
         sa.Column("revision", sa.BigInteger, nullable=False),
         sa.Column("kind", sa.String, nullable=False, index=True),
         sa.Column("episode", sa.String, index=True),

@@ -1,0 +1,89 @@
+"""Putting a served task on record. No failure here may cost the user their answer."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import NamedTuple
+
+from coevo_plugins.engine import feedback
+from coevo_plugins.engine.abilities import trimmer
+from coevo_plugins.engine.commit import commit_step
+from coevo_plugins.engine.core import log
+from coevo_plugins.engine.loops import in_background
+from coevo_plugins.engine.redaction import redacted
+from coevo_plugins.engine.step import Step
+from coevo_plugins.records.changes import Event
+from coevo_plugins.records.episode import Episode
+from coevo_plugins.store import history, jobs, retention, spending, switches
+from coevo_plugins.store.database import Transaction
+
+_TURNS_KEPT = 20
+
+
+class _Saved(NamedTuple):
+    number: int | None
+    queued: bool
+    events: list[Event]
+
+
+async def save(turn: object, step: Step, episode: Episode | None, wake: Callable[[], None]) -> int | None:
+    """Returns the episode's number, unless it wasn't recorded or is being held."""
+    core = step.core
+    stored = await _storable(step, episode)
+    # From the text as it was said, which is what the next turn will come with.
+    thread = (
+        history.thread_of(episode.task, episode.pool, (*episode.task.earlier, episode.task.text)) if episode else ""
+    )
+
+    def finished(done: Future[_Saved], turn: object = turn) -> None:
+        # Until now this has kept the turn alive, so that its feedback is taken.
+        core.open.pop(step.episode, None)
+        if error := done.exception():
+            log.error("The episode was not recorded: %s", error)
+        elif done.result().queued:
+            wake()
+
+    write = core.recorder.add(lambda tx: _write(tx, step, stored, thread))
+    write.done.add_done_callback(finished)
+    await core.recorder.wait(write)
+    if not write.done.done():
+        write.done.add_done_callback(
+            lambda done: done.exception() or in_background(core.announce(done.result().events))
+        )
+        return None
+    core.open.pop(step.episode, None)
+    if write.done.exception():
+        return None
+    await core.announce(write.done.result().events)
+    return write.done.result().number
+
+
+async def _storable(step: Step, episode: Episode | None) -> Episode | None:
+    hooks = step.core.hooks
+    try:
+        if hooks.impls("coevo_redact"):
+            step.events = [await redacted(hooks, event) for event in step.events]
+            step.entries = [await redacted(hooks, entry) for entry in step.entries]
+        if episode is None:
+            return None
+        short = episode.task.model_copy(update={"earlier": episode.task.earlier[-_TURNS_KEPT:]})
+        return await redacted(hooks, episode.model_copy(update={"task": short}))
+    except Exception as error:
+        step.events, step.entries = [], []
+        step.failed(error)
+        return None
+
+
+def _write(tx: Transaction, step: Step, episode: Episode | None, thread: str) -> _Saved:
+    core = step.core
+    if step.entries and switches.is_on(tx, "frozen"):
+        step.entries.clear()
+    spending.add(tx, "serving", step.usage, base=step.runs[0].usage if step.runs else step.usage)
+    if episode is None:
+        return _Saved(None, False, commit_step(tx, step))
+    added = history.add_episode(tx, episode, thread, feedback.needs(core, episode))
+    queued = feedback.catch_up(tx, added)
+    if core.retention and retention.is_due(added.number, core.retention):
+        jobs.drop_stage(tx, feedback.TRIM)
+        jobs.add(tx, added.id, [(feedback.TRIM, feedback.TRIM, [trimmer(core.retention)])])
+        queued = True
+    return _Saved(added.number, queued, commit_step(tx, step))

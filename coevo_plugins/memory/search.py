@@ -1,0 +1,106 @@
+"""Searching a shelf, and keeping its index filled from the store's vectors or else from the embedder."""
+
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from coevo_plugins import forks
+from coevo_plugins.memory.embedder import Embedder, Vectors
+from coevo_plugins.memory.index import Index
+from coevo_plugins.memory.shelf import Rows, Shelf
+from coevo_plugins.records.errors import CoevoError, StoreError
+from coevo_plugins.records.insight import Insight
+from coevo_plugins.store import embeddings
+from coevo_plugins.store.database import Database, Transaction
+
+Defer = Callable[[Callable[[Transaction], None]], object]
+
+_AT_ONCE = 256  # insights that a task waits to have embedded
+
+log = logging.getLogger("coevo_plugins")
+
+
+class Search:
+    """For one shelf and its copies, whose rows agree."""
+
+    def __init__(self, database: Database, embedder: Embedder, defer: Defer) -> None:
+        self.index = Index()
+        self._database = database
+        self._embedder = embedder
+        self._defer = defer
+        self.after_fork()
+        forks.watch(self)
+
+    def after_fork(self) -> None:
+        self.index.after_fork()
+        self._filling = threading.Lock()
+        self._behind: threading.Thread | None = None
+
+    def nearest(self, shelf: Shelf, text: str, among: Rows, limit: int, patient: bool) -> list[tuple[Insight, float]]:
+        """Unless it is `patient`, it searches what is indexed while a large backlog is embedded."""
+        (vector,) = self._embedder.embed([text])
+        with forks.delayed():
+            missing = self.index.missing(among)
+        if len(missing) and patient:
+            self.fill(shelf, missing, len(vector))
+        elif len(missing) and not (self._behind and self._behind.is_alive()):
+            self._fill_some(shelf, missing, len(vector))
+        with forks.delayed():
+            found = self.index.nearest(vector, among, limit)
+        found.sort(key=lambda pair: (-round(pair[1], 5), -pair[0]))
+        return [(shelf.at(row), similarity) for row, similarity in found]
+
+    def fill(self, shelf: Shelf, rows: Rows, width: int) -> None:
+        rest = self._load(shelf, rows, width)
+        for end in range(len(rest), 0, -32):  # in small parts, between which tasks get the embedder
+            self._embed(shelf, rest[max(0, end - 32) : end])
+
+    def _fill_some(self, shelf: Shelf, rows: Rows, width: int) -> None:
+        rest = self._load(shelf, rows, width)
+        self._embed(shelf, rest[-_AT_ONCE:])
+        if len(rest) > _AT_ONCE:
+            log.warning("%d insights are being embedded again, and can't be found until then.", len(rest) - _AT_ONCE)
+
+            def finish() -> None:
+                with suppress(CoevoError):  # the next search finds them missing still
+                    self.fill(shelf, rest[:-_AT_ONCE], width)
+
+            self._behind = threading.Thread(target=finish, name="coevo-index", daemon=True)
+            self._behind.start()
+
+    def _load(self, shelf: Shelf, rows: Rows, width: int) -> Rows:
+        """Index those whose stored vectors are sound, and return the rest."""
+        with forks.delayed(), self._filling:
+            if not len(rows := self.index.missing(rows)):
+                return rows
+            ids, blobs = [shelf.ids[row] for row in rows.tolist()], {}
+            try:
+                with self._database.read() as tx:
+                    blobs = embeddings.get(tx, self._embedder.name, ids)
+            except StoreError as error:
+                log.warning("The stored vectors can't be read, so they are made again. %s", error)
+            own = [blobs.get(id) for id in ids]
+            sized = np.array([isinstance(blob, bytes) and len(blob) == 4 * width for blob in own])
+            joined = b"".join(blob for blob, fits in zip(own, sized.tolist(), strict=True) if blob and fits)
+            vectors: Vectors = np.frombuffer(joined, dtype="<f4").reshape(-1, width)
+            with np.errstate(all="ignore"):
+                sound = np.abs(np.einsum("ij,ij->i", vectors, vectors) - 1) < 0.01
+            if sound.any():
+                self.index.add(rows[sized][sound], vectors if sound.all() else vectors[sound])
+            if damaged := len(own) - own.count(None) - int(sound.sum()):
+                log.warning("%d stored vectors are damaged, so they are made again.", damaged)
+            return self.index.missing(rows)
+
+    def _embed(self, shelf: Shelf, rows: Rows) -> None:
+        with forks.delayed(), self._filling:
+            if not len(rows := self.index.missing(rows)):
+                return
+            insights = [shelf.at(row) for row in rows.tolist()]
+            vectors = self._embedder.embed([insight.text for insight in insights])
+            self.index.add(rows, vectors)
+        fresh = {insight.id: row.astype("<f4").tobytes() for insight, row in zip(insights, vectors, strict=True)}
+        self._defer(partial(embeddings.put, embedder=self._embedder.name, new=fresh))

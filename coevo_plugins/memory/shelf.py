@@ -1,0 +1,93 @@
+"""Every insight, kept as JSON until it is wanted, and grouped by what searches filter on."""
+
+import copy
+import json
+from array import array
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from functools import lru_cache
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coevo_plugins.records.insight import Insight
+
+Rows = NDArray[np.int64]
+Filter = Collection[str | bool | None] | None
+
+_FEW = 2_000  # rows that are quicker to list than to find by a pass over all
+
+
+class Shelf:
+    """Rows are in order of age. A group is the insights that have the same facets, so that filters work on groups."""
+
+    def __init__(self) -> None:
+        self.ids: list[str] = []
+        self._rows: dict[str, int] = {}
+        self._bodies: list[str] = []
+        self._group_of = array("i")
+        self._groups: dict[str, int] = {}
+        self._members: list[set[int]] = []
+        self._tagged: dict[tuple[str, Any], set[int]] = defaultdict(set)
+        self._parse = lru_cache(maxsize=2048)(Insight.model_validate_json)
+
+    def copy(self) -> "Shelf":
+        twin = copy.copy(self)
+        for name in ("ids", "_rows", "_bodies", "_group_of"):
+            setattr(twin, name, copy.copy(getattr(self, name)))
+        twin._members = [set(rows) for rows in self._members]
+        twin._tagged = {tag: set(groups) for tag, groups in self._tagged.items()}
+        return twin
+
+    def put(self, id: str, facets: str, body: str) -> None:
+        if (group := self._groups.get(facets)) is None:
+            group = self._groups[facets] = len(self._members)
+            self._members.append(set())
+            for name, values in json.loads(facets).items():
+                for value in values:
+                    self._tagged[name, value].add(group)
+        if (row := self._rows.get(id)) is None:
+            row = len(self.ids)
+            self._bodies.append(body)
+            self._group_of.append(group)
+            self.ids.append(id)
+            self._rows[id] = row
+        else:
+            self._members[self._group_of[row]].discard(row)
+            self._bodies[row], self._group_of[row] = body, group
+        self._members[group].add(row)
+
+    def get(self, id: str) -> Insight | None:
+        row = self._rows.get(id)
+        return None if row is None else self.at(row)
+
+    def at(self, row: int) -> Insight:
+        return self._parse(self._bodies[row])
+
+    def census(self) -> Iterator[tuple[dict[str, list[Any]], int]]:
+        """Each group's facets and size."""
+        return ((json.loads(facets), len(self._members[group])) for facets, group in self._groups.items())
+
+    def groups(self, **wanted: Filter) -> list[int]:
+        """Those in use that match one of the values of each filter."""
+        filters = [
+            [self._tagged.get((name, value), set()) for value in values]
+            for name, values in {"in_use": [True], **wanted}.items()
+            if values is not None
+        ]
+        # From the narrowest, so that one customer's task doesn't cost a pass over every customer's groups.
+        narrowest, *rest = sorted(filters, key=lambda sets: sum(map(len, sets)))
+        found: set[int] = set().union(*narrowest)
+        for sets in rest:
+            found = set().union(*(found & one for one in sets))
+        return [group for group in found if self._members[group]]
+
+    def rows(self, groups: list[int]) -> Rows:
+        members = [self._members[group] for group in groups]
+        if sum(map(len, members)) <= _FEW:
+            return np.array(sorted(chain(*members)), dtype=np.int64)
+        wanted = np.zeros(len(self._members), dtype=bool)
+        wanted[groups] = True
+        return np.flatnonzero(wanted.take(np.array(self._group_of)))

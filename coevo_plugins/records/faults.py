@@ -1,0 +1,40 @@
+"""Reading a provider's failure, whichever client raised it and however it has been wrapped since."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+
+# No code is common to all providers, so this goes by class names and messages.
+_OVERFLOW = re.compile(
+    r"context[ _-]?(length|window|size)|(prompt|input) is too long|too many (input )?tokens"
+    r"|input token count.*exceeds|maximum model length",
+    re.I,
+)
+_LONGEST_WAIT = 3600.0
+
+
+def is_overflow(error: BaseException) -> bool:
+    """Whether a model refused a prompt for its length."""
+    return any(_OVERFLOW.search(f"{type(one).__name__} {one}") for one in _chain(error))
+
+
+def retry_after(error: BaseException) -> float:
+    """The seconds that the provider asked us to wait, or 0."""
+    for one in _chain(error):
+        headers = getattr(getattr(one, "response", None), "headers", None)
+        if asked := getattr(one, "retry_after", None) or (headers.get("retry-after") if headers else None):
+            with suppress(TypeError, ValueError):
+                is_date = isinstance(asked, str) and ":" in asked
+                seconds = parsedate_to_datetime(asked).timestamp() - time.time() if is_date else float(asked)
+                return min(seconds, _LONGEST_WAIT) if seconds > 0 else 0.0
+    return 0.0
+
+
+def _chain(error: BaseException) -> Iterator[BaseException]:
+    one: BaseException | None = error
+    for _ in range(10):
+        if one is not None:
+            yield one
+            one = one.__cause__ or one.__context__

@@ -1,0 +1,35 @@
+"""Insights' vectors. They are a cache, which spares embedding again when a store is opened."""
+
+import json
+from collections.abc import Collection, Mapping
+
+import sqlalchemy as sa
+
+from coevo_plugins.store.batching import batches
+from coevo_plugins.store.database import Transaction
+from coevo_plugins.store.tables import learned, vectors
+
+_SCAN_FROM = 5_000  # past this many, one pass beats looking each one up
+_THEIRS = vectors.c.embedder == sa.bindparam("by")
+_NAMED = vectors.c.insight.in_(sa.bindparam("ids", expanding=True))
+_ALL = sa.select(vectors.c.insight, vectors.c.vector).where(_THEIRS)
+_SOME, _DROP = _ALL.where(_NAMED), vectors.delete().where(_THEIRS, _NAMED)
+_KNOWN = sa.select(learned.c.key).where(
+    learned.c.kind == "Insight", learned.c.key.in_(sa.bindparam("keys", expanding=True))
+)
+
+
+def get(tx: Transaction, embedder: str, ids: Collection[str]) -> dict[str, bytes]:
+    """At least those of these that are stored."""
+    if len(ids) >= _SCAN_FROM:
+        return dict(tx.execute(_ALL, {"by": embedder}).all())
+    return {id: row for batch in batches(ids) for id, row in tx.execute(_SOME, {"by": embedder, "ids": batch})}
+
+
+def put(tx: Transaction, embedder: str, new: Mapping[str, bytes]) -> None:
+    for batch in batches(new):
+        # One that was forgotten while it was being embedded must leave no trace.
+        keys = tx.execute(_KNOWN, {"keys": [json.dumps([id]) for id in batch]}).scalars().all()
+        if ids := [json.loads(key)[0] for key in keys]:
+            tx.execute(_DROP, {"by": embedder, "ids": ids})
+            tx.execute(vectors.insert(), [{"embedder": embedder, "insight": id, "vector": new[id]} for id in ids])

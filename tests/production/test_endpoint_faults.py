@@ -1,0 +1,178 @@
+import json
+import threading
+import time
+from email.utils import formatdate
+
+import dspy
+import pytest
+from autogen_agentchat.agents import AssistantAgent
+from autogen_ext.models.openai import OpenAIChatCompletionClient
+
+import coevo_autogen
+import coevo_dspy
+from autogen_support import INFO, Client, agent, call
+from coevo_plugins import Briefing, Budget, Insight, ModelError, OpenAIModel, Policy, hookimpl
+from coevo_plugins.engine import worker
+from coevo_plugins.records.faults import is_overflow, retry_after
+from coevo_plugins.store import tables
+from coevo_plugins.streams.agents import ModelAgent
+from coevo_plugins.testing import bag_of_words
+from support import Advice, Clerk, Raw, copy_last_example, counts, reasons, teach
+
+TOO_LONG = "This model's maximum context length is 8 tokens."
+OVERFLOW = Raw(400, json.dumps({"error": {"message": TOO_LONG, "code": "context_length_exceeded"}}))
+LESSON = json.dumps({"lesson": "Look up the order number before replying."})
+OPTIONS = {"store": ":memory:", "embedder": bag_of_words, "learning": "manual"}
+
+
+def completion(text, finish):
+    choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": finish}
+    return Raw(200, json.dumps({"id": "1", "created": 0, "model": "m", "object": "x", "choices": [choice]}))
+
+
+@pytest.fixture
+def reflecting(evolve, server, monkeypatch):
+    monkeypatch.setattr(worker, "BACK_OFF", (0.0,))
+    monkeypatch.setattr("openai._base_client.BaseClient._should_retry", lambda *_, **__: False)
+
+    def make(**policy):
+        policy = Policy(extends="adaptive", budget=Budget(extra_calls=None), **policy)
+        return evolve({"a": Clerk()}, model=OpenAIModel("m", base_url=server.url), policy=policy)
+
+    return make
+
+
+@pytest.mark.parametrize("fault", ["500", "hang", "cut"])
+async def test_a_failing_endpoint_is_retried_then_parked_and_skills_are_untouched(reflecting, server, fault):
+    over = threading.Event()
+    cut = Raw(200, '{"id": "1", "choi', {"Content-Length": "999", "Connection": "close"})
+    server.reply = lambda messages: {"500": 500, "cut": cut}.get(fault) or over.wait(60) or 500
+    evo = reflecting(model_seconds=0.3 if fault == "hang" else 600)
+    await teach(evo, "hello", score=0.5, comment="Look the order up.")
+    assert ((await evo.settle()).parked, len(reasons(evo, "failure")), evo.insights()) == (1, 2, [])
+    assert ("model_seconds" in reasons(evo, "failure")[0]) == (fault == "hang")
+    assert counts(evo) == {("a#1", "t"): (0.5, 1)}
+    server.reply = lambda messages: LESSON
+    over.set()
+    evo._core.policy = evo.policy.model_copy(update={"model_seconds": 600})
+    await evo.settle(retry=True)
+    assert (len(evo.insights("lesson")), counts(evo)) == (1, {("a#1", "t"): (0.5, 1)})
+
+
+async def test_retry_after_holds_back_every_job_that_needs_a_model_and_no_other(reflecting, server):
+    server.reply = lambda messages: Raw(429, "{}", {"Retry-After": "600"})
+    evo, before = reflecting(), time.time()
+    for text in ("one", "two"):
+        await teach(evo, text, expected="x", comment="Look the order up.")
+    rows = evo._core.read_now(lambda tx: tx.execute(tables.jobs.select().order_by("id")).all())
+    assert [(row.failures, row.not_before > before + 599) for row in rows] == [(1, True), (0, True)]
+    assert (len(server.requests), len(evo.insights("example"))) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("asked", "seconds"), [("7", 7), ("soon", 0), ("nan", 0), ("-1", 0), ("1e9", 3600), (formatdate(0), 0)]
+)
+def test_retry_after_is_read_through_wrapping(asked, seconds):
+    inner, outer = ValueError(), ModelError()
+    inner.retry_after, outer.__cause__ = asked, inner
+    assert retry_after(outer) == seconds
+
+
+@pytest.mark.parametrize(
+    ("reply", "why"), [(completion(None, "stop"), "empty"), (completion(LESSON[:30], "length"), "cut off")]
+)
+async def test_an_empty_or_truncated_reply_is_no_lesson(reflecting, server, reply, why):
+    server.reply = lambda messages: reply
+    await teach(evo := reflecting(), "hello", score=0, comment="Look the order up.")
+    assert (evo.insights(), why in reasons(evo, "bad_reply")[0]) == ([], True)
+
+
+def streaming(server, **options):
+    client = OpenAIChatCompletionClient(model="m", base_url=server.url, api_key="none", model_info=INFO, max_retries=0)
+    return AssistantAgent("a", client, **options)
+
+
+async def test_a_stream_that_is_cut_while_serving_reaches_the_caller_and_counts_against_nobody(server):
+    chunk = {"id": "1", "created": 0, "model": "m", "choices": [{"index": 0, "delta": {"content": "Hal"}}]}
+    headers = {"Content-Type": "text/event-stream", "Content-Length": "999", "Connection": "close"}
+    server.reply = lambda messages: Raw(200, f"data: {json.dumps(chunk)}\n\n", headers)
+    plain = streaming(server, model_client_stream=True)
+    wrapped = coevo_autogen.coevolve(plain, **OPTIONS)
+    raised = []
+    for one in (plain, wrapped):
+        with pytest.raises(Exception, match=r"(?i)connection") as caught:
+            await one.run(task="hello")
+        raised.append(caught.type)
+    async with wrapped.evolution as evo:
+        assert (raised[0], len(server.requests), evo.episodes(), evo.skills()) == (raised[1], 2, [], [])
+
+
+class Crowd:
+    """Briefs with three examples and a lesson."""
+
+    @hookimpl
+    def coevo_brief(self):
+        made = [Insight(kind="example", text=f"q{n}", input={"q": f"q{n}"}, output={"a": f"a{n}"}) for n in range(3)]
+        return Briefing(examples=made, lessons=[Insight(text="ADVICE")])
+
+
+@pytest.mark.parametrize("framework", ["autogen", "autogen, streaming", "dspy", "dspy, async", "coevo run"])
+async def test_an_overflow_repeats_the_call_with_less_and_the_record_says_what_was_shown(evolve, server, framework):
+    server.reply = lambda messages: OVERFLOW if len(messages) > 4 else copy_last_example(messages)
+    if framework.startswith("autogen"):
+        own = streaming(server, model_client_stream="streaming" in framework)
+        await (wrapped := coevo_autogen.coevolve(own, plugins=[Crowd()], **OPTIONS)).run(task="q")
+        evo = wrapped.evolution
+    elif framework.startswith("dspy"):
+        evo = (wrapped := coevo_dspy.coevolve(dspy.Predict("q -> a"), plugins=[Crowd()], **OPTIONS)).evolution
+        with dspy.context(lm=dspy.LM("openai/m", api_base=server.url, api_key="none", model_type="chat", cache=False)):
+            await wrapped.acall(q="q") if "async" in framework else wrapped(q="q")
+    else:
+        model = OpenAIModel("m", base_url=server.url)
+        await (evo := evolve(ModelAgent("m", model, model), plugins=[Crowd()])).solve("q")
+    async with evo:
+        (prompt,) = evo.explain(evo.episodes()[0]).prompts
+        assert [len(request["messages"]) for request in server.requests] == [8, 4]
+        assert ([one.text for one in prompt.briefing.insights], "a2" in str(prompt.answer)) == (["ADVICE", "q2"], True)
+        assert "overflowed" in reasons(evo, "note")[0]
+
+
+async def test_an_overflow_after_a_tool_call_does_not_run_the_tool_again():
+    sent = []
+
+    def send() -> str:
+        """Sends."""
+        sent.append(1)
+        return "sent"
+
+    def reply(messages):
+        if sent and "ADVICE" in messages[0].content:
+            raise ValueError(TOO_LONG)
+        return "done" if sent else call("send")
+
+    own = agent("a", Client(reply), tools=[send], reflect_on_tool_use=True)
+    wrapped = coevo_autogen.coevolve(own, plugins=[Advice("ADVICE")], **OPTIONS)
+    async with wrapped.evolution:
+        assert ((await wrapped.run(task="go")).messages[-1].content, sent) == ("done", [1])
+
+
+async def test_an_overflow_that_is_not_ours_reaches_the_caller(evolve, server):
+    server.reply = lambda messages: OVERFLOW
+    model = OpenAIModel("m", base_url=server.url)
+    with pytest.raises(ModelError, match="maximum context"):
+        await evolve(ModelAgent("m", model, model), plugins=[Crowd()]).solve("q")
+    assert [len(request["messages"]) for request in server.requests] == [8, 4, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("message", "overflow"),
+    [
+        ("prompt is too long: 210000 tokens > 200000 maximum", True),
+        ("the request exceeds the available context size", True),
+        ("The input token count (9) exceeds the maximum number of tokens allowed (8)", True),
+        ("Rate limit reached on tokens per min", False),
+        ("context deadline exceeded", False),
+    ],
+)
+def test_overflows_are_told_from_other_errors(message, overflow):
+    assert is_overflow(ValueError(message)) == overflow
