@@ -1,6 +1,7 @@
 """Throughput on Ray with a slow mock model, and the local cluster that it and the tests run on."""
 
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -19,8 +20,12 @@ from coevo_plugins.streams.runner import Player
 from coevo_plugins.streams.scorers import exact
 from coevo_plugins.testing import bag_of_words
 
-LOOPBACK = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-"""The second keeps Ray on 127.0.0.1, on Linux too."""
+LOOPBACK = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps it on 127.0.0.1, on Linux too
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(16),
+}
 
 _HEAD = """
 import sys, ray

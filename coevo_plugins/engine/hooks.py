@@ -19,10 +19,11 @@ from coevo_plugins.records.episode import Score
 from coevo_plugins.records.errors import CoevoError, SetupError
 from coevo_plugins.records.insight import Briefing, Insight
 from coevo_plugins.records.limits import TAG_CHARS
-from coevo_plugins.records.policy import HOOK_SECONDS, Policy
+from coevo_plugins.records.policy import HOOK_SECONDS, Plugin, Policy
 from coevo_plugins.records.profile import Profile
 
 SPECS = {name: spec for name, spec in vars(hookspecs).items() if name.startswith("coevo_")}
+_INHERITED = set(dir(Plugin))  # most of a plugin's attributes, and slow to inspect
 
 
 def _whole(briefing: Briefing) -> Briefing:
@@ -146,12 +147,23 @@ def _checker(hook: str) -> TypeAdapter[Any]:
     return TypeAdapter(_RETURNS[hook][0])
 
 
+class _Marked:
+    """Only a plugin's hooks, for pluggy to look through."""
+
+    def __init__(self, hooks: dict[str, Any]) -> None:
+        vars(self).update(hooks)
+
+    def __dir__(self) -> list[str]:
+        return list(vars(self))
+
+
 def _register(manager: pluggy.PluginManager, plugin: Any) -> None:
     name = name_of(plugin)
     if inspect.isfunction(plugin):
         plugin = SimpleNamespace(**{name: plugin})
-    marked = {attr: options for attr in dir(plugin) if (options := manager.parse_hookimpl_opts(plugin, attr))}
-    for attr in dir(plugin):
+    own = [attr for attr in dir(plugin) if attr not in _INHERITED]
+    marked = {attr: options for attr in own if (options := manager.parse_hookimpl_opts(plugin, attr))}
+    for attr in own:
         if attr in SPECS and attr not in marked:
             raise SetupError(f"The plugin {name!r} has {attr} without the @hookimpl decorator. Add it.")
     if not marked:
@@ -171,6 +183,6 @@ def _register(manager: pluggy.PluginManager, plugin: Any) -> None:
                         f"The plugin {name!r} takes {argument.name!r} in {hook}, which offers: {', '.join(offered)}."
                     )
     try:
-        manager.register(plugin, name)
+        manager.register(_Marked({attr: getattr(plugin, attr) for attr in marked}), name)
     except (pluggy.PluginValidationError, ValueError) as error:
         raise SetupError(f"The plugin {name!r} can't be registered: {error}") from error

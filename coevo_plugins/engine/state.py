@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic_core import from_json, to_json
 
 from coevo_plugins.records.errors import CoevoError
@@ -21,6 +23,11 @@ class State:
     def get(self, key: str, default: Any = None) -> Any:
         entry = self._entry(key)
         return default if entry is None or entry.value is None else from_json(to_json(entry.value))  # a quick deep copy
+
+    def array(self, key: str) -> NDArray[np.float64] | None:
+        """A list of numbers as a read-only array, which for a vector is much quicker than `get`."""
+        entry = self._entry(key)
+        return None if entry is None or entry.value is None else entry.array
 
     def keys(self) -> list[str]:
         return [key for key, entry in self._entries().items() if entry.value is not None]

@@ -50,10 +50,16 @@ class Index:
             absent: Rows = rows[self._places(rows) < 0]
             return absent
 
-    def add(self, rows: Rows, vectors: Vectors) -> None:
+    def expect(self, count: int, width: int) -> None:
+        """Before the first `add`. Making room at once spares copying as it grows."""
         with self._lock:
             if self._exact is None:
-                self._exact, self.width = _faiss().IndexFlatIP(vectors.shape[1]), vectors.shape[1]
+                self._exact, self.width = _faiss().IndexFlatIP(width), width
+                self._exact.codes.resize(4 * width * (count + count // 16))
+                self._exact.codes.resize(0)
+
+    def add(self, rows: Rows, vectors: Vectors) -> None:
+        with self._lock:
             if not (new := self._places(rows) < 0).all():
                 rows, vectors = rows[new], vectors[new]
             self._place_of[rows] = np.arange(len(rows)) + self._exact.ntotal

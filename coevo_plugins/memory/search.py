@@ -77,23 +77,26 @@ class Search:
         with forks.delayed(), self._filling:
             if not len(rows := self.index.missing(rows)):
                 return rows
-            ids, blobs = [shelf.ids[row] for row in rows.tolist()], {}
+            wanted, damaged = {shelf.ids[row]: row for row in rows.tolist()}, 0
+            self.index.expect(len(rows), width)
             try:
                 with self._database.read() as tx:
-                    blobs = embeddings.get(tx, self._embedder.name, ids)
+                    for part in embeddings.read(tx, self._embedder.name, wanted):
+                        damaged += self._add_stored({wanted[id]: blob for id, blob in part if id in wanted}, width)
             except StoreError as error:
                 log.warning("The stored vectors can't be read, so they are made again. %s", error)
-            own = [blobs.get(id) for id in ids]
-            sized = np.array([isinstance(blob, bytes) and len(blob) == 4 * width for blob in own])
-            joined = b"".join(blob for blob, fits in zip(own, sized.tolist(), strict=True) if blob and fits)
-            vectors: Vectors = np.frombuffer(joined, dtype="<f4").reshape(-1, width)
-            with np.errstate(all="ignore"):
-                sound = np.abs(np.einsum("ij,ij->i", vectors, vectors) - 1) < 0.01
-            if sound.any():
-                self.index.add(rows[sized][sound], vectors if sound.all() else vectors[sound])
-            if damaged := len(own) - own.count(None) - int(sound.sum()):
+            if damaged:
                 log.warning("%d stored vectors are damaged, so they are made again.", damaged)
             return self.index.missing(rows)
+
+    def _add_stored(self, blobs: dict[int, bytes], width: int) -> int:
+        """Returns how many were no unit vectors of this width."""
+        sized = {row: blob for row, blob in blobs.items() if isinstance(blob, bytes) and len(blob) == 4 * width}
+        vectors: Vectors = np.frombuffer(b"".join(sized.values()), dtype="<f4").reshape(-1, width)
+        with np.errstate(all="ignore"):
+            sound = np.abs(np.einsum("ij,ij->i", vectors, vectors) - 1) < 0.01
+        self.index.add(np.array(list(sized), dtype=np.int64)[sound], vectors[sound])
+        return len(blobs) - int(sound.sum())
 
     def _embed(self, shelf: Shelf, rows: Rows) -> None:
         with forks.delayed(), self._filling:

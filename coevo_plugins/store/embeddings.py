@@ -1,7 +1,8 @@
 """Insights' vectors. They are a cache, which spares embedding again when a store is opened."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -19,11 +20,11 @@ _KNOWN = sa.select(learned.c.key).where(
 )
 
 
-def get(tx: Transaction, embedder: str, ids: Collection[str]) -> dict[str, bytes]:
-    """At least those of these that are stored."""
+def read(tx: Transaction, embedder: str, ids: Collection[str]) -> Iterator[Sequence[Any]]:
+    """At least those of these that are stored, as (id, vector), a few at a time."""
     if len(ids) >= _SCAN_FROM:
-        return dict(tx.execute(_ALL, {"by": embedder}).all())
-    return {id: row for batch in batches(ids) for id, row in tx.execute(_SOME, {"by": embedder, "ids": batch})}
+        return tx.execute(_ALL, {"by": embedder}).partitions(500)
+    return (tx.execute(_SOME, {"by": embedder, "ids": batch}).all() for batch in batches(ids))
 
 
 def put(tx: Transaction, embedder: str, new: Mapping[str, bytes]) -> None:

@@ -2,10 +2,13 @@
 
 import json
 from collections.abc import Collection
+from functools import cached_property
 from operator import itemgetter
 from typing import Any, TypeVar
 
+import numpy as np
 import sqlalchemy as sa
+from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from coevo_plugins.records.base import Record
@@ -34,6 +37,12 @@ class Entry(Record):
     key: str
     value: JsonValue
     episodes: tuple[str, ...] = ()
+
+    @cached_property
+    def array(self) -> NDArray[np.float64]:
+        numbers = np.array(self.value, dtype=float)
+        numbers.setflags(write=False)
+        return numbers
 
 
 class Increment(Entry):

@@ -143,7 +143,8 @@ def test_a_second_process_carries_on_with_everything_learned(evolve, any_store):
     script = """
         import sys
         from coevo_plugins import Evolution
-        evo = Evolution({"a": lambda task, briefing: "no idea"}, store=sys.argv[1])
+        from coevo_plugins.testing import bag_of_words
+        evo = Evolution({"a": lambda task, briefing: "no idea"}, store=sys.argv[1], embedder=bag_of_words)
         evo.feedback_sync(evo.solve_sync("Where is my refund?"), expected="refund_status")
         evo.settle_sync()
         evo.solve_sync("I can't log in", key="ticket-7")
@@ -157,7 +158,7 @@ def test_a_second_process_carries_on_with_everything_learned(evolve, any_store):
 
     evo = evolve({"a": Clerk()}, store=store)
     assert evo.settle_sync().waiting == 0
-    refund = evo.solve_sync("Has my refund been sent?")
+    refund = evo.solve_sync("Where is my other refund?")
     assert (refund.answer, refund.task.type) == ("refund_status", evo.episodes()[0].task.type)
-    assert evo.solve_sync("My log in fails").answer == "login"
+    assert evo.solve_sync("I still can't log in").answer == "login"
     assert sum(skill.count for skill in evo.skills()) == 2

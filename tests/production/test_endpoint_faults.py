@@ -63,7 +63,7 @@ async def test_retry_after_holds_back_every_job_that_needs_a_model_and_no_other(
     server.reply = lambda messages: Raw(429, "{}", {"Retry-After": "600"})
     evo, before = reflecting(), time.time()
     for text in ("one", "two"):
-        await teach(evo, text, expected="x", comment="Look the order up.")
+        await teach(evo, text, score=0, expected="x", comment="Look the order up.")
     rows = evo._core.read_now(lambda tx: tx.execute(tables.jobs.select().order_by("id")).all())
     assert [(row.failures, row.not_before > before + 599) for row in rows] == [(1, True), (0, True)]
     assert (len(server.requests), len(evo.insights("example"))) == (1, 2)

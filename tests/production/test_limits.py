@@ -20,7 +20,10 @@ async def test_any_text_within_the_limit_is_learned_from(evolve, text):
 
 
 async def test_a_task_past_the_limit_is_answered_and_neither_embedded_nor_stored(evolve):
-    evo = evolve({"a": Clerk()}, embedder=pytest.fail)
+    def embedder(texts):
+        pytest.fail("It was embedded.")
+
+    evo = evolve({"a": Clerk()}, embedder=embedder)
     assert (await evo.solve("x" * (limits.TEXT_CHARS + 1))).answer == "no idea"
     assert (evo.episodes(), "1,000,000 characters" in reasons(evo, "failure")[0]) == ([], True)
 

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from coevo_plugins import Context, Episode, Plugin, Profile, Task, hookimpl
 from coevo_plugins.policies.adaptive.beliefs import Belief, beliefs
+from coevo_plugins.policies.common import centres
 
 _CENTRED_AFTER = 10
 _SHORT_RECORD = 5
@@ -62,14 +63,10 @@ class Thompson(Plugin):
 
 
 async def _kinship(ctx: Context, task: Task) -> dict[str, float]:
-    """How near the other types' centres are to this one's. Only the sums of their first tasks' vectors are kept."""
+    """How near the other types' centres are to this one's."""
     prefix = f"centre/{ctx.embedder}/"
-    own = ctx.state.get(key := f"{prefix}{task.type}", {"sum": 0.0, "tasks": 0})
-    if own["tasks"] < _CENTRED_AFTER:
-        (vector,) = await ctx.embed([task.query])
-        own = {"sum": (vector.astype(float) + own["sum"]).round(4).tolist(), "tasks": own["tasks"] + 1}
-        ctx.state.set(key, own, shared=True)
-    keys = ctx.state.keys()
-    centres = {key.removeprefix(prefix): np.array(ctx.state.get(key)["sum"]) for key in keys if key.startswith(prefix)}
-    size = np.linalg.norm(own["sum"])
-    return {z: float(centre @ own["sum"] / (np.linalg.norm(centre) * size or 1)) for z, centre in centres.items()}
+    if centres.count(ctx, own := f"{prefix}{task.type}") < _CENTRED_AFTER:
+        centres.add(ctx, own, (await ctx.embed([task.query]))[0])
+    centre, keys = np.array(ctx.state.array(own))[:-1], ctx.state.keys()
+    near = centres.cosines(ctx, [key for key in keys if key.startswith(prefix)], centre / (np.linalg.norm(centre) or 1))
+    return {key.removeprefix(prefix): cosine for key, cosine in near.items()}

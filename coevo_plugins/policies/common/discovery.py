@@ -1,9 +1,9 @@
 """Finding task types where the user gives none."""
 
-import numpy as np
 from pydantic import Field
 
 from coevo_plugins import Context, Plugin, Task, hookimpl
+from coevo_plugins.policies.common import centres
 
 
 class TypeDiscovery(Plugin):
@@ -19,15 +19,10 @@ class TypeDiscovery(Plugin):
     async def coevo_classify_task(self, ctx: Context, task: Task) -> str:
         (vector,) = await ctx.embed([task.query])
         every, prefix = ctx.state.keys(), f"{ctx.embedder}|"
-        types = {key: ctx.state.get(key) for key in every if key.startswith(prefix)}
-        closeness = {
-            key: float(vector @ type["sum"] / (np.linalg.norm(type["sum"]) or 1)) for key, type in types.items()
-        }
+        closeness = centres.cosines(ctx, [key for key in every if key.startswith(prefix)], vector)
         key = max(closeness, key=closeness.__getitem__, default=None)
-        if key is None or (closeness[key] < self.similarity and len(types) < self.max_types):
+        if key is None or (closeness[key] < self.similarity and len(closeness) < self.max_types):
             key = f"{prefix}type-{len(every) + 1}"
-        type = types.get(key, {"sum": 0.0, "tasks": 0})
-        if type["tasks"] < self.settle_after:
-            total = (vector.astype(float) + type["sum"]).round(4).tolist()
-            ctx.state.set(key, {"sum": total, "tasks": type["tasks"] + 1}, shared=True)
+        if centres.count(ctx, key) < self.settle_after:
+            centres.add(ctx, key, vector)
         return key.removeprefix(prefix)
