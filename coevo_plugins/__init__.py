@@ -4,7 +4,6 @@ from coevo_plugins.engine.context import Context
 from coevo_plugins.engine.evolution import Evolution
 from coevo_plugins.engine.pool import Pool
 from coevo_plugins.engine.turn import Turn
-from coevo_plugins.engine.worker import Settled
 from coevo_plugins.hookspecs import Structure, hookimpl
 from coevo_plugins.models.endpoint import OpenAIModel
 from coevo_plugins.models.local import LocalModel
@@ -18,14 +17,16 @@ from coevo_plugins.records.changes import (
     Event,
     MergeProfiles,
     RecordControl,
+    RecordPractice,
     RetireProfile,
+    Reward,
     SetPersona,
     SetSpecialties,
     UpdateInsight,
+    VoidScores,
 )
-from coevo_plugins.records.episode import Attempt, Episode, Feedback, Run, Score
+from coevo_plugins.records.episode import Attempt, Episode, Run, Score
 from coevo_plugins.records.errors import CoevoError, FeedbackError, ModelError, SetupError, StoreError
-from coevo_plugins.records.gain import Gain
 from coevo_plugins.records.insight import Briefing, Evidence, Insight, Origin
 from coevo_plugins.records.policy import Budget, Plugin, Policy
 from coevo_plugins.records.profile import Profile, Skill
@@ -47,9 +48,7 @@ __all__ = [
     "Event",
     "Evidence",
     "Evolution",
-    "Feedback",
     "FeedbackError",
-    "Gain",
     "Insight",
     "LocalModel",
     "MergeProfiles",
@@ -63,14 +62,15 @@ __all__ = [
     "Pool",
     "Profile",
     "RecordControl",
+    "RecordPractice",
     "Reply",
     "RetireProfile",
+    "Reward",
     "Run",
     "Score",
     "Seat",
     "SetPersona",
     "SetSpecialties",
-    "Settled",
     "SetupError",
     "Skill",
     "StoreError",
@@ -79,6 +79,7 @@ __all__ = [
     "Turn",
     "UpdateInsight",
     "Usage",
+    "VoidScores",
     "answer_key",
     "as_json",
     "as_text",

@@ -67,6 +67,11 @@ def coevo_choose_variant(ctx: Context, task: Task) -> str | None:
 
 
 @hookspec(firstresult=True)
+def coevo_amend_policy(ctx: Context, task: Task) -> Policy | None:
+    """First result. Other `settings`, `without` and named `plugins`, for serving and learning from this task."""
+
+
+@hookspec(firstresult=True)
 def coevo_classify_task(ctx: Context, task: Task) -> str | None:
     """First result. The type of a task that came without one."""
 
@@ -98,6 +103,11 @@ def coevo_brief(ctx: Context, task: Task, profile: Profile, briefing: Briefing) 
 @hookspec
 def coevo_redact(text: str) -> str | None:
     """Chain. A text of a task, an answer or feedback, as it may be stored."""
+
+
+@hookspec(firstresult=True)
+def coevo_judge(ctx: Context, episode: Episode) -> float | Score | None:
+    """First result. A score for an answer that has no feedback, asked after serving. Real feedback replaces it."""
 
 
 @hookspec(firstresult=True)
@@ -133,6 +143,16 @@ def coevo_evolve_population(ctx: Context) -> Iterable[Change] | None:
 @hookspec
 def coevo_periodic(ctx: Context, episode: Episode) -> Iterable[Change] | None:
     """Collect. Upkeep, asked after each rated episode."""
+
+
+@hookspec(firstresult=True)
+def coevo_choose_seed(ctx: Context, seeds: list[Task]) -> Task | None:
+    """First result. The task that a round of practice starts from. By default, any."""
+
+
+@hookspec(firstresult=True)
+def coevo_practice(ctx: Context, seed: Task | None) -> Iterable[Change] | None:
+    """First result. One round of practice, as a `RecordPractice` and any other changes. None ends the practice."""
 
 
 @hookspec

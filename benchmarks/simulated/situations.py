@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from benchmarks.simulated import gains, graphs, lessons, selection
+from benchmarks.simulated import gains, graphs, judges, lessons, mechanisms, practice, selection
 from benchmarks.simulated.world import Facts
 
 
@@ -22,6 +22,14 @@ class Situation(NamedTuple):
 
 def _trial(effect: float, at_least: Facts, under: Facts) -> Situation:
     return Situation(partial(lessons.trial, effect=effect), partial(lessons.bare_trial, effect=effect), at_least, under)
+
+
+def _helps(play: Callable[..., Any], by: float = 0.1, **world: Any) -> Situation:
+    return Situation(partial(play, **world), None, {"gain": by})
+
+
+def _harmless(play: Callable[..., Any], **world: Any) -> Situation:
+    return Situation(partial(play, **world), None, {"gain": -0.05})
 
 
 SITUATIONS = {
@@ -37,6 +45,24 @@ SITUATIONS = {
     "interval": Situation(gains.interval, gains.bare_interval, {"covers": 0.9}),
     "tacomas-loops": Situation(graphs.loops, None, {"lead of both over the best other": 0.1}),
     "skewed-thumbs": Situation(selection.thumbs, None, {"beats frozen": 0.9, "says that it can't correct": 1}),
+    "judge": _helps(judges.judge, accuracy=0.95, rated=0),
+    "judge-all-rated": _harmless(judges.judge, accuracy=0.5, rated=1),
+    "judge-that-guesses": Situation(partial(judges.judge, accuracy=0.5, rated=0.1), None, {}),
+    "rqgm": _helps(judges.red_queen, gullible=True),
+    "rqgm-sound-judge": _harmless(judges.red_queen, gullible=False),
+    "mae": _helps(practice.mae, pupil="guesses"),
+    "mae-nothing-to-learn": _harmless(practice.mae, pupil="knows"),
+    "curriculum": _helps(practice.curriculum, 0.01, pupil=["knows"] * 3 + ["hopeless"] * 2 + ["guesses"]),
+    "curriculum-all-alike": _harmless(practice.curriculum, pupil=["guesses"] * 3),
+    "challenger": _helps(practice.challenger, last="misled"),
+    "challenger-no-weakness": _harmless(practice.challenger, last="knows"),
+    "world": _helps(practice.world, 0.05, beyond="misled"),
+    "world-nothing-to-learn": _harmless(practice.world, beyond="hopeless"),
+    "solvita": _helps(mechanisms.solvita),
+    "solvita-nearest-is-best": _harmless(mechanisms.solvita_where_nearest_is_best),
+    "meta": _helps(mechanisms.meta, more=0.3),
+    "meta-change-harms": _harmless(mechanisms.meta, more=-0.3),
+    "meta-after-a-shift": Situation(mechanisms.meta_after_a_shift, None, {"at the end": 0.4}),
 }
 
 

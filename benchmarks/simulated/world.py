@@ -12,6 +12,10 @@ RIGHT = SimulatedAgent.RIGHT
 Facts = dict[str, float]
 
 
+def gain(score: float, without: float) -> Facts:
+    return {"score": score, "without": without, "gain": score - without}
+
+
 def adaptive(*without: str, plugins: Sequence[Any] = (), **settings: dict[str, Any]) -> Policy:
     return Policy(extends="adaptive", plugins=tuple(plugins), without=without, settings=settings)
 

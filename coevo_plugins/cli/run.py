@@ -14,16 +14,15 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from coevo_plugins.cli.shared import Named, named_columns, tell
+from coevo_plugins.cli.shared import Agent, BaseUrl, Models, Named, named_columns, tell
 from coevo_plugins.cli.terminal import plain, progress, warn
 from coevo_plugins.records.errors import ModelError, SetupError
 from coevo_plugins.streams import code, scorers
-from coevo_plugins.streams.agents import Chat, ModelAgent, import_object, load_model
+from coevo_plugins.streams.agents import Chat, choose_agents
 from coevo_plugins.streams.cluster import run_on_ray
 from coevo_plugins.streams.reader import COLUMNS, Item, read_stream
 from coevo_plugins.streams.runner import Player, Result, run_stream
 
-_SHORT_ANSWER, _LONG_ANSWER, _REFLECTION, _HOSTED = 32, 512, 256, 8192
 _AGAIN = "Finished tasks are saved: the same command resumes."
 
 
@@ -42,12 +41,9 @@ class FeedbackKind(StrEnum):
 def run(
     stream: Annotated[Path, Argument(help="A file of tasks: JSONL, JSON, CSV, TSV or xlsx.")],
     store: Annotated[str | None, Option(envvar="COEVO_STORE", help="Where what is learned is kept.")] = None,
-    model: Annotated[
-        list[str] | None,
-        Option(help="A model's name, or local:NAME to run one here. Repeat it for a pool. With --agent, it reflects."),
-    ] = None,
-    base_url: Annotated[str | None, Option(help="An OpenAI-compatible endpoint. The key is OPENAI_API_KEY.")] = None,
-    agent: Annotated[str | None, Option(metavar="MODULE:ATTR", help="Your own agent, or a list of them.")] = None,
+    model: Models = None,
+    base_url: BaseUrl = None,
+    agent: Agent = None,
     policy: Annotated[str, Option(help="A name from coevo plugins, or a TOML file.")] = "adaptive",
     scorer: Annotated[ScorerName, Option(help="code runs model-written code, and is no sandbox.")] = ScorerName.exact,
     feedback: Annotated[
@@ -91,7 +87,7 @@ def run(
         "feedback_rate": feedback_rate,
         "repeatable": repeatable or None,
     }
-    cast = partial(_cast, agent, model or [], base_url, max_tokens, scorer)
+    cast = partial(choose_agents, agent, model or [], base_url, max_tokens, scorer is ScorerName.exact)
     agents: Any = []
     # The user's agent may print, and standard output is for the result.
     with redirect_stdout(sys.stderr):
@@ -117,39 +113,9 @@ def run(
     print(json.dumps(result.summary) if as_json else _describe(result))
 
 
-def _cast(
-    agent: str | None, models: list[str], base_url: str | None, max_tokens: int | None, scorer: ScorerName
-) -> tuple[Any, Chat | None]:
-    """Who answers, and the model that reflects if it isn't their own."""
-    if agent and len(models) > 1:
-        raise SetupError("With --agent, --model names the one model that reflects. Give it once.")
-    if agent:
-        reflecting = [load_model(name, base_url, _cap(name, base_url, _REFLECTION)) for name in models]
-        return import_object(agent), next(iter(reflecting), None)
-    if not models:
-        raise SetupError("Say who answers: --model NAME, or --agent module:attr.")
-    return _pool(models, base_url, max_tokens, _SHORT_ANSWER if scorer is ScorerName.exact else _LONG_ANSWER), None
-
-
 def _player(cast: Callable[[], tuple[Any, Chat | None]], items: list[Item], scorer: str, **options: Any) -> Player:
     agents, reflecting = cast()
     return Player(agents, items, scorers.SCORERS[scorer], model=reflecting, **options)
-
-
-def _pool(names: list[str], base_url: str | None, max_tokens: int | None, usual: int) -> list[ModelAgent]:
-    return [
-        ModelAgent(
-            f"{name}-{names[: at + 1].count(name)}" if name in names[:at] else name,
-            load_model(name, base_url, max_tokens or _cap(name, base_url, usual)),
-            load_model(name, base_url, max(max_tokens or 0, _cap(name, base_url, _REFLECTION))),
-        )
-        for at, name in enumerate(names)
-    ]
-
-
-def _cap(name: str, base_url: str | None, usual: int) -> int:
-    """Small models ramble, slowly. A hosted one may need room to think."""
-    return usual if base_url or name.startswith("local:") else _HOSTED
 
 
 def _describe(result: Result) -> str:

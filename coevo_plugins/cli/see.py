@@ -9,6 +9,7 @@ from typer import Argument, Option
 from coevo_plugins.cli.shared import Json, KeyScope, Store, find_episode, opened, table, tell
 from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.base import Usage
+from coevo_plugins.records.profile import Skill
 from coevo_plugins.records.status import Explanation, Health
 from coevo_plugins.report import write_report
 
@@ -31,15 +32,10 @@ def agents(
         held = Counter(holder for insight in evolution.insights("lesson") for holder in insight.holders)
     facts, rows = [], []
     for profile in profiles:
-        own = {
-            skill.type: {"total": skill.total, "count": skill.count} for skill in skills if skill.profile == profile.id
-        }
+        own = [skill for skill in skills if skill.profile == profile.id]
         lessons = held[profile.id] + held[profile.agent]
-        facts.append({**dict(profile), "skills": own, "lessons": lessons})
-        record = (
-            f"{z}: {one['total']:.4g} of {one['count']}{' (specialist)' * (z in profile.specialties)}"
-            for z, one in own.items()
-        )
+        facts.append({**dict(profile), "skills": {skill.type: _split(skill) for skill in own}, "lessons": lessons})
+        record = (f"{one.type}: {_record(one)}{' (specialist)' * (one.type in profile.specialties)}" for one in own)
         ended = "" if profile.active else f"merged into {profile.merged_into}" if profile.merged_into else "retired"
         lineage = ", ".join(filter(None, (profile.parent and f"forked from {profile.parent}", ended)))
         rows.append((profile.id, "\n".join(record), lessons, lineage, profile.persona))
@@ -92,6 +88,16 @@ def report(
     tell(to_json, {"report": str(output)}, f"Wrote {output}.")
 
 
+def _split(skill: Skill) -> dict[str, float]:
+    judged = skill.model_dump(include={"judged_total", "judged_count"}) if skill.judged_count else {}
+    return dict(zip(("total", "count"), skill.real, strict=True)) | judged
+
+
+def _record(skill: Skill) -> str:
+    real, judged = "{:.4g} of {}".format(*skill.real), f"judged {skill.judged_total:.4g} of {skill.judged_count}"
+    return ", ".join([real] * (skill.real[1] > 0 or not skill.judged_count) + [judged] * (skill.judged_count > 0))
+
+
 def _status(health: Health) -> str:
     def cost(usage: Usage) -> str:
         return f"{usage.calls} calls, {usage.tokens} tokens"
@@ -99,6 +105,8 @@ def _status(health: Health) -> str:
     modes = [name for name, on in (("frozen", health.frozen), ("review", health.review)) if on]
     rows = [
         ("tasks", f"{health.tasks}, {health.rated} with feedback ({health.rated / max(health.tasks, 1):.0%})"),
+        *[("judged", f"{health.judged} more have only a judge's score")] * bool(health.judged),
+        *[("practice", f"{health.practiced} tasks")] * bool(health.practiced),
         ("gain", str(health.gain)),
         ("insights", ", ".join(f"{name}: {count}" for name, count in health.insights.items()) or "none"),
         *((purpose, cost(usage)) for purpose, usage in health.usage.items()),
@@ -129,4 +137,5 @@ def _explanation(found: Explanation) -> str:
         lines += [f"  {prompt.forgotten} insights have since been forgotten"] * bool(prompt.forgotten)
         lines += [block("it said", as_text(prompt.answer))]
     score = "none" if episode.score is None else f"{episode.score:.2g}"
+    score += f", from {episode.judge} and not from real feedback" * bool(episode.judge and episode.feedback)
     return "\n".join([*lines, "", f"Score: {score}", *(f"  {event.kind}: {event.reason}" for event in found.events)])

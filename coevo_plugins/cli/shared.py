@@ -19,7 +19,13 @@ from coevo_plugins.records.task import tagged
 from coevo_plugins.streams.agents import import_object
 
 Store = Annotated[str, Option(envvar="COEVO_STORE", help="The store: a path or a database URL.")]
-App = Annotated[str, Option(metavar="MODULE:ATTR", help="Your Evolution, or what coevolve() returned.")]
+APP = Option(metavar="MODULE:ATTR", help="Your Evolution, or what coevolve() returned.")
+Models = Annotated[
+    list[str] | None,
+    Option(help="A model's name, or local:NAME to run one here. Repeat it for a pool. With --agent, it reflects."),
+]
+BaseUrl = Annotated[str | None, Option(help="An OpenAI-compatible endpoint. The key is OPENAI_API_KEY.")]
+Agent = Annotated[str | None, Option(metavar="MODULE:ATTR", help="Your own agent, or a list of them.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 KeyScope = Annotated[str | None, Option(help="The key's scope, where several use it.")]
 Named = Annotated[list[str] | None, Option(metavar="FIELD=NAME", help="The column that holds a field. Repeat it.")]

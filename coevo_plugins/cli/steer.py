@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from coevo_plugins.cli.insights import Off, text_or_object
 from coevo_plugins.cli.shared import Json, KeyScope, Named, Store, named_columns, opened, table, tell
+from coevo_plugins.cli.terminal import warn
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.task import tagged
 from coevo_plugins.report import write_insights
@@ -109,11 +110,15 @@ def forget(
 def export(
     store: Store,
     output: Annotated[Path, Option("--output", "-o", help=".json for the whole store, .md or .csv for its insights.")],
+    trajectories: Annotated[bool, Option("--trajectories", help="Practice's rewarded replies, as JSONL.")] = False,
     to_json: Json = False,
 ) -> None:
     """Write the whole store as JSON, or its insights as Markdown or CSV."""
     with opened(store) as evolution:
-        if output.suffix.lower() == ".json":
+        if trajectories:
+            if not evolution.export_trajectories(output):
+                warn("The store has no trajectories. They come from coevo practice.")
+        elif output.suffix.lower() == ".json":
             evolution.export_store(output)
         else:
             write_insights(evolution, output)

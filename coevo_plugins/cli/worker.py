@@ -9,14 +9,14 @@ from typing import Annotated
 
 from typer import Option
 
-from coevo_plugins.cli.shared import App, Json, load_app, tell
+from coevo_plugins.cli.shared import APP, Json, load_app, tell
 from coevo_plugins.cli.terminal import warn
 from coevo_plugins.engine.evolution import Evolution
 from coevo_plugins.engine.worker import Settled
 
 
 def worker(
-    app: App,
+    app: Annotated[str, APP],
     once: Annotated[bool, Option("--once", help="Work through the queue and exit, as from cron.")] = False,
     to_json: Json = False,
 ) -> None:

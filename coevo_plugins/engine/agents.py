@@ -17,6 +17,7 @@ from coevo_plugins.records.answers import as_json
 from coevo_plugins.records.base import Usage
 from coevo_plugins.records.episode import Attempt
 from coevo_plugins.records.errors import SetupError
+from coevo_plugins.records.profile import ROLE
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,8 @@ def bind(agents: Any, hooks: Hooks, repeatable: bool | Collection[str] | None) -
     names = [seat.name for adapter in adapters for seat in adapter.seats]
     if not names:
         raise SetupError("There is no agent to bind.")
+    if taken := next((name for name in names if name.startswith(ROLE)), None):
+        raise SetupError(f"An agent can't be called {taken!r}: names that begin with {ROLE!r} are for plugins' roles.")
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise SetupError(f"Two agents are called {twice!r}. Pass a dict that gives each a name of its own.")
     declared = _declared(repeatable, names)

@@ -71,7 +71,7 @@ class Cast:
         if len(candidates) > 1:
             skills = [self._step.context("").skill(profile, self.task.type) for profile in (*chosen, *candidates)]
             rest = sorted(skills[len(chosen) :], key=lambda skill: -(skill.mean or 0))[:_RIVALS_KEPT]
-            self._standings |= {skill.profile: (skill.total, skill.count) for skill in (*skills[: len(chosen)], *rest)}
+            self._standings |= {skill.profile: skill.real for skill in (*skills[: len(chosen)], *rest)}
         return chosen
 
     async def seat(self, binding: Binding) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import JsonValue
 
-from coevo_plugins.engine import population
+from coevo_plugins.engine import population, ratings
 from coevo_plugins.engine.population import Refused
 from coevo_plugins.records.changes import (
     AddInsight,
@@ -15,10 +15,13 @@ from coevo_plugins.records.changes import (
     Event,
     MergeProfiles,
     RecordControl,
+    RecordPractice,
     RetireProfile,
+    Reward,
     SetPersona,
     SetSpecialties,
     UpdateInsight,
+    VoidScores,
 )
 from coevo_plugins.records.insight import PERSON, Insight
 from coevo_plugins.store import credits, history, learned, switches
@@ -41,13 +44,13 @@ def ban(insight: Insight) -> learned.Entry:
 def commit_step(tx: Transaction, step: "Step", changes: Iterable[tuple[str, Change]] = ()) -> list[Event]:
     for plugin, change in changes:
         try:
-            kind, data = _apply(tx, step, change)
+            kind, data = _apply(tx, step, plugin, change)
             step.note(kind, change.reason, plugin, **data)
         except Refused as refusal:
             if isinstance(refusal, Overruled):
-                step.note("insight_rejected", str(refusal), plugin)
-                continue
-            step.note("refused", f"{type(change).__name__} was refused: {refusal}", plugin)
+                step.note("insight_rejected" if isinstance(change, AddInsight) else "note", str(refusal), plugin)
+            else:
+                step.note("refused", f"{type(change).__name__} was refused: {refusal}", plugin)
     for entry in step.entries:
         if isinstance(entry, learned.Increment):
             old = learned.get(tx, learned.Entry, entry.plugin, entry.scope, entry.key)
@@ -66,21 +69,7 @@ def admit(tx: Transaction, insight: Insight) -> Insight:
     return insight.model_copy(update={"replaces": tuple(old.id for old in olds)})
 
 
-def withdraw_insights(tx: Transaction, episode: str) -> list[Event]:
-    """Retire what an episode's earlier feedback taught, and bring back what that had replaced."""
-    events = []
-    for insight in learned.derived_from(tx, episode):
-        if insight.status != "withdrawn" and not insight.pinned and insight.origin.plugin != PERSON:
-            learned.put(tx, insight.model_copy(update={"status": "withdrawn"}))
-            for id in insight.replaces if insight.in_use else ():
-                if (old := learned.get(tx, Insight, id)) and old.status == "retired" and old.former:
-                    learned.put(tx, old.model_copy(update={"status": old.former}))
-            reason = "the feedback that it came from was revised"
-            events.append(Event(kind="insight_withdrawn", reason=reason, episode=episode, data={"insight": insight.id}))
-    return [history.add_event(tx, event) for event in events]
-
-
-def _apply(tx: Transaction, step: "Step", change: Change) -> tuple[str, dict[str, JsonValue]]:
+def _apply(tx: Transaction, step: "Step", plugin: str, change: Change) -> tuple[str, dict[str, JsonValue]]:
     sources = tuple(dict.fromkeys(step.consulted))
     if isinstance(change, AddProfile | SetPersona) and change.persona and step.scope is not None:
         raise Refused("a persona is shown in every scope, so it can't be written from a scoped episode")
@@ -90,7 +79,7 @@ def _apply(tx: Transaction, step: "Step", change: Change) -> tuple[str, dict[str
         case AddInsight(insight=insight):
             return "insight_added", _add_insight(tx, step, insight)
         case UpdateInsight():
-            _update_insight(tx, change)
+            _update_insight(tx, step, change)
             return "insight_updated", change.model_dump(mode="json", exclude={"reason"})
         case AddProfile():
             profile = population.add(tx, change, sources)
@@ -112,9 +101,19 @@ def _apply(tx: Transaction, step: "Step", change: Change) -> tuple[str, dict[str
             return "specialties_changed", {"profile": change.profile, "types": list(change.types)}
         case RecordControl():
             episode = history.get_episode(tx, step.episode)
+            if step.judge:
+                raise Refused("only real feedback counts toward the gain")
             if episode is None or not credits.add_control(tx, episode, change):
                 raise Refused("an episode has one control")
             return "control_recorded", change.model_dump(exclude={"reason"})
+        case VoidScores():
+            return "scores_voided", {"judge": change.judge, "scores": ratings.void(tx, step.core.hooks, change.judge)}
+        case Reward():
+            if change.profile is None:
+                credits.reward(tx, population.for_role(tx, change.role), change.type or "", change.reward, plugin)
+            return "rewarded", change.model_dump(mode="json", exclude={"reason"})
+        case RecordPractice():
+            raise Refused("only coevo_practice can return it, once a round")
     raise Refused("the engine knows no such change")
 
 
@@ -125,8 +124,11 @@ def _add_insight(tx: Transaction, step: "Step", insight: Insight) -> dict[str, J
         raise Refused("it has no text")
     if (mark := learned.get(tx, learned.Entry, PERSON, step.scope, ban(insight).key)) and mark.value:
         raise Overruled("a person has retired the same insight")
-    if any((old := learned.get(tx, Insight, id)) and old.pinned and old.scope == step.scope for id in insight.replaces):
+    olds = [old for id in insight.replaces if (old := learned.get(tx, Insight, id)) and old.scope == step.scope]
+    if any(old.pinned for old in olds):
         raise Overruled("it would replace an insight that a person has pinned")
+    if step.judge and any(not old.origin.judge for old in olds):
+        raise Overruled("it comes from a judge, and would replace an insight from real feedback")
     holders = [_holder(tx, name) for name in insight.holders]
     insight = insight.model_copy(
         update={"holders": tuple(dict.fromkeys(holders)), "scope": step.scope, "pinned": False}
@@ -140,10 +142,12 @@ def _add_insight(tx: Transaction, step: "Step", insight: Insight) -> dict[str, J
     return {"insight": insight.id, "of": insight.kind, "teacher": insight.origin.profile, **shown}
 
 
-def _update_insight(tx: Transaction, change: UpdateInsight) -> None:
+def _update_insight(tx: Transaction, step: "Step", change: UpdateInsight) -> None:
     insight = learned.get(tx, Insight, change.insight)
     if insight is None or insight.status == "withdrawn":
         raise Refused(f"there is no insight {change.insight!r}")
+    if change.status and step.judge and not insight.origin.judge:
+        raise Overruled(f"a judge's score can't change the status of {insight.id}, which came from real feedback")
     if change.status and (insight.pinned or insight.status == "pending"):
         raise Refused(f"{insight.id} is {'pinned' if insight.pinned else 'waiting for approval'}")
     holders = tuple(dict.fromkeys((*insight.holders, *(_holder(tx, name) for name in change.add_holders))))

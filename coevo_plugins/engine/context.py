@@ -22,6 +22,7 @@ from coevo_plugins.records.base import explain
 from coevo_plugins.records.episode import Episode, Run
 from coevo_plugins.records.errors import CoevoError, ModelError
 from coevo_plugins.records.insight import Briefing, Insight, Kind
+from coevo_plugins.records.policy import Policy
 from coevo_plugins.records.profile import Profile, Skill
 from coevo_plugins.records.task import Task
 from coevo_plugins.store import history
@@ -55,9 +56,14 @@ class Context:
         return self._step.variant
 
     @property
+    def policy(self) -> Policy:
+        """The engine's policy, whose `plugins` are objects with their settings."""
+        return self._step.core.policy
+
+    @property
     def structures(self) -> list[str]:
         """The names that `coevo_choose_structure` may return."""
-        return ["solo", *self._step.core.structures]
+        return ["solo", *self._step.hooks.structures]
 
     def note(self, reason: str, **data: JsonValue) -> None:
         """Put a reason in the event log, most usefully why nothing was done."""
@@ -127,9 +133,10 @@ class Context:
         types: Collection[str | None] | None = None,
         signature: str | None = None,
         plugin: str | None = None,
+        real: bool = False,
     ) -> list[tuple[Insight, float]]:
         """The nearest insights in use, with their cosines. Every filter applies before the limit."""
-        one = {"kind": kind, "signature": signature, "plugin": plugin}
+        one = {"kind": kind, "signature": signature, "plugin": plugin, "real": real or None}
         wanted: dict[str, Filter] = {name: [value] for name, value in one.items() if value is not None}
         wanted |= {"holder": holders, "type": types, "scope": self._scopes}
         if limit <= 0 or not self._step.knowledge.has(**wanted):
@@ -147,11 +154,11 @@ class Context:
         """The embedder's name. Vectors from different embedders can't be compared."""
         return self._step.knowledge.embedder.name
 
-    async def episodes(self, *, type: str | None = None, limit: int = 20) -> list[Episode]:
-        """The latest rated episodes that an agent of this pool could have served, newest first."""
+    async def episodes(self, *, type: str | None = None, limit: int = 20, real: bool = False) -> list[Episode]:
+        """The pool's latest episodes that have feedback, newest first. `real` leaves out judges' and practice."""
         step = self._step
         found = await step.core.read(
-            lambda tx: history.recent_episodes(tx, limit, type=type, scopes=self._scopes, rated=True)
+            lambda tx: history.recent_episodes(tx, limit, type=type, scopes=self._scopes, rated=True, judged=not real)
         )
         found = [episode for episode in found if not step.seats.keys().isdisjoint(episode.pool)]
         step.consulted += [episode.id for episode in found]
@@ -163,6 +170,12 @@ class Context:
     def leads(self) -> list[Profile]:
         """The profiles that can take a task on: those of a lone agent, and of the first seat of a native team."""
         return self._step.profiles(*(binding.lead for binding in self._step.bindings.values()))
+
+    @property
+    def retired(self) -> list[Profile]:
+        """The leads that have been pruned or merged away. They can still be run."""
+        leads = {binding.lead for binding in self._step.bindings.values()}
+        return [profile for profile in self._step.knowledge.profiles() if not profile.active and profile.agent in leads]
 
     def repeatable(self, profile: Profile) -> bool:
         binding = self._step.bindings[profile.agent]

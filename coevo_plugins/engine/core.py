@@ -1,6 +1,7 @@
 """What all the parts of one `Evolution` share."""
 
 import difflib
+import json
 import logging
 import threading
 import weakref
@@ -14,8 +15,8 @@ from coevo_plugins.engine.lenders import Lenders
 from coevo_plugins.engine.loops import Home
 from coevo_plugins.engine.patience import Patience
 from coevo_plugins.engine.recorder import Recorder
+from coevo_plugins.engine.registry import amended
 from coevo_plugins.engine.threads import in_thread
-from coevo_plugins.hookspecs import Structure
 from coevo_plugins.memory.embedder import Embedder
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.models.endpoint import OpenAIModel
@@ -30,6 +31,7 @@ from coevo_plugins.store.database import Database, Transaction
 T = TypeVar("T")
 
 LOOK_UP_SECONDS = 5.0
+_AMENDMENTS_KEPT = 32
 _ROLES = {"reflection", "judge", "meta"}  # plugins may have others
 
 log = logging.getLogger("coevo_plugins")
@@ -61,11 +63,8 @@ class Core:
         self.retention = retention
         self.quiet_until = 0.0
         """Learning calls no model before this time, because a provider has asked for a pause."""
-        self.structures: dict[str, tuple[str, Structure]] = {}
-        """Each with its plugin, whose `ctx` it gets."""
-        for impl in hooks.impls("coevo_register_structures"):
-            for name, structure in (hooks.ask_one("coevo_register_structures", impl) or {}).items():
-                self.structures.setdefault(name, (impl.plugin_name, structure))
+        self._amended: dict[str, Hooks] = {}
+        _ = hooks.structures  # so that a bad one is found now
         self.home = Home("loop:model")
         self.lenders = Lenders()
         self.enrolled: set[tuple[str, str | None]] = set()
@@ -84,6 +83,15 @@ class Core:
         with self._lock:
             self._ticket = max(self._ticket, recorded) + 1 if len(self.open) > 1 else recorded + 1
             return self._ticket
+
+    def hooks_for(self, amendment: dict[str, Any] | None) -> Hooks:
+        if not amendment:
+            return self.hooks
+        if (hooks := self._amended.get(key := json.dumps(amendment, sort_keys=True))) is None:
+            hooks = Hooks(amended(self.policy, Policy(**amendment)).plugins, self.hooks.seconds)
+            _ = hooks.structures
+            self._amended = dict([*self._amended.items(), (key, hooks)][-_AMENDMENTS_KEPT:])
+        return hooks
 
     def adopt_loop(self) -> None:
         for home in (self.home, *(binding.home for binding in self.lenders.latest().values())):

@@ -27,6 +27,7 @@ from coevo_plugins.records.base import explain
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import FeedbackError, SetupError, StoreUnavailable
 from coevo_plugins.records.policy import Policy
+from coevo_plugins.records.status import Practiced
 from coevo_plugins.records.task import Task
 from coevo_plugins.store.database import Database
 
@@ -152,6 +153,26 @@ class Evolution(Oversight):
 
     def settle_sync(self, timeout: float | None = None, *, retry: bool = False) -> Settled:
         return run_sync(self.settle(timeout, retry=retry))
+
+    async def practice(
+        self, seeds: Sequence[str | Task] = (), *, rounds: int = 10, calls: int | None = None
+    ) -> Practiced:
+        """Have the policy set the agents tasks of its own making, and learn from them.
+
+        Args:
+            seeds: Unlabelled tasks to start from. By default, past unscoped ones.
+            calls: Model calls that it may spend, outside the budget's share. By default, what the budget has left.
+        """
+        if isinstance(seeds, str | Task):
+            seeds = [seeds]
+        if rounds < 1 or (calls is not None and calls < 1):
+            raise SetupError("rounds= and calls= must be at least 1.")
+        return await self._serving()._practice([_task(seed, {}) for seed in seeds], rounds, calls)
+
+    def practice_sync(
+        self, seeds: Sequence[str | Task] = (), *, rounds: int = 10, calls: int | None = None
+    ) -> Practiced:
+        return run_sync(self.practice(seeds, rounds=rounds, calls=calls))
 
     def warm(self) -> None:
         """Load the embedder and the index now, and not in the first task. It blocks, and only logs a failure."""

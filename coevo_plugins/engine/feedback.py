@@ -4,18 +4,16 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from coevo_plugins.engine.commit import withdraw_insights
 from coevo_plugins.engine.core import Core
+from coevo_plugins.engine.ratings import rate
 from coevo_plugins.records import limits
 from coevo_plugins.records.answers import as_json, as_text
 from coevo_plugins.records.base import explain, is_id
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode, Feedback
 from coevo_plugins.records.errors import FeedbackError
-from coevo_plugins.store import credits, history, jobs
+from coevo_plugins.store import history, jobs
 from coevo_plugins.store.database import Transaction
-
-INSIGHTS, PERIODIC, POPULATION, TRIM = "insights", "periodic", "population", "trim"
 
 
 def parse(score: Any, expected: Any, comment: Any) -> Feedback:
@@ -58,31 +56,18 @@ def record(
     revision, earlier = history.latest_feedback(tx, id)
     if given == earlier and not history.rolled_back_since_feedback(tx, id):
         return []
-    if jobs.is_full(tx):
+    if jobs.at_least(tx, limits.QUEUED_JOBS):
         raise FeedbackError(
             f"The feedback was not recorded: {limits.QUEUED_JOBS:,} learning jobs are queued, which is the limit. "
             "Give it again once a process with the agents has worked through them. coevo status shows the queue."
         )
     history.add_feedback(tx, id, revision + 1, given)
-    return _rate(tx, episode, given) if episode else []
+    return rate(tx, episode, given) if episode else []
 
 
 def catch_up(tx: Transaction, episode: Episode) -> bool:
     """Apply feedback that came while the episode was still running."""
     _, given = history.latest_feedback(tx, episode.id)
     if given is not None:
-        _rate(tx, episode, given)
+        rate(tx, episode, given)
     return given is not None
-
-
-def _rate(tx: Transaction, episode: Episode, given: Feedback) -> list[Event]:
-    events = []
-    if episode.feedback is not None:
-        jobs.cancel(tx, episode.id, (jobs.CREDIT, INSIGHTS, PERIODIC))
-        credits.withdraw(tx, episode)
-        revised = Event(kind="feedback_revised", reason="the earlier credit is withdrawn", episode=episode.id)
-        events = [history.add_event(tx, revised), *withdraw_insights(tx, episode.id)]
-    afresh: dict[str, Any] = {"feedback": given, "score": given.score, "critique": None, "credits": {}}
-    history.update_episode(tx, episode.model_copy(update=afresh))
-    jobs.add(tx, episode.id, [(jobs.CREDIT, "", history.needs_of(tx, episode.id))])
-    return events

@@ -28,7 +28,7 @@ def measure(tx: Transaction) -> Gain:
     rated, live = comparisons.scored_share(tx), min(len(held), len(served))
     skew = _SKEW.format(rated=rated) if 0 < rated < _NEARLY_ALL else ""
     if (count := max(len(pairs), live)) < _ENOUGH:
-        scored = round(rated * summary.tasks(tx)[0])
+        scored = round(rated * summary.tasks(tx).served)
         needs = ceil((_ENOUGH - count) * scored / count) if count else None
         early = f"It is too early to state a gain: that takes about {needs} more ratings." if count else _NO_CONTROL
         return Gain(controls=count, rated=rated, needs=needs, caveat=f"{early} {skew}".strip())

@@ -3,7 +3,7 @@
 import difflib
 import inspect
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 from types import SimpleNamespace
 from typing import Annotated, Any
 
@@ -21,6 +21,7 @@ from coevo_plugins.records.insight import Briefing, Insight
 from coevo_plugins.records.limits import TAG_CHARS
 from coevo_plugins.records.policy import HOOK_SECONDS, Plugin, Policy
 from coevo_plugins.records.profile import Profile
+from coevo_plugins.records.task import Task
 
 SPECS = {name: spec for name, spec in vars(hookspecs).items() if name.startswith("coevo_")}
 _INHERITED = set(dir(Plugin))  # most of a plugin's attributes, and slow to inspect
@@ -44,6 +45,10 @@ _RETURNS: dict[str, tuple[Any, str]] = {
     "coevo_rank_insights": (list[InstanceOf[Insight]], "a list of Insight objects"),
     "coevo_brief": (Annotated[InstanceOf[Briefing], AfterValidator(_whole)], "a Briefing of Insight objects"),
     "coevo_redact": (StrictStr, "text"),
+    "coevo_amend_policy": (InstanceOf[Policy], "a Policy"),
+    "coevo_judge": (InstanceOf[Score] | _Unit, "a score from 0 to 1"),
+    "coevo_choose_seed": (InstanceOf[Task], "one of the seeds"),
+    "coevo_practice": (list[InstanceOf[Change]], "a list of changes"),
     "coevo_score": (InstanceOf[Score] | _Unit, "a score from 0 to 1"),
     "coevo_assign_credit": (dict[_Name, _Unit], "a dict of scores from 0 to 1 by profile id"),
     "coevo_propose_insights": (list[InstanceOf[Insight]], "a list of Insight objects"),
@@ -90,6 +95,15 @@ class Hooks:
             _register(manager, plugin)
         manager.check_pending()
         self._impls = {name: getattr(manager.hook, name).get_hookimpls()[::-1] for name in SPECS}
+
+    @cached_property
+    def structures(self) -> dict[str, tuple[str, hookspecs.Structure]]:
+        """Each with its plugin, whose `ctx` it gets."""
+        found: dict[str, tuple[str, hookspecs.Structure]] = {}
+        for impl in self._impls["coevo_register_structures"]:
+            for name, structure in (self.ask_one("coevo_register_structures", impl) or {}).items():
+                found.setdefault(name, (impl.plugin_name, structure))
+        return found
 
     def impls(self, hook: str, plugin: str | None = None) -> list[pluggy.HookImpl]:
         return self._impls[hook] if plugin is None else [i for i in self._impls[hook] if i.plugin_name == plugin]

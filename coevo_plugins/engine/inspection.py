@@ -18,11 +18,13 @@ _REASONS = ("note", "insight_rejected", "bad_reply", "refused", "failure")
 
 
 def health(tx: Transaction, knowledge: Knowledge, trouble: str | None) -> Health:
-    (tasks, rated), (waiting, parked) = summary.tasks(tx), jobs.counts(tx)
+    tasks, (waiting, parked) = summary.tasks(tx), jobs.counts(tx)
     counts = {f"{kind} {status}": count for (kind, status), count in knowledge.census().items() if kind != "note"}
     found = Health(
-        tasks=tasks,
-        rated=rated,
+        tasks=tasks.served,
+        rated=tasks.rated,
+        judged=tasks.judged,
+        practiced=tasks.practiced,
         gain=measure(tx),
         usage=spending.totals(tx),
         insights=dict(sorted(counts.items())),
@@ -38,7 +40,7 @@ def health(tx: Transaction, knowledge: Knowledge, trouble: str | None) -> Health
 
 
 def _idle(tx: Transaction, found: Health) -> list[str]:
-    if not found.rated:
+    if not (found.rated or found.judged or found.practiced or history.read_events(tx, _REASONS, limit=1)):
         return ["No task has had feedback, and only feedback teaches." if found.tasks else "No task has been served."]
     pending = sum(count for name, count in found.insights.items() if name.endswith("pending"))
     plain = {
@@ -70,7 +72,7 @@ def _falling(tx: Transaction) -> str | None:
 
 
 def _collapsed(tx: Transaction, knowledge: Knowledge) -> str | None:
-    recent = [e for e in history.recent_episodes(tx, 2 * _WINDOW) if e.structure != "native"]
+    recent = [e for e in history.recent_episodes(tx, 2 * _WINDOW, purpose="live") if e.structure != "native"]
     if len(recent) < 2 * _WINDOW:
         return None
     agents = {agent for episode in recent for agent in episode.pool}
@@ -95,6 +97,10 @@ def _why(episode: Episode) -> list[str]:
         f"The type {task.type!r} was "
         + (f"found by {by.get('classify_task', 'default')}." if task.discovered else "given.")
     ]
+    if episode.purpose == "practice":
+        return [f"It is a practice task, set by the plugin {episode.judge!r}, and {team} answered it."]
+    if plan.amendment:
+        why.append(f"The policy was amended by {by.get('amend_policy', 'the turn before')}: {plan.amendment}.")
     if episode.variant == CONTROL:
         why.append("It was held out as a control, so the agent answered as it was written.")
     if "select_team" in by:

@@ -3,18 +3,21 @@
 import inspect
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 
 import pluggy
 
+from coevo_plugins.engine import ratings
 from coevo_plugins.engine.commit import commit_step
 from coevo_plugins.engine.core import Core
-from coevo_plugins.engine.feedback import INSIGHTS, PERIODIC, POPULATION, TRIM
 from coevo_plugins.engine.hooks import Hooks, PluginError
 from coevo_plugins.engine.scoring import score_answer
+from coevo_plugins.engine.stages import INSIGHTS, JUDGE, PERIODIC, POPULATION, TRIM
 from coevo_plugins.engine.step import Step
 from coevo_plugins.engine.threads import is_async
 from coevo_plugins.records.changes import AddInsight, Change, Event
-from coevo_plugins.records.episode import Episode
+from coevo_plugins.records.episode import Episode, Score
+from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.store import credits, history, jobs, retention
 from coevo_plugins.store.database import Transaction
@@ -30,6 +33,10 @@ def step_for(core: Core, job: jobs.Job, episode: Episode) -> Step:
     scope = None if job.stage == POPULATION else episode.task.scope
     step = Step(core, core.lenders.for_episode(episode, scope), job.stage, episode.id, scope)
     step.number, step.variant = episode.number, episode.variant
+    if job.stage not in (POPULATION, JUDGE, TRIM):
+        step.judge = episode.judge
+        with suppress(SetupError):  # the application's policy has changed since
+            step.hooks = core.hooks_for(episode.plan.amendment)
     return step
 
 
@@ -37,12 +44,24 @@ async def perform(step: Step, job: jobs.Job, episode: Episode) -> Commit:
     """Ask the plugins. Nothing is written until the returned function is called."""
     if job.stage == jobs.CREDIT:
         return await _credit(step, job, episode)
+    if job.stage == JUDGE:
+        return await _judge(step, episode)
     if job.stage == TRIM:
         return lambda tx: _trim(tx, step, job)
     if not job.plugin:
         return await _upkeep(step, job, episode)
     changes = await _ask(step, job.plugin, episode)
     return lambda tx: commit_step(tx, step, changes)
+
+
+async def _judge(step: Step, episode: Episode) -> Commit:
+    result = None if episode.feedback else await step.first("coevo_judge", episode=episode)
+    verdict = result if isinstance(result, Score) else Score(value=result)
+    step.usage += verdict.usage
+    if verdict.value is None:
+        return lambda tx: commit_step(tx, step)
+    name = verdict.judge or step.deciders["coevo_judge"]
+    return lambda tx: ratings.judge(tx, episode.id, verdict, name) + commit_step(tx, step)
 
 
 def _trim(tx: Transaction, step: Step, job: jobs.Job) -> list[Event]:
@@ -56,14 +75,14 @@ def _trim(tx: Transaction, step: Step, job: jobs.Job) -> list[Event]:
 async def _ask(step: Step, plugin: str, episode: Episode) -> list[tuple[str, Change]]:
     hook = _HOOKS[step.stage]
     changes: list[Change] = []
-    for impl in step.core.hooks.impls(hook, plugin):
+    for impl in step.hooks.impls(hook, plugin):
         items = await step.call(hook, impl, episode=episode) or ()
         read = tuple(step.read)  # before vetting reads more
         for item in items:
             if isinstance(item, Insight):
-                changes += await _admit(step, episode, _stamp(step, plugin, item, read))
+                changes += await _admit(step, episode, stamp(step, plugin, item, read))
             elif isinstance(item, AddInsight):
-                changes.append(item.model_copy(update={"insight": _stamp(step, plugin, item.insight, read)}))
+                changes.append(item.model_copy(update={"insight": stamp(step, plugin, item.insight, read)}))
             else:
                 changes.append(item)
     return [(plugin, change) for change in changes]
@@ -71,7 +90,7 @@ async def _ask(step: Step, plugin: str, episode: Episode) -> list[tuple[str, Cha
 
 async def _upkeep(step: Step, job: jobs.Job, episode: Episode) -> Commit:
     changes, failed = [], []
-    for plugin in step.core.hooks.plugins(_HOOKS[PERIODIC]):
+    for plugin in step.hooks.plugins(_HOOKS[PERIODIC]):
         if f"plugin:{plugin}" in job.needs:
             try:
                 changes += await _ask(step, plugin, episode)
@@ -86,18 +105,18 @@ async def _upkeep(step: Step, job: jobs.Job, episode: Episode) -> Commit:
     return commit
 
 
-def _queue(tx: Transaction, core: Core, episode: Episode, stages: list[str]) -> None:
+def _queue(tx: Transaction, step: Step, stages: list[str]) -> None:
     """A job for each plugin, so that one whose model is down holds up no other. Sync upkeep can't wait, and shares."""
-    needs = [need for need in history.needs_of(tx, episode.id) if not need.startswith("plugin:")]
-    waits = _waiters(core.hooks)
-    rows = []
+    needs = [need for need in history.needs_of(tx, step.episode) if not need.startswith("plugin:")]
+    usual, waits, rows = step.core.hooks.names, _waiters(step.hooks), []
     for stage in stages:
-        plugins = core.hooks.plugins(_HOOKS[stage])
-        quick = [plugin for plugin in plugins if stage == PERIODIC and plugin not in waits]
+        plugins = (step.core.hooks if stage == POPULATION else step.hooks).plugins(_HOOKS[stage])
+        quick = [plugin for plugin in plugins if stage == PERIODIC and plugin not in waits and plugin in usual]
         if quick:
             rows.append((stage, "", [*needs, *(f"plugin:{plugin}" for plugin in quick)]))
-        rows += [(stage, plugin, [*needs, f"plugin:{plugin}"]) for plugin in plugins if plugin not in quick]
-    jobs.add(tx, episode.id, rows)
+        # One that an amendment added is loaded by name wherever the job runs.
+        rows += [(stage, one, needs + [f"plugin:{one}"] * (one in usual)) for one in plugins if one not in quick]
+    jobs.add(tx, step.episode, rows)
 
 
 def _waiters(hooks: Hooks) -> set[str]:
@@ -114,7 +133,7 @@ def _may_wait(hook: str, impl: pluggy.HookImpl) -> bool:
 async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
     assert episode.feedback is not None
     score = await score_answer(step, episode, episode.answer)
-    episode = episode.model_copy(update={"score": score.value, "critique": score.comment})
+    episode = episode.model_copy(update={"score": score.value, "critique": score.comment or episode.critique})
     members = {member.profile for member in episode.team}
 
     def check(shares: dict[str, float]) -> str | None:
@@ -125,10 +144,11 @@ async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
     rated = episode.model_copy(update={"credits": shares})
     if score.value is None:
         step.note("note", "the feedback gives no score: prose needs score= or a scorer")
-    if not step.core.hooks.impls(_HOOKS[INSIGHTS]):
+    if not step.hooks.impls(_HOOKS[INSIGHTS]) and not await step.core.read(_has_notes):
         step.note("note", f"the policy {step.core.policy.name!r} keeps no insights")
     if shares:
-        step.note("credited", "feedback came in", score=score.value, credits=shares, type=episode.task.type)
+        reason = f"{episode.judge} scored it" if episode.judge else "feedback came in"
+        step.note("credited", reason, score=score.value, credits=shares, type=episode.task.type)
 
     def commit(tx: Transaction) -> list[Event]:
         history.update_episode(tx, rated)
@@ -138,24 +158,28 @@ async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
         stages = [PERIODIC, INSIGHTS]
         if history.first_time_learned(tx, episode.id) and tx.count("rated") % core.policy.evolve_every == 0:
             stages.append(POPULATION)
-        _queue(tx, core, episode, stages)
+        _queue(tx, step, stages)
         return commit_step(tx, step)
 
     return commit
 
 
-def _stamp(step: Step, plugin: str, insight: Insight, read: tuple[str, ...]) -> Insight:
+def _has_notes(tx: Transaction) -> bool:
+    return bool(history.read_events(tx, ["note"], limit=1))
+
+
+def stamp(step: Step, plugin: str, insight: Insight, read: tuple[str, ...]) -> Insight:
     own = step.consulted if step.stage == POPULATION else [step.episode]
     episodes = tuple(dict.fromkeys((*own, *insight.origin.episodes)))
     read = (*insight.origin.read, *(() if insight.kind == "example" else read))  # which is its own episode's text
     origin = insight.origin.model_copy(
-        update={"plugin": plugin, "episodes": episodes, "read": read, "number": step.number}
+        update={"plugin": plugin, "episodes": episodes, "read": read, "number": step.number, "judge": step.judge}
     )
     return insight.model_copy(update={"origin": origin, "scope": step.scope})
 
 
 async def _admit(step: Step, episode: Episode, insight: Insight) -> list[Change]:
-    for impl in step.core.hooks.impls("coevo_vet_insight"):
+    for impl in step.hooks.impls("coevo_vet_insight"):
         verdict = await step.call("coevo_vet_insight", impl, episode=episode, insight=insight)
         if isinstance(verdict, str):
             step.note("insight_rejected", verdict, impl.plugin_name, of=insight.kind, text=insight.text[:400])

@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, get_args
 
-from coevo_plugins.engine import inspection, steering, undo
+from coevo_plugins.engine import inspection, steering, trajectories, undo
 from coevo_plugins.engine.core import Core
 from coevo_plugins.engine.gain import measure
 from coevo_plugins.engine.registry import suggest
@@ -180,6 +180,12 @@ class Oversight:
         with self._core.database.snapshot() as tx:
             text = json.dumps(transfer.dump(tx), ensure_ascii=False, indent=1)
         write_file(path, text, self._core.database.name)
+
+    def export_trajectories(self, path: str | os.PathLike[str]) -> int:
+        """Write each reply that was rewarded in practice as a line of JSON, for a trainer. Returns how many."""
+        rows = trajectories.rows(self.events("rewarded"))
+        write_file(path, "".join(json.dumps(row) + "\n" for row in rows), self._core.database.name)
+        return len(rows)
 
     def import_store(self, path: str | os.PathLike[str]) -> None:
         """Read an export into this store, which must be new."""

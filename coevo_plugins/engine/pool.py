@@ -7,12 +7,15 @@ from coevo_plugins.engine.agents import Binding
 from coevo_plugins.engine.core import Core
 from coevo_plugins.engine.loops import run_sync
 from coevo_plugins.engine.population import enrol
+from coevo_plugins.engine.practice import Practice
+from coevo_plugins.engine.threads import in_thread
 from coevo_plugins.engine.turn import Turn
 from coevo_plugins.engine.worker import Worker
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.errors import SetupError, StoreUnavailable
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.profile import Profile, Skill
+from coevo_plugins.records.status import Practiced
 from coevo_plugins.records.task import Task
 
 
@@ -60,6 +63,12 @@ class Pool:
     def insights(self) -> list[Insight]:
         """The insights in use that this pool's profiles hold, from every scope."""
         return self._knowledge.insights(holder=[name for p in self.profiles() for name in (p.id, p.agent)])
+
+    async def _practice(self, seeds: Sequence[Task], rounds: int, calls: int | None) -> Practiced:
+        practice = Practice(self._core, self._worker, self._bindings, calls)
+        self._core.adopt_loop()
+        await in_thread(self._enrol)
+        return await practice.run(seeds, rounds)
 
     def _own(self) -> None:
         """For the agents that an `Evolution` was made with."""

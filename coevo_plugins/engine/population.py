@@ -7,7 +7,7 @@ from coevo_plugins.engine.core import Core
 from coevo_plugins.records.adapter import Seat
 from coevo_plugins.records.changes import AddProfile, Event, MergeProfiles, RetireProfile, SetPersona, SetSpecialties
 from coevo_plugins.records.insight import Insight
-from coevo_plugins.records.profile import Profile, Skill
+from coevo_plugins.records.profile import ROLE, Profile, Skill
 from coevo_plugins.store import credits, history, learned
 from coevo_plugins.store.database import Transaction
 
@@ -33,6 +33,12 @@ def enrol(core: Core, seats: Iterable[Seat]) -> None:
     core.enrolled |= identities
 
 
+def for_role(tx: Transaction, role: str) -> str:
+    """The id of the role's profile, which is made on first use."""
+    _enrol_seat(tx, Seat(name=ROLE + role))
+    return f"{ROLE}{role}#1"
+
+
 def add(tx: Transaction, change: AddProfile, episodes: tuple[str, ...]) -> Profile:
     agent = learned.get(tx, learned.Agent, change.agent)
     if agent is None:
@@ -43,7 +49,7 @@ def add(tx: Transaction, change: AddProfile, episodes: tuple[str, ...]) -> Profi
         agent=agent.name,
         persona=change.persona,
         episodes=(*(parent.episodes if parent else ()), *episodes) if change.persona else (),
-        role=change.role,
+        role=agent.name.removeprefix(ROLE) if agent.name.startswith(ROLE) else None,
         parent=change.parent,
     )
     learned.put(tx, agent.model_copy(update={"profiles": agent.profiles + 1}))

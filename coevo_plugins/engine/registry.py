@@ -40,6 +40,19 @@ def resolve_policy(given: str | os.PathLike[str] | Policy, plugins: Sequence[Any
     return policy.model_copy(update={"plugins": _outrank(own, policy.plugins)})
 
 
+def amended(base: Policy, amendment: Policy) -> Policy:
+    """A resolved policy, with another laid over it."""
+    own = [_load(plugin) for plugin in amendment.plugins]
+    plugins = {name_of(plugin): plugin for plugin in _outrank(own, base.plugins)}
+    for name in (*amendment.without, *amendment.settings):
+        if name not in plugins:
+            hint = suggest(name, plugins) if plugins else 'To start from another, add extends = "adaptive".'
+            raise SetupError(f"The policy has no plugin {name!r}. {hint}")
+    kept = [_configure(p, amendment.settings.get(name)) for name, p in plugins.items() if name not in amendment.without]
+    stated = {field: getattr(amendment, field) for field in amendment.model_fields_set}
+    return base.model_copy(update=stated | {"plugins": tuple(kept), "extends": None, "without": (), "settings": {}})
+
+
 def from_installed(hook: str, **arguments: Any) -> tuple[list[Any], list[str]]:
     """Each installed plugin's result, and what went wrong with the others. A broken package holds up no other."""
     results: list[Any] = []
@@ -96,14 +109,7 @@ def _flatten(policy: Policy, own: list[Any], seen: tuple[str, ...]) -> Policy:
     if policy.extends in seen:
         raise SetupError(f"The policy {policy.extends!r} extends itself.")
     base = _flatten(_find(policy.extends, own), own, (*seen, policy.extends)) if policy.extends else Policy()
-    plugins = {name_of(p): p for p in _outrank([_load(plugin) for plugin in policy.plugins], base.plugins)}
-    for name in (*policy.without, *policy.settings):
-        if name not in plugins:
-            hint = suggest(name, plugins) if plugins else 'To start from another, add extends = "adaptive".'
-            raise SetupError(f"The policy has no plugin {name!r}. {hint}")
-    kept = [_configure(p, policy.settings.get(name)) for name, p in plugins.items() if name not in policy.without]
-    stated = {field: getattr(policy, field) for field in policy.model_fields_set}
-    return base.model_copy(update=stated | {"plugins": tuple(kept), "extends": None, "without": (), "settings": {}})
+    return amended(base, policy)
 
 
 def _outrank(first: Sequence[Any], rest: Sequence[Any]) -> tuple[Any, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from coevo_plugins.engine import feedback
+from coevo_plugins.engine import feedback, ratings, stages
 from coevo_plugins.engine.abilities import trimmer
 from coevo_plugins.engine.commit import commit_step
 from coevo_plugins.engine.core import log
@@ -81,9 +81,9 @@ def _write(tx: Transaction, step: Step, episode: Episode | None, thread: str) ->
     if episode is None:
         return _Saved(None, False, commit_step(tx, step))
     added = history.add_episode(tx, episode, thread, feedback.needs(core, episode))
-    queued = feedback.catch_up(tx, added)
+    queued = feedback.catch_up(tx, added) or ratings.queue_judging(tx, core.hooks, added.id)
     if core.retention and retention.is_due(added.number, core.retention):
-        jobs.drop_stage(tx, feedback.TRIM)
-        jobs.add(tx, added.id, [(feedback.TRIM, feedback.TRIM, [trimmer(core.retention)])])
+        jobs.drop_stage(tx, stages.TRIM)
+        jobs.add(tx, added.id, [(stages.TRIM, stages.TRIM, [trimmer(core.retention)])])
         queued = True
     return _Saved(added.number, queued, commit_step(tx, step))

@@ -11,6 +11,7 @@ from coevo_plugins.records.base import new_id
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.insight import PERSON, Evidence, Insight, Origin
+from coevo_plugins.records.profile import ROLE
 from coevo_plugins.store import history, learned
 from coevo_plugins.store.database import Transaction
 
@@ -24,7 +25,7 @@ def find(tx: Transaction, id: str) -> Insight:
 
 
 def add(tx: Transaction, text: str, type: str | None, scope: str | None, agents: Sequence[str]) -> Insight:
-    known = [agent.name for agent in learned.every(tx, learned.Agent)]
+    known = [agent.name for agent in learned.every(tx, learned.Agent) if not agent.name.startswith(ROLE)]
     if any(tag is not None and not tag.strip() for tag in (type, scope)):
         raise SetupError("A lesson's type or scope can't be empty. Leave it out to mean all.")
     if not known:
@@ -51,7 +52,9 @@ def edit(tx: Transaction, id: str, text: str | None, answer: JsonValue) -> Insig
         raise SetupError(f"{id} is of the kind {old.kind!r}. A lesson takes a new text, and an example a new answer.")
     learned.put(tx, old.model_copy(update={"status": "retired"}))
     fresh = {"id": new_id(), "created": datetime.now(UTC), "evidence": Evidence(), "status": "active", "replaces": ()}
-    new = old.model_copy(update={**fresh, **changed, "origin": old.origin.model_copy(update={"plugin": PERSON})})
+    new = old.model_copy(
+        update={**fresh, **changed, "origin": old.origin.model_copy(update={"plugin": PERSON, "judge": None})}
+    )
     return _keep(tx, new, "insight_added", f"a person edited {id}")
 
 

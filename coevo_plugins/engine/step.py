@@ -42,12 +42,17 @@ class Step:
         knowledge: Knowledge | None = None,
     ) -> None:
         self.core = core
+        self.hooks = core.hooks
         self.knowledge = knowledge or core.knowledge
         self.stage = stage
         self.episode = episode
         self.scope = scope
         self.number = 0
         self.variant: str | None = None
+        self.judge: str | None = None
+        """Set where what is being learned from isn't real feedback."""
+        self.allowance: float | None = None
+        """Calls that a person has granted it, in place of its share of the budget."""
         self.bindings = {seat.name: binding for binding in bindings for seat in binding.adapter.seats}
         self.seats: dict[str, Seat] = {seat.name: seat for binding in bindings for seat in binding.adapter.seats}
         self.usage = Usage()
@@ -93,7 +98,7 @@ class Step:
     async def call(self, hook: str, impl: pluggy.HookImpl, **arguments: Any) -> Any:
         staged = len(self.entries)
         try:
-            return await self.core.hooks.invoke(hook, impl, {"ctx": self.context(impl.plugin_name), **arguments})
+            return await self.hooks.invoke(hook, impl, {"ctx": self.context(impl.plugin_name), **arguments})
         except Exception as error:
             del self.entries[staged:]
             if isinstance(error, Away | OverBudget | ModelError | StoreError | PluginError):
@@ -102,7 +107,7 @@ class Step:
 
     async def first(self, hook: str, check: Callable[[Any], str | None] | None = None, **arguments: Any) -> Any:
         """The first result. While serving, a plugin that fails is passed over."""
-        for impl in self.core.hooks.impls(hook):
+        for impl in self.hooks.impls(hook):
             try:
                 if (result := await self.call(hook, impl, **arguments)) is None:
                     continue
@@ -117,7 +122,7 @@ class Step:
         return None
 
     async def chain(self, hook: str, name: str, value: Any, **arguments: Any) -> Any:
-        for impl in self.core.hooks.impls(hook):
+        for impl in self.hooks.impls(hook):
             if (result := await self.call(hook, impl, **arguments, **{name: value})) is not None:
                 value = result
         return value
@@ -126,6 +131,7 @@ class Step:
         if self.knowledge.frozen or (self.serving and self.core.recorder.trouble):
             return False  # nothing is being recorded, so its spending couldn't be capped
         left, tokens = await self.core.read(lambda tx: spending.left(tx, self.core.policy.budget))
+        left = left if self.allowance is None else self.allowance
         return left - self.usage.calls >= calls and tokens > self.usage.tokens
 
     async def spend(self) -> None:

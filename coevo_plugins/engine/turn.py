@@ -1,6 +1,10 @@
 """Serving one task: classify, select a team, choose a structure, brief, run, record."""
 
+import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from pydantic import JsonValue
 
 from coevo_plugins.engine.agents import Binding
 from coevo_plugins.engine.cast import Cast, Take
@@ -19,12 +23,15 @@ from coevo_plugins.records.adapter import Adapter, Call, Outcome
 from coevo_plugins.records.answers import as_json
 from coevo_plugins.records.base import Usage, explain, new_id
 from coevo_plugins.records.episode import Episode, Run
-from coevo_plugins.records.errors import CoevoError, StoreUnavailable
+from coevo_plugins.records.errors import CoevoError, SetupError, StoreUnavailable
 from coevo_plugins.records.insight import Briefing
 from coevo_plugins.records.limits import TEXT_CHARS
+from coevo_plugins.records.policy import Policy
 from coevo_plugins.records.profile import Member, Profile
 from coevo_plugins.records.task import Task
 from coevo_plugins.store import history
+
+_AMENDABLE = {"plugins", "without", "settings"}
 
 
 class Turn:
@@ -47,6 +54,7 @@ class Turn:
         self._structure = "native" if self._native else "solo"
         self._team: list[Profile] = []
         self._take: Take | None = None
+        self._amendment: dict[str, JsonValue] | None = None
         self._oversized = len(task.text) + len(task.instructions or "") > TEXT_CHARS
         self._span = Span("coevo.serve")
         if not knowledge.frozen:
@@ -149,7 +157,7 @@ class Turn:
         self._team = repeatable if self._team[0] in repeatable else self._team[:1]
         if repeatable and self._team == repeatable:
             self._structure = previous.structure if previous else await self._choose_structure()
-        if self._structure not in self._core.structures:
+        if self._structure not in self._step.hooks.structures:
             self._team = self._team[:1]
             self._take = await cast.prepare(self._team[0])
 
@@ -157,14 +165,33 @@ class Turn:
         step, task = self._step, self.task
         if previous:
             step.variant = previous.variant
+            with suppress(SetupError):  # the application's policy has changed since
+                self._amend(previous.plan.amendment)
             earlier = task.earlier or (*previous.task.earlier, previous.task.text)
             kind = {} if task.type else {"type": previous.task.type, "discovered": previous.task.discovered}
             self.task = task.model_copy(update={"earlier": earlier, **kind})
             return
         step.variant = await step.first("coevo_choose_variant", task=task)
+        await step.first("coevo_amend_policy", self._accept, task=task)
         if task.type is None:
             type = await step.first("coevo_classify_task", task=task)
             self.task = task.model_copy(update={"type": type or "general", "discovered": True})
+
+    def _accept(self, policy: Policy) -> str | None:
+        # It is stored, so that whichever process learns from the episode uses the same plugins.
+        amendment = {name: value for name in sorted(_AMENDABLE) if (value := getattr(policy, name))}
+        if policy.model_fields_set <= _AMENDABLE:
+            try:
+                self._amend(json.loads(json.dumps(amendment)))
+                return None
+            except SetupError as error:
+                return str(error)
+            except TypeError:
+                pass
+        return "an amendment holds only plugins= by name, without= and settings= as plain data."
+
+    def _amend(self, amendment: dict[str, JsonValue] | None) -> None:
+        self._step.hooks, self._amendment = self._core.hooks_for(amendment), amendment or None
 
     async def _choose_structure(self) -> str:
         known = self._step.context("").structures
@@ -174,12 +201,12 @@ class Turn:
 
         chosen = await self._step.first("coevo_choose_structure", check, task=self.task, team=self._team)
         if chosen is None and len(self._team) > 1:
-            chosen = next(iter(self._core.structures), None)
+            chosen = next(iter(self._step.hooks.structures), None)
         return self._structure if chosen in (None, "solo") else str(chosen)
 
     async def _collaborate(self) -> Run:
         step, name = self._step, self._structure
-        plugin, structure = self._core.structures[name]
+        plugin, structure = self._step.hooks.structures[name]
         ctx = step.context(plugin)
         staged = len(step.entries)
         try:
@@ -210,7 +237,7 @@ class Turn:
             pool=tuple(step.seats),
             team=list(dict.fromkeys(took_part if self._native else chosen + took_part)),
             structure=self._structure,
-            plan=step.cast.plan(self._team),
+            plan=step.cast.plan(self._team).model_copy(update={"amendment": self._amendment}),
             runs=tuple(step.runs),
             chosen=run.number,
             answer=run.answer,

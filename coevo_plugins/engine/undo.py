@@ -86,6 +86,8 @@ def _unborn(item: learned.Item) -> learned.Item:
         case Skill():
             return Skill(profile=item.profile, type=item.type)
         case Profile():
-            return Profile(id=item.id, agent=item.agent, parent=item.parent, active=item.id.endswith("#1"))
+            return Profile(
+                id=item.id, agent=item.agent, parent=item.parent, role=item.role, active=item.id.endswith("#1")
+            )
         case _:
             return item.model_copy(update={"value": None, "episodes": ()})

@@ -1,9 +1,32 @@
 """The built-in policies. They use only the names that any plugin can import."""
 
-from coevo_plugins import Policy, hookimpl
+from coevo_plugins import Plugin, Policy, hookimpl
 from coevo_plugins.policies import adaptive, evochamber, none, tacomas
+from coevo_plugins.policies.judging.judge import Judge
+from coevo_plugins.policies.judging.rqgm import RedQueen
+from coevo_plugins.policies.meta import Meta
+from coevo_plugins.policies.practice.challenger import Challenger
+from coevo_plugins.policies.practice.curriculum import Curriculum
+from coevo_plugins.policies.practice.mae import MultiAgentEvolve
+from coevo_plugins.policies.practice.world import World
+from coevo_plugins.policies.solvita import Solvita
 
 
 @hookimpl
 def coevo_register_policies() -> list[Policy]:
-    return [adaptive.POLICY, evochamber.POLICY, tacomas.POLICY, none.POLICY]
+    return [
+        *(module.POLICY for module in (adaptive, evochamber, tacomas, none)),
+        *(_adaptive_with(judge, requires_model=True) for judge in (Judge(), RedQueen())),
+        *(
+            _adaptive_with(*plugins, requires_model=True, requires_repeatable=True)
+            for plugins in ([MultiAgentEvolve()], [Curriculum(), MultiAgentEvolve()], [Challenger()])
+        ),
+        _adaptive_with(World(), requires_repeatable=True),
+        _adaptive_with(Solvita()),
+        _adaptive_with(Meta()),
+    ]
+
+
+def _adaptive_with(*plugins: Plugin, **needs: bool) -> Policy:
+    """Named after its first plugin."""
+    return Policy.model_validate({"name": plugins[0].name, "extends": "adaptive", "plugins": plugins, **needs})

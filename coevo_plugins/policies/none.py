@@ -1,6 +1,7 @@
 """`none`: the agents as they were written, for comparisons."""
 
 from coevo_plugins import Briefing, Context, Plugin, Policy, Profile, hookimpl
+from coevo_plugins.policies.common.pools import oldest
 
 
 class Frozen(Plugin):
@@ -8,8 +9,7 @@ class Frozen(Plugin):
 
     @hookimpl
     def coevo_select_team(self, ctx: Context, candidates: list[Profile], size: int | None) -> list[Profile]:
-        firsts = {profile.agent: profile for profile in reversed(candidates)}
-        return ctx.rng.sample(list(firsts.values()), size or 1)
+        return ctx.rng.sample(oldest(candidates), size or 1)
 
     @hookimpl(tryfirst=True)
     def coevo_brief(self, briefing: Briefing) -> Briefing:

@@ -5,7 +5,10 @@ from datetime import UTC, datetime
 from pydantic import Field, JsonValue
 
 from coevo_plugins.records.base import Record
+from coevo_plugins.records.episode import Run
 from coevo_plugins.records.insight import Insight, Status
+from coevo_plugins.records.limits import TAG_CHARS
+from coevo_plugins.records.task import Task
 
 
 class Event(Record):
@@ -33,7 +36,6 @@ class AddProfile(Change):
 
     agent: str
     persona: str = ""
-    role: str | None = None
     parent: str | None = None
     priors: dict[str, float] = Field(default_factory=dict)
 
@@ -81,3 +83,30 @@ class UpdateInsight(Change):
     insight: str
     status: Status | None = None
     add_holders: tuple[str, ...] = ()
+
+
+class VoidScores(Change):
+    """Take back a judge's scores with all that they taught, and have those answers judged again."""
+
+    judge: str
+
+
+class RecordPractice(Change):
+    """From `coevo_practice`, at most once: keep a run as a practice episode, which is then learned from."""
+
+    task: Task
+    run: Run
+    score: float | None = Field(default=None, ge=0, le=1)
+    expected: JsonValue = None
+
+
+class Reward(Change):
+    """One reply in a role, with what it earned. It is logged as a trajectory, and adds to the role's skill."""
+
+    role: str = Field(pattern="^[^#\\x00]+$", max_length=TAG_CHARS)
+    messages: list[dict[str, str]]
+    reply: str
+    reward: float = Field(ge=0, le=1)
+    type: str | None = None
+    profile: str | None = None
+    """The profile that played the role, if one did. Its skill comes from its episodes, and is left alone."""

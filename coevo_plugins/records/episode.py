@@ -1,12 +1,13 @@
 """One task's record: who tried what, and how it turned out."""
 
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, JsonValue
 
 from coevo_plugins.records.base import Record, Usage
 from coevo_plugins.records.insight import Insight
+from coevo_plugins.records.limits import TAG_CHARS
 from coevo_plugins.records.profile import Member
 from coevo_plugins.records.task import Task
 
@@ -70,6 +71,8 @@ class Score(Record):
     value: float | None = Field(ge=0, le=1, allow_inf_nan=False)
     comment: str | None = None
     usage: Usage = Field(default_factory=Usage)
+    judge: str | None = Field(default=None, min_length=1, max_length=TAG_CHARS)
+    """From `coevo_judge`: names this version of the judge, for `VoidScores`. By default, the plugin's name."""
 
 
 class Plan(Record):
@@ -86,6 +89,8 @@ class Plan(Record):
     """By hook, the plugin whose result was taken."""
     standings: dict[str, tuple[float, int]] = Field(default_factory=dict)
     """The total and count on the type of those chosen and of the best of the rest, when the choice was made."""
+    amendment: dict[str, JsonValue] | None = None
+    """How the policy was amended for this episode."""
 
 
 class Episode(Record):
@@ -93,6 +98,9 @@ class Episode(Record):
     number: int
     created: datetime = Field(default_factory=lambda: datetime.now(UTC))
     task: Task
+    purpose: Literal["live", "practice"] = "live"
+    sources: tuple[str, ...] = Field(default=(), repr=False)
+    """The episodes and insights that a practice task was made from, and is forgotten with."""
     policy: str
     variant: str | None = None
     pool: tuple[str, ...]
@@ -112,6 +120,8 @@ class Episode(Record):
     """The framework's own output, untouched. Never stored."""
 
     feedback: Feedback | None = None
+    judge: str | None = None
+    """Who gave the feedback, if it isn't real: a judge, or the plugin that set a practice task."""
     score: float | None = None
     """The feedback's score, or the scorer's once learning has run."""
     critique: str | None = None
@@ -120,6 +130,11 @@ class Episode(Record):
     """Each profile's share of the score."""
     learning: Usage = Field(default_factory=Usage)
     """What learning from it has cost."""
+
+    @property
+    def rated(self) -> bool:
+        """Whether it has real feedback."""
+        return self.feedback is not None and self.judge is None
 
     @property
     def expected(self) -> JsonValue:

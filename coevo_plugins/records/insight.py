@@ -29,6 +29,8 @@ class Origin(Record):
     """Insights, and the episodes behind personas, that its writer had before it, and so may have repeated."""
     number: int = 0
     """The number of the episode being learned from."""
+    judge: str | None = None
+    """That episode's judge, if its feedback wasn't real."""
 
 
 class Evidence(Record):
@@ -36,6 +38,9 @@ class Evidence(Record):
 
     shown: int = 0
     total: float = 0.0
+    judged_shown: int = 0
+    judged_total: float = 0.0
+    """The same for judges' scores and practice, which are kept apart and decide no trial."""
     vetting: str = ""
     trial: tuple[tuple[int, float, bool, float], ...] = ()
     """The last 600 tasks where chance decided, as (episode number, chance of being shown, shown, score)."""

@@ -12,6 +12,10 @@ from coevo_plugins.records.insight import Briefing
 class Health(Record):
     tasks: int
     rated: int
+    judged: int
+    """Tasks that have only a judge's score."""
+    practiced: int
+    """Practice tasks, which no other figure counts but the cost."""
     gain: Gain
     usage: dict[str, Usage]
     insights: dict[str, int]
@@ -46,3 +50,12 @@ class Explanation(Record):
     why: list[str]
     prompts: list[Prompted]
     events: list[Event]
+
+
+class Practiced(Record):
+    rounds: int = 0
+    tasks: int = 0
+    """The rounds whose task was good enough to keep."""
+    usage: Usage = Usage()
+    stopped: str | None = None
+    """Why it ended early, if it did."""

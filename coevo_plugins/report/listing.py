@@ -19,11 +19,13 @@ def row(insight: Insight) -> dict[str, str]:
     withheld = [score for _, _, shown, score in evidence.trial if not shown]
     shown = evidence.shown and f"{evidence.total:.4g} of {evidence.shown} right with it"
     figures = f"{shown}, {sum(withheld):.4g} of {len(withheld)} without" if shown and withheld else shown
+    judged = evidence.judged_shown and f"judges gave {evidence.judged_total:.4g} of {evidence.judged_shown} with it"
     maker = origin.plugin if origin.plugin == PERSON else f"the plugin {origin.plugin}"
     source = (
         f"by {maker}",
         origin.profile and f"from {origin.profile}",
         origin.number and f"at episode {origin.number}",
+        origin.judge and f"on the word of {origin.judge}, not of real feedback",
     )
     cells = (
         insight.id,
@@ -35,7 +37,7 @@ def row(insight: Insight) -> dict[str, str]:
         insight.answer,
         ", ".join(insight.holders),
         " ".join(part for part in source if part),
-        "; ".join(part for part in (figures, evidence.vetting, evidence.verdict) if part),
+        "; ".join(part for part in (figures, judged, evidence.vetting, evidence.verdict) if part),
     )
     return dict(zip(_HEAD, cells, strict=True))
 

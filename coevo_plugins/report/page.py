@@ -61,7 +61,8 @@ def _curves(tx: Transaction) -> dict[str, Any]:
     held = [(number, score) for number, score, variant in scores if variant == CONTROL]
     served = [(number, score) for number, score, variant in scores if variant != CONTROL]
     controls = sorted(held + summary.control_scores(tx))
-    return {"last": last, "served": drawing.curve(served, last), "controls": drawing.curve(controls, last)}
+    series = {"served": served, "controls": controls, "judged": summary.judged_scores(tx)}
+    return {"last": last, **{name: drawing.curve(points, last) for name, points in series.items()}}
 
 
 def _names(tx: Transaction, types: list[str]) -> dict[str, str]:

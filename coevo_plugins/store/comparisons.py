@@ -19,5 +19,7 @@ def scores(tx: Transaction, variant: str) -> list[float]:
 def scored_share(tx: Transaction) -> float:
     """Tasks whose feedback has yet to be scored count neither way."""
     queued = episodes.c.rated & ~episodes.c.learned & episodes.c.score.is_(None)
-    served, scored = tx.execute(sa.select(sa.func.count(), sa.func.count(episodes.c.score)).where(~queued)).one()
+    served, scored = tx.execute(
+        sa.select(sa.func.count(), sa.func.count(episodes.c.score)).where(~queued, ~episodes.c.practice)
+    ).one()
     return float(scored / served) if served else 0.0

@@ -26,6 +26,24 @@ def grant(tx: Transaction, episode: Episode) -> None:
     _count_evidence(tx, episode, +1)
 
 
+def reward(tx: Transaction, profile: str, type: str, score: float, plugin: str) -> None:
+    row = {"episode": 0, "profile": profile, "type": type, "score": score, "judge": f"reward {plugin}"}
+    tx.execute(_ADD, row | {"count": 1, "added": tx.revision})
+    learned.put(tx, _skill(tx, profile, type).credited(0, score, judged=True))
+
+
+def void(tx: Transaction, judge: str, scored: Sequence[Episode]) -> None:
+    """Like `withdraw` for each, but counting each skill only once."""
+    practice = sa.select(episodes.c.number).where(episodes.c.practice)
+    rows = _end(tx, (credits.c.judge == judge) & credits.c.episode.not_in(practice))
+    for profile, type in sorted({(row.profile, row.type) for row in rows}):
+        _recount(tx, profile, type)
+    numbers = {row.episode for row in rows}
+    for episode in scored:
+        if episode.number in numbers:
+            _count_evidence(tx, episode, -1)
+
+
 def add_control(tx: Transaction, episode: Episode, change: RecordControl) -> bool:
     """An agent's skill as it was written goes under its own name. False if the episode already has a control."""
     if tx.execute(controls.select().where(controls.c.episode == episode.number)).first():
@@ -77,10 +95,13 @@ def fold(tx: Transaction, revision: int) -> None:
         theirs = (credits.c.profile == profile) & (credits.c.type == type)
         newest = sa.select(credits.c.episode).where(theirs, old).order_by(credits.c.episode.desc())
         edge = newest.offset(RECENT_KEPT).limit(1).scalar_subquery()
-        gone = credits.delete().where(theirs, old, credits.c.episode <= edge).returning(*credits.c["score", "count"])
-        if rows := tx.execute(gone).all():
-            sums = {"score": sum(score for score, _ in rows), "count": sum(count for _, count in rows)}
-            tx.execute(_ADD, {"episode": 0, "profile": profile, "type": type, "added": revision, **sums})
+        sums: dict[str | None, tuple[float, int]] = {}
+        for row in tx.execute(credits.delete().where(theirs, old, credits.c.episode <= edge).returning(credits)).all():
+            total, count = sums.get(row.judge, (0.0, 0))
+            sums[row.judge] = (total + row.score, count + row._mapping["count"])
+        for judge, (total, count) in sums.items():
+            place = {"episode": 0, "profile": profile, "type": type, "judge": judge}
+            tx.execute(_ADD, place | {"score": total, "count": count, "added": revision})
 
 
 def _end(tx: Transaction, which: sa.ColumnElement[bool]) -> Sequence[Any]:
@@ -101,11 +122,15 @@ def _skill(tx: Transaction, profile: str, type: str) -> Skill:
 
 def _recount(tx: Transaction, profile: str, type: str) -> None:
     theirs = _LIVE & (credits.c.profile == profile) & (credits.c.type == type)
-    rows = sorted(tx.execute(sa.select(*credits.c["episode", "score", "count"]).where(theirs)).all())
+    rows: list[Any] = sorted(
+        tx.execute(sa.select(*credits.c["episode", "score", "count"], credits.c.judge.is_not(None)).where(theirs)).all()
+    )
     counts = {
-        "count": sum(count for _, _, count in rows),
-        "total": float(sum(score for _, score, _ in rows)),
-        "recent": tuple((episode, score) for episode, score, _ in rows[-RECENT_KEPT:] if episode),
+        "count": sum(count for _, _, count, _ in rows),
+        "total": float(sum(score for _, score, _, _ in rows)),
+        "judged_count": sum(count for _, _, count, judged in rows if judged),
+        "judged_total": float(sum(score for _, score, _, judged in rows if judged)),
+        "recent": tuple((episode, score) for episode, score, _, _ in rows[-RECENT_KEPT:] if episode),
     }
     learned.put(tx, _skill(tx, profile, type).model_copy(update=counts))
 
@@ -113,9 +138,9 @@ def _recount(tx: Transaction, profile: str, type: str) -> None:
 def _credit(tx: Transaction, episode: Episode, agent: str, holder: str, score: float) -> None:
     known, type = learned.get(tx, learned.Agent, agent), episode.task.type or ""
     if known is not None and episode.number > known.since:
-        row = {"episode": episode.number, "profile": holder, "type": type, "score": score}
+        row = {"episode": episode.number, "profile": holder, "type": type, "score": score, "judge": episode.judge}
         tx.execute(_ADD, row | {"count": 1, "added": tx.revision})
-        learned.put(tx, _skill(tx, holder, type).credited(episode.number, score))
+        learned.put(tx, _skill(tx, holder, type).credited(episode.number, score, episode.judge is not None))
 
 
 def _count_evidence(tx: Transaction, episode: Episode, sign: int) -> None:
@@ -126,8 +151,10 @@ def _count_evidence(tx: Transaction, episode: Episode, sign: int) -> None:
             continue
         old, new = insight.evidence, dict[str, object]()
         if readers := {a.profile: episode.credits[a.profile] for a in credited if id in a.insights}:
-            new = {"shown": old.shown + sign, "total": old.total + sign * fmean(readers.values())}
-        if (drawn := {a.profile: a for a in credited if id in a.trials}) and episode.number > old.since:
+            shown, total = ("judged_shown", "judged_total") if episode.judge else ("shown", "total")
+            new = {shown: getattr(old, shown) + sign, total: getattr(old, total) + sign * fmean(readers.values())}
+        drawn = {a.profile: a for a in credited if id in a.trials}
+        if drawn and episode.number > old.since and not episode.judge:
             rows = [row for row in old.trial if row[0] != episode.number]
             if sign > 0:
                 first, score = next(iter(drawn.values())), fmean(episode.credits[profile] for profile in drawn)

@@ -48,16 +48,22 @@ def has_traces(tx: Transaction, episode: str) -> bool:
 
 def erase(tx: Transaction, episodes: Sequence[Episode], scope: str | None, trimmed: Collection[str] = ()) -> int:
     """`trimmed` names episodes that retention has already deleted. Returns how many insights went."""
-    ids = {*trimmed, *(episode.id for episode in episodes)}
-    for episode in episodes:
-        credits.withdraw(tx, episode)
-    tx.raise_to(history.HIGHEST, history.last_number(tx))
-    insights = {insight.id for id in ids for insight in learned.derived_from(tx, id)}
+    ids, insights = {*trimmed, *(episode.id for episode in episodes)}, set[str]()
     if scope is not None:
         insights |= {one.id for one in learned.every(tx, Insight, mentioning=scope) if one.scope == scope}
         entries = [one for one in learned.every(tx, learned.Entry, mentioning=scope) if one.scope == scope]
         learned.drop(tx, learned.Entry, [learned.key_of(entry) for entry in entries])
-    insights = _with_echoes(tx, ids, insights)
+    practice, episodes, fresh = history.recent_episodes(tx, None, purpose="practice"), list(episodes), set(ids)
+    while True:  # a practice task that was written from these may have taught something in its turn
+        insights = _with_echoes(tx, ids, insights | {one.id for id in fresh for one in learned.derived_from(tx, id)})
+        gone = ids | insights
+        if not (made := [one for one in practice if one.id not in ids and not gone.isdisjoint(one.sources)]):
+            break
+        episodes += made
+        ids |= (fresh := {one.id for one in made})
+    for episode in episodes:
+        credits.withdraw(tx, episode)
+    tx.raise_to(history.HIGHEST, history.last_number(tx))
     learned.drop_insights(tx, insights)
     for column in (tables.episodes.c.id, tables.feedback.c.episode, tables.jobs.c.episode, tables.events.c.episode):
         delete_where(tx, column, ids)

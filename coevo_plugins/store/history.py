@@ -55,6 +55,7 @@ def add_episode(tx: Transaction, episode: Episode, thread: str, needs: Collectio
         "type": task.type,
         "scope": task.scope,
         "variant": episode.variant,
+        "practice": episode.purpose == "practice",
         "rated": False,
         "learned": False,
     }
@@ -64,8 +65,9 @@ def add_episode(tx: Transaction, episode: Episode, thread: str, needs: Collectio
 
 
 def update_episode(tx: Transaction, episode: Episode) -> None:
-    values = {"rated": episode.feedback is not None, "score": episode.score, "body": episode.model_dump_json()}
-    tx.execute(_UPDATE, {"at": episode.id, **values})
+    score, judged = (episode.score, None) if episode.rated else (None, episode.score)
+    values = {"rated": episode.rated, "score": score, "judge": episode.judge, "judged": judged}
+    tx.execute(_UPDATE, {"at": episode.id, **values, "body": episode.model_dump_json()})
 
 
 def get_episode(tx: Transaction, id: str) -> Episode | None:
@@ -104,15 +106,25 @@ def recent_episodes(
     type: str | None = None,
     scopes: Collection[str | None] | None = None,
     rated: bool = False,
+    judged: bool = False,
+    purpose: str | None = None,
 ) -> list[Episode]:
-    """Newest first. `scopes=None` means all of them."""
+    """Newest first. `scopes=None` means all of them. With `rated`, `judged` lets a judge's score do."""
     query = _NEWEST.limit(limit)
     if type is not None:
         query = query.where(episodes.c.type == type)
     if scopes is not None:
         query = query.where(sa.or_(*(episodes.c.scope == scope for scope in scopes)))
     if rated:
-        query = query.where(episodes.c.rated)
+        query = query.where(episodes.c.rated | episodes.c.judged.is_not(None) if judged else episodes.c.rated)
+    if purpose is not None:
+        query = query.where(episodes.c.practice == (purpose == "practice"))
+    return [Episode.model_validate_json(row.body) for row in tx.execute(query)]
+
+
+def judged_by(tx: Transaction, judge: str) -> list[Episode]:
+    """Newest first, with those whose score is already void and hasn't been redone."""
+    query = _NEWEST.where(episodes.c.judge == judge, ~episodes.c.practice)
     return [Episode.model_validate_json(row.body) for row in tx.execute(query)]
 
 
@@ -132,8 +144,13 @@ def by_number(tx: Transaction, number: int) -> Episode | None:
     return _first(tx.execute(_NEWEST.where(episodes.c.number == min(number, 2**31 - 1))).first())
 
 
-def add_feedback(tx: Transaction, episode: str, revision: int, given: Feedback) -> None:
-    row = {"episode": episode, "source": PERSON, "revision": revision, "created": time.time()}
+def add_judgement(tx: Transaction, episode: str, judge: str, given: Feedback) -> None:
+    last = tx.execute(sa.select(sa.func.max(feedback.c.revision)).where(feedback.c.episode == episode)).scalar()
+    add_feedback(tx, episode, (last or 0) + 1, given, f"judge {judge}")
+
+
+def add_feedback(tx: Transaction, episode: str, revision: int, given: Feedback, source: str = PERSON) -> None:
+    row = {"episode": episode, "source": source, "revision": revision, "created": time.time()}
     tx.execute(_ADD_FEEDBACK, {**row, "body": given.model_dump_json()})
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from coevo_plugins.records import limits
 from coevo_plugins.records.base import new_id
 from coevo_plugins.store.database import Transaction
 from coevo_plugins.store.tables import jobs
@@ -66,8 +65,8 @@ def drop_stage(tx: Transaction, stage: str) -> None:
     tx.execute(jobs.delete().where(jobs.c.stage == stage, jobs.c.lease.is_(None)))
 
 
-def is_full(tx: Transaction) -> bool:
-    return tx.execute(_PAST, {"length": limits.QUEUED_JOBS - 1}).first() is not None
+def at_least(tx: Transaction, count: int) -> bool:
+    return tx.execute(_PAST, {"length": count - 1}).first() is not None
 
 
 def claim(tx: Transaction, has: Container[str]) -> Job | None:

@@ -101,6 +101,7 @@ def facets_of(item: Item) -> str | None:
         return None
     own = item.model_dump(include={"kind", "status", "pinned", "type", "scope", "signature"})
     facets = {name: [value] for name, value in own.items()} | {"in_use": [item.in_use], "plugin": [item.origin.plugin]}
+    facets["real"] = [item.origin.judge is None]
     return json.dumps(facets | {"holder": sorted(item.holders)}, separators=(",", ":"))
 
 

@@ -9,6 +9,7 @@ from coevo_plugins.records.policy import Budget
 from coevo_plugins.store.database import Transaction
 
 PURPOSES = ("serving", "learning")
+GRANTED = "granted.calls"  # spent on a person's word, and so no part of the budget's share
 # Without it, a new store couldn't afford to reflect on its first comment.
 _FIRST_CALLS = 2
 _ADD = sa.text(
@@ -35,10 +36,10 @@ def left(tx: Transaction, budget: Budget) -> tuple[float, float]:
     """The extra calls and the extra tokens that the budget still allows."""
     calls = tokens = float("inf")
     today = _today()
-    found = tx.counters("base.calls", "serving.calls", "learning.calls", today)
+    found = tx.counters("base.calls", "serving.calls", "learning.calls", GRANTED, today)
     if budget.extra_calls is not None:
         allowed = max(budget.extra_calls * found["base.calls"], _FIRST_CALLS if budget.extra_calls else 0)
-        calls = allowed - (found["serving.calls"] + found["learning.calls"] - found["base.calls"])
+        calls = allowed + found[GRANTED] - (found["serving.calls"] + found["learning.calls"] - found["base.calls"])
     if budget.daily_tokens is not None:
         tokens = budget.daily_tokens - found[today]
     return calls, tokens

@@ -1,15 +1,29 @@
 """Totals for the status and the report, which never read every episode's body."""
 
+from typing import NamedTuple
+
 import sqlalchemy as sa
 
 from coevo_plugins.store.database import Transaction
 from coevo_plugins.store.tables import controls, episodes
 
 
-def tasks(tx: Transaction) -> tuple[int, int]:
-    """How many were served, and how many have feedback."""
-    counts = dict(tx.execute(sa.select(episodes.c.rated, sa.func.count()).group_by(episodes.c.rated)).all())
-    return sum(counts.values()), counts.get(True, 0)
+class Tasks(NamedTuple):
+    served: int
+    rated: int
+    judged: int
+    practiced: int
+
+
+def tasks(tx: Transaction) -> Tasks:
+    live = ~episodes.c.practice
+    kinds = (live, episodes.c.rated, live & episodes.c.judged.is_not(None), episodes.c.practice)
+    return Tasks._make(tx.execute(sa.select(*(sa.func.count(sa.case((kind, 1))) for kind in kinds))).one())
+
+
+def judged_scores(tx: Transaction) -> list[tuple[int, float]]:
+    query = sa.select(episodes.c.number, episodes.c.judged).where(episodes.c.judged.is_not(None), ~episodes.c.practice)
+    return [(number, score) for number, score in tx.execute(query.order_by(episodes.c.number))]
 
 
 def scores(tx: Transaction, limit: int | None = None) -> list[tuple[int, float, str | None]]:

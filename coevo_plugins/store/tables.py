@@ -63,6 +63,7 @@ vectors = sa.Table(
     sa.Column("vector", sa.LargeBinary, nullable=False),
 )
 
+# `score` and `rated` are for real feedback alone. A judge's score, or a practice task's, is in `judged`.
 episodes = sa.Table(
     "coevo_episodes",
     metadata,
@@ -75,6 +76,9 @@ episodes = sa.Table(
     sa.Column("scope", sa.String),
     sa.Column("variant", sa.String, index=True),
     sa.Column("score", sa.Float),
+    sa.Column("judge", sa.String),
+    sa.Column("judged", sa.Float),
+    sa.Column("practice", sa.Boolean, nullable=False),
     sa.Column("rated", sa.Boolean, nullable=False),
     sa.Column("learned", sa.Boolean, nullable=False),
     sa.Column("needs", sa.String, nullable=False),
@@ -102,6 +106,7 @@ credits = sa.Table(
     sa.Column("type", sa.String, nullable=False),
     sa.Column("score", sa.Float, nullable=False),
     sa.Column("count", sa.Integer, nullable=False),
+    sa.Column("judge", sa.String),
     sa.Column("added", sa.BigInteger, nullable=False),
     sa.Column("ended", sa.BigInteger),
 )

@@ -16,6 +16,8 @@ from coevo_plugins.records.errors import SetupError
 
 Chat = Callable[[list[dict[str, str]]], Reply]
 
+_SHORT_ANSWER, _LONG_ANSWER, _REFLECTION, _HOSTED = 32, 512, 256, 8192
+
 
 def load_model(name: str, base_url: str | None, max_tokens: int) -> Chat:
     if name.startswith("local:"):
@@ -66,3 +68,33 @@ def import_object(spec: str, flag: str = "--agent") -> Any:
         return reduce(getattr, attribute.split("."), found)
     except AttributeError:
         raise SetupError(f"The module {module!r} has no {attribute!r}.") from None
+
+
+def choose_agents(
+    agent: str | None, models: list[str], base_url: str | None, max_tokens: int | None, short: bool
+) -> tuple[Any, Chat | None]:
+    """Who answers, and the model that reflects if it isn't their own."""
+    if agent and len(models) > 1:
+        raise SetupError("With --agent, --model names the one model that reflects. Give it once.")
+    if agent:
+        reflecting = [load_model(name, base_url, _cap(name, base_url, _REFLECTION)) for name in models]
+        return import_object(agent), next(iter(reflecting), None)
+    if not models:
+        raise SetupError("Say who answers: --model NAME, or --agent module:attr.")
+    return _pool(models, base_url, max_tokens, _SHORT_ANSWER if short else _LONG_ANSWER), None
+
+
+def _pool(names: list[str], base_url: str | None, max_tokens: int | None, usual: int) -> list[ModelAgent]:
+    return [
+        ModelAgent(
+            f"{name}-{names[: at + 1].count(name)}" if name in names[:at] else name,
+            load_model(name, base_url, max_tokens or _cap(name, base_url, usual)),
+            load_model(name, base_url, max(max_tokens or 0, _cap(name, base_url, _REFLECTION))),
+        )
+        for at, name in enumerate(names)
+    ]
+
+
+def _cap(name: str, base_url: str | None, usual: int) -> int:
+    """Small models ramble, slowly. A hosted one may need room to think."""
+    return usual if base_url or name.startswith("local:") else _HOSTED

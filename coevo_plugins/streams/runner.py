@@ -30,7 +30,7 @@ class StreamScorer:
     @hookimpl
     async def coevo_score(self, episode: Episode, answer: JsonValue) -> float | None:
         item = self._items.get(episode.task.key or "")
-        return await in_thread(self._scorer, item, answer) if item and episode.feedback else None
+        return await in_thread(self._scorer, item, answer) if item and episode.rated else None
 
 
 def gets_feedback(item: Item, rate: float, seed: int) -> bool:
@@ -72,8 +72,8 @@ class Player:
         """Returns the score. What the store has of it is not done again."""
         evolution = self.evolution
         episode = await in_thread(evolution.episode, key=item.key) or await _answer(evolution, item)
-        if episode.feedback is not None and episode.feedback.score is not None:
-            return episode.feedback.score
+        if episode.rated and episode.score is not None:
+            return episode.score
         score = await in_thread(self._scorer, item, episode.answer)
         if gets_feedback(item, self._rate, self._seed):
             await evolution.feedback(episode.id, score=score, expected=item.expected if self._reveal else None)

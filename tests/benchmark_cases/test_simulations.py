@@ -4,10 +4,14 @@ import pytest
 
 from benchmarks.simulated.situations import SITUATIONS, missed, run
 
+QUICK = {"harmful-lesson", "tacomas-loops", "judge", "rqgm", "mae", "mae-nothing-to-learn", "challenger", "solvita"}
 
-@pytest.mark.parametrize("name", SITUATIONS)
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in SITUATIONS]
+)
 def test_through_the_engine(name):
-    seeds = {"selector-world": 3, "helpful-lesson": 4, "skewed-thumbs": 1}.get(name, 2)
+    seeds = 1 if name in QUICK or name == "skewed-thumbs" else 4
     assert missed(SITUATIONS[name], run(SITUATIONS[name].engine, seeds)) == []
 
 

@@ -72,6 +72,7 @@ def test_a_large_index_shortlists_and_still_filters_first(monkeypatch):
     rng = np.random.default_rng(0)
     vectors = unit((rng.normal(size=(6000, 12)) @ rng.normal(size=(12, 256)) + 3).astype(np.float32))
     found, odd = index.Index(), np.arange(1, 6000, 2)
+    found.expect(3000, 256)
     for rows in (np.arange(3000, 6000), np.arange(3000)):
         found.add(rows, vectors[rows])
     assert found._signs.ntotal == 6000

@@ -194,7 +194,7 @@ async def test_two_of_the_users_agents_are_reported_and_not_merged(evolve):
     await world.play(["a#1", "b#1"], *[1] * 10, evolve=True)
     await world.play(["a#1"], 1, evolve=True)
     assert len(world.alive) == 20
-    assert ["a and b look alike" in reason for reason in reasons(world.evo, "note")] == [True]
+    assert sum("a and b look alike" in reason for reason in reasons(world.evo, "note")) == 1
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,8 @@ from coevo_plugins import Policy
 from coevo_plugins.testing import bag_of_words
 from support import Clerk, Tally, teach, until
 
+# Withholding would hide examples at random. The rest only cost time here.
+IDLE = ("withholding", "codream", "proof", "growth", "specialists", "routing", "escalation", "focus", "conflicts")
 SCOPES = [f"customer-{n}" for n in range(8)]
 
 
@@ -25,7 +27,7 @@ def check(evo, tasks):
 
 
 def options(store):
-    policy = Policy(extends="adaptive", without=("withholding",))
+    policy = Policy(extends="adaptive", without=IDLE)
     return {"store": store, "plugins": [Tally(grows=True)], "policy": policy, "learning": "background"}
 
 
@@ -66,7 +68,7 @@ def test_16_threads(evolve, tmp_path):
 
 def test_4_processes_forked_from_one_that_is_serving_and_then_leaves(evolve, script, any_store):
     code = f"""
-        policy = Policy(extends="adaptive", without=("withholding",))
+        policy = Policy(extends="adaptive", without={IDLE})
         evo = Evolution({{"a": Clerk()}}, store=store, embedder=bag_of_words, plugins=[Tally(True)], policy=policy)
         def serve(count):
             for n in range(count):

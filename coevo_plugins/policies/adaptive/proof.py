@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from coevo_plugins import Briefing, Context, Episode, Plugin, Profile, RecordControl, hookimpl
+from coevo_plugins.policies.common.pools import oldest
 
 _CONTROL, _EVOLVED = "control", "evolved"
 
@@ -24,7 +25,7 @@ class Proof(Plugin):
 
     @hookimpl
     def coevo_select_team(self, ctx: Context, candidates: list[Profile], size: int | None) -> list[Profile] | None:
-        return ctx.rng.sample(_firsts(candidates), size or 1) if ctx.variant == _CONTROL else None
+        return ctx.rng.sample(oldest(candidates), size or 1) if ctx.variant == _CONTROL else None
 
     @hookimpl(trylast=True)
     def coevo_brief(self, ctx: Context) -> Briefing | None:
@@ -38,10 +39,10 @@ class Proof(Plugin):
     async def coevo_periodic(self, ctx: Context, episode: Episode) -> list[RecordControl]:
         done = sum(skill.count for agent in ctx.seats for skill in ctx.skills(agent).values())
         chance = self.share * max(0.2, min(1.0, self.enough / max(done, 1)) ** 2)
-        if self.holdout or episode.score is None or ctx.rng.random() >= chance:
+        if self.holdout or episode.score is None or episode.judge or ctx.rng.random() >= chance:
             return []
         # A pool as written has no way to choose, so its control is any one of its agents.
-        leads = _firsts(ctx.leads)
+        leads = oldest(ctx.leads)
         profile = ctx.rng.choice(leads)
         if not all(ctx.can_replay(episode, lead) for lead in leads):
             return []
@@ -57,8 +58,3 @@ class Proof(Plugin):
             return []
         reason = "a random sample of tasks is replayed unbriefed"
         return [RecordControl(agent=profile.agent, control=control, evolved=evolved, chance=chance, reason=reason)]
-
-
-def _firsts(profiles: list[Profile]) -> list[Profile]:
-    """Each agent's oldest profile."""
-    return list({profile.agent: profile for profile in reversed(profiles)}.values())

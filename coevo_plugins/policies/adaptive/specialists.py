@@ -38,7 +38,7 @@ class Specialists(Plugin):
 
     def claims(self, skills: Mapping[str, Mapping[str, Skill]], z: str) -> dict[str, str]:
         """Who beats the rest of the pool on a type, with the figures."""
-        tried = {id: (own[z].total, own[z].count) for id, own in skills.items() if z in own and own[z].count}
+        tried = {id: own[z].real for id, own in skills.items() if z in own and own[z].real[1]}
         bar = log(len(skills) * max(1, len({type for own in skills.values() for type in own})) / self.risk)
         total, count = sum(total for total, _ in tried.values()), sum(count for _, count in tried.values())
         return {

@@ -1,5 +1,7 @@
 """Which of a profile's insights go into its briefing."""
 
+from typing import Any
+
 from pydantic import Field
 
 from coevo_plugins import Context, Insight, Plugin, Profile, Task, hookimpl
@@ -15,6 +17,8 @@ class Retrieval(Plugin):
     max_chars: int = Field(default=8000, ge=0)
     across_types: float = 0.2
     """A discovered type is a guess, so an insight of another type is shown too if it is this similar."""
+    real_first: float = Field(default=0.2, ge=0)
+    """How much nearer an insight that rests on a judge must be, to come before one from real feedback."""
 
     @hookimpl(tryfirst=True)
     async def coevo_rank_insights(
@@ -25,15 +29,22 @@ class Retrieval(Plugin):
         limit = max(self.candidates, self.lessons, self.examples)
         found = []
         if self.lessons:
-            found += await ctx.search(task.query, limit=limit, kind="lesson", holders=own, types=types)
+            found += await self._nearest(ctx, task.query, limit=limit, kind="lesson", holders=own, types=types)
         if self.examples:
             # An agent that joins the pool later gets the examples of those in the same kind of seat.
             peers = own + [name for name, seat in ctx.seats.items() if seat.signature == signature]
-            found += await ctx.search(
-                task.query, limit=limit, kind="example", holders=peers, types=types, signature=signature
+            found += await self._nearest(
+                ctx, task.query, limit=limit, kind="example", holders=peers, types=types, signature=signature
             )
         found = [(one, near) for one, near in found if one.type in (None, task.type) or near >= self.across_types]
         return insights + [one.model_copy(update={"similarity": near}) for one, near in found]
+
+    async def _nearest(self, ctx: Context, text: str, **wanted: Any) -> list[tuple[Insight, float]]:
+        found = await ctx.search(text, **wanted)
+        if judged := [(one, near) for one, near in found if one.origin.judge]:
+            found = await ctx.search(text, real=True, **wanted) + judged
+            found.sort(key=lambda pair: self.real_first * bool(pair[0].origin.judge) - pair[1])
+        return found
 
     @hookimpl(specname="coevo_rank_insights", trylast=True)
     def cut(self, insights: list[Insight]) -> list[Insight]:

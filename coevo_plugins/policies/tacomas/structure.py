@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import Field, JsonValue, field_validator
 
 from coevo_plugins import Context, Episode, Plugin, Profile, Run, Structure, Task, hookimpl
+from coevo_plugins.policies.common.pools import oldest
 from coevo_plugins.policies.tacomas.graph import Graph
 from coevo_plugins.policies.tacomas.rounds import Rounds
 
@@ -91,8 +92,7 @@ class TacoMAS(Plugin):
                 return graph
         if self.staffed:
             return Graph.of_roles(sorted(able, key=lambda profile: -(ctx.skill(profile, task.type).mean or 0)))
-        firsts = {profile.agent: profile for profile in reversed(able)}
-        agents = [firsts[name] for name in ctx.seats if name in firsts]
+        agents = [profile for name in ctx.seats for profile in oldest(able) if profile.agent == name]
         roles = [(one, " ".join(ctx.seats[one.agent].description.split())[:_ROLE_CHARS]) for one in agents]
         # Agents that aren't told apart, such as bare models, have no roles of their own.
         if len({role for _, role in roles}) > 1:

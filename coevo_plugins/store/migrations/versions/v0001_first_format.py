@@ -62,6 +62,9 @@ def upgrade() -> None:
         sa.Column("scope", sa.String),
         sa.Column("variant", sa.String, index=True),
         sa.Column("score", sa.Float),
+        sa.Column("judge", sa.String),
+        sa.Column("judged", sa.Float),
+        sa.Column("practice", sa.Boolean, nullable=False),
         sa.Column("rated", sa.Boolean, nullable=False),
         sa.Column("learned", sa.Boolean, nullable=False),
         sa.Column("needs", sa.String, nullable=False),
@@ -83,6 +86,7 @@ def upgrade() -> None:
         sa.Column("type", sa.String, nullable=False),
         sa.Column("score", sa.Float, nullable=False),
         sa.Column("count", sa.Integer, nullable=False),
+        sa.Column("judge", sa.String),
         sa.Column("added", sa.BigInteger, nullable=False),
         sa.Column("ended", sa.BigInteger),
     )

@@ -1,0 +1,80 @@
+"""Mechanisms that learn how to brief: `solvita` and `meta`."""
+
+import random
+from collections.abc import Callable
+from statistics import fmean
+
+from benchmarks.simulated.world import RIGHT, Facts, Sorter, adaptive, engine, gain, rate
+from coevo_plugins import Briefing, Task
+
+_RULES = [f"Apply rule {name}." for name in "ABCDEFGHIJ"]
+
+
+async def solvita(seed: int) -> Facts:
+    """Each of three topics is helped by one of ten lessons, whose words don't say which."""
+
+    async def score(*plugins: str) -> float:
+        rng, luck, scores = random.Random(seed), random.Random(f"agent/{seed}"), []
+        cures = dict(zip(Sorter.TOPICS[:3], rng.sample(_RULES, 3), strict=True))
+
+        async def agent(task: Task, briefing: Briefing) -> str:
+            cured = any(one.text == cures[task.text.split()[0]] for one in briefing.lessons)
+            return RIGHT if luck.random() < (0.9 if cured else 0.3) else "wrong"
+
+        async with engine({"a": agent}, seed, policy=adaptive("examples", plugins=plugins)) as evo:
+            for rule in _RULES:
+                evo.add_insight(rule)
+            for number in range(200):
+                episode = await evo.solve(Sorter.task(rng.choice(list(cures)), number), type="t")
+                scores.append(episode.answer == RIGHT)
+                await rate(evo, episode, score=scores[-1])
+        return fmean(scores[100:])
+
+    return gain(await score("solvita"), await score())
+
+
+async def solvita_where_nearest_is_best(seed: int) -> Facts:
+    async def score(policy: str) -> float:
+        rng, scores = random.Random(seed), []
+        bins = dict(zip(Sorter.TOPICS, Sorter.BINS, strict=True))
+        async with engine({"sorter": Sorter(seed)}, seed, policy=policy) as evo:
+            for number in range(80):
+                episode = await evo.solve(Sorter.task(topic := rng.choice(Sorter.TOPICS), number), type="t")
+                scores.append(episode.answer == bins[topic])
+                await rate(evo, episode, expected=bins[topic])
+        return fmean(scores[40:])
+
+    return gain(await score("solvita"), await score("adaptive"))
+
+
+async def meta(seed: int, *, more: float) -> Facts:
+    """The agent is right half the time, and `more` often with six lessons in place of three."""
+    (ours, notes), (theirs, _) = [await _tuned(seed, on, lambda _: more, 400) for on in (True, False)]
+    return gain(fmean(ours[200:]), fmean(theirs[200:])) | {"a change is kept": any("is kept" in note for note in notes)}
+
+
+async def meta_after_a_shift(seed: int) -> Facts:
+    """Six lessons gain 35 points at first, and from task 350 on cost as much."""
+    scores, notes = await _tuned(seed, True, lambda number: 0.35 if number < 350 else -0.35, 650)
+    return {
+        "before the shift": fmean(scores[300:350]),
+        "at the end": fmean(scores[-100:]),
+        "kept at first": any("= 6 is kept" in n for n in notes),
+    }
+
+
+async def _tuned(seed: int, on: bool, more: Callable[[int], float], tasks: int) -> tuple[list[bool], list[str]]:
+    luck, scores = random.Random(seed), list[bool]()
+
+    async def agent(task: Task, briefing: Briefing) -> str:
+        return RIGHT if luck.random() < 0.5 + more(len(scores)) * (len(briefing.lessons) > 3) else "wrong"
+
+    tuning = {"plugins": ["meta"], "meta": {"choices": {"retrieval.lessons": [3, 6]}}} if on else {}
+    async with engine({"a": agent}, seed, policy=adaptive("examples", **tuning)) as evo:  # type: ignore[arg-type]
+        for rule in _RULES:
+            evo.add_insight(rule)
+        for number in range(tasks):
+            episode = await evo.solve(f"task {number}", type="t")
+            scores.append(episode.answer == RIGHT)
+            await rate(evo, episode, score=scores[-1])
+        return scores, [event.reason for event in evo.events("note") if event.plugin == "meta"]

@@ -1,0 +1,7 @@
+"""The stages of learning. Each job in the queue is at one of them."""
+
+from coevo_plugins.store.jobs import CREDIT
+
+JUDGE, INSIGHTS, PERIODIC, POPULATION, TRIM = "judge", "insights", "periodic", "population", "trim"
+FROM_FEEDBACK = (JUDGE, CREDIT, INSIGHTS, PERIODIC)
+"""Those that new feedback on their episode makes stale."""

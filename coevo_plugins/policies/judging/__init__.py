@@ -1,0 +1,1 @@
+"""A model as the scorer where no label comes."""

@@ -1,0 +1,174 @@
+"""`meta`: the mechanism adapts itself. It tries a change on part of the traffic, and keeps it on evidence."""
+
+import json
+import zlib
+from collections import Counter
+from statistics import fmean
+from typing import Any
+
+from pydantic import BaseModel, Field, JsonValue, field_validator
+
+from coevo_plugins import Context, Episode, Plugin, Policy, SetupError, hookimpl
+from coevo_plugins.policies.adaptive.sequential import evidence_of, fall
+
+_FALL = 8.0
+_HOPELESS = 0.25
+_PERFECT = 0.95
+
+
+class _Memory(BaseModel):
+    """Only numbers, so that all scopes can share it. A change goes by a checksum of its words."""
+
+    kept: list[int] = Field(default_factory=list)
+    tried: list[int] = Field(default_factory=list)
+    trying: int | None = None
+    rows: list[tuple[int, float, bool, float]] = Field(default_factory=list)
+    """Of the change on trial, or else of the last one kept: episode, chance of being in force, in force, score."""
+    recent: list[tuple[int, int, float]] = Field(default_factory=list)
+    """Episode, a checksum of its type, score."""
+
+
+class Meta(Plugin):
+    name = "meta"
+    choices: dict[str, list[JsonValue]] = Field(
+        default={"retrieval.examples": [1, 3, 6], "retrieval.lessons": [1, 3, 6]}
+    )
+    """The bounds. "plugin.setting" lists its values, and "plugin" lists whether it may be on (true) and off (false)."""
+    share: float = Field(default=0.3, gt=0, lt=1)
+    holdout: float = Field(default=0.1, gt=0, lt=1)
+    """The share of tasks that go without the last change that was kept, so that its harm would be seen."""
+    window: int = Field(default=30, ge=5)
+    """A plateau is a window of real scores that is less than `rise` above the one before."""
+    rise: float = 0.05
+    proof: float = Field(default=20, gt=1)
+    harm: float = Field(default=10, gt=1)
+    limit: int = Field(default=300, ge=10, le=2000)
+
+    @field_validator("choices")
+    @classmethod
+    def _well_formed(cls, choices: dict[str, list[JsonValue]]) -> dict[str, list[JsonValue]]:
+        for option, values in choices.items():
+            if option.partition(".")[0] == cls.name:
+                raise ValueError("it can't change itself")
+            if "." not in option and not all(isinstance(value, bool) for value in values):
+                raise ValueError(
+                    f"{option!r} names a plugin, so it takes true and false. For a setting, write plugin.setting"
+                )
+        return choices
+
+    @hookimpl
+    def coevo_amend_policy(self, ctx: Context) -> Policy | None:
+        if ctx.variant == "control":
+            return None
+        self._check(ctx)
+        memory = self._memory(ctx)
+        codes = memory.kept
+        if tested := memory.trying or next(reversed(memory.kept), None):
+            chance = self.share if memory.trying else 1 - self.holdout
+            ctx.record(change=tested, chance=chance, on=(on := ctx.rng.random() < chance))
+            codes = (codes if memory.trying else codes[:-1]) + [tested] * on
+        chosen, own = dict(map(self._changes().__getitem__, codes)), _plugins(ctx)
+        switched = {name: on for name, on in chosen.items() if "." not in name and on != (name in own)}
+        settings: dict[str, dict[str, Any]] = {}
+        for option, value in chosen.items():
+            name, _, setting = option.partition(".")
+            if setting and switched.get(name, name in own):
+                settings.setdefault(name, {})[setting] = value
+        added, dropped = (tuple(name for name, on in switched.items() if on is wanted) for wanted in (True, False))
+        return Policy(plugins=added, without=dropped, settings=settings) if chosen else None
+
+    @hookimpl
+    def coevo_periodic(self, ctx: Context, episode: Episode) -> None:
+        # It would otherwise learn to please the judge.
+        if not episode.rated or episode.score is None or episode.variant == "control":
+            return
+        memory = self._memory(ctx)
+        record: dict[str, Any] = next(iter(episode.data.get(self.name, [])), {})
+        if record and record["change"] == (memory.trying or next(reversed(memory.kept), None)):
+            row = (episode.number, record["chance"], record["on"], episode.score)
+            memory.rows = sorted([*(old for old in memory.rows if old[0] != episode.number), row])[-self.limit :]
+            self._weigh(ctx, memory)
+        if not memory.trying:
+            latest = (episode.number, _code(episode.task.type), episode.score)
+            memory.recent = [*(old for old in memory.recent if old[0] != episode.number), latest][-2 * self.window :]
+            self._consider(ctx, memory)
+        ctx.state.set("memory", memory.model_dump(mode="json"), shared=True)
+
+    def _weigh(self, ctx: Context, memory: _Memory) -> None:
+        rows, harm = memory.rows, evidence_of(memory.rows, helping=False)
+        proof = evidence_of(rows, helping=True)
+        on, off = ([score for _, _, shown, score in rows if shown == side] for side in (True, False))
+        figures = f"{sum(on):.4g} of {len(on)} with it, {sum(off):.4g} of {len(off)} without"
+        if not memory.trying:
+            if harm < self.harm:
+                return
+            memory.tried.append(code := memory.kept.pop())
+            outcome = "is rolled back, since it now does harm"
+        elif proof >= self.proof:
+            memory.kept.append(code := memory.trying)
+            memory.tried, outcome = [], f"is kept (e-value {proof:.3g})"
+        elif harm >= self.harm or len(rows) >= self.limit or (len(rows) >= 2 * self.window and proof < _HOPELESS):
+            memory.tried.append(code := memory.trying)
+            outcome = "is dropped, since it does harm" if harm >= self.harm else "is dropped, since it showed no gain"
+        else:
+            return
+        ctx.note(f"{self._words(code)} {outcome}: {figures}")
+        memory.trying, memory.rows = None, []
+        if code in memory.kept or "rolled" in outcome:
+            memory.recent = []  # the level has changed, so a plateau has to be seen afresh
+
+    def _consider(self, ctx: Context, memory: _Memory) -> None:
+        if len(memory.recent) < 2 * self.window:
+            return
+        scores, types = [score for _, _, score in memory.recent], [type for _, type, _ in memory.recent]
+        moved = (Counter(types[self.window :]) - Counter(types[: self.window])).total() / self.window
+        if shifted := moved > 0.6 or fall(scores, _FALL) > 0:
+            memory.tried, memory.recent, memory.rows = [], memory.recent[-1:], []
+        late, early = fmean(scores[self.window :]), fmean(scores[: self.window])
+        now = dict(map(self._changes().__getitem__, memory.kept))
+        options = [
+            code
+            for code, (option, value) in self._changes().items()
+            if code not in memory.tried and value != now.get(option, _as_set(ctx, option))
+        ]
+        if options and late < _PERFECT and (shifted or late - early < self.rise):
+            # After a shift, what was kept for the old tasks is the first suspect.
+            suspects = [code for code in options if shifted and self._changes()[code][0] in now]
+            memory.trying, memory.rows = ctx.rng.choice(suspects or options), []
+            why = "the tasks or the scores have shifted" if shifted else f"the score has levelled off at {late:.2f}"
+            ctx.note(f"{why}, so {self._words(memory.trying)} is tried on {self.share:.0%} of tasks")
+
+    def _memory(self, ctx: Context) -> _Memory:
+        """A change that the bounds no longer allow ends at once."""
+        memory, allowed = _Memory.model_validate(ctx.state.get("memory", {})), self._changes()
+        if any(code not in allowed for code in (*memory.kept, *filter(None, [memory.trying]))):
+            return _Memory(kept=[code for code in memory.kept if code in allowed])
+        return memory
+
+    def _check(self, ctx: Context) -> None:
+        plugins = _plugins(ctx)
+        for name, _, setting in (option.partition(".") for option in self.choices):
+            if setting and name not in self.choices and not hasattr(plugins.get(name), setting):
+                raise SetupError(f"its choices name {name}.{setting}, and the policy has no such plugin or setting.")
+
+    def _changes(self) -> dict[int, tuple[str, JsonValue]]:
+        return {_code([option, value]): (option, value) for option, values in self.choices.items() for value in values}
+
+    def _words(self, code: int) -> str:
+        option, value = self._changes()[code]
+        return f"{option} = {json.dumps(value)}"
+
+
+def _code(value: Any) -> int:
+    return zlib.crc32(json.dumps(value).encode()) + 1
+
+
+def _plugins(ctx: Context) -> dict[str, Any]:
+    return {
+        getattr(one, "name", None) or getattr(one, "__name__", type(one).__name__): one for one in ctx.policy.plugins
+    }
+
+
+def _as_set(ctx: Context, option: str) -> Any:
+    name, _, setting = option.partition(".")
+    return getattr(_plugins(ctx).get(name), setting, None) if setting else name in _plugins(ctx)

@@ -1,0 +1,1 @@
+"""Practice: the tasks evolve too."""

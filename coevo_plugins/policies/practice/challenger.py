@@ -1,0 +1,49 @@
+"""`challenger`: a role that is rewarded for valid tasks that the pool gets wrong."""
+
+from statistics import fmean
+from typing import ClassVar
+
+from pydantic import Field, JsonValue
+
+from coevo_plugins import Briefing, Context, Profile
+from coevo_plugins.policies.common.pools import oldest
+from coevo_plugins.policies.judging.verdicts import tagged_parts
+from coevo_plugins.policies.practice.mae import MultiAgentEvolve, Proposal
+from coevo_plugins.policies.practice.roles import Round
+
+
+class Challenger(MultiAgentEvolve):
+    """A task is valid if it passes the filter and someone's answer to it is judged right, so nonsense earns nothing."""
+
+    name = "challenger"
+    samples: int = Field(default=3, ge=1)
+    partners: int = Field(default=2, ge=0)
+    """Past profiles that try each task too. A task that beats only today's pool, by some quirk of it, earns half."""
+
+    role: ClassVar[str] = "challenger"
+    aim: ClassVar[str] = (
+        "It must be complete in itself and fair, and the assistant should get it wrong. Write it as a user would "
+        "send it between <question> and </question>, and then its right answer between <answer> and </answer>."
+    )
+
+    def cost(self) -> int:
+        return 3 + 2 * (self.samples + self.partners)
+
+    async def play(self, ctx: Context, round: Round, proposal: Proposal) -> tuple[float, str]:
+        if (task := proposal.task) is None or not (now := await self.sample(ctx, round, task)):
+            return 0.0, "it set no task that could be judged"
+        tries = [await round.solve(profile, task, briefing) for profile, briefing in self._sparring(ctx)]
+        past = [(run, score) for run, score in tries if score is not None]
+        answers: list[tuple[JsonValue, float]] = [(run.answer, score) for run, score in now + past]
+        answers += [(own, await round.grade(task, own) or 0.0) for own in tagged_parts(proposal.reply, "answer")[-1:]]
+        if max(score for _, score in answers) < self.teach:
+            return 0.0, "nobody's answer was judged right, so the task may have none"
+        self.keep(round, task, now[0], answers)
+        beaten, beaten_before = (1 - fmean(score for _, score in runs) for runs in (now, past or now))
+        return beaten * (1 + beaten_before) / 2, f"the pool lost {beaten:.2f}, and past profiles {beaten_before:.2f}"
+
+    def _sparring(self, ctx: Context) -> list[tuple[Profile, Briefing | None]]:
+        """Retired profiles, and each agent as it was before it had learned anything."""
+        past: list[tuple[Profile, Briefing | None]] = [(profile, None) for profile in ctx.retired]
+        past += [(profile, Briefing()) for profile in oldest(ctx.leads)]
+        return ctx.rng.sample(past, min(self.partners, len(past)))

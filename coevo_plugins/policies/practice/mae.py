@@ -1,0 +1,100 @@
+"""`mae`: Multi-Agent Evolve (arXiv 2510.23595). A Proposer, the agents as Solver, and a Judge, with no labels."""
+
+from itertools import cycle, islice
+from statistics import fmean
+from typing import ClassVar, NamedTuple
+
+from pydantic import Field, JsonValue
+
+from coevo_plugins import Change, Context, Plugin, RecordPractice, Run, Task, hookimpl
+from coevo_plugins.policies.common.wording import words
+from coevo_plugins.policies.judging.verdicts import format_reward, shielded, tagged_parts
+from coevo_plugins.policies.practice.roles import Round, job_of
+
+_PROMPT = """Write one new practice task for an assistant.
+{job}{reference}{best}
+{aim}"""
+_RECALLED, _SHOWN = 30, 2
+
+
+class Proposal(NamedTuple):
+    prompt: str
+    reply: str
+    task: Task | None
+    """None if it didn't pass the filter."""
+    quality: float
+
+
+class MultiAgentEvolve(Plugin):
+    name = "mae"
+    samples: int = Field(default=5, ge=1)
+    quality: float = Field(default=0.7, ge=0, le=1)
+    """The filter: a task that is judged below this is dropped unanswered."""
+    with_reference: float = Field(default=0.5, ge=0, le=1)
+    teach: float = Field(default=0.8, ge=0, le=1)
+    """An answer that is judged at least this good stands as the task's right answer."""
+
+    role: ClassVar[str] = "proposer"
+    aim: ClassVar[str] = (
+        "It must be complete in itself, possible to answer, and hard. Write it as a user would send it, without "
+        "its answer, between <question> and </question>."
+    )
+
+    @hookimpl
+    async def coevo_practice(self, ctx: Context, seed: Task | None) -> list[Change] | None:
+        if seed is None or not ctx.has_model:
+            ctx.note("there is no seed task, and no past unscoped one" if ctx.has_model else "it needs model=")
+            return None
+        if not await ctx.can_afford(calls := self.cost()):
+            ctx.note(f"a round takes up to {calls} model calls, and the budget has no room. See calls= (--calls)")
+            return None
+        round = Round(ctx, seed)
+        proposal = await self._propose(ctx, round, seed)
+        reward, reason = await self.play(ctx, round, proposal)
+        round.reward(self.role, proposal.prompt, proposal.reply, reward, reason)
+        if proposal.task:
+            round.remember(self.role, proposal.task.text, reward)
+        return round.changes
+
+    def cost(self) -> int:
+        return 2 + 2 * self.samples
+
+    async def play(self, ctx: Context, round: Round, proposal: Proposal) -> tuple[float, str]:
+        """The proposer's reward, and the reason for it."""
+        difficulty, form = 0.0, format_reward(proposal.reply, "question")
+        if proposal.task and (judged := await self.sample(ctx, round, proposal.task)):
+            difficulty = 1 - fmean(score for _, score in judged)
+            self.keep(round, proposal.task, judged[0], [(run.answer, score) for run, score in judged])
+        reason = f"quality {proposal.quality:.2f}, difficulty {difficulty:.2f}, format {form:g}"
+        return fmean((proposal.quality, difficulty, form)), reason
+
+    async def sample(self, ctx: Context, round: Round, task: Task) -> list[tuple[Run, float]]:
+        solvers = islice(cycle(ctx.rng.sample(ctx.leads, len(ctx.leads))), self.samples)
+        tries = [await round.solve(solver, task) for solver in solvers]
+        return [(run, score) for run, score in tries if score is not None]
+
+    def keep(self, round: Round, task: Task, first: tuple[Run, float], answers: list[tuple[JsonValue, float]]) -> None:
+        """The first try is the episode, so that skills aren't flattered. The best answer corrects it."""
+        (run, score), (best, top) = first, max(answers, key=lambda pair: pair[1])
+        expected = best if score < self.teach <= top else None
+        reason = f"the first answer was judged {score:.2f}, and the best {top:.2f}"
+        round.changes.append(RecordPractice(task=task, run=run, score=score, expected=expected, reason=reason))
+
+    async def _propose(self, ctx: Context, round: Round, seed: Task) -> Proposal:
+        own, job = await round.recall(self.role, _RECALLED), job_of(ctx, seed)
+        reference = ""
+        if ctx.rng.random() < self.with_reference or not own:
+            like = ctx.rng.choice([seed.text] * max(1, len(own)) + [note.text for note in own])
+            reference = f"Make it of the same kind as this one, but not the same: {shielded(like)}\n"
+        best = "".join(f"A task of yours that earned much: {shielded(note.text)}\n" for note in own[:_SHOWN])
+        prompt = _PROMPT.format(job=job, reference=reference, best=best, aim=self.aim)
+        reply = await ctx.ask(prompt, role=self.role)
+        question = next((part for part in reversed(tagged_parts(reply, "question")) if part), None)
+        if question is None or any(words(question) == words(note.text) for note in own):
+            ctx.note("the task was dropped: it is already known" if question else "the reply held no task in its tags")
+            return Proposal(prompt, reply, None, 0.0)
+        if (quality := await round.quality(question) or 0.0) < self.quality:
+            ctx.note(f"the task was dropped: its quality was judged {quality:.2f}")
+            return Proposal(prompt, reply, None, quality)
+        task = Task(text=question, type=seed.type, discovered=seed.discovered, instructions=seed.instructions)
+        return Proposal(prompt, reply, task, quality)

@@ -1,0 +1,60 @@
+"""`world`: the user's own task generator, with its difficulty kept at the edge of the pool's ability."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from pydantic import Field, ImportString, field_validator
+
+from coevo_plugins import Change, Context, Episode, Plugin, RecordPractice, Task, as_json, hookimpl
+
+
+class World(Plugin):
+    """A weighted staircase: a success turns one knob up and a failure turns one down, which balances at `target`."""
+
+    name = "world"
+    generator: ImportString[Callable[..., Any]] | None = None
+    """`(rng, **knobs) -> (text, right answer)`, or its name as "module:attr"."""
+    knobs: dict[str, tuple[int, int] | tuple[float, float]] = Field(default_factory=dict)
+    """Each knob's easiest and hardest value. Whole numbers give whole numbers."""
+    target: float = Field(default=0.5, gt=0, lt=1)
+    step: float = Field(default=0.1, gt=0, le=1)
+    """As a share of a knob's range."""
+    type: str | None = None
+    instructions: str | None = None
+
+    @field_validator("knobs")
+    @classmethod
+    def _named(cls, knobs: dict[str, Any]) -> dict[str, Any]:
+        if bad := [name for name in knobs if not name.isidentifier()]:
+            raise ValueError(f"{bad[0]!r} can't be the name of an argument")
+        return knobs
+
+    @hookimpl
+    async def coevo_practice(self, ctx: Context) -> list[Change] | None:
+        if self.generator is None or not self.knobs:
+            ctx.note("the world needs its settings generator and knobs")
+            return None
+        knobs = {name: self._value(ctx, name) for name in self.knobs}
+        made = await ctx.call(partial(self.generator, ctx.rng, **knobs))
+        if not isinstance(made, tuple | list) or len(made) != 2 or not isinstance(made[0], str) or made[1] is None:
+            raise TypeError(f"the generator must return (text, right answer), and gave {made!r:.60}")
+        task = Task(text=made[0], type=self.type, instructions=self.instructions)
+        run = await ctx.run(ctx.rng.choice(ctx.leads), task)
+        ctx.record(**knobs)
+        return [RecordPractice(task=task, run=run, expected=as_json(made[1]), reason=f"the knobs were {knobs}")]
+
+    @hookimpl
+    def coevo_periodic(self, ctx: Context, episode: Episode) -> None:
+        if self.name in episode.data and episode.score is not None and self.knobs:
+            turn = 2 * self.step * (episode.score - self.target)
+            free = [name for name in self.knobs if ctx.state.get(name, 0.0) != (turn > 0)] or list(self.knobs)
+            name = ctx.rng.choice(free)
+            ctx.state.set(name, min(1.0, max(0.0, ctx.state.get(name, 0.0) + turn)))
+
+    def _value(self, ctx: Context, name: str) -> float:
+        easiest, hardest = self.knobs[name]
+        # Or it would visit only the values that whole steps reach.
+        place: float = min(1.0, max(0.0, ctx.state.get(name, 0.0) + ctx.rng.uniform(-self.step, self.step) / 2))
+        value = easiest + place * (hardest - easiest)
+        return round(value) if isinstance(easiest, int) and isinstance(hardest, int) else value

@@ -1,0 +1,139 @@
+"""`solvita` (arXiv 2605.15301): a small network for each agent learns which insights to show it.
+
+Its nodes are past tasks, analyses and insights. Here an analysis is what a group of like tasks have in common, and is
+found by their embeddings, with no model call.
+"""
+
+from math import exp, log
+from typing import Any
+
+from pydantic import Field
+
+from coevo_plugins import AddInsight, Briefing, Context, Episode, Insight, Plugin, Profile, Task, hookimpl
+from coevo_plugins.policies.common.outcomes import own_score
+
+_SHARPNESS = 10.0  # of the softmax over path scores
+_SAME_TASK = 0.95
+_EDGES_KEPT = 100
+_REAL_FIRST = 0.2  # as in retrieval, whose order this replaces
+
+
+class Solvita(Plugin):
+    name = "solvita"
+    neighbours: int = Field(default=4, ge=1)
+    rate: float = Field(default=0.01, gt=0)
+    places: int = Field(default=3, ge=1)
+    """How many insights of each kind the agent is shown."""
+    trust: dict[str, float] = Field(default={"lesson": 3.0, "example": 100.0})
+    """For each kind that it ranks, what an insight's own cosine to the task weighs before anything is learned."""
+    alike: float = Field(default=0.6, ge=0, le=1)
+    """A solved task shares the analysis of a past one that is this near."""
+    solved: float = Field(default=0.8, ge=0, le=1)
+    replays: float = Field(default=0.1, ge=0, le=1)
+    """The share of rated tasks that are answered again without insights. For the rest, a running mean stands in."""
+    max_nodes: int = Field(default=2000, ge=1)
+
+    @hookimpl
+    async def coevo_rank_insights(
+        self, ctx: Context, task: Task, profile: Profile, insights: list[Insight]
+    ) -> list[Insight]:
+        paths = await self._paths(ctx, task, profile.agent)
+        scores: dict[str, float] = {}
+        for node, analysis, cosine in paths:
+            for id, weight in ctx.state.get(_edges(profile.agent, analysis), {}).items():
+                scores[id] = scores.get(id, 0.0) + cosine * ctx.state.get(_link(profile.agent, node), 1.0) * weight
+        nominated = {one.id for one in insights}
+        further = (ctx.insight(id) for id, score in scores.items() if score > 0 and id not in nominated)
+        insights = insights + [one for one in further if one and _fits(ctx, one, task, profile)]
+        ranked, gradient = [one for one in insights if one.kind not in self.trust], dict[str, float]()
+        for kind, trust in self.trust.items():
+            own = [one for one in insights if one.kind == kind]
+            logits = {one.id: trust * _nearness(one) + _SHARPNESS * scores.get(one.id, 0.0) for one in own}
+            # Adding Gumbel noise and sorting draws from the softmax without replacement.
+            drawn = {id: logit - log(-log(ctx.rng.random() or 0.5)) for id, logit in logits.items()}
+            ranked += (order := sorted(own, key=lambda one: -drawn[one.id]))
+            if len(order) > self.places:
+                gradient |= _gradient(logits, [one.id for one in order[: self.places]])
+        if paths and gradient:
+            ctx.record(profile=profile.id, paths=[list(path) for path in paths], gradient=dict(gradient))
+        return ranked
+
+    @hookimpl
+    async def coevo_periodic(self, ctx: Context, episode: Episode) -> list[AddInsight]:
+        records: list[dict[str, Any]] = episode.data.get(self.name, [])
+        for record in records:
+            if record["profile"] in episode.credits and (profile := ctx.profile(record["profile"])):
+                without = await self._without(ctx, episode, profile, record["paths"][0][1], record["profile"])
+                self._reinforce(ctx, profile.agent, record, episode.credits[record["profile"]] - without)
+        solvers = dict.fromkeys(m.agent for m in episode.team if episode.credits.get(m.profile, 0) >= self.solved)
+        return [change for agent in solvers if (change := await self._node(ctx, episode, agent))]
+
+    async def _paths(self, ctx: Context, task: Task, agent: str) -> list[tuple[int, int, float]]:
+        """The nearest past tasks, each with its analysis and its cosine. Both go by an episode's number."""
+        near = await ctx.search(task.query, limit=self.neighbours, kind="note", holders=[agent], plugin=self.name)
+        return [(node.origin.number, int(str(node.data["analysis"])), cosine) for node, cosine in near if cosine > 0]
+
+    async def _without(self, ctx: Context, episode: Episode, profile: Profile, analysis: int, credited: str) -> float:
+        usual: float = ctx.state.get(key := f"usual#{profile.agent}#{analysis}", 0.5)
+        ctx.state.set(key, usual + 0.1 * (episode.credits[credited] - usual))
+        replayable = episode.expected is not None and profile in ctx.leads and ctx.can_replay(episode, profile)
+        if replayable and ctx.rng.random() < self.replays and await ctx.can_afford(episode.runs[0].usage.calls):
+            run = await ctx.replay(episode, profile, lambda briefing: Briefing(persona=briefing.persona))
+            if (score := await own_score(ctx, episode, run.answer)) is not None:
+                return score
+        return usual
+
+    def _reinforce(self, ctx: Context, agent: str, record: dict[str, Any], reward: float) -> None:
+        for node, analysis, cosine in record["paths"]:
+            link, edges = ctx.state.get(_link(agent, node), 1.0), ctx.state.get(_edges(agent, analysis), {})
+            step = self.rate * reward * _SHARPNESS * cosine / len(record["paths"])
+            pull = sum(slope * edges.get(id, 0.0) for id, slope in record["gradient"].items())
+            for id, slope in record["gradient"].items():
+                edges[id] = round(edges.get(id, 0.0) + step * link * slope, 5)
+            strongest = sorted(edges.items(), key=lambda edge: -abs(edge[1]))[:_EDGES_KEPT]
+            ctx.state.set(_edges(agent, analysis), dict(strongest))
+            ctx.state.set(_link(agent, node), round(min(2.0, max(0.0, link + step * pull)), 5))
+
+    async def _node(self, ctx: Context, episode: Episode, agent: str) -> AddInsight | None:
+        _, analysis, cosine = next(iter(await self._paths(ctx, episode.task, agent)), (0, 0, 0.0))
+        if (
+            cosine >= _SAME_TASK
+            or ctx.state.get(f"nodes#{agent}", 0) >= self.max_nodes
+            or not episode.task.text.strip()
+        ):
+            return None
+        ctx.state.add(f"nodes#{agent}")
+        data = {"analysis": analysis if cosine >= self.alike else episode.number}
+        node = Insight(kind="note", text=episode.task.query, holders=(agent,), data=dict(data))
+        return AddInsight(insight=node, reason="a solved task joins the network")
+
+
+def _link(agent: str, node: int) -> str:
+    return f"link#{agent}#{node}"
+
+
+def _edges(agent: str, analysis: int) -> str:
+    return f"edges#{agent}#{analysis}"
+
+
+def _nearness(insight: Insight) -> float:
+    return (insight.similarity or 0.0) - _REAL_FIRST * bool(insight.origin.judge)
+
+
+def _fits(ctx: Context, insight: Insight, task: Task, profile: Profile) -> bool:
+    suits = insight.signature in (None, ctx.seats[profile.agent].signature)
+    return (
+        insight.in_use and insight.held_by(profile) and suits and (task.discovered or insight.type in (None, task.type))
+    )
+
+
+def _gradient(logits: dict[str, float], picks: list[str]) -> dict[str, float]:
+    """Of the log-probability of drawing these in this order, by each logit."""
+    slopes, left = dict.fromkeys(logits, 0.0), dict(logits)
+    for pick in picks:
+        top = max(left.values())
+        odds = {id: exp(logit - top) for id, logit in left.items()}
+        for id, own in odds.items():
+            slopes[id] += (id == pick) - own / sum(odds.values())
+        del left[pick]
+    return {id: round(slope, 4) for id, slope in slopes.items() if abs(slope) >= 1e-3}
