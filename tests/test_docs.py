@@ -49,6 +49,12 @@ async def test_the_tutorial(coevo_engine, capsys):
     assert resolve_policy(Policy(**policy), []).plugins[0].below == 0.7
 
 
+@pytest.mark.parametrize("code", snippets("docs/beyond-feedback.md"), ids=len)
+def test_the_policies_that_the_manual_shows_resolve(code):
+    exec(code, names := {"Policy": Policy})
+    assert resolve_policy(names["policy"], []).plugins[0].name == names["policy"].extends
+
+
 def test_the_reference_has_each_hook_with_its_signature_and_its_words():
     page = (ROOT / "docs/hooks.md").read_text()
     specs = [node for node in ast.parse(inspect.getsource(hookspecs)).body if isinstance(node, ast.FunctionDef)]
@@ -71,6 +77,10 @@ async def test_every_example_in_the_reference_is_called_and_works(coevo_engine, 
     assert {e.variant for e in episodes} == {"terse", "chatty"}
     assert ([one.holders for one in evo.insights("lesson")], len(evo.profiles())) == ([("clerk", "table")], 3)
     assert "insight_rejected it mentions a price" in capsys.readouterr().out
+    assert {e.plan.amendment is None for e in episodes} == {True, False}
+    await evo.practice(["hi", "hello"], rounds=1, calls=1)
+    assert evo.insights("example")[-1].text == "Repeat this: hello"
+    assert names["coevo_judge"](episodes[0].model_copy(update={"answer": ""})) == 0
     assert [command.name for command in app.registered_commands] == ["hello"]
 
 

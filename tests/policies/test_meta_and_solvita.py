@@ -88,10 +88,8 @@ async def test_meta_tries_nothing_while_the_score_is_perfect_and_again_after_a_s
         await teach(evo, "task", score=1)
     assert not any("tried" in reason for reason in reasons(evo, "note"))
     for _ in range(4):
-        await teach(evo, "task", type="new", score=0.97)
-    for _ in range(6):
-        await teach(evo, "task", type="newer", score=0.5)
-    assert "retrieval.lessons = 6 is tried on 30%" in reasons(evo, "note")[-1]
+        await teach(evo, "task", type="new", score=0.93)
+    assert "shifted, so retrieval.lessons = 6 is tried on 30%" in reasons(evo, "note")[-1]
 
 
 async def test_metas_bounds_are_checked(coevo_engine):

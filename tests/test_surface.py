@@ -1,0 +1,101 @@
+"""Pins all that programs may rely on. Lines may be added to surface.txt, and none may be changed or removed."""
+
+import dataclasses
+import importlib
+import inspect
+from functools import cached_property
+from pathlib import Path
+
+import typer
+from pydantic import BaseModel
+
+from coevo_autogen import wrappers as teams
+from coevo_dspy import wrappers as programs
+from coevo_plugins import cli
+from coevo_plugins.engine import registry, state, worker
+from coevo_plugins.engine.hooks import SPECS, name_of
+from coevo_plugins.records import episode, gain, profile, status
+
+PINNED = Path(__file__).with_name("surface.txt")
+NOT_MADE_BY_USERS = ("Adapter", "Context", "Pool", "Turn")
+PACKAGES = ("coevo_plugins", "coevo_plugins.testing", "coevo_autogen", "coevo_dspy")
+
+
+def parameters(name, function):
+    """One line each, so that a new optional one only adds a line."""
+    yield f"{name}(){' async' * inspect.iscoroutinefunction(function)}"
+    own = [one for one in inspect.signature(function).parameters.values() if one.name not in ("self", "cls")]
+    for at, one in enumerate(own):
+        place = f"#{at}" if one.kind <= one.POSITIONAL_OR_KEYWORD else one.kind.description
+        yield f"{name}({one.name}) {place}{'' if one.default is one.empty else f' = {one.default!r}'}"
+
+
+def members(name, kind):
+    yield name
+    if issubclass(kind, BaseModel):
+        yield from (f"{name}.{field}{' required' * info.is_required()}" for field, info in kind.model_fields.items())
+    elif dataclasses.is_dataclass(kind):
+        yield from (f"{name}.{field.name} #{at}" for at, field in enumerate(dataclasses.fields(kind)))
+    elif "__init__" in vars(kind) and not name.startswith("returned") and kind.__name__ not in NOT_MADE_BY_USERS:
+        yield from parameters(name, kind.__init__)
+    for base in (base for base in kind.__mro__ if base.__module__.startswith("coevo_")):
+        for attr, value in vars(base).items():
+            if attr.startswith("_"):
+                continue
+            if isinstance(value, property | cached_property):
+                yield f"{name}.{attr}"
+            elif inspect.isfunction(function := getattr(value, "__func__", value)):
+                yield from parameters(f"{name}.{attr}", function)
+
+
+def flags(name, command):
+    yield name
+    for at, one in enumerate(one for one in command.params if one.param_type_name == "argument"):
+        yield f"{name} #{at} {one.name}{' required' * one.required}"
+    for one in (one for one in command.params if one.param_type_name == "option"):
+        yield from (f"{name} {flag}{' required' * one.required}" for flag in one.opts)
+    for sub, own in getattr(command, "commands", {}).items():
+        yield from flags(f"{name} {sub}", own)
+
+
+def surface():
+    for package in map(importlib.import_module, PACKAGES):
+        for attr in package.__all__:
+            name, value = f"{package.__name__}.{attr}", getattr(package, attr)
+            if inspect.isclass(value):
+                yield from members(name, value)
+            else:
+                yield from parameters(name, value) if inspect.isfunction(value) else [name]
+    reached = [
+        state.State,
+        worker.Settled,
+        episode.Feedback,
+        episode.Plan,
+        gain.Gain,
+        profile.Member,
+        programs.Evolving,
+    ]
+    reached += [
+        status.Health,
+        status.Explanation,
+        status.Prompted,
+        status.Practiced,
+        teams.EvolvingAgent,
+        teams.EvolvingTeam,
+    ]
+    for kind in reached:
+        yield from members(f"returned {kind.__name__}", kind)
+    for hook, spec in SPECS.items():
+        yield from parameters(f"hook {hook}", spec)
+    yield from flags("coevo", typer.main.get_command(cli.build()))
+    for policy in registry._offered([]):
+        yield f"policy {policy.name}"
+        for plugin in policy.plugins:
+            yield f"policy {policy.name}: {name_of(plugin)}"
+            yield from (f"policy {policy.name}: {name_of(plugin)}.{setting}" for setting in type(plugin).model_fields)
+
+
+def test_nothing_public_has_gone_and_nothing_has_become_public_by_accident():
+    now, pinned = set(surface()), set(PINNED.read_text().splitlines())
+    assert sorted(pinned - now) == [], "This breaks programs that were written against a release."
+    assert sorted(now - pinned) == [], "If these are meant to be public for good, add them to surface.txt."
