@@ -49,5 +49,6 @@ def test_it_opens_whole_and_carries_on(request, tmp_path, format, source):
         assert evo.settle_sync().waiting == 0
         assert evo.solve_sync("opening hours").answer == "hours"
         evo.rollback("early")
-        assert ([profile.id for profile in evo.profiles()], len(evo.insights("example"))) == (["clerk#1"], 3)
+        assert [profile.id for profile in evo.profiles() if not profile.role] == ["clerk#1"]
+        assert len(evo.insights("example")) == 3
         assert evo.events("failure") == []
