@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from coevo_plugins.engine.hooks import Hooks, name_of, names_of
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.errors import SetupError
-from coevo_plugins.records.policy import Policy
+from coevo_plugins.records.policy import Budget, Policy
 
 GROUP = "coevo_plugins"
 # By name, because the engine knows no policy. They register themselves like anyone else's.
@@ -100,9 +100,14 @@ def _offered(own: list[Any]) -> list[Policy]:
 
 def _read(path: Path) -> Policy:
     try:
-        return Policy.model_validate({"name": path.stem, **tomllib.loads(path.read_text(encoding="utf-8-sig"))})
+        given = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if not (unknown := sorted(given.keys() - Policy.model_fields.keys())):
+            return Policy.model_validate({"name": path.stem, **given})
     except (OSError, ValueError) as error:
         raise SetupError(f"Can't read the policy {path}: {explain(error)}") from error
+    key = unknown[0]
+    hint = "It goes under [budget]." if key in Budget.model_fields else suggest(key, Policy.model_fields)
+    raise SetupError(f"The policy {path} has no option {key!r}. {hint}")
 
 
 def _flatten(policy: Policy, own: list[Any], seen: tuple[str, ...]) -> Policy:

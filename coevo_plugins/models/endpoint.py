@@ -1,10 +1,8 @@
 """Any OpenAI-compatible endpoint."""
 
 import os
-import threading
 from typing import Any
 
-from coevo_plugins import forks
 from coevo_plugins.records.adapter import Reply
 from coevo_plugins.records.base import Usage
 from coevo_plugins.records.errors import ModelError
@@ -35,23 +33,19 @@ class OpenAIModel:
         # OpenAI's newer models refuse the old name, and some other servers know only that.
         options = {"max_tokens" if base_url else "max_completion_tokens": max_tokens, "temperature": temperature}
         self._options = {option: value for option, value in options.items() if value is not None}
-        self.after_fork()
-        forks.watch(self)
-
-    def after_fork(self) -> None:
-        self._client: Any = None  # its connections are the parent's
-        self._lock = threading.Lock()
+        self._clients: dict[int, Any] = {}
+        """By process, since a forked child must leave its parent's connections alone."""
 
     def __call__(self, messages: list[dict[str, str]]) -> Reply:
         import openai
 
-        with self._lock:
-            if self._client is None:
-                self._client = openai.OpenAI(api_key=self._key, base_url=self._base_url, timeout=self._timeout)
-        url = self._client.base_url
+        if (client := self._clients.get(os.getpid())) is None:
+            client = openai.OpenAI(api_key=self._key, base_url=self._base_url, timeout=self._timeout)
+            client = self._clients.setdefault(os.getpid(), client)
+        url = client.base_url
         place = f"{self.name} at {url.scheme}://{url.netloc.decode()}{url.path}"
         try:
-            response = self._client.chat.completions.create(model=self.name, messages=messages, **self._options)
+            response = client.chat.completions.create(model=self.name, messages=messages, **self._options)
         except openai.OpenAIError as error:
             cause = str(error) if self._key == "none" else str(error).replace(self._key, "[key]")
             raise ModelError(f"The model {place} failed: {cause}") from None

@@ -28,6 +28,9 @@ async def test_every_hook_is_called_whether_sync_or_async(evolve, asynchronous):
     everything = plugin(**{name: recorder(name) for name in SPECS})
     evo = evolve({"a": Clerk(), "b": Clerk()}, policy=policy, plugins=[everything], repeatable=True)
     await teach(evo, "hello", type=None, expected="hi")
+    await evo.solve("unrated")
+    await evo.settle()
+    await evo.practice(["a seed"], rounds=1)
     assert called == SPECS.keys() - {"coevo_register_commands"}
     # Returning None fell through to the built-in plugins.
     assert (await evo.solve("hello")).answer == "hi"
@@ -133,6 +136,15 @@ def test_a_policy_is_configured_in_toml(tmp_path):
     assert (policy.name, policy.profiles, policy.requires_model) == ("lean", 4, True)
     assert names(path) == [name for name in names("evochamber") if name != "fork"]
     assert next(one for one in policy.plugins if one.name == "selector").team_size == 2
+
+
+@pytest.mark.parametrize(
+    ("line", "message"), [('extend = "adaptive"', "Did you mean 'extends'"), ("extra_calls = 1", r"under \[budget\]")]
+)
+def test_a_policy_file_with_an_unknown_option_gets_the_mend(tmp_path, line, message):
+    (path := tmp_path / "mine.toml").write_text(line)
+    with pytest.raises(SetupError, match=message):
+        resolve_policy(path, [])
 
 
 def test_a_plugin_replaces_its_namesake():
