@@ -26,7 +26,7 @@ from coevo_plugins.records.changes import (
     VoidScores,
 )
 from coevo_plugins.records.episode import Attempt, Episode, Run, Score
-from coevo_plugins.records.errors import CoevoError, FeedbackError, ModelError, SetupError, StoreError
+from coevo_plugins.records.errors import CoevoError, FeedbackError, ModelError, SetupError, StoreError, UnknownEpisode
 from coevo_plugins.records.insight import Briefing, Evidence, Insight, Origin
 from coevo_plugins.records.policy import Budget, Plugin, Policy
 from coevo_plugins.records.profile import Profile, Skill
@@ -77,6 +77,7 @@ __all__ = [
     "Structure",
     "Task",
     "Turn",
+    "UnknownEpisode",
     "UpdateInsight",
     "Usage",
     "VoidScores",

@@ -10,11 +10,12 @@ import asyncio
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Annotated
 
-from fastapi import FastAPI, HTTPException
-from pydantic import BaseModel, Field
+from fastapi import FastAPI, Header, HTTPException
+from pydantic import BaseModel
 
-from coevo_plugins import Briefing, Evolution, FeedbackError, OpenAIModel, Reply, StoreError, Task
+from coevo_plugins import Briefing, Evolution, FeedbackError, OpenAIModel, Reply, StoreError, Task, UnknownEpisode
 
 model = OpenAIModel(os.environ.get("MODEL", "gpt-4o-mini"))
 
@@ -48,10 +49,12 @@ async def lifespan(app: FastAPI) -> AsyncIterator[None]:
 app = FastAPI(lifespan=lifespan)
 
 
+# In a real service this comes from the login, since it decides whose examples are shown, and who can add one.
+Customer = Annotated[str, Header(alias="X-Customer", pattern=r"^[\w-]{1,64}$")]
+
+
 class Ticket(BaseModel):
     text: str
-    customer: str | None = Field(default=None, min_length=1, max_length=200)
-    """In a real service this comes from the login, since it decides whose examples are shown."""
 
 
 class Rating(BaseModel):
@@ -61,16 +64,18 @@ class Rating(BaseModel):
 
 
 @app.post("/tickets")
-async def route(ticket: Ticket) -> dict[str, object]:
-    episode = await evolution.solve(ticket.text, scope=ticket.customer)
+async def route(ticket: Ticket, customer: Customer) -> dict[str, object]:
+    episode = await evolution.solve(ticket.text, scope=customer)
     return {"episode": episode.id, "team": episode.answer}
 
 
 @app.post("/tickets/{episode}/feedback", status_code=204)
-async def feedback(episode: str, rating: Rating) -> None:
+async def feedback(episode: str, rating: Rating, customer: Customer) -> None:
     try:
-        await evolution.feedback(episode, **rating.model_dump())
+        await evolution.feedback(episode, scope=customer, **rating.model_dump())
+    except UnknownEpisode as error:
+        raise HTTPException(404, "There is no such ticket, or it isn't on record yet.") from error
     except FeedbackError as error:
-        raise HTTPException(422, "That rating is empty or out of range, or names no known ticket.") from error
+        raise HTTPException(422, "That rating is empty or out of range.") from error
     except StoreError as error:
         raise HTTPException(503, "The rating was not recorded. Send it again later.") from error

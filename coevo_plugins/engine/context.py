@@ -12,7 +12,7 @@ from coevo_plugins.engine.cast import Cast
 from coevo_plugins.engine.loops import Away, Home
 from coevo_plugins.engine.scoring import score_answer
 from coevo_plugins.engine.state import State
-from coevo_plugins.engine.threads import call, in_thread
+from coevo_plugins.engine.threads import call
 from coevo_plugins.memory.embedder import Vectors
 from coevo_plugins.memory.shelf import Filter
 from coevo_plugins.models import replies
@@ -107,7 +107,7 @@ class Context:
     async def twins(self, similarity: float) -> list[tuple[Profile, Profile, float]]:
         """Pairs of profiles whose descriptions, personas and lessons embed closer than this, the closest first."""
         described = {profile.id: self._step.seats[profile.agent].description for profile in self.profiles}
-        return await in_thread(self._step.knowledge.twins, described, similarity)
+        return await self._step.embedding(self._step.knowledge.twins, described, similarity)
 
     # Memory
 
@@ -141,13 +141,13 @@ class Context:
         wanted |= {"holder": holders, "type": types, "scope": self._scopes}
         if limit <= 0 or not self._step.knowledge.has(**wanted):
             return []
-        found = await in_thread(self._step.knowledge.nearest, text, limit, not self._step.serving, wanted)
+        found = await self._step.embedding(self._step.knowledge.nearest, text, limit, not self._step.serving, wanted)
         self._step.read |= dict.fromkeys(insight.id for insight, _ in found)
         return found
 
     async def embed(self, texts: Sequence[str]) -> Vectors:
         """One unit vector a text."""
-        return await in_thread(self._step.knowledge.embedder.embed, texts)
+        return await self._step.embedding(self._step.knowledge.embedder.embed, texts)
 
     @property
     def embedder(self) -> str:

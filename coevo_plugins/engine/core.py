@@ -10,20 +10,21 @@ from functools import partial
 from typing import Any, TypeVar
 
 from coevo_plugins import forks
+from coevo_plugins.engine.clock import paused
 from coevo_plugins.engine.hooks import Hooks, PluginError
 from coevo_plugins.engine.lenders import Lenders
 from coevo_plugins.engine.loops import Home
 from coevo_plugins.engine.patience import Patience
 from coevo_plugins.engine.recorder import Recorder
 from coevo_plugins.engine.registry import amended
-from coevo_plugins.engine.threads import in_thread
-from coevo_plugins.memory.embedder import Embedder
+from coevo_plugins.engine.threads import in_thread, submit
+from coevo_plugins.memory.embedder import LOAD_SECONDS, Embedder
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.models.endpoint import OpenAIModel
 from coevo_plugins.models.local import LocalModel
 from coevo_plugins.records.adapter import Model
 from coevo_plugins.records.changes import Event
-from coevo_plugins.records.errors import SetupError
+from coevo_plugins.records.errors import ModelError, SetupError
 from coevo_plugins.records.policy import Policy
 from coevo_plugins.store import history
 from coevo_plugins.store.database import Database, Transaction
@@ -31,6 +32,8 @@ from coevo_plugins.store.database import Database, Transaction
 T = TypeVar("T")
 
 LOOK_UP_SECONDS = 5.0
+FEEDBACK_SECONDS = 10.0
+EMBEDDING_SECONDS = 10.0
 _AMENDMENTS_KEPT = 32
 _ROLES = {"reflection", "judge", "meta"}  # plugins may have others
 
@@ -76,6 +79,9 @@ class Core:
         self.open: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         """Turns that haven't been recorded yet, by episode id."""
         self.look_ups = Patience(LOOK_UP_SECONDS)
+        self.ratings = Patience(FEEDBACK_SECONDS)
+        self._embeddings = {True: Patience(EMBEDDING_SECONDS), False: Patience(EMBEDDING_SECONDS + LOAD_SECONDS)}
+        """By whether the embedder is ready."""
         self._lock = threading.Lock()
 
     def ticket(self, recorded: int) -> int:
@@ -110,6 +116,15 @@ class Core:
 
     async def write(self, change: Callable[[Transaction], T]) -> T:
         return await in_thread(self.write_now, change)
+
+    async def embed_in_time(self, work: Callable[[], T]) -> T:
+        """For serving, which can do without an embedder that has stalled."""
+        embedder = self.knowledge.embedder
+        patience = self._embeddings[embedder.ready]
+        with paused():
+            if patience.left > 0 and await patience.wait(embedding := submit(work)):
+                return embedding.result()
+        raise ModelError(f"The embedder {embedder.name}, or its index, hasn't replied in {patience.seconds:g} seconds.")
 
     async def announce(self, events: Iterable[Event]) -> None:
         for event in events:

@@ -5,7 +5,7 @@ import inspect
 import os
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypedDict, Unpack
 
 from pydantic import ValidationError
 
@@ -32,6 +32,15 @@ from coevo_plugins.records.task import Task
 from coevo_plugins.store.database import Database
 
 _LEAST_RETENTION = 10
+
+
+class _Fields(TypedDict, total=False):
+    type: str | None
+    scope: str | int | None
+    conversation: str | int | None
+    key: str | int | None
+    instructions: str | None
+    input: Any
 
 
 class Evolution(Oversight):
@@ -115,11 +124,11 @@ class Evolution(Oversight):
             pool._own()
         return evolution, pool
 
-    async def solve(self, task: str | Task, **fields: Any) -> Episode:
-        """Answer a task. `fields` are a `Task`'s: `type`, `scope`, `conversation`, `key`, `instructions`, `input`."""
+    async def solve(self, task: str | Task, **fields: Unpack[_Fields]) -> Episode:
+        """Answer a task. `fields` are a `Task`'s."""
         return _checked(await (await self._serving().begin(_task(task, fields))).solve())
 
-    def solve_sync(self, task: str | Task, **fields: Any) -> Episode:
+    def solve_sync(self, task: str | Task, **fields: Unpack[_Fields]) -> Episode:
         return _checked(self._serving().begin_sync(_task(task, fields)).solve_sync())
 
     async def feedback(
@@ -127,24 +136,29 @@ class Evolution(Oversight):
         episode: str | Episode | None = None,
         *,
         key: str | int | None = None,
+        scope: str | int | None = None,
         score: float | bool | None = None,
         expected: Any = None,
         comment: str | None = None,
     ) -> None:
-        """Say how an episode turned out. Durable on return. Later feedback on the same episode replaces this."""
+        """Say how an episode turned out. Durable on return. Later feedback on the same episode replaces this.
+
+        With a `scope`, given here or by `tagged`, it reaches only that scope's episodes.
+        """
         self._core.adopt_loop()
-        await self._feedback(episode, key, score, expected, comment)
+        await self._feedback(episode, key, scope, score, expected, comment)
 
     def feedback_sync(
         self,
         episode: str | Episode | None = None,
         *,
         key: str | int | None = None,
+        scope: str | int | None = None,
         score: float | bool | None = None,
         expected: Any = None,
         comment: str | None = None,
     ) -> None:
-        run_sync(self._feedback(episode, key, score, expected, comment))
+        run_sync(self._feedback(episode, key, scope, score, expected, comment))
 
     async def settle(self, timeout: float | None = None, *, retry: bool = False) -> Settled:
         """Wait for the queued learning that this process can do. `retry` first revives the jobs that failed."""
@@ -219,16 +233,16 @@ class Evolution(Oversight):
             raise SetupError("This Evolution has no agents, so it can't solve. Pass them as its first argument.")
         return self._pool
 
-    async def _feedback(self, episode: Any, key: str | int | None, score: Any, expected: Any, comment: Any) -> None:
+    async def _feedback(self, episode: Any, key: Any, scope: Any, score: Any, expected: Any, comment: Any) -> None:
         id = episode.id if isinstance(episode, Episode) else episode
         if (id is None) == (key is None) or not isinstance(id, str | None):
             raise FeedbackError(
                 f"Feedback needs either an episode's id or key=, and got {episode!r:.60} and key={key!r}. "
                 "episode_id(result) gives a result's id."
             )
-        core, scope = self._core, Task(text="").scope
+        core, scope = self._core, _task("", {"scope": scope}).scope
         given = await redacted(core.hooks, ledger.parse(score, expected, comment))
-        events = await core.write(lambda tx: ledger.record(tx, core, id, None if id else str(key), scope, given))
+        events = await ledger.give(core, id, None if key is None else str(key), scope, given)
         self._worker.wake()
         await core.announce(events)
 
@@ -245,7 +259,7 @@ def _opened(store: str | os.PathLike[str]) -> Database:
     return database
 
 
-def _task(task: str | Task, fields: dict[str, Any]) -> Task:
+def _task(task: str | Task, fields: Mapping[str, Any]) -> Task:
     fields = {name: value for name, value in fields.items() if value is not None}
     if "input" in fields:
         data = as_json(fields["input"])

@@ -46,7 +46,7 @@ def _idle(tx: Transaction, found: Health) -> list[str]:
     plain = {
         "Learning is frozen.": found.frozen,
         f"{pending} insights wait for approval.": pending,
-        f"{found.waiting} jobs wait for a process that has the agents, and is learning.": found.waiting,
+        f"{found.waiting} jobs wait for a retry, or for a process that has the agents and is learning.": found.waiting,
     }
     logged = Counter(event.reason for event in history.read_events(tx, _REASONS, limit=500))
     reasons = [text for text, holds in plain.items() if holds] + [

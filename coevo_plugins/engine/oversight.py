@@ -63,7 +63,7 @@ class Oversight:
         retired: bool = False,
         status: Status | None = None,
         type: str | None = None,
-        scope: str | None = None,
+        scope: str | int | None = None,
         holder: str | None = None,
         search: str | None = None,
     ) -> list[Insight]:
@@ -81,7 +81,9 @@ class Oversight:
             one
             for one in self._core.knowledge.archive()
             if (one.status == status if status else one.in_use or retired)
-            and all(given in (None, own) for given, own in ((kind, one.kind), (type, one.type), (scope, one.scope)))
+            and all(
+                given in (None, own) for given, own in ((kind, one.kind), (type, one.type), (_tag(scope), one.scope))
+            )
             and (holder is None or not holders.isdisjoint(one.holders))
             and all(word in f"{one.text} {one.answer}".casefold() for word in words)
         ]
@@ -114,11 +116,11 @@ class Oversight:
     # Steer
 
     def add_insight(
-        self, text: str, *, type: str | None = None, scope: str | None = None, agents: str | Sequence[str] = ()
+        self, text: str, *, type: str | None = None, scope: str | int | None = None, agents: str | Sequence[str] = ()
     ) -> Insight:
         """A lesson of your own, in use at once. By default it is for every type, scope and agent in the store."""
         agents = [agents] if isinstance(agents, str) else agents
-        return self._core.write_now(lambda tx: steering.add(tx, text, type, scope, agents))
+        return self._core.write_now(lambda tx: steering.add(tx, text, type, _tag(scope), agents))
 
     def edit_insight(self, id: str, text: str | None = None, *, answer: Any = None) -> Insight:
         """Retire an insight, and return a new one with a lesson's text or an example's answer changed."""
@@ -166,7 +168,7 @@ class Oversight:
         """Erase an episode or a scope, and all the text that was derived from it. No rollback brings it back."""
         if (episode is None) == (scope is None):
             raise SetupError("Name either an episode or a scope to forget.")
-        id, own = episode.id if isinstance(episode, Episode) else episode, None if scope is None else str(scope)
+        id, own = episode.id if isinstance(episode, Episode) else episode, _tag(scope)
         self._core.recorder.flush()
         try:
             return self._core.write_now(lambda tx: undo.forget(tx, id, own))
@@ -194,6 +196,10 @@ class Oversight:
         except (OSError, ValueError) as error:
             raise StoreError(f"Can't read the export {path}: {getattr(error, 'strerror', None) or error}") from None
         self._core.write_now(lambda tx: transfer.load(tx, data))
+
+
+def _tag(given: str | int | None) -> str | None:
+    return None if given is None else str(given)
 
 
 def write_file(path: str | os.PathLike[str], text: str, store: str) -> None:

@@ -1,4 +1,4 @@
-"""How long a task waits for the store: as long as it is getting through its work, and no longer."""
+"""How long a task waits for the store or the embedder: as long as that is getting through its work, and no longer."""
 
 import asyncio
 import time

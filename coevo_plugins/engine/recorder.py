@@ -14,7 +14,9 @@ from coevo_plugins import forks
 from coevo_plugins.engine.patience import Patience
 from coevo_plugins.engine.threads import submit
 from coevo_plugins.records import limits
+from coevo_plugins.records.changes import Event
 from coevo_plugins.records.errors import StoreError, StoreUnavailable
+from coevo_plugins.store import history
 from coevo_plugins.store.database import Database, Transaction
 
 T = TypeVar("T")
@@ -103,6 +105,9 @@ class Recorder:
             try:
                 with self._database.write(durable=False) as tx:
                     results = [write.change(tx) for write in batch]
+                    if dropped := self._dropped:
+                        reason = f"{dropped} episodes were answered and not recorded, while the store couldn't be used"
+                        history.add_event(tx, Event(kind="failure", reason=reason))
             except Exception as error:
                 if isinstance(error, StoreUnavailable) and not self._closed:
                     self._hold(error)
@@ -112,6 +117,8 @@ class Recorder:
                     continue
                 batch[0].done.set_exception(error)
             else:
+                with self._change:
+                    self._dropped -= dropped
                 for write, result in zip(batch, results, strict=True):
                     write.done.set_result(result)
             alone = max(0, alone - 1)

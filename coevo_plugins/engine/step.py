@@ -3,7 +3,8 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import pluggy
 from pydantic import JsonValue
@@ -14,7 +15,7 @@ from coevo_plugins.engine.context import Context
 from coevo_plugins.engine.core import Core, log
 from coevo_plugins.engine.hooks import PluginError
 from coevo_plugins.engine.loops import Away, Home, Later
-from coevo_plugins.engine.threads import call
+from coevo_plugins.engine.threads import call, in_thread
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.adapter import Seat
 from coevo_plugins.records.base import Usage, explain
@@ -23,6 +24,8 @@ from coevo_plugins.records.episode import Run
 from coevo_plugins.records.errors import CoevoError, ModelError, StoreError
 from coevo_plugins.records.profile import Profile
 from coevo_plugins.store import learned, spending
+
+T = TypeVar("T")
 
 SERVE = "serve"
 
@@ -140,6 +143,9 @@ class Step:
             raise Later(pause)
         if not self.serving and not await self.can_afford(1):
             raise OverBudget("the budget for extra model calls is used up")
+
+    async def embedding(self, function: Callable[..., T], *args: Any) -> T:
+        return await (self.core.embed_in_time if self.serving else in_thread)(partial(function, *args))
 
     async def borrow(self, home: Home, function: Callable[..., Any], *args: Any, limited: bool = True) -> Any:
         """Call something of the user's. Serving is already on their loop; learning has to go there."""

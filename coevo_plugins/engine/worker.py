@@ -220,6 +220,7 @@ def _put_back(tx: Transaction, job: jobs.Job, step: Step, error: BaseException, 
         again = isinstance(error, ModelError | StoreError) and job.failures < len(BACK_OFF)
         if pause := retry_after(error):
             step.core.quiet_until = time.monotonic() + pause
+            step.note("note", f"the provider asked for a pause, so learning calls no model for {pause:g} seconds")
         jobs.release(tx, job, delay=max(pause, BACK_OFF[job.failures]) if again else 0.0, failed=True, park=not again)
         step.failed(error)
     return commit_step(tx, step)

@@ -22,7 +22,7 @@ DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 _CACHED_TEXTS = 2048
 _CHUNKS = 16
 _RETRY_SECONDS = 60
-_LOAD_SECONDS = 90  # after which tasks go on without it, while it carries on loading
+LOAD_SECONDS = 90  # after which tasks go on without it, while it carries on loading
 
 
 class Embedder:
@@ -30,6 +30,8 @@ class Embedder:
 
     def __init__(self, name: str, encode: Encoder) -> None:
         self.name = name
+        self.ready = False
+        """Whether it has ever replied. The first call may have to load a model."""
         self._encode = encode
         self._recent: OrderedDict[str, Vectors] = OrderedDict()
         self.after_fork()
@@ -50,6 +52,7 @@ class Embedder:
                 if rows.ndim != 2 or len(rows) != len(missing) or not np.isfinite(rows).all():
                     raise ModelError(f"The embedder {self.name} must return one row of finite numbers for each text.")
                 self._recent.update(zip(missing, unit(rows), strict=True))
+                self.ready = True
             vectors = np.array([self._recent[text] for text in texts], dtype=np.float32)
             for text in texts:
                 self._recent.move_to_end(text)
@@ -113,7 +116,7 @@ class _SentenceTransformer:
         if self._loader is None or (not self._loader.is_alive() and time.monotonic() > self._retry):
             self._loader = threading.Thread(target=self._load, name="coevo-embedder", daemon=True)
             self._loader.start()
-        self._loader.join(_LOAD_SECONDS if first else 0)
+        self._loader.join(LOAD_SECONDS if first else 0)
         if self._model is None:
             raise ModelError(self._failure)
 

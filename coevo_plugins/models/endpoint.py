@@ -1,5 +1,6 @@
 """Any OpenAI-compatible endpoint."""
 
+import json
 import os
 from typing import Any
 
@@ -45,7 +46,7 @@ class OpenAIModel:
         url = client.base_url
         place = f"{self.name} at {url.scheme}://{url.netloc.decode()}{url.path}"
         try:
-            response = client.chat.completions.create(model=self.name, messages=messages, **self._options)
+            response = client.chat.completions.create(model=self.name, messages=_encodable(messages), **self._options)
         except openai.OpenAIError as error:
             cause = str(error) if self._key == "none" else str(error).replace(self._key, "[key]")
             raise ModelError(f"The model {place} failed: {cause}") from None
@@ -58,3 +59,8 @@ class OpenAIModel:
             usage=Usage(calls=1, prompt_tokens=prompt, completion_tokens=completion),
             truncated=choice.finish_reason == "length",
         )
+
+
+def _encodable(messages: Any) -> Any:
+    """Half an emoji, which JSON lets through, would make the SDK raise."""
+    return json.loads(json.dumps(messages, ensure_ascii=False).encode("utf-8", "replace"))

@@ -26,7 +26,7 @@ def parse(reply: Reply, shape: type[T]) -> tuple[T | None, str | None]:
         return None, "the reply was empty"
     start, end = text.find("{"), text.rfind("}") + 1
     if start < 0:
-        return None, "the reply was prose, not JSON"
+        return None, "the reply was cut off before any JSON" if reply.truncated else "the reply was prose, not JSON"
     body = text[start:end]
     flaw = None if body == text else "the JSON was fenced or wrapped in prose"
     try:

@@ -6,7 +6,7 @@ class CoevoError(Exception):
 
 
 class SetupError(CoevoError, ValueError):
-    """An option, agent, policy or plugin that can't work as given."""
+    """An option, argument, agent, policy or plugin that can't work as given."""
 
 
 class StoreError(CoevoError):
@@ -18,7 +18,11 @@ class StoreUnavailable(StoreError):
 
 
 class FeedbackError(CoevoError, ValueError):
-    """Feedback that is malformed, or names no known episode."""
+    """Feedback that can't be taken as it is."""
+
+
+class UnknownEpisode(FeedbackError):
+    """Feedback for an episode that the store doesn't have, or that is in another scope."""
 
 
 class ModelError(CoevoError):

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any
 
-from pydantic import ConfigDict, Field, JsonValue
+from pydantic import ConfigDict, Field, JsonValue, field_validator
 
 from coevo_plugins.records.base import Record
 from coevo_plugins.records.errors import SetupError
@@ -58,9 +58,7 @@ def carry_tags(carrier: Carrier) -> None:
 
 
 def _tag(name: str) -> Any:
-    return Field(
-        default_factory=lambda: _tags.get().get(name), min_length=1, max_length=TAG_CHARS, pattern=r"^[^\x00]*$"
-    )
+    return Field(default_factory=lambda: _tags.get().get(name), min_length=1, max_length=TAG_CHARS)
 
 
 class Task(Record):
@@ -84,6 +82,13 @@ class Task(Record):
     data: JsonValue = Field(default=None, repr=False)
     """The input as JSON, from which an adapter can replay it."""
     replayable: bool = True
+
+    @field_validator("type", "scope", "conversation", "key")
+    @classmethod
+    def _storable(cls, tag: str | None) -> str | None:
+        if tag is not None and not is_tag(tag):
+            raise ValueError("it can't hold a NUL character")
+        return tag
 
     @property
     def query(self) -> str:

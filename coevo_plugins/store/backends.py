@@ -1,6 +1,7 @@
 """What differs between SQLite and PostgreSQL."""
 
 import os
+import re
 import sqlite3
 import time
 from pathlib import Path
@@ -138,6 +139,8 @@ def _url(location: str | os.PathLike[str]) -> sa.URL:
             return sa.make_url(text)
         except (sa.exc.ArgumentError, ValueError):
             raise StoreError("store= looks like a database URL, but can't be parsed as one.") from None
+    if re.search(r"(?:^|\s)(?:host|hostaddr|dbname|password|service)\s*=", text):
+        raise StoreError("store= looks like a libpq connection string. Write it as postgresql://user@host/database.")
     if text == ":memory:":
         return sa.URL.create("sqlite")
     path = Path(text).expanduser().absolute()

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode, Feedback
 from coevo_plugins.records.errors import StoreError
+from coevo_plugins.records.profile import Profile
 from coevo_plugins.store import journal, learned, tables
 from coevo_plugins.store.database import Transaction
 
@@ -38,8 +39,10 @@ def load(tx: Transaction, data: Any) -> None:
         raise StoreError("This is no export of a store: make one with coevo export.")
     if data[_MARK] > tables.FORMAT:
         raise StoreError(f"The export has format {data[_MARK]}, and this version reads up to {tables.FORMAT}. Upgrade.")
-    if any(tx.execute(table.select().limit(1)).first() for table in (tables.learned, tables.episodes)):
-        raise StoreError("The store already holds something, which an import would overwrite. Import into a new one.")
+    taught = tables.learned.select().where(tables.learned.c.kind.not_in(["Agent", "Profile"]))
+    if any(tx.execute(query.limit(1)).first() for query in (taught, tables.episodes.select())):
+        raise StoreError("The store has episodes or insights, which an import would overwrite. Import into a new one.")
+    agents, profiles = learned.every(tx, learned.Agent), learned.every(tx, Profile)
     tx.execute(tables.counters.delete())
     for name, table in _TABLES.items():
         tx.execute(table.delete())
@@ -54,6 +57,21 @@ def load(tx: Transaction, data: Any) -> None:
     if not journal.is_whole(tx):
         # Someone has edited what was learned, and its earlier versions were stored as differences from it.
         journal.start_at(tx, tx.counters("revision")["revision"])
+    if agents:
+        _keep_enrolled(tx, agents, profiles)
+
+
+def _keep_enrolled(tx: Transaction, agents: list[learned.Agent], profiles: list[Profile]) -> None:
+    """An application has already started on this store, and may be running."""
+    tx.raise_to("revision", tx.revision)
+    tx.revision = tx.count("revision")
+    absent = [agent for agent in agents if learned.get(tx, learned.Agent, agent.name) is None]
+    for agent in absent:
+        learned.put(tx, agent)
+        for profile in profiles:
+            if profile.agent == agent.name:
+                learned.put(tx, profile)
+    learned.put(tx, learned.Purge(revision=tx.revision))
 
 
 def _resume_sequences(tx: Transaction) -> None:

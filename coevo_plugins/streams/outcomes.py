@@ -8,7 +8,7 @@ from coevo_plugins.engine import feedback
 from coevo_plugins.engine.evolution import Evolution
 from coevo_plugins.records.answers import normalise
 from coevo_plugins.records.errors import FeedbackError
-from coevo_plugins.records.task import tagged
+from coevo_plugins.records.task import Task, tagged
 from coevo_plugins.streams.files import Columns, Row, StreamError, read_rows
 from coevo_plugins.streams.reader import EXPECTED
 
@@ -70,7 +70,9 @@ def _outcome(evolution: Evolution, row: Row) -> dict[str, Any] | None:
     if value is None:
         raise FeedbackError("It names no episode and no key.")
     with tagged(scope=fields.get("scope")):
-        episode = evolution.episode(**{name: str(value)})
+        episode, scope = evolution.episode(**{name: str(value)}), Task(text="").scope
+    if episode and scope not in (None, episode.task.scope):
+        raise FeedbackError(f"The episode {episode.id} is not in the scope {scope!r}.")
     if episode is None:
         hint = " If that is a key of your own, name its column with --column key=NAME." if name == "id" else ""
         raise FeedbackError(f"No episode has the {name} {value!r}.{hint}")

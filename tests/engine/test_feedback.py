@@ -1,6 +1,15 @@
 import pytest
 
-from coevo_plugins import AddProfile, FeedbackError, MergeProfiles, RetireProfile, SetPersona, hookimpl, tagged
+from coevo_plugins import (
+    AddProfile,
+    FeedbackError,
+    MergeProfiles,
+    RetireProfile,
+    SetPersona,
+    UnknownEpisode,
+    hookimpl,
+    tagged,
+)
 from support import Changes, Clerk, counts, reasons, teach
 
 pytestmark = pytest.mark.usefixtures("both_databases")
@@ -58,7 +67,9 @@ async def test_a_scorer_out_of_range_is_named(evolve):
     assert evo.skills() == []
 
 
-@pytest.mark.parametrize("bad", [{}, {"score": 1.5}, {"score": -1}, {"score": float("nan")}, {"score": "good"}])
+@pytest.mark.parametrize(
+    "bad", [{}, {"expected": " "}, {"score": 1.5}, {"score": -1}, {"score": float("nan")}, {"score": "good"}]
+)
 async def test_bad_feedback_is_refused(evolve, bad):
     evo = evolve({"a": Clerk()})
     episode = await evo.solve("hello", type="t")
@@ -77,6 +88,19 @@ async def test_feedback_by_key_stays_in_its_scope(evolve):
     assert [evo.episode(id).score for id in ids.values()] == [1, None]
     with pytest.raises(FeedbackError, match="no episode 'nope'"):
         await evo.feedback("nope", score=1)
+
+
+async def test_feedback_by_id_stays_in_the_scope_that_it_is_given_for(evolve):
+    evo = evolve({"a": Clerk()})
+    theirs, common, own = [await evo.solve("hello", type="t", scope=scope) for scope in ("y", None, 7)]
+    for episode in (theirs, common):
+        with pytest.raises(UnknownEpisode, match="in the scope '7'"):
+            await evo.feedback(episode, scope=7, expected="planted")
+        with pytest.raises(UnknownEpisode), tagged(scope=7):
+            await evo.feedback(episode, expected="planted")
+    await evo.feedback(own, scope=7, expected="hi")
+    await evo.settle()
+    assert [one.answer for one in evo.insights()] == [one.answer for one in evo.insights(scope=7)] == ["hi"]
 
 
 class Newest:

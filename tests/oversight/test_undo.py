@@ -217,8 +217,18 @@ async def test_an_export_round_trips_whole(coevo_engine, tmp_path):
     for one in (evo, copy):
         one.rollback("early")
     assert learned(copy) == learned(evo)
-    with pytest.raises(StoreError, match="already holds something"):
+    with pytest.raises(StoreError, match="has episodes or insights"):
         copy.import_store(tmp_path / "1.json")
+
+
+async def test_an_import_reaches_an_application_that_has_already_started(evolve, tmp_path):
+    await teach(old := evolve({"a": Clerk()}), "refund please", expected="refund")
+    old.export_store(tmp_path / "1.json")
+    running = [evolve({name: Clerk()}, store=tmp_path / "s.db") for name in "ab"]
+    assert [len(one.profiles()) for one in running] == [2, 2]
+    evolve(store=tmp_path / "s.db").import_store(tmp_path / "1.json")
+    assert [(await one.solve("refund please", type="t")).answer for one in running] == ["refund", "no idea"]
+    assert (running[0].status().tasks, running[0].events("failure")) == (3, [])
 
 
 @pytest.mark.parametrize(

@@ -119,12 +119,14 @@ async def test_the_fastapi_example_learns_from_its_feedback_route(evolve, server
             httpx.Client(base_url=url, timeout=200, trust_env=False) as client,
         ):
 
-            def ask(text, customer):
-                return client.post("/tickets", json={"text": text, "customer": customer}).json()
+            def post(route, customer, **body):
+                headers = {"X-Customer": customer, "Content-Type": "application/json"}
+                return client.post(route, content=json.dumps(body), headers=headers)
 
-            route = f"/tickets/{ask('Where is my refund?', 'ann')['episode']}/feedback"
-            assert client.post(route, json={"score": 7}).status_code == 422
-            assert client.post("/tickets/unknown/feedback", json={"score": 1}).status_code == 422
-            assert client.post(route, json={"expected": "billing"}).status_code == 204
+            route = f"/tickets/{post('/tickets', 'ann', text='Where is my refund?').json()['episode']}/feedback"
+            assert post(route, "ann", score=7).status_code == 422
+            assert post(route, "bob", expected="theft").status_code == 404
+            assert post(route, "ann", expected="billing").status_code == 204
             await until(evolve(store=tmp_path / "s.db").insights)
-            assert [ask("Has my refund come?", name)["team"] for name in ("ann", "bob")] == ["billing", "no idea"]
+            replies = [post("/tickets", name, text="Has my refund come? \ud83d") for name in ("ann", "bob")]
+            assert [reply.json()["team"] for reply in replies] == ["billing", "no idea"]

@@ -1,6 +1,6 @@
 import pytest
 
-from coevo_plugins import AddProfile, FeedbackError, RetireProfile, SetupError, tagged
+from coevo_plugins import AddProfile, FeedbackError, RetireProfile, SetupError, StoreError, tagged
 from coevo_plugins.engine import redaction
 from coevo_plugins.records import limits
 from support import Advice, Changes, Clerk, counts, reasons, teach
@@ -24,7 +24,10 @@ async def test_a_task_past_the_limit_is_answered_and_neither_embedded_nor_stored
         pytest.fail("It was embedded.")
 
     evo = evolve({"a": Clerk()}, embedder=embedder)
-    assert (await evo.solve("x" * (limits.TEXT_CHARS + 1))).answer == "no idea"
+    episode = await evo.solve("x" * (limits.TEXT_CHARS + 1))
+    assert episode.answer == "no idea"
+    with pytest.raises(FeedbackError, match="over the limit"):
+        await evo.feedback(episode, score=1)
     assert (evo.episodes(), "1,000,000 characters" in reasons(evo, "failure")[0]) == ([], True)
 
 
@@ -49,7 +52,7 @@ async def test_feedback_past_a_limit_is_refused_and_can_be_given_later(evolve, m
         await evo.feedback(last, comment="x" * (limits.TEXT_CHARS + 1))
     for episode in others:
         await evo.feedback(episode, score=1)
-    with pytest.raises(FeedbackError, match="2 learning jobs are queued"):
+    with pytest.raises(StoreError, match="2 learning jobs are queued"):
         await evo.feedback(last, score=1)
     await evo.settle()
     await evo.feedback(last, score=1)

@@ -82,9 +82,56 @@ async def test_a_locked_store_holds_up_no_answer_and_loses_no_episode(evolve, st
 
 async def test_only_so_many_episodes_are_held(evolve, store, monkeypatch):
     monkeypatch.setattr(limits, "HELD_WRITES", 2)
-    evo = evolve({"a": Clerk()}, store=f"sqlite:///file:{store}?mode=ro&uri=true")
+    evo, sealed = evolve({"a": Clerk()}, store=store), [1]
+    sa.event.listen(
+        evo._core.database._engine, "checkout", lambda raw, *_: raw.execute(f"PRAGMA query_only={sealed[0]}")
+    )
     assert [(await evo.solve("refund", type="t")).answer for _ in range(5)] == ["refund"] * 5
     assert "2 writes are held in memory. 3 more were dropped." in evo.status().warnings[0]
+    sealed[0] = 0
+    await evo.settle()
+    await evo.solve("refund", type="t")
+    assert [event.reason[:44] for event in evo.status().failures] == ["3 episodes were answered and not recorded, w"]
+
+
+async def test_feedback_gives_up_on_a_locked_store_and_does_not_land_later(evolve, store, monkeypatch):
+    monkeypatch.setattr(core, "FEEDBACK_SECONDS", 0.05)
+    evo = evolve({"a": Clerk()}, store=store)
+    (episode,) = evo.episodes(1)
+    with closing(sqlite3.connect(store, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        for _ in range(2):
+            with pytest.raises(StoreError, match="locked or silent"):
+                await evo.feedback(episode, score=1)
+    await until(lambda: evo._core.ratings.left > 0)
+    assert evo.episode(episode.id).feedback is None
+
+
+async def test_an_embedder_that_stalls_holds_up_no_answer(evolve, store, monkeypatch):
+    monkeypatch.setattr(core, "EMBEDDING_SECONDS", 0.5)
+    going, calls = threading.Event(), []
+
+    def remote(texts):
+        calls.append(texts)
+        going.wait(60 * ("stall" in texts[0]))
+        return bag_of_words(texts)
+
+    evo = evolve({"a": Clerk()}, store=store, embedder=remote)
+    assert (await evo.solve("refund", type="t")).answer == "refund"
+    assert [(await evo.solve(text, type="t")).answer for text in ("refund stall", "refund now")] == ["no idea"] * 2
+    assert ("remote, or its index, hasn't replied" in evo.status().failures[-1].reason, calls[-1]) == (
+        True,
+        ["refund stall"],
+    )
+    going.set()
+    await until(lambda: evo._core._embeddings[True].left > 0)
+
+
+def test_a_libpq_string_is_not_taken_for_a_file(evolve, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(StoreError, match="postgresql://") as refusal:
+        evolve(store="host=127.0.0.1 dbname=a password=SECRET")
+    assert ("SECRET" in str(refusal.value), list(tmp_path.iterdir())) == (False, [])
 
 
 class Link:
