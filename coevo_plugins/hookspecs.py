@@ -56,6 +56,11 @@ def coevo_register_commands(app: Typer) -> None:
     """Collect. Add commands to the `coevo` command line. Asked of installed plugins."""
 
 
+@hookspec
+def coevo_check_policy(policy: Policy) -> Iterable[Policy] | None:
+    """Collect. Raise `SetupError` if the plugin can't work in this policy. Amendments that it returns are checked."""
+
+
 @hookspec(firstresult=True)
 def coevo_adapt(agent: Any, name: str | None) -> Adapter | None:
     """First result. An adapter for one of the user's objects."""

@@ -49,8 +49,8 @@ def _model(families: Sequence[str], topics: int, seed: int, *, roams: bool) -> S
     rng = random.Random(f"model/{seed}")
 
     def propose(messages: list[dict[str, str]]) -> str:
-        shown = re.findall(r'(job|earned much): "(\w+)', messages[-1]["content"])
-        best = [family for label, family in shown if label != "job"]
+        shown = re.findall(r'(instructions|earned much): "(\w+)', messages[-1]["content"])
+        best = [family for label, family in shown if label != "instructions"]
         family = (best[0] if best and rng.random() < 0.7 else rng.choice(families)) if roams else shown[0][1]
         text = _task(family, rng.randrange(topics), rng) if rng.random() < 0.9 else _JUNK
         answer = _truth(text) if text != _JUNK and rng.random() < 0.8 else rng.choice(Sorter.BINS)

@@ -15,8 +15,11 @@ from coevo_plugins.engine.evolution import Evolution
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.status import Practiced
 from coevo_plugins.records.task import Task
-from coevo_plugins.streams.agents import choose_agents
+from coevo_plugins.streams.agents import choose_agents, writer
 from coevo_plugins.streams.reader import COLUMNS, read_stream
+
+_VARIED = 0.8  # at a temperature of 0, a task's five answers would be one
+_ROLES = {"reflection": 0, "proposer": _VARIED, "challenger": _VARIED}
 
 
 def practice(
@@ -28,7 +31,9 @@ def practice(
     model: Models = None,
     base_url: BaseUrl = None,
     agent: Agent = None,
-    policy: Annotated[str | None, Option(help="mae (the default), curriculum, challenger or a TOML file.")] = None,
+    policy: Annotated[
+        str | None, Option(help="mae (the default), curriculum, challenger, or a TOML file, as for world.")
+    ] = None,
     rounds: Annotated[int, Option(min=1, help="Each proposes one task.")] = 10,
     calls: Annotated[int | None, Option(min=1, help="Model calls that it may spend, outside the budget.")] = None,
     seed: Annotated[int, Option(help="All randomness derives from it.")] = 0,
@@ -48,9 +53,10 @@ def practice(
         elif store is None:
             raise SetupError("Name your application with --app, or else give --store with --model or --agent.")
         else:
-            agents, reflecting = choose_agents(agent, model or [], base_url, max_tokens, short=False)
+            agents, _ = choose_agents(agent, model or [], base_url, max_tokens, short=False, temperature=_VARIED)
+            roles = {role: writer(model[0], base_url, heat) for role, heat in _ROLES.items()} if model else None
             evolution = Evolution(
-                agents, store=store, policy=policy or "mae", model=reflecting, seed=seed, repeatable=repeatable or None
+                agents, store=store, policy=policy or "mae", model=roles, seed=seed, repeatable=repeatable or None
             )
         try:
             done = asyncio.run(_practice(evolution, tasks, rounds, calls))

@@ -67,7 +67,6 @@ class Core:
         self.quiet_until = 0.0
         """Learning calls no model before this time, because a provider has asked for a pause."""
         self._amended: dict[str, Hooks] = {}
-        _ = hooks.structures  # so that a bad one is found now
         self.home = Home("loop:model")
         self.lenders = Lenders()
         self.enrolled: set[tuple[str, str | None]] = set()

@@ -17,7 +17,7 @@ from coevo_plugins.engine.loops import run_sync
 from coevo_plugins.engine.oversight import Oversight
 from coevo_plugins.engine.pool import Pool
 from coevo_plugins.engine.redaction import redacted
-from coevo_plugins.engine.registry import resolve_policy, suggest
+from coevo_plugins.engine.registry import check, resolve_policy, suggest
 from coevo_plugins.engine.threads import in_thread, submit
 from coevo_plugins.engine.worker import Settled, Worker
 from coevo_plugins.memory.embedder import Encoder, resolve_embedder
@@ -84,11 +84,8 @@ class Evolution(Oversight):
         if retention is not None and (type(retention) is not int or retention < _LEAST_RETENTION):
             raise SetupError(f"retention= takes a number of episodes, at least {_LEAST_RETENTION}, not {retention!r}.")
         self.policy = resolve_policy(policy, plugins)
-        hooks, encoder, models = (
-            Hooks(self.policy.plugins, self.policy.hook_seconds),
-            resolve_embedder(embedder),
-            resolve_models(model),
-        )
+        check(self.policy, hooks := Hooks(self.policy.plugins, self.policy.hook_seconds))
+        encoder, models = resolve_embedder(embedder), resolve_models(model)
         self._core = Core(_opened(store), self.policy, hooks, encoder, models, scorer, seed, learning, retention)
         self._worker = Worker(self._core)
         self._repeatable = repeatable

@@ -74,6 +74,8 @@ def _record(
     if (known := episode or core.open.get(id)) is None or scope not in (None, known.task.scope):
         why = "" if known else f" {_why_unknown(tx, id)}"
         raise UnknownEpisode(f"There is no episode {id!r:.80} in {place}.{why}")
+    if episode and episode.purpose == "practice":
+        raise FeedbackError(f"The episode {id} is practice, which takes no feedback. Edit or retire its example.")
     revision, earlier = history.latest_feedback(tx, id)
     if given == earlier and not history.rolled_back_since_feedback(tx, id):
         return []

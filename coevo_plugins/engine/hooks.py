@@ -37,6 +37,7 @@ _Tag = Annotated[_Name, Field(max_length=TAG_CHARS, pattern=r"^[^\x00]*$")]
 _Unit = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
 _RETURNS: dict[str, tuple[Any, str]] = {
     "coevo_register_policies": (list[InstanceOf[Policy]], "a list of Policy objects"),
+    "coevo_check_policy": (list[InstanceOf[Policy]], "a list of Policy objects"),
     "coevo_register_structures": (dict[_Name, Callable[..., Any]], "a dict of async functions by name"),
     "coevo_choose_variant": (_Tag, "a short name"),
     "coevo_classify_task": (_Tag, "a type's short name"),

@@ -20,6 +20,7 @@ _REASONS = ("note", "insight_rejected", "bad_reply", "refused", "failure")
 def health(tx: Transaction, knowledge: Knowledge, trouble: str | None) -> Health:
     tasks, (waiting, parked) = summary.tasks(tx), jobs.counts(tx)
     counts = {f"{kind} {status}": count for (kind, status), count in knowledge.census().items() if kind != "note"}
+    voided = None if tasks.judged else _voided(tx)
     found = Health(
         tasks=tasks.served,
         rated=tasks.rated,
@@ -34,7 +35,7 @@ def health(tx: Transaction, knowledge: Knowledge, trouble: str | None) -> Health
         review=switches.is_on(tx, "review"),
         failures=history.read_events(tx, ["failure"], limit=_FAILURES),
         idle=[],
-        warnings=[warning for warning in (trouble, _falling(tx), _collapsed(tx, knowledge)) if warning],
+        warnings=[warning for warning in (trouble, voided, _falling(tx), _collapsed(tx, knowledge)) if warning],
     )
     return found if knowledge.has(kind=["lesson", "example"]) else found.model_copy(update={"idle": _idle(tx, found)})
 
@@ -58,6 +59,11 @@ def _idle(tx: Transaction, found: Health) -> list[str]:
     return reasons or [
         "An example takes a success or expected=, and a lesson a model and a comment or several failures."
     ]
+
+
+def _voided(tx: Transaction) -> str | None:
+    events = history.read_events(tx, ["scores_voided"], limit=1)
+    return f"No judged score is left, since {events[0].reason}." if events else None
 
 
 def _falling(tx: Transaction) -> str | None:

@@ -97,10 +97,11 @@ class Oversight:
             return self._core.read_now(lambda tx: history.by_number(tx, id))
         return self._core.read_now(lambda tx: history.get_episode(tx, id or ""))
 
-    def episodes(self, limit: int | None = None) -> list[Episode]:
-        """The latest episodes, oldest first."""
+    def episodes(self, limit: int | None = None, *, practice: bool = False) -> list[Episode]:
+        """The latest episodes that were served, or else those of practice, oldest first."""
         self._core.recorder.flush()
-        return self._core.read_now(lambda tx: history.recent_episodes(tx, limit))[::-1]
+        purpose = "practice" if practice else "live"
+        return self._core.read_now(lambda tx: history.recent_episodes(tx, limit, purpose=purpose))[::-1]
 
     def events(self, kind: str | None = None, *, episode: str | None = None, limit: int | None = None) -> list[Event]:
         """The latest events, oldest first."""

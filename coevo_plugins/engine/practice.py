@@ -13,6 +13,7 @@ from coevo_plugins.engine.redaction import redacted
 from coevo_plugins.engine.step import OverBudget, Step
 from coevo_plugins.engine.threads import in_thread
 from coevo_plugins.engine.worker import Worker
+from coevo_plugins.records.answers import as_json
 from coevo_plugins.records.base import new_id
 from coevo_plugins.records.changes import AddInsight, Change, Event, RecordPractice
 from coevo_plugins.records.episode import Episode, Feedback, Plan
@@ -31,7 +32,8 @@ class Practice:
     def __init__(self, core: Core, worker: Worker, bindings: Sequence[Binding], calls: int | None) -> None:
         if not core.hooks.impls("coevo_practice"):
             raise SetupError(
-                f"The policy {core.policy.name!r} sets no practice. Use mae, curriculum, challenger or world."
+                f"No plugin of the policy {core.policy.name!r} sets practice. "
+                'Add "mae", "challenger" or "world" to plugins= where the agents are wrapped.'
             )
         if once := next((binding.lead for binding in bindings if not binding.repeatable), None):
             raise SetupError(
@@ -57,6 +59,8 @@ class Practice:
             raise SetupError("What practice teaches is shown in every scope, so a seed can't have one.")
         step, _ = await self._begin()
         for seed in given:
+            if seed.data is None and isinstance(seed.input, dict):
+                seed = seed.model_copy(update={"data": as_json(seed.input)})
             seed = await redacted(core.hooks, seed)
             if seed.type is None:
                 type = await step.first("coevo_classify_task", task=seed)

@@ -53,6 +53,17 @@ def amended(base: Policy, amendment: Policy) -> Policy:
     return base.model_copy(update=stated | {"plugins": tuple(kept), "extends": None, "without": (), "settings": {}})
 
 
+def check(policy: Policy, hooks: Hooks) -> None:
+    """Whatever can be found wrong before a task is served."""
+    _ = hooks.structures
+    for impl in hooks.impls("coevo_check_policy"):
+        for amendment in hooks.ask_one("coevo_check_policy", impl, policy=policy) or ():
+            try:
+                amended(policy, amendment)
+            except SetupError as error:
+                raise SetupError(f"The plugin {impl.plugin_name!r} may ask for what can't be. {error}") from None
+
+
 def from_installed(hook: str, **arguments: Any) -> tuple[list[Any], list[str]]:
     """Each installed plugin's result, and what went wrong with the others. A broken package holds up no other."""
     results: list[Any] = []

@@ -17,15 +17,16 @@ _PROMPTS_KEPT = 8
 
 
 class LocalModel:
-    """A transformers model from the hub or a folder, decoded greedily. It loads on first use."""
+    """A transformers model from the hub or a folder, greedy by default. It loads on first use."""
 
-    def __init__(self, name: str, *, max_tokens: int = 256) -> None:
+    def __init__(self, name: str, *, max_tokens: int = 256, temperature: float = 0) -> None:
         self.name = name
         self._max_tokens = max_tokens
+        self._temperature = temperature
         self._weights = _weights(os.path.expanduser(name))
 
     def __call__(self, messages: list[dict[str, str]]) -> Reply:
-        return self._weights.generate(messages, self._max_tokens)
+        return self._weights.generate(messages, self._max_tokens, self._temperature)
 
 
 class _Weights:
@@ -36,7 +37,7 @@ class _Weights:
         self._prompts: deque[tuple[list[int], Any]] = deque(maxlen=_PROMPTS_KEPT)
         self._lock = threading.Lock()
 
-    def generate(self, messages: list[dict[str, str]], max_tokens: int) -> Reply:
+    def generate(self, messages: list[dict[str, str]], max_tokens: int, temperature: float) -> Reply:
         import torch
 
         with forks.delayed(), self._lock, torch.inference_mode():
@@ -50,7 +51,7 @@ class _Weights:
                 attention_mask=torch.ones_like(ids),
                 cache=self._resume(prompt) if causal else None,
                 max_new_tokens=max_tokens,
-                do_sample=False,
+                **({"do_sample": True, "temperature": temperature} if temperature else {"do_sample": False}),
                 return_dict_in_generate=True,
             )
             if causal and not any(getattr(output.past_key_values, "is_sliding", [True])):

@@ -3,12 +3,13 @@
 import json
 import zlib
 from collections import Counter
+from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
 from pydantic import BaseModel, Field, JsonValue, field_validator
 
-from coevo_plugins import Context, Episode, Plugin, Policy, SetupError, hookimpl
+from coevo_plugins import Context, Episode, Plugin, Policy, hookimpl
 from coevo_plugins.policies.adaptive.sequential import evidence_of, fall
 
 _FALL = 8.0
@@ -57,25 +58,23 @@ class Meta(Plugin):
         return choices
 
     @hookimpl
+    def coevo_check_policy(self, policy: Policy) -> Iterator[Policy]:
+        for option, value in self._changes().values():
+            name, _, setting = option.partition(".")
+            adding = (name,) if name in self.choices and name not in _plugins(policy) else ()
+            yield Policy(plugins=adding, settings={name: {setting: value} if setting else {}})
+
+    @hookimpl
     def coevo_amend_policy(self, ctx: Context) -> Policy | None:
         if ctx.variant == "control":
             return None
-        self._check(ctx)
         memory = self._memory(ctx)
         codes = memory.kept
         if tested := memory.trying or next(reversed(memory.kept), None):
             chance = self.share if memory.trying else 1 - self.holdout
             ctx.record(change=tested, chance=chance, on=(on := ctx.rng.random() < chance))
             codes = (codes if memory.trying else codes[:-1]) + [tested] * on
-        chosen, own = dict(map(self._changes().__getitem__, codes)), _plugins(ctx)
-        switched = {name: on for name, on in chosen.items() if "." not in name and on != (name in own)}
-        settings: dict[str, dict[str, Any]] = {}
-        for option, value in chosen.items():
-            name, _, setting = option.partition(".")
-            if setting and switched.get(name, name in own):
-                settings.setdefault(name, {})[setting] = value
-        added, dropped = (tuple(name for name, on in switched.items() if on is wanted) for wanted in (True, False))
-        return Policy(plugins=added, without=dropped, settings=settings) if chosen else None
+        return _amendment(ctx.policy, dict(map(self._changes().__getitem__, codes))) if codes else None
 
     @hookimpl
     def coevo_periodic(self, ctx: Context, episode: Episode) -> None:
@@ -145,12 +144,6 @@ class Meta(Plugin):
             return _Memory(kept=[code for code in memory.kept if code in allowed])
         return memory
 
-    def _check(self, ctx: Context) -> None:
-        plugins = _plugins(ctx)
-        for name, _, setting in (option.partition(".") for option in self.choices):
-            if setting and name not in self.choices and not hasattr(plugins.get(name), setting):
-                raise SetupError(f"its choices name {name}.{setting}, and the policy has no such plugin or setting.")
-
     def _changes(self) -> dict[int, tuple[str, JsonValue]]:
         return {_code([option, value]): (option, value) for option, values in self.choices.items() for value in values}
 
@@ -163,12 +156,22 @@ def _code(value: Any) -> int:
     return zlib.crc32(json.dumps(value).encode()) + 1
 
 
-def _plugins(ctx: Context) -> dict[str, Any]:
-    return {
-        getattr(one, "name", None) or getattr(one, "__name__", type(one).__name__): one for one in ctx.policy.plugins
-    }
+def _plugins(policy: Policy) -> dict[str, Any]:
+    return {getattr(one, "name", None) or getattr(one, "__name__", type(one).__name__): one for one in policy.plugins}
+
+
+def _amendment(policy: Policy, chosen: dict[str, JsonValue]) -> Policy:
+    own = _plugins(policy)
+    switched = {name: on for name, on in chosen.items() if "." not in name and on != (name in own)}
+    settings: dict[str, dict[str, Any]] = {}
+    for option, value in chosen.items():
+        name, _, setting = option.partition(".")
+        if setting and switched.get(name, name in own):
+            settings.setdefault(name, {})[setting] = value
+    added, dropped = (tuple(name for name, on in switched.items() if on is wanted) for wanted in (True, False))
+    return Policy(plugins=added, without=dropped, settings=settings)
 
 
 def _as_set(ctx: Context, option: str) -> Any:
-    name, _, setting = option.partition(".")
-    return getattr(_plugins(ctx).get(name), setting, None) if setting else name in _plugins(ctx)
+    (name, _, setting), own = option.partition("."), _plugins(ctx.policy)
+    return getattr(own.get(name), setting, None) if setting else name in own

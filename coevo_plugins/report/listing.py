@@ -48,7 +48,8 @@ def write_insights(evolution: Evolution, path: str | os.PathLike[str]) -> None:
     rows = [row(one) for kind in ("lesson", "example") for one in found if one.kind == kind]
     if (render := {".md": _markdown, ".csv": _csv}.get(Path(path).suffix.lower())) is None:
         raise SetupError(
-            f"Can't tell what to write to {path}. Insights go to .md or .csv, and the whole store to .json."
+            f"Can't tell what to write to {path}. Insights go to .md or .csv, and the whole store to .json. "
+            "For a trainer's JSONL, add --trajectories."
         )
     write_file(path, render(rows), evolution.store)
 

@@ -19,11 +19,11 @@ Chat = Callable[[list[dict[str, str]]], Reply]
 _SHORT_ANSWER, _LONG_ANSWER, _REFLECTION, _HOSTED = 32, 512, 256, 8192
 
 
-def load_model(name: str, base_url: str | None, max_tokens: int) -> Chat:
+def load_model(name: str, base_url: str | None, max_tokens: int, temperature: float = 0) -> Chat:
     if name.startswith("local:"):
-        return LocalModel(name.removeprefix("local:"), max_tokens=max_tokens)
+        return LocalModel(name.removeprefix("local:"), max_tokens=max_tokens, temperature=temperature)
     # Hosted reasoning models refuse a temperature.
-    return OpenAIModel(name, base_url=base_url, max_tokens=max_tokens, temperature=0 if base_url else None)
+    return OpenAIModel(name, base_url=base_url, max_tokens=max_tokens, temperature=temperature if base_url else None)
 
 
 class ModelAgent:
@@ -71,24 +71,35 @@ def import_object(spec: str, flag: str = "--agent") -> Any:
 
 
 def choose_agents(
-    agent: str | None, models: list[str], base_url: str | None, max_tokens: int | None, short: bool
+    agent: str | None,
+    models: list[str],
+    base_url: str | None,
+    max_tokens: int | None,
+    short: bool,
+    temperature: float = 0,
 ) -> tuple[Any, Chat | None]:
     """Who answers, and the model that reflects if it isn't their own."""
     if agent and len(models) > 1:
         raise SetupError("With --agent, --model names the one model that reflects. Give it once.")
     if agent:
-        reflecting = [load_model(name, base_url, _cap(name, base_url, _REFLECTION)) for name in models]
+        reflecting = [writer(name, base_url) for name in models]
         return import_object(agent), next(iter(reflecting), None)
     if not models:
         raise SetupError("Say who answers: --model NAME, or --agent module:attr.")
-    return _pool(models, base_url, max_tokens, _SHORT_ANSWER if short else _LONG_ANSWER), None
+    return _pool(models, base_url, max_tokens, _SHORT_ANSWER if short else _LONG_ANSWER, temperature), None
 
 
-def _pool(names: list[str], base_url: str | None, max_tokens: int | None, usual: int) -> list[ModelAgent]:
+def writer(name: str, base_url: str | None, temperature: float = 0) -> Chat:
+    return load_model(name, base_url, _cap(name, base_url, _REFLECTION), temperature)
+
+
+def _pool(
+    names: list[str], base_url: str | None, max_tokens: int | None, usual: int, temperature: float
+) -> list[ModelAgent]:
     return [
         ModelAgent(
             f"{name}-{names[: at + 1].count(name)}" if name in names[:at] else name,
-            load_model(name, base_url, max_tokens or _cap(name, base_url, usual)),
+            load_model(name, base_url, max_tokens or _cap(name, base_url, usual), temperature),
             load_model(name, base_url, max(max_tokens or 0, _cap(name, base_url, _REFLECTION))),
         )
         for at, name in enumerate(names)

@@ -146,17 +146,32 @@ class DSPyAdapter:
         return Outcome(answer, attempts, run.total, result, error)
 
     def input_names(self) -> list[str]:
-        kind = plain_class(self.program)
-        parameters = list(inspect.signature(getattr(kind, "forward", None) or kind.aforward).parameters.values())[1:]  # type: ignore[attr-defined]
-        named = [one.name for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
+        named = [one.name for one in self._parameters()]
         return named or [name for one in self._signatures[:1] for name in one.input_fields]
 
     def _inputs(self, task: Task) -> dict[str, Any]:
         if isinstance(given := task.data if task.input is None else task.input, dict):
             return fields.decode(given, self.annotations)
-        if not (names := self.input_names()):
-            raise SetupError(f"Can't tell which input of {self._name} takes the task's text. Pass input={{...}}.")
-        return {names[0]: task.text}
+        needed = self._needed() or self.input_names()[:1]
+        if len(needed) != 1:
+            raise SetupError(
+                f"{self._name} takes {', '.join(needed) or 'no named input'}, and this task is only a text. Give it "
+                "input={...}. Practice needs seeds that have such inputs, one of which is the task's text."
+            )
+        return {needed[0]: task.text}
+
+    def _needed(self) -> list[str]:
+        """The inputs that have no default. A history may be left out."""
+        optional = {one.name for one in self._parameters() if one.default is not one.empty}
+        for signature in self._signatures[:1]:
+            optional |= {name for name, one in signature.input_fields.items() if not one.is_required()}
+        optional |= {name for name, kind in self.annotations.items() if fields.mentions(kind, dspy.History)}
+        return [name for name in self.input_names() if name not in optional]
+
+    def _parameters(self) -> list[inspect.Parameter]:
+        kind = plain_class(self.program)
+        every = list(inspect.signature(getattr(kind, "forward", None) or kind.aforward).parameters.values())[1:]  # type: ignore[attr-defined]
+        return [one for one in every if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
 
     def _call(self, **kwargs: Any) -> Any:
         return invoke(self.program)(**kwargs)

@@ -1,6 +1,6 @@
 import pytest
 
-from coevo_plugins import Budget, Policy, VoidScores, write_report
+from coevo_plugins import Budget, Policy, SetupError, VoidScores, write_report
 from coevo_plugins.policies.judging import verdicts
 from coevo_plugins.testing import ScriptedModel
 from support import Changes, Clerk, reasons, teach
@@ -80,6 +80,12 @@ async def test_a_judge_that_real_feedback_contradicts_is_set_aside(coevo_engine,
         await teach(evo, f"task {number}", score=0)
     assert "0 of 10" in reasons(evo, "scores_voided")[0]
     assert ((await serve(evo, "later")).score, evo.status().judged, evo.insights()) == (None, 0, [])
+    assert "the judge is set aside" in evo.status().warnings[0]
+
+
+def test_two_judges_are_refused(coevo_engine):
+    with pytest.raises(SetupError, match="only one"):
+        coevo_engine(policy="judge", plugins=["rqgm"])
 
 
 @pytest.mark.usefixtures("both_databases")

@@ -92,12 +92,20 @@ async def test_meta_tries_nothing_while_the_score_is_perfect_and_again_after_a_s
     assert "shifted, so retrieval.lessons = 6 is tried on 30%" in reasons(evo, "note")[-1]
 
 
-async def test_metas_bounds_are_checked(coevo_engine):
-    with pytest.raises(SetupError, match="true and false"):
-        coevo_engine(policy=tuned({"retrieval": [3]}))
-    evo = coevo_engine({"a": Clerk()}, policy=tuned({"retrieval.lesons": [3]}), may_fail=True)
-    await evo.solve("task", type="t")
-    assert "retrieval.lesons" in reasons(evo, "failure")[0]
+@pytest.mark.parametrize(
+    ("choices", "message"),
+    [
+        ({"retrieval": [3]}, "true and false"),
+        ({"retrieval.lesons": [3]}, "'meta'.*Did you mean 'lessons'"),
+        ({"retrieval.lessons": [3, -1]}, "'meta'.*greater than"),
+        ({"nope": [True, False]}, "No installed plugin is called 'nope'"),
+        ({"solvita.places": [2]}, "no plugin 'solvita'"),
+        ({"solvita": [True], "solvita.places": [0]}, "places"),
+    ],
+)
+def test_metas_bounds_are_checked_before_any_task(coevo_engine, choices, message):
+    with pytest.raises(SetupError, match=message):
+        coevo_engine(policy=tuned(choices))
 
 
 def test_solvitas_gradient_is_that_of_its_draw():

@@ -4,12 +4,23 @@ from statistics import fmean, pstdev
 
 import dspy
 import pytest
+from autogen_agentchat.teams import RoundRobinGroupChat
 
 import autogen_support
 import coevo_autogen
 import coevo_dspy
 import dspy_support
-from coevo_plugins import AddProfile, Budget, ModelError, Policy, RetireProfile, SetupError, Task, hookimpl
+from coevo_plugins import (
+    AddProfile,
+    Budget,
+    FeedbackError,
+    ModelError,
+    Policy,
+    RetireProfile,
+    SetupError,
+    Task,
+    hookimpl,
+)
 from coevo_plugins.testing import ScriptedModel, bag_of_words
 from support import Changes, Clerk, reasons, teach
 
@@ -57,7 +68,10 @@ async def test_a_round_has_the_papers_rewards_and_teaches_the_solver(practising)
     assert skills == {"a#1": ((0, 0), 1), "role:judge#1": ((0, 0), 3), "role:proposer#1": ((0, 0), 1)}
     status = evo.status()
     assert (status.tasks, status.rated, status.judged, status.practiced, status.gain.controls) == (0, 0, 0, 1, 0)
-    assert "practice task" in evo.explain(evo.episodes()[0]).why[0]
+    (kept,) = evo.episodes(practice=True)
+    assert ("practice task" in evo.explain(kept).why[0], evo.episodes()) == (True, [])
+    with pytest.raises(FeedbackError, match="is practice"):
+        await evo.feedback(kept, score=1)
     assert (await evo.solve("task 1", type="t")).team[0].profile == "a#1"
 
 
@@ -73,7 +87,7 @@ async def test_a_task_that_fails_the_filter_is_never_answered(practising, rules,
     (scripted := model()).rules.update(rules)
     evo = practising(clerk := Clerk(), model=scripted)
     assert (await evo.practice([SEED], rounds=1, calls=12)).tasks == 0
-    assert (clerk.seen, evo.episodes(), rewards(evo, "proposer")) == ([], [], [pytest.approx(reward)])
+    assert (clerk.seen, evo.episodes(practice=True), rewards(evo, "proposer")) == ([], [], [pytest.approx(reward)])
 
 
 async def test_the_proposer_and_the_judge_are_shown_what_they_did_well(practising):
@@ -95,7 +109,7 @@ async def test_practice_keeps_to_the_budget_or_to_what_it_is_granted(practising)
         await evo.solve(f"live {number}", type="t")
     assert (await evo.practice()).rounds == 1
     capped = practising(policy=Policy(extends="mae", budget=Budget(daily_tokens=10)))
-    assert ("budget" in (await capped.practice([SEED], calls=100)).stopped, capped.usage()["learning"].calls) == (
+    assert ("daily_tokens" in (await capped.practice([SEED], calls=100)).stopped, capped.usage()["learning"].calls) == (
         True,
         1,
     )
@@ -120,7 +134,11 @@ async def test_a_round_that_a_rollback_overtakes_commits_nothing(practising):
     (scripted := model()).rules["Grade a practice"] = lambda messages: evo.rollback("start") and "<score>10</score>"
     evo = practising(model=scripted)
     evo.checkpoint("start")
-    assert ((await evo.practice([SEED], rounds=1, calls=12)).tasks, evo.insights(), evo.episodes()) == (0, [], [])
+    assert ((await evo.practice([SEED], rounds=1, calls=12)).tasks, evo.insights(), evo.status().practiced) == (
+        0,
+        [],
+        0,
+    )
 
 
 async def test_what_practice_stores_is_redacted(practising, tmp_path):
@@ -139,7 +157,7 @@ async def test_what_practice_stores_is_redacted(practising, tmp_path):
 
 
 async def test_mistakes_and_outages_are_named(practising):
-    with pytest.raises(SetupError, match="sets no practice"):
+    with pytest.raises(SetupError, match="sets practice"):
         await practising(policy="adaptive").practice([SEED])
     with pytest.raises(SetupError, match="repeatable=True"):
         await practising(policy="adaptive", plugins=["mae"], repeatable=None).practice([SEED])
@@ -186,7 +204,8 @@ async def test_the_challenger_earns_only_for_a_valid_task_that_the_pool_fails(
 
 
 async def test_the_curriculum_goes_where_scores_are_rising(practising):
-    evo = practising(policy=Policy(extends="curriculum", without=["examples", "codream"]), model=model(quality=1))
+    policy = Policy(extends="curriculum", without=["examples", "codream"], settings={"mae": {"agreement": 0}})
+    evo = practising(policy=policy, model=model(quality=1))
     for number in range(12):
         for type, score in (("mastered", 1), ("hopeless", 0), ("rising", number >= 6)):
             await teach(evo, "task", type=type, score=score)
@@ -209,15 +228,61 @@ async def test_the_world_settles_at_the_edge_of_ability(practising, knob):
     settings = {"world": {"generator": sums, "knobs": {"size": knob}}}
     evo = practising(agent, policy=Policy(extends="world", settings=settings), model=None)
     await evo.practice(rounds=24, calls=24)
-    late = evo.episodes(16)
+    late = evo.episodes(16, practice=True)
     assert all(7 <= episode.data["world"][0]["size"] <= 14 for episode in late)
     assert (0.35 < fmean(episode.score for episode in late) < 0.65, evo.gain().controls) == (True, 0)
+    assert rewards(evo, "solver")[-16:] == [episode.score for episode in late]
 
 
 def test_a_worlds_generator_can_be_named(practising):
     assert practising(policy=Policy(extends="world", settings={"world": {"generator": "os:getcwd"}})).policy
     with pytest.raises(SetupError, match="generator"):
         practising(policy=Policy(extends="world", settings={"world": {"generator": "os:nothing"}}))
+    with pytest.raises(SetupError, match="needs its setting generator"):
+        practising(policy="world")
+
+
+@pytest.mark.parametrize("sound", [True, False])
+async def test_practice_needs_a_judge_that_agrees_with_real_feedback(practising, sound):
+    evo = practising(Clerk("right"), policy=Policy(extends="mae", without=["codream"]), model=(scripted := model()))
+    for number in range(10):
+        await teach(evo, f"live {number}", score=sound)
+    done = await evo.practice([SEED], rounds=2, calls=100)
+    assert (done.tasks, "0 of 10" in (done.stopped or "")) == (2 * sound, not sound)
+    assert sum('Task: "live' in call[0]["content"] for call in scripted.calls) == 10
+
+
+OPTIONS = {"store": ":memory:", "embedder": bag_of_words, "learning": "manual", "repeatable": True}
+
+
+async def test_a_program_with_several_inputs_keeps_the_seeds_other_ones_and_the_judge_sees_them():
+    signature, scripted = dspy.Signature("context, question -> answer", "Reply in digits."), model()
+    with dspy.context(lm=dspy_support.scripted(dspy_support.parrot)):
+        program = coevo_dspy.coevolve(dspy.Predict(signature), policy="mae", model=scripted, **OPTIONS)
+        async with program.evolution as evo:
+            with pytest.raises(ModelError, match="takes context, question, and this task is only a text"):
+                await evo.practice(["a bare seed"], rounds=1, calls=20)
+            program(context="The handbook.", question="What does it say?")
+            scripted.calls.clear()
+            await evo.practice(rounds=1, calls=20)
+            (episode,) = evo.episodes(practice=True)
+    assert episode.attempts[0].input == {"context": "The handbook.", "question": "task 2"}
+    assert [all(w in call[0]["content"] for w in ("handbook", "in digits")) for call in scripted.calls] == [True] * 3
+
+
+async def test_a_teams_trajectory_is_that_of_the_seat_that_answered_and_its_cost_is_foreseen(tmp_path):
+    seats = [autogen_support.agent(name, f"said by {name}") for name in ("tester", "writer")]
+    team = coevo_autogen.coevolve(RoundRobinGroupChat(seats, max_turns=2), policy="mae", model=model(), **OPTIONS)
+    async with team.evolution as evo:
+        done = await evo.practice([SEED], calls=12)
+        assert (done.usage.calls, "about 17" in done.stopped) == (0, True)
+        await evo.practice([SEED], rounds=1, calls=17)
+        evo.export_trajectories(tmp_path / "t.jsonl")
+    row = next(
+        row for row in map(json.loads, (tmp_path / "t.jsonl").read_text().splitlines()) if row["role"] == "solver"
+    )
+    assert (row["profile"], row["completion"][0]["content"]) == ("writer#1", "said by writer")
+    assert "said by tester" in row["prompt"][-1]["content"]
 
 
 @pytest.mark.parametrize("framework", ["autogen", "dspy"])

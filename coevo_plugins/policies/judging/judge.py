@@ -4,7 +4,7 @@ import hashlib
 
 from pydantic import Field
 
-from coevo_plugins import Context, Episode, Plugin, Score, VoidScores, hookimpl
+from coevo_plugins import Context, Episode, Plugin, Policy, Score, SetupError, VoidScores, hookimpl
 from coevo_plugins.policies.adaptive import series
 from coevo_plugins.policies.judging import verdicts
 
@@ -21,6 +21,11 @@ class Judge(Plugin):
     """It is also tried on answers with real feedback. While it agrees with less than this share, it scores nothing."""
 
     @hookimpl
+    def coevo_check_policy(self, policy: Policy) -> None:
+        if sum(isinstance(plugin, Judge) for plugin in policy.plugins) > 1:
+            raise SetupError("rqgm is a judge itself, with all the settings of judge. Name only one of the two.")
+
+    @hookimpl
     async def coevo_judge(self, ctx: Context, episode: Episode) -> Score | None:
         if ctx.rng.random() >= self.share or ctx.variant == "control":
             return None
@@ -30,7 +35,7 @@ class Judge(Plugin):
         guidance = self.guidance(ctx)
         if self._doubted(ctx, guidance) or not await ctx.can_afford(1):
             return None
-        verdict = await self.verdict(ctx, episode, guidance)
+        verdict = await verdicts.on_episode(ctx, episode, self._words(guidance))
         return Score(value=verdict.score, comment=verdict.reason or None, judge=self.version(guidance))
 
     @hookimpl
@@ -56,18 +61,12 @@ class Judge(Plugin):
     def version(self, guidance: str) -> str:
         return f"{self.name}-{hashlib.sha256(guidance.encode()).hexdigest()[:6]}" if guidance else self.name
 
-    async def verdict(self, ctx: Context, episode: Episode, guidance: str) -> verdicts.Verdict:
-        words = "\n".join(filter(None, (self.criteria, guidance)))
-        return await verdicts.ask(ctx, verdicts.about_answer(episode.task, episode.answer, words))
-
     async def agrees(self, ctx: Context, episode: Episode, guidance: str) -> bool:
-        score = (await self.verdict(ctx, episode, guidance)).score
-        return score is not None and (score >= 0.5) == is_good(episode)
+        return await verdicts.agrees(ctx, episode, self._words(guidance))
+
+    def _words(self, guidance: str) -> str:
+        return "\n".join(filter(None, (self.criteria, guidance)))
 
     def _doubted(self, ctx: Context, guidance: str) -> bool:
         audits = series.read(ctx, self.version(guidance))[-_AUDITS_READ:]
         return len(audits) >= _AUDITS and sum(audits) < self.agreement * len(audits)
-
-
-def is_good(episode: Episode) -> bool:
-    return (episode.score or 0) >= 0.5

@@ -6,8 +6,8 @@ from pydantic import BaseModel, Field
 
 from coevo_plugins import Change, Context, Episode, VoidScores, hookimpl
 from coevo_plugins.policies.common.wording import flaw
-from coevo_plugins.policies.judging.judge import Judge, is_good
-from coevo_plugins.policies.judging.verdicts import shielded
+from coevo_plugins.policies.judging.judge import Judge
+from coevo_plugins.policies.judging.verdicts import is_good, shielded
 
 _PROMPT = """A judge grades an assistant's answers. Its guidance so far: {guidance}
 It disagreed with the people who rated these answers.

@@ -26,8 +26,8 @@ class Challenger(MultiAgentEvolve):
         "send it between <question> and </question>, and then its right answer between <answer> and </answer>."
     )
 
-    def cost(self) -> int:
-        return 3 + 2 * (self.samples + self.partners)
+    def cost(self, answer: int) -> int:
+        return 3 + (answer + 1) * (self.samples + self.partners)
 
     async def play(self, ctx: Context, round: Round, proposal: Proposal) -> tuple[float, str]:
         if (task := proposal.task) is None or not (now := await self.sample(ctx, round, task)):
@@ -35,7 +35,8 @@ class Challenger(MultiAgentEvolve):
         tries = [await round.solve(profile, task, briefing) for profile, briefing in self._sparring(ctx)]
         past = [(run, score) for run, score in tries if score is not None]
         answers: list[tuple[JsonValue, float]] = [(run.answer, score) for run, score in now + past]
-        answers += [(own, await round.grade(task, own) or 0.0) for own in tagged_parts(proposal.reply, "answer")[-1:]]
+        for own in tagged_parts(proposal.reply, "answer")[-1:]:
+            answers.append((own, await round.grade(task, now[0][0], own) or 0.0))
         if max(score for _, score in answers) < self.teach:
             return 0.0, "nobody's answer was judged right, so the task may have none"
         self.keep(round, task, now[0], answers)

@@ -1,6 +1,7 @@
 """`mae`: Multi-Agent Evolve (arXiv 2510.23595). A Proposer, the agents as Solver, and a Judge, with no labels."""
 
 from itertools import cycle, islice
+from math import ceil
 from statistics import fmean
 from typing import ClassVar, NamedTuple
 
@@ -8,13 +9,13 @@ from pydantic import Field, JsonValue
 
 from coevo_plugins import Change, Context, Plugin, RecordPractice, Run, Task, hookimpl
 from coevo_plugins.policies.common.wording import words
-from coevo_plugins.policies.judging.verdicts import format_reward, shielded, tagged_parts
+from coevo_plugins.policies.judging.verdicts import agrees, format_reward, inputs_of, shielded, tagged_parts
 from coevo_plugins.policies.practice.roles import Round, job_of
 
 _PROMPT = """Write one new practice task for an assistant.
 {job}{reference}{best}
 {aim}"""
-_RECALLED, _SHOWN = 30, 2
+_RECALLED, _SHOWN, _AUDITS = 30, 2, 10
 
 
 class Proposal(NamedTuple):
@@ -33,6 +34,10 @@ class MultiAgentEvolve(Plugin):
     with_reference: float = Field(default=0.5, ge=0, le=1)
     teach: float = Field(default=0.8, ge=0, le=1)
     """An answer that is judged at least this good stands as the task's right answer."""
+    criteria: str = ""
+    """Your own words on what a good answer is."""
+    agreement: float = Field(default=0.7, ge=0, le=1)
+    """Where there is real feedback, practice stops unless its judge agrees with this share of the latest."""
 
     role: ClassVar[str] = "proposer"
     aim: ClassVar[str] = (
@@ -45,10 +50,9 @@ class MultiAgentEvolve(Plugin):
         if seed is None or not ctx.has_model:
             ctx.note("there is no seed task, and no past unscoped one" if ctx.has_model else "it needs model=")
             return None
-        if not await ctx.can_afford(calls := self.cost()):
-            ctx.note(f"a round takes up to {calls} model calls, and the budget has no room. See calls= (--calls)")
+        if not await self._has_room(ctx, 0) or not await self._trusted(ctx):
             return None
-        round = Round(ctx, seed)
+        round = Round(ctx, seed, self.criteria)
         proposal = await self._propose(ctx, round, seed)
         reward, reason = await self.play(ctx, round, proposal)
         round.reward(self.role, proposal.prompt, proposal.reply, reward, reason)
@@ -56,8 +60,9 @@ class MultiAgentEvolve(Plugin):
             round.remember(self.role, proposal.task.text, reward)
         return round.changes
 
-    def cost(self) -> int:
-        return 2 + 2 * self.samples
+    def cost(self, answer: int) -> int:
+        """Of a round, given the calls that one answer takes."""
+        return 2 + (answer + 1) * self.samples
 
     async def play(self, ctx: Context, round: Round, proposal: Proposal) -> tuple[float, str]:
         """The proposer's reward, and the reason for it."""
@@ -80,6 +85,30 @@ class MultiAgentEvolve(Plugin):
         reason = f"the first answer was judged {score:.2f}, and the best {top:.2f}"
         round.changes.append(RecordPractice(task=task, run=run, score=score, expected=expected, reason=reason))
 
+    async def _has_room(self, ctx: Context, more: int) -> bool:
+        calls = more + self.cost(ceil(len(ctx.seats) / len({lead.agent for lead in ctx.leads})))
+        if not (room := await ctx.can_afford(calls)):
+            spent = not await ctx.can_afford(0) and ctx.policy.budget.daily_tokens is not None
+            mend = "Raise daily_tokens, or wait a day" if spent else "Grant more with calls= (--calls)"
+            ctx.note(f"the budget has no room for another round, of about {calls} model calls. {mend}")
+        return room
+
+    async def _trusted(self, ctx: Context) -> bool:
+        """The judge is tried on real feedback, and again whenever that has doubled."""
+        rated = sum(skill.real[1] for profile in ctx.profiles for skill in ctx.skills(profile).values())
+        if not self.agreement or rated < max(_AUDITS, 2 * ctx.state.get("audited", 0)):
+            return True
+        cases = [one for one in await ctx.episodes(limit=3 * _AUDITS, real=True) if one.score is not None][:_AUDITS]
+        if len(cases) == _AUDITS:
+            if not await self._has_room(ctx, _AUDITS):
+                return False
+            right = sum([await agrees(ctx, one, self.criteria) for one in cases])
+            if right < self.agreement * _AUDITS:
+                ctx.note(f"the judge agreed with real feedback on only {right} of {_AUDITS} answers")
+                return False
+        ctx.state.set("audited", rated)
+        return True
+
     async def _propose(self, ctx: Context, round: Round, seed: Task) -> Proposal:
         own, job = await round.recall(self.role, _RECALLED), job_of(ctx, seed)
         reference = ""
@@ -93,8 +122,17 @@ class MultiAgentEvolve(Plugin):
         if question is None or any(words(question) == words(note.text) for note in own):
             ctx.note("the task was dropped: it is already known" if question else "the reply held no task in its tags")
             return Proposal(prompt, reply, None, 0.0)
-        if (quality := await round.quality(question) or 0.0) < self.quality:
-            ctx.note(f"the task was dropped: its quality was judged {quality:.2f}")
-            return Proposal(prompt, reply, None, quality)
-        task = Task(text=question, type=seed.type, discovered=seed.discovered, instructions=seed.instructions)
-        return Proposal(prompt, reply, task, quality)
+        quality = await round.quality(question)
+        if quality is None or quality < self.quality:
+            why = "the judge gave it no score" if quality is None else f"its quality was judged {quality:.2f}"
+            ctx.note(f"the task was dropped: {why}")
+            return Proposal(prompt, reply, None, quality or 0.0)
+        return Proposal(prompt, reply, _in_place_of(seed, question), quality)
+
+
+def _in_place_of(seed: Task, text: str) -> Task:
+    """A seed with named inputs keeps all but the one that is its text."""
+    inputs = inputs_of(seed)
+    data = {name: text if value == seed.text else value for name, value in inputs.items()}
+    kind = seed.model_dump(include={"type", "discovered", "instructions"})
+    return Task(text=text, data=data if seed.replayable and seed.text in inputs.values() else None, **kind)

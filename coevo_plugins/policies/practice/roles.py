@@ -18,17 +18,36 @@ _JUDGE = "role:judge"
 
 
 def job_of(ctx: Context, seed: Task) -> str:
-    described = seed.instructions or ctx.seats[ctx.leads[0].agent].description
-    return f"The assistant's job: {shielded(described)}\n" if described else ""
+    return verdicts.setting_of(ctx, seed, ctx.leads[0].agent)
+
+
+def solver_reward(ctx: Context, task: Task, run: Run, reward: float, reason: str) -> Reward:
+    """For the seat that gave the answer, with what that seat was told and what it said."""
+    said = verdicts.speaker(run)
+    made = {insight.id: insight for insight in said.unstored}
+    shown = [one for id in said.insights if (one := made.get(id) or ctx.insight(id))]
+    lessons, examples = ([one for one in shown if one.kind == kind] for kind in ("lesson", "example"))
+    briefing = Briefing(persona=said.persona, lessons=lessons, examples=examples, notes=list(said.notes))
+    heard = task.model_copy(update={"text": as_text(said.input) or task.text})
+    return Reward(
+        role="solver",
+        profile=said.profile,
+        messages=briefing.messages(heard, ctx.seats[said.agent].description if said.agent in ctx.seats else None),
+        reply=as_text(run.answer if said.answer is None else said.answer),
+        reward=reward,
+        type=task.type,
+        reason=reason,
+    )
 
 
 class Round:
     """Gathers one round's rewards and notes."""
 
-    def __init__(self, ctx: Context, seed: Task) -> None:
+    def __init__(self, ctx: Context, seed: Task, criteria: str) -> None:
         self.changes: list[Change] = []
         self._ctx = ctx
         self._seed = seed
+        self._criteria = criteria
         self._scores: dict[str, float | None] = {}
         self._sample: str | None = None
 
@@ -61,30 +80,20 @@ class Round:
         job = job_of(self._ctx, self._seed)
         return await self._judge(_QUALITY.format(guidance=await self._guidance(), job=job, task=shielded(question)))
 
-    async def grade(self, task: Task, answer: JsonValue) -> float | None:
+    async def grade(self, task: Task, run: Run, answer: JsonValue) -> float | None:
         """An answer that recurs is judged once."""
         if (said := as_text(answer)) not in self._scores:
-            prompt = verdicts.about_answer(task, answer, (await self._guidance()).strip())
+            guidance = f"{self._criteria}\n{await self._guidance()}".strip()
+            prompt = verdicts.about_answer(self._ctx, task, run, answer, guidance)
             self._scores[said] = await self._judge(prompt) if said.strip() else 0.0
         return self._scores[said]
 
     async def solve(self, profile: Profile, task: Task, briefing: Briefing | None = None) -> tuple[Run, float | None]:
         """The solver is the user's agent, whose format is its own: it earns that half by answering at all."""
-        briefing = briefing or await self._ctx.brief(profile, task)
         run = await self._ctx.run(profile, task, briefing)
-        score, reply = await self.grade(task, run.answer), as_text(run.answer)
-        if score is not None:
-            self.changes.append(
-                Reward(
-                    role="solver",
-                    profile=profile.id,
-                    messages=briefing.messages(task, self._ctx.seats[profile.agent].description),
-                    reply=reply,
-                    reward=fmean((score, bool(reply.strip()))),
-                    type=task.type,
-                    reason=f"its answer was judged {score:.2f}",
-                )
-            )
+        if (score := await self.grade(task, run, run.answer)) is not None:
+            reward = fmean((score, bool(as_text(run.answer).strip())))
+            self.changes.append(solver_reward(self._ctx, task, run, reward, f"its answer was judged {score:.2f}"))
         return run, score
 
     async def _guidance(self) -> str:

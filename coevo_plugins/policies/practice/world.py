@@ -6,7 +6,8 @@ from typing import Any
 
 from pydantic import Field, ImportString, field_validator
 
-from coevo_plugins import Change, Context, Episode, Plugin, RecordPractice, Task, as_json, hookimpl
+from coevo_plugins import Change, Context, Episode, Plugin, RecordPractice, SetupError, Task, as_json, as_text, hookimpl
+from coevo_plugins.policies.practice.roles import solver_reward
 
 
 class World(Plugin):
@@ -14,7 +15,7 @@ class World(Plugin):
 
     name = "world"
     generator: ImportString[Callable[..., Any]] | None = None
-    """`(rng, **knobs) -> (text, right answer)`, or its name as "module:attr"."""
+    """`(rng, **knobs) -> (text or named inputs, right answer)`, or its name as "module:attr"."""
     knobs: dict[str, tuple[int, int] | tuple[float, float]] = Field(default_factory=dict)
     """Each knob's easiest and hardest value. Whole numbers give whole numbers."""
     target: float = Field(default=0.5, gt=0, lt=1)
@@ -31,26 +32,37 @@ class World(Plugin):
         return knobs
 
     @hookimpl
-    async def coevo_practice(self, ctx: Context) -> list[Change] | None:
-        if self.generator is None or not self.knobs:
-            ctx.note("the world needs its settings generator and knobs")
-            return None
+    def coevo_check_policy(self) -> None:
+        if self.generator is None:
+            raise SetupError("The plugin 'world' needs its setting generator, a function that makes tasks.")
+
+    @hookimpl
+    async def coevo_practice(self, ctx: Context) -> list[Change]:
+        assert self.generator is not None
         knobs = {name: self._value(ctx, name) for name in self.knobs}
         made = await ctx.call(partial(self.generator, ctx.rng, **knobs))
-        if not isinstance(made, tuple | list) or len(made) != 2 or not isinstance(made[0], str) or made[1] is None:
+        if (
+            not isinstance(made, tuple | list)
+            or len(made) != 2
+            or not isinstance(made[0], str | dict)
+            or made[1] is None
+        ):
             raise TypeError(f"the generator must return (text, right answer), and gave {made!r:.60}")
-        task = Task(text=made[0], type=self.type, instructions=self.instructions)
+        data = as_json(made[0]) if isinstance(made[0], dict) else None
+        task = Task(text=as_text(data or made[0]), data=data, type=self.type, instructions=self.instructions)
         run = await ctx.run(ctx.rng.choice(ctx.leads), task)
         ctx.record(**knobs)
         return [RecordPractice(task=task, run=run, expected=as_json(made[1]), reason=f"the knobs were {knobs}")]
 
     @hookimpl
-    def coevo_periodic(self, ctx: Context, episode: Episode) -> None:
-        if self.name in episode.data and episode.score is not None and self.knobs:
-            turn = 2 * self.step * (episode.score - self.target)
-            free = [name for name in self.knobs if ctx.state.get(name, 0.0) != (turn > 0)] or list(self.knobs)
+    def coevo_periodic(self, ctx: Context, episode: Episode) -> list[Change]:
+        if self.name not in episode.data or episode.score is None:
+            return []
+        turn = 2 * self.step * (episode.score - self.target)
+        if free := [name for name in self.knobs if ctx.state.get(name, 0.0) != (turn > 0)] or list(self.knobs):
             name = ctx.rng.choice(free)
             ctx.state.set(name, min(1.0, max(0.0, ctx.state.get(name, 0.0) + turn)))
+        return [solver_reward(ctx, episode.task, episode.runs[0], episode.score, "by the generator's answer")]
 
     def _value(self, ctx: Context, name: str) -> float:
         easiest, hardest = self.knobs[name]
