@@ -30,12 +30,17 @@ class Binding:
     scopes: set[str | None] = field(default_factory=set)
     """The first two that it has served."""
     lent: bool = True
-    """False where it may belong to another scope, so that learning can read its seats but not call it."""
+    """False where it may belong to another scope, so that learning can name its seats but not call it."""
 
     @cached_property
     def fingerprint(self) -> str:
         """Tells apart the agents that a server builds under one name, with a prompt for each request."""
         return hashlib.sha256(repr([seat.description for seat in self.adapter.seats]).encode()).hexdigest()[:12]
+
+    @property
+    def visible_seats(self) -> list[Seat]:
+        """A description holds the agent's prompt, which may be another scope's text."""
+        return [seat if self.lent else seat.model_copy(update={"description": ""}) for seat in self.adapter.seats]
 
     @property
     def lead(self) -> str:

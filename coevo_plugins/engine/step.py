@@ -57,7 +57,7 @@ class Step:
         self.allowance: float | None = None
         """Calls that a person has granted it, in place of its share of the budget."""
         self.bindings = {seat.name: binding for binding in bindings for seat in binding.adapter.seats}
-        self.seats: dict[str, Seat] = {seat.name: seat for binding in bindings for seat in binding.adapter.seats}
+        self.seats: dict[str, Seat] = {seat.name: seat for binding in bindings for seat in binding.visible_seats}
         self.usage = Usage()
         self.events: list[Event] = []
         self.entries: list[learned.Entry] = []

@@ -60,6 +60,8 @@ class Solvita(Plugin):
 
     @hookimpl
     async def coevo_periodic(self, ctx: Context, episode: Episode) -> list[AddInsight]:
+        if episode.judge and episode.purpose == "live":
+            return []  # a judge's score may be taken back, and a step of training can't be
         records: list[dict[str, Any]] = episode.data.get(self.name, [])
         for record in records:
             if record["profile"] in episode.credits and (profile := ctx.profile(record["profile"])):

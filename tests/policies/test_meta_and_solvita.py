@@ -133,3 +133,16 @@ async def test_solvita_never_brings_back_what_was_retired_or_is_another_scopes(c
     )
     evo.retire_insight(lessons[0].id)
     assert lessons[0].id not in (await evo.solve("task", type="t", scope="ann")).attempts[0].insights
+
+
+async def test_solvita_is_not_trained_on_a_judges_scores(coevo_engine, coevo_model):
+    coevo_model.default = "<score>10</score>"
+    evo = coevo_engine(
+        {"a": Clerk()}, policy=Policy(extends="judge", plugins=["solvita"], settings={"judge": {"share": 1}})
+    )
+    episode = await evo.solve("refund", type="t")
+    await evo.settle()
+    assert (evo.status().judged, evo.insights("note")) == (1, [])
+    await evo.feedback(episode, score=1)
+    await evo.settle()
+    assert len(evo.insights("note")) == 1
