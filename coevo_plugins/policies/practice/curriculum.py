@@ -1,38 +1,51 @@
-"""`curriculum`: practice goes to the task types where the scores are rising fastest."""
+"""`curriculum`: practice goes to the task types where learning is fastest."""
 
 from math import sqrt
 from statistics import fmean, pvariance
 
 from pydantic import Field
 
-from coevo_plugins import Context, Plugin, Task, hookimpl
+from coevo_plugins import Context, Episode, Plugin, Task, hookimpl
+from coevo_plugins.policies.adaptive import series
+
+_PROMISE = 0.5  # what a type that yields a correction every round is worth, beside a rise from 0 to 1
 
 
 class Curriculum(Plugin):
-    """A Thompson draw on each type's progress. One that is mastered, or hopeless, shows none and is left alone."""
+    """A rise in scores is slow to show, so the corrections that practice yields stand in for the rise to come."""
 
     name = "curriculum"
     window: int = Field(default=12, ge=2)
     """The latest scores of a type are compared with as many before them."""
-    least: int = Field(default=2, ge=2)
-    """A type with fewer scores goes first."""
     explore: float = Field(default=0.1, ge=0, le=1)
 
     @hookimpl
     def coevo_choose_seed(self, ctx: Context, seeds: list[Task]) -> Task | None:
         if ctx.rng.random() < self.explore:
             return None
-        draws = {z: self._draw(ctx, z) for z in dict.fromkeys(seed.type for seed in seeds)}
+        draws = {z: self._rise(ctx, z) + self._promise(ctx, z) for z in dict.fromkeys(seed.type for seed in seeds)}
         best = max(draws, key=draws.__getitem__)
+        ctx.state.add(f"dropped/{best}")  # until the round turns out to have kept its task
         return ctx.rng.choice([seed for seed in seeds if seed.type == best])
 
-    def _draw(self, ctx: Context, z: str | None) -> float:
+    @hookimpl
+    def coevo_periodic(self, ctx: Context, episode: Episode) -> None:
+        if episode.purpose == "practice":
+            series.write(ctx, f"corrected/{episode.task.type}", episode, episode.expected is not None)
+            ctx.state.set(f"dropped/{episode.task.type}", 0)
+
+    def _promise(self, ctx: Context, z: str | None) -> float:
+        """A Thompson draw. On a type that is mastered, or hopeless, no answer corrects another."""
+        rounds = series.read(ctx, f"corrected/{z}")[-self.window :]
+        barren = len(rounds) - sum(rounds) + ctx.state.get(f"dropped/{z}", 0)
+        return _PROMISE * ctx.rng.betavariate(1 + sum(rounds), 1 + barren)
+
+    def _rise(self, ctx: Context, z: str | None) -> float:
+        """Less two standard errors, so that noise seldom passes for progress."""
         credits = dict(credit for profile in ctx.leads for credit in ctx.skill(profile, z).recent)
         scores = [score for _, score in sorted(credits.items())][-2 * self.window :]
-        if len(scores) < self.least:
-            return (
-                ctx.rng.random()
-            )  # and not always first, or one whose tasks never pass the filter would take every round
-        half = len(scores) // 2
-        doubt = sqrt((pvariance(scores) + 0.1 / len(scores)) * 4 / len(scores))
-        return abs(ctx.rng.gauss(max(0.0, fmean(scores[half:]) - fmean(scores[:half])), doubt))
+        if (half := len(scores) // 2) < 2:
+            return 0.0
+        early, late = scores[:half], scores[half:]
+        doubt = sqrt((pvariance(early) + pvariance(late) + 1 / half) / half)
+        return max(0.0, fmean(late) - fmean(early) - 2 * doubt)
