@@ -212,7 +212,7 @@ async def test_the_curriculum_goes_where_scores_are_rising(practising):
     await evo.practice(rounds=20, calls=1000)
     assert (
         sum(event.data["type"] == "rising" for event in evo.events("rewarded") if event.data["role"] == "proposer")
-        >= 17
+        >= 13
     )
 
 

@@ -8,7 +8,7 @@ from pydantic import Field
 from coevo_plugins import Context, Episode, Plugin, Task, hookimpl
 from coevo_plugins.policies.adaptive import series
 
-_PROMISE = 0.5  # what a type that yields a correction every round is worth, beside a rise from 0 to 1
+_ROUNDS_KEPT = 100
 
 
 class Curriculum(Plugin):
@@ -23,8 +23,11 @@ class Curriculum(Plugin):
     def coevo_choose_seed(self, ctx: Context, seeds: list[Task]) -> Task | None:
         if ctx.rng.random() < self.explore:
             return None
-        draws = {z: self._rise(ctx, z) + self._promise(ctx, z) for z in dict.fromkeys(seed.type for seed in seeds)}
-        best = max(draws, key=draws.__getitem__)
+        # Rounds are shared in proportion to pace. Giving all to the fastest would exhaust it, and starve the rest.
+        lately, types = ctx.state.get("lately", []), list(dict.fromkeys(seed.type for seed in seeds))
+        ctx.rng.shuffle(types)
+        best = max(types, key=lambda z: (self._rise(ctx, z) + self._promise(ctx, z)) / (1 + lately.count(z)))
+        ctx.state.set("lately", [*lately, best][-_ROUNDS_KEPT:])
         ctx.state.add(f"dropped/{best}")  # until the round turns out to have kept its task
         return ctx.rng.choice([seed for seed in seeds if seed.type == best])
 
@@ -35,10 +38,10 @@ class Curriculum(Plugin):
             ctx.state.set(f"dropped/{episode.task.type}", 0)
 
     def _promise(self, ctx: Context, z: str | None) -> float:
-        """A Thompson draw. On a type that is mastered, or hopeless, no answer corrects another."""
+        """The chance of a correction. On a type that is mastered, or hopeless, no answer corrects another."""
         rounds = series.read(ctx, f"corrected/{z}")[-self.window :]
-        barren = len(rounds) - sum(rounds) + ctx.state.get(f"dropped/{z}", 0)
-        return _PROMISE * ctx.rng.betavariate(1 + sum(rounds), 1 + barren)
+        dropped: int = ctx.state.get(f"dropped/{z}", 0)
+        return (sum(rounds) + 0.25) / (len(rounds) + dropped + 0.5)
 
     def _rise(self, ctx: Context, z: str | None) -> float:
         """Less two standard errors, so that noise seldom passes for progress."""
