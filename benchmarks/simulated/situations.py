@@ -53,6 +53,7 @@ SITUATIONS = {
     "mae": _helps(practice.mae, pupil="guesses"),
     "mae-nothing-to-learn": _harmless(practice.mae, pupil="knows"),
     "curriculum": _helps(practice.curriculum, 0.01, pupil=["knows"] * 3 + ["hopeless"] * 2 + ["guesses"]),
+    "curriculum-nothing-to-learn": _harmless(practice.curriculum, pupil=["knows", "knows", "hopeless"]),
     "curriculum-all-alike": _harmless(practice.curriculum, pupil=["guesses"] * 3),
     "challenger": _helps(practice.challenger, last="misled"),
     "challenger-no-weakness": _harmless(practice.challenger, last="knows"),
