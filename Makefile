@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/coevo demo
 
 test: .venv/installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=worksteal -rs
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=worksteal
 	cd examples/second_opinion && ../../$(BIN)/pytest
 
 lint: .venv/installed

@@ -1,5 +1,6 @@
 import os
 import uuid
+from collections import Counter
 
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -14,6 +15,12 @@ from coevo_plugins.store import backends, database  # noqa: E402
 from support import Server  # noqa: E402
 
 pytest_plugins = ["pytester", "coevo_plugins.testing.fixtures"]
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Each reason once, where -rs would repeat it for a hundred tests."""
+    for reason, count in Counter(one.longrepr[2] for one in terminalreporter.stats.get("skipped", [])).items():
+        terminalreporter.write_line(f"{count} {reason}")
 
 
 @pytest.fixture
