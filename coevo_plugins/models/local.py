@@ -54,8 +54,8 @@ class _Weights:
                 **({"do_sample": True, "temperature": temperature} if temperature else {"do_sample": False}),
                 return_dict_in_generate=True,
             )
-            if causal and not any(getattr(output.past_key_values, "is_sliding", [True])):
-                self._prompts.append((prompt, output.past_key_values))
+            if causal and not any(getattr(output.cache, "is_sliding", [True])):
+                self._prompts.append((prompt, output.cache))
             new = output.sequences[0, len(prompt) if causal else 1 :].tolist()
             return Reply(
                 text=self._tokenizer.decode(new, skip_special_tokens=True).strip(),

@@ -48,6 +48,13 @@ def test_a_real_model_learns_a_house_format_from_corrections(evolve):
     assert score("adaptive") >= 2
 
 
+def test_a_local_model_varies_only_with_a_temperature():
+    def replies(**options):
+        return {LocalModel(SMALL, max_tokens=6, **options)(HELLO).text for _ in range(4)}
+
+    assert (len(replies()), len(replies(temperature=5.0)) > 1) == (1, True)
+
+
 def test_a_reused_prompt_cache_gives_the_reply_of_a_cold_model_from_a_folder():
     def ask(model, country):
         return model([{"role": "user", "content": f"What is the capital of {country}?"}]).text
