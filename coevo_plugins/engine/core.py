@@ -17,7 +17,7 @@ from coevo_plugins.engine.loops import Home
 from coevo_plugins.engine.patience import Patience
 from coevo_plugins.engine.recorder import Recorder
 from coevo_plugins.engine.registry import amended
-from coevo_plugins.engine.threads import in_thread, submit
+from coevo_plugins.engine.threads import in_thread
 from coevo_plugins.memory.embedder import LOAD_SECONDS, Embedder
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.models.endpoint import OpenAIModel
@@ -121,8 +121,8 @@ class Core:
         embedder = self.knowledge.embedder
         patience = self._embeddings[embedder.ready]
         with paused():
-            if patience.left > 0 and await patience.wait(embedding := submit(work)):
-                return embedding.result()
+            if embedded := await patience.attempt(work):
+                return embedded.result()
         raise ModelError(f"The embedder {embedder.name}, or its index, hasn't replied in {patience.seconds:g} seconds.")
 
     async def announce(self, events: Iterable[Event]) -> None:

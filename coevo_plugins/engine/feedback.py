@@ -7,7 +7,6 @@ from pydantic import ValidationError
 
 from coevo_plugins.engine.core import Core
 from coevo_plugins.engine.ratings import rate
-from coevo_plugins.engine.threads import submit
 from coevo_plugins.records import limits
 from coevo_plugins.records.answers import as_json, as_text
 from coevo_plugins.records.base import explain, is_id
@@ -50,8 +49,8 @@ async def give(core: Core, id: str | None, key: str | None, scope: str | None, g
     def change(tx: Transaction) -> list[Event]:
         return _record(tx, core, id, key, scope, given) if wanted else []
 
-    if patience.left > 0 and await patience.wait(writing := submit(partial(core.write_now, change))):
-        return writing.result()
+    if written := await patience.attempt(partial(core.write_now, change)):
+        return written.result()
     wanted = False  # or it might land after the caller's next try, and replace that
     raise StoreUnavailable(
         f"The store {core.database.name} has been locked or silent for {patience.seconds:g} seconds. "

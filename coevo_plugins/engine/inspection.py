@@ -7,7 +7,6 @@ from coevo_plugins.engine.gain import measure, unpaired
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.episode import Attempt, Episode, Run
 from coevo_plugins.records.gain import CONTROL
-from coevo_plugins.records.insight import Briefing
 from coevo_plugins.records.status import Explanation, Health, Prompted
 from coevo_plugins.store import history, jobs, spending, summary, switches
 from coevo_plugins.store.database import Transaction
@@ -119,22 +118,14 @@ def _why(episode: Episode) -> list[str]:
 
 
 def _prompted(knowledge: Knowledge, run: Run, attempt: Attempt) -> Prompted:
-    made = {insight.id: insight for insight in attempt.unstored}
-    shown = [one for id in attempt.insights if (one := made.get(id) or knowledge.insight(id))]
+    made = {insight.id for insight in attempt.unstored}
     left_out = (knowledge.insight(id) for id in attempt.trials if id not in attempt.insights)
-    briefing = Briefing(
-        persona=attempt.persona,
-        lessons=[one for one in shown if one.kind == "lesson"],
-        examples=[one for one in shown if one.kind == "example"],
-        notes=list(attempt.notes),
-        trials=attempt.trials,
-    )
     return Prompted(
         run=run.number,
         step=run.step,
         profile=attempt.profile,
-        briefing=briefing,
+        briefing=attempt.briefing(knowledge.insight),
         withheld=[one.text for one in left_out if one],
-        forgotten=len(attempt.insights) - len(shown),
+        forgotten=sum(id not in made and knowledge.insight(id) is None for id in attempt.insights),
         answer=attempt.answer,
     )

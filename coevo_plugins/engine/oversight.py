@@ -191,7 +191,7 @@ class Oversight:
         return len(rows)
 
     def import_store(self, path: str | os.PathLike[str]) -> None:
-        """Read an export into this store, which must be new."""
+        """Read an export into this store, which must have no episodes or insights yet."""
         try:
             data = json.loads(Path(path).read_bytes())
         except (OSError, ValueError) as error:

@@ -2,8 +2,13 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, TypeVar
+
+from coevo_plugins.engine.threads import submit
+
+T = TypeVar("T")
 
 
 class Patience:
@@ -15,6 +20,10 @@ class Patience:
     @property
     def left(self) -> float:
         return self._moved + self.seconds - time.monotonic() if self._pending else self.seconds
+
+    async def attempt(self, function: Callable[[], T]) -> Future[T] | None:
+        """Run it on a thread until it is done. None if patience runs out, and if it already has, nothing is started."""
+        return work if self.left > 0 and await self.wait(work := submit(function)) else None
 
     async def wait(self, work: Future[Any]) -> bool:
         """False once nothing that was waited for has finished for too long. The work then carries on."""

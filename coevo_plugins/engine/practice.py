@@ -61,11 +61,7 @@ class Practice:
         for seed in given:
             if seed.data is None and isinstance(seed.input, dict):
                 seed = seed.model_copy(update={"data": as_json(seed.input)})
-            seed = await redacted(core.hooks, seed)
-            if seed.type is None:
-                type = await step.first("coevo_classify_task", task=seed)
-                seed = seed.model_copy(update={"type": type or "general", "discovered": True})
-            self._seeds.append(seed)
+            self._seeds.append(await step.typed(await redacted(core.hooks, seed)))
         await core.write(lambda tx: commit_step(tx, step))
         if not given:
             past = await core.read(lambda tx: history.recent_episodes(tx, _PAST_SEEDS, scopes=[None], purpose="live"))

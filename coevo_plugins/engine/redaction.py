@@ -12,16 +12,7 @@ R = TypeVar("R", bound=Record)
 
 # Everything under these names is the users' text. The rest is ids and labels.
 _TEXT = {"text", "instructions", "earlier", "data", "input", "answer", "error", "expected", "comment"}
-_TEXT |= {
-    "step",
-    "reason",
-    "value",
-    "persona",
-    "notes",
-    "output",
-    "content",
-    "reply",
-}  # what plugins write while serving
+_TEXT |= {"step", "reason", "value", "persona", "notes", "output", "content", "reply"}  # what plugins write
 
 
 async def redacted(hooks: Hooks, record: R) -> R:

@@ -23,6 +23,7 @@ from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Run
 from coevo_plugins.records.errors import CoevoError, ModelError, StoreError
 from coevo_plugins.records.profile import Profile
+from coevo_plugins.records.task import Task
 from coevo_plugins.store import learned, spending
 
 T = TypeVar("T")
@@ -129,6 +130,12 @@ class Step:
             if (result := await self.call(hook, impl, **arguments, **{name: value})) is not None:
                 value = result
         return value
+
+    async def typed(self, task: Task) -> Task:
+        if task.type is not None:
+            return task
+        type = await self.first("coevo_classify_task", task=task)
+        return task.model_copy(update={"type": type or "general", "discovered": True})
 
     async def can_afford(self, calls: int) -> bool:
         if self.knowledge.frozen or (self.serving and self.core.recorder.trouble):

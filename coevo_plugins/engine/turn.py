@@ -16,7 +16,7 @@ from coevo_plugins.engine.population import enrol
 from coevo_plugins.engine.registry import suggest
 from coevo_plugins.engine.saving import save
 from coevo_plugins.engine.step import SERVE, Step
-from coevo_plugins.engine.threads import is_async, submit
+from coevo_plugins.engine.threads import is_async
 from coevo_plugins.engine.tracing import Span
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.adapter import Adapter, Call, Outcome
@@ -123,8 +123,8 @@ class Turn:
         if self._step.knowledge.frozen:
             return None
         patience = self._core.look_ups
-        if patience.left > 0 and await patience.wait(looking := submit(self._look_up)):
-            return looking.result()
+        if looked := await patience.attempt(self._look_up):
+            return looked.result()
         raise StoreUnavailable(f"The store {self._core.database.name} hasn't replied in {patience.seconds:g} seconds.")
 
     def _look_up(self) -> Episode | None:
@@ -173,9 +173,7 @@ class Turn:
             return
         step.variant = await step.first("coevo_choose_variant", task=task)
         await step.first("coevo_amend_policy", self._accept, task=task)
-        if task.type is None:
-            type = await step.first("coevo_classify_task", task=task)
-            self.task = task.model_copy(update={"type": type or "general", "discovered": True})
+        self.task = await step.typed(task)
 
     def _accept(self, policy: Policy) -> str | None:
         # It is stored, so that whichever process learns from the episode uses the same plugins.

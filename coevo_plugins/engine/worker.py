@@ -91,7 +91,7 @@ class Worker:
         return in_background(self._close())
 
     def _backlog(self) -> tuple[tuple[int, int], list[str]]:
-        self._core.recorder.flush()
+        self._core.recorder.flush()  # the vectors of what was just learned
         with self._core.database.read() as tx:
             return jobs.counts(tx), jobs.lacking(tx, Abilities(self._core, tx))
 

@@ -90,9 +90,8 @@ class Index:
     def _start_signs(self) -> None:
         faiss, count = _faiss(), self._exact.ntotal
         stored = faiss.rev_swig_ptr(self._exact.get_xb(), count * self.width).reshape(count, self.width)
-        self._centre = stored[:: count // 2000].mean(
-            axis=0
-        )  # or a dimension with one sign throughout would say nothing
+        # Centred, or a dimension with one sign throughout would say nothing.
+        self._centre = stored[:: count // 2000].mean(axis=0)
         codes = self._signed(stored)
         self._signs = faiss.IndexBinaryFlat(8 * codes.shape[1])
         self._signs.add(codes)

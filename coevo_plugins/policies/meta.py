@@ -28,6 +28,11 @@ class _Memory(BaseModel):
     recent: list[tuple[int, int, float]] = Field(default_factory=list)
     """Episode, a checksum of its type, score."""
 
+    @property
+    def tested(self) -> int | None:
+        """The change that `rows` are about."""
+        return self.trying or next(reversed(self.kept), None)
+
 
 class Meta(Plugin):
     name = "meta"
@@ -70,7 +75,7 @@ class Meta(Plugin):
             return None
         memory = self._memory(ctx)
         codes = memory.kept
-        if tested := memory.trying or next(reversed(memory.kept), None):
+        if tested := memory.tested:
             chance = self.share if memory.trying else 1 - self.holdout
             ctx.record(change=tested, chance=chance, on=(on := ctx.rng.random() < chance))
             codes = (codes if memory.trying else codes[:-1]) + [tested] * on
@@ -83,7 +88,7 @@ class Meta(Plugin):
             return
         memory = self._memory(ctx)
         record: dict[str, Any] = next(iter(episode.data.get(self.name, [])), {})
-        if record and record["change"] == (memory.trying or next(reversed(memory.kept), None)):
+        if record and record["change"] == memory.tested:
             row = (episode.number, record["chance"], record["on"], episode.score)
             memory.rows = sorted([*(old for old in memory.rows if old[0] != episode.number), row])[-self.limit :]
             self._weigh(ctx, memory)
@@ -112,9 +117,9 @@ class Meta(Plugin):
         else:
             return
         ctx.note(f"{self._words(code)} {outcome}: {figures}")
-        memory.trying, memory.rows = None, []
-        if code in memory.kept or "rolled" in outcome:
+        if code in memory.kept or not memory.trying:
             memory.recent = []  # the level has changed, so a plateau has to be seen afresh
+        memory.trying, memory.rows = None, []
 
     def _consider(self, ctx: Context, memory: _Memory) -> None:
         if len(memory.recent) < 2 * self.window:
@@ -124,15 +129,16 @@ class Meta(Plugin):
         if shifted := moved > 0.6 or fall(scores, _FALL) > 0:
             memory.tried, memory.recent, memory.rows = [], memory.recent[-1:], []
         late, early = fmean(scores[self.window :]), fmean(scores[: self.window])
-        now = dict(map(self._changes().__getitem__, memory.kept))
+        changes = self._changes()
+        now = dict(changes[code] for code in memory.kept)
         options = [
             code
-            for code, (option, value) in self._changes().items()
+            for code, (option, value) in changes.items()
             if code not in memory.tried and value != now.get(option, _as_set(ctx, option))
         ]
         if options and late < _PERFECT and (shifted or late - early < self.rise):
             # After a shift, what was kept for the old tasks is the first suspect.
-            suspects = [code for code in options if shifted and self._changes()[code][0] in now]
+            suspects = [code for code in options if shifted and changes[code][0] in now]
             memory.trying, memory.rows = ctx.rng.choice(suspects or options), []
             why = "the tasks or the scores have shifted" if shifted else f"the score has levelled off at {late:.2f}"
             ctx.note(f"{why}, so {self._words(memory.trying)} is tried on {self.share:.0%} of tasks")

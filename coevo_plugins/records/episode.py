@@ -1,12 +1,13 @@
 """One task's record: who tried what, and how it turned out."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 from pydantic import Field, JsonValue
 
 from coevo_plugins.records.base import Record, Usage
-from coevo_plugins.records.insight import Insight
+from coevo_plugins.records.insight import Briefing, Insight
 from coevo_plugins.records.limits import TAG_CHARS
 from coevo_plugins.records.profile import Member
 from coevo_plugins.records.task import Task
@@ -39,6 +40,18 @@ class Attempt(Record):
     """Those that a plugin made up for this briefing."""
     similarities: dict[str, float] = Field(default_factory=dict)
     trials: dict[str, float] = Field(default_factory=dict)
+
+    def briefing(self, find: Callable[[str], Insight | None]) -> Briefing:
+        """As it was given, less the insights that `find`, such as `ctx.insight`, no longer has."""
+        made = {insight.id: insight for insight in self.unstored}
+        shown = [one for id in self.insights if (one := made.get(id) or find(id))]
+        return Briefing(
+            persona=self.persona,
+            lessons=[one for one in shown if one.kind == "lesson"],
+            examples=[one for one in shown if one.kind == "example"],
+            notes=list(self.notes),
+            trials=self.trials,
+        )
 
 
 class Run(Record):

@@ -27,9 +27,7 @@ def grant(tx: Transaction, episode: Episode) -> None:
 
 
 def reward(tx: Transaction, profile: str, type: str, score: float, plugin: str) -> None:
-    row = {"episode": 0, "profile": profile, "type": type, "score": score, "judge": f"reward {plugin}"}
-    tx.execute(_ADD, row | {"count": 1, "added": tx.revision})
-    learned.put(tx, _skill(tx, profile, type).credited(0, score, judged=True))
+    _add(tx, 0, profile, type, score, f"reward {plugin}")
 
 
 def void(tx: Transaction, judge: str, scored: Sequence[Episode]) -> None:
@@ -138,9 +136,13 @@ def _recount(tx: Transaction, profile: str, type: str) -> None:
 def _credit(tx: Transaction, episode: Episode, agent: str, holder: str, score: float) -> None:
     known, type = learned.get(tx, learned.Agent, agent), episode.task.type or ""
     if known is not None and episode.number > known.since:
-        row = {"episode": episode.number, "profile": holder, "type": type, "score": score, "judge": episode.judge}
-        tx.execute(_ADD, row | {"count": 1, "added": tx.revision})
-        learned.put(tx, _skill(tx, holder, type).credited(episode.number, score, episode.judge is not None))
+        _add(tx, episode.number, holder, type, score, episode.judge)
+
+
+def _add(tx: Transaction, number: int, profile: str, type: str, score: float, judge: str | None) -> None:
+    row = {"episode": number, "profile": profile, "type": type, "score": score, "judge": judge}
+    tx.execute(_ADD, row | {"count": 1, "added": tx.revision})
+    learned.put(tx, _skill(tx, profile, type).credited(number, score, judge is not None))
 
 
 def _count_evidence(tx: Transaction, episode: Episode, sign: int) -> None:

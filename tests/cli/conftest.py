@@ -31,3 +31,14 @@ def coevo(monkeypatch, capsys):
         return ended.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def run(coevo, stream, server, tmp_path):
+    def run(*extra):
+        status, out, err = coevo(
+            "run", stream, "--store", tmp_path / "s.db", "--model", "m", "--base-url", server.url, "--json", *extra
+        )
+        return json.loads(out) if status == 0 else err
+
+    return run

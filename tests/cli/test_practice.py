@@ -23,24 +23,10 @@ def test_practice_from_a_file_never_shows_its_labels_and_exports_trajectories(co
     assert {json.loads(line)["role"] for line in out.read_text().splitlines()} == {"proposer", "solver", "judge"}
 
 
-def test_a_run_with_a_judge_scores_by_the_labels_and_keeps_unrated_ones_from_the_learner(
-    coevo, server, stream, tmp_path
-):
+def test_a_run_with_a_judge_scores_by_the_labels_and_keeps_unrated_ones_from_the_learner(coevo, run, server, tmp_path):
     server.reply = reply
     (policy := tmp_path / "p.toml").write_text('extends = "judge"\n[settings.judge]\nshare = 1')
-    command = [
-        "run",
-        stream,
-        "--store",
-        tmp_path / "s.db",
-        "--model",
-        "m",
-        "--base-url",
-        server.url,
-        "--policy",
-        policy,
-    ]
-    scores = [json.loads(coevo(*command, "--feedback-rate", 0, "--json")[1])["score"] for _ in range(2)]
+    scores = [run("--policy", policy, "--feedback-rate", 0)["score"] for _ in range(2)]
     status = json.loads(coevo("status", "--store", tmp_path / "s.db", "--json")[1])
     assert (scores, status["rated"], status["judged"], "login" in json.dumps(server.requests)) == (
         [0.5, 0.5],

@@ -11,17 +11,6 @@ from coevo_plugins.streams.reader import Item, read_stream
 from support import copy_last_example
 
 
-@pytest.fixture
-def run(coevo, stream, server, tmp_path):
-    def run(*extra):
-        status, out, err = coevo(
-            "run", stream, "--store", tmp_path / "s.db", "--model", "m", "--base-url", server.url, "--json", *extra
-        )
-        return json.loads(out) if status == 0 else err
-
-    return run
-
-
 def test_each_task_is_answered_before_its_label_is_seen(run, server):
     facts = run()
     assert [facts[name] for name in ("tasks", "score", "score_second_half", "calls")] == [

@@ -24,10 +24,7 @@ def job_of(ctx: Context, seed: Task) -> str:
 def solver_reward(ctx: Context, task: Task, run: Run, reward: float, reason: str) -> Reward:
     """For the seat that gave the answer, with what that seat was told and what it said."""
     said = verdicts.speaker(run)
-    made = {insight.id: insight for insight in said.unstored}
-    shown = [one for id in said.insights if (one := made.get(id) or ctx.insight(id))]
-    lessons, examples = ([one for one in shown if one.kind == kind] for kind in ("lesson", "example"))
-    briefing = Briefing(persona=said.persona, lessons=lessons, examples=examples, notes=list(said.notes))
+    briefing = said.briefing(ctx.insight)
     heard = task.model_copy(update={"text": as_text(said.input) or task.text})
     return Reward(
         role="solver",

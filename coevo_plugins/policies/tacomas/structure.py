@@ -92,7 +92,8 @@ class TacoMAS(Plugin):
                 return graph
         if self.staffed:
             return Graph.of_roles(sorted(able, key=lambda profile: -(ctx.skill(profile, task.type).mean or 0)))
-        agents = [profile for name in ctx.seats for profile in oldest(able) if profile.agent == name]
+        firsts = {profile.agent: profile for profile in oldest(able)}
+        agents = [firsts[name] for name in ctx.seats if name in firsts]
         roles = [(one, " ".join(ctx.seats[one.agent].description.split())[:_ROLE_CHARS]) for one in agents]
         # Agents that aren't told apart, such as bare models, have no roles of their own.
         if len({role for _, role in roles}) > 1:
