@@ -109,3 +109,11 @@ build()(["status", "--store", {app.store!r}], standalone_mode=False)
 print(sorted({{"torch", "faiss", "dspy", "autogen_core"}} & sys.modules.keys()))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()[-1] == "[]"
+
+
+def test_a_file_that_rates_another_scopes_episode_gives_nothing(coevo, evolve, tmp_path):
+    evo = evolve({"a": lambda task, briefing: "hi"}, store=tmp_path / "scoped.db")
+    own, theirs = (evo.solve_sync("hello", type="t", scope=scope).id for scope in ("ann", "bob"))
+    (path := tmp_path / "f.csv").write_text(f"episode,scope,score\n{own},ann,1\n{theirs},ann,1\n")
+    code, _, error = coevo("feedback", "--file", path, "--store", evo.store)
+    assert (code, "not in the scope 'ann'" in error, evo.status().rated) == (1, True, 0)

@@ -1,8 +1,8 @@
 import pytest
 from huggingface_hub import snapshot_download
 
-from coevo_plugins import LocalModel, ModelError, OpenAIModel, Usage
-from coevo_plugins.models import local
+from coevo_plugins import LocalModel, ModelError, OpenAIModel, Reply, Usage
+from coevo_plugins.models import local, replies
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -49,10 +49,10 @@ def test_a_real_model_learns_a_house_format_from_corrections(evolve):
 
 
 def test_a_local_model_varies_only_with_a_temperature():
-    def replies(**options):
+    def said(**options):
         return {LocalModel(SMALL, max_tokens=6, **options)(HELLO).text for _ in range(4)}
 
-    assert (len(replies()), len(replies(temperature=5.0)) > 1) == (1, True)
+    assert (len(said()), len(said(temperature=5.0)) > 1) == (1, True)
 
 
 def test_a_reused_prompt_cache_gives_the_reply_of_a_cold_model_from_a_folder():
@@ -65,3 +65,8 @@ def test_a_reused_prompt_cache_gives_the_reply_of_a_cold_model_from_a_folder():
     assert ask(warm, "France") == ask(LocalModel(folder, max_tokens=10), "France")
     assert "Paris" in ask(warm, "France")
     local._weights.cache_clear()
+
+
+@pytest.mark.parametrize(("truncated", "reason"), [(True, "cut off"), (False, "prose")])
+def test_a_reply_with_no_json_is_told_from_one_that_was_cut_off_first(truncated, reason):
+    assert reason in replies.parse(Reply(text="Let me think", truncated=truncated), Reply)[1]

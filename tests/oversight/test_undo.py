@@ -225,10 +225,13 @@ async def test_an_import_reaches_an_application_that_has_already_started(evolve,
     await teach(old := evolve({"a": Clerk()}), "refund please", expected="refund")
     old.export_store(tmp_path / "1.json")
     running = [evolve({name: Clerk()}, store=tmp_path / "s.db") for name in "ab"]
-    assert [len(one.profiles()) for one in running] == [2, 2]
+    for name in "cdefghijkl":  # so that the running ones have seen later revisions than the export has
+        evolve({name: Clerk()}, store=tmp_path / "s.db")
+    assert [len(one.profiles()) for one in running] == [12, 12]
     evolve(store=tmp_path / "s.db").import_store(tmp_path / "1.json")
     assert [(await one.solve("refund please", type="t")).answer for one in running] == ["refund", "no idea"]
     assert (running[0].status().tasks, running[0].events("failure")) == (3, [])
+    assert len(evolve(store=tmp_path / "s.db").profiles()) == 12
 
 
 @pytest.mark.parametrize(

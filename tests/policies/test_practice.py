@@ -216,6 +216,17 @@ async def test_the_curriculum_goes_where_scores_are_rising(practising):
     )
 
 
+async def test_the_curriculum_goes_where_practice_yields_corrections(practising):
+    learnable, scripted = sometimes(), model()
+    evo = practising(
+        lambda task, briefing: learnable(task, briefing) if task.type == "learnable" else "wrong",
+        policy=Policy(extends="curriculum", without=["examples", "codream"], settings={"curriculum": {"explore": 0}}),
+        model=scripted,
+    )
+    await evo.practice([Task(text="seed", type=type) for type in ("hopeless", "learnable")], rounds=12, calls=1000)
+    assert [episode.task.type for episode in evo.episodes(practice=True)].count("learnable") >= 9
+
+
 def sums(rng, size):
     return f"size {size}", "right"
 
