@@ -1,9 +1,9 @@
 """Make AutoGen teams, DSPy programs and plain functions get better while in use, with no training."""
 
-from coevo_plugins.engine.context import Context
 from coevo_plugins.engine.evolution import Evolution
 from coevo_plugins.engine.pool import Pool
-from coevo_plugins.engine.turn import Turn
+from coevo_plugins.engine.serving.turn import Turn
+from coevo_plugins.engine.work.context import Context
 from coevo_plugins.hookspecs import Structure, hookimpl
 from coevo_plugins.models.endpoint import OpenAIModel
 from coevo_plugins.models.local import LocalModel
@@ -27,13 +27,17 @@ from coevo_plugins.records.changes import (
 )
 from coevo_plugins.records.episode import Attempt, Episode, Run, Score
 from coevo_plugins.records.errors import CoevoError, FeedbackError, ModelError, SetupError, StoreError, UnknownEpisode
+from coevo_plugins.records.gain import CONTROL, EVOLVED
 from coevo_plugins.records.insight import Briefing, Evidence, Insight, Origin
+from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.policy import Budget, Plugin, Policy
 from coevo_plugins.records.profile import Profile, Skill
 from coevo_plugins.records.task import Task, carry_tags, tagged
 from coevo_plugins.report import write_insights, write_report
 
 __all__ = [
+    "CONTROL",
+    "EVOLVED",
     "Adapter",
     "AddInsight",
     "AddProfile",
@@ -44,6 +48,7 @@ __all__ = [
     "Change",
     "CoevoError",
     "Context",
+    "DataKey",
     "Episode",
     "Event",
     "Evidence",

@@ -9,8 +9,9 @@ import typer
 
 from autogen_support import agent
 from coevo_plugins import Policy, hookspecs
-from coevo_plugins.engine.hooks import SPECS, Hooks
-from coevo_plugins.engine.registry import resolve_policy
+from coevo_plugins.engine.plugins.hooks import Hooks
+from coevo_plugins.engine.plugins.policy_loading import resolve_policy
+from coevo_plugins.engine.plugins.specs import SPECS
 from support import Clerk, teach
 
 ROOT = Path(__file__).parents[1]

@@ -12,8 +12,11 @@ from pydantic import BaseModel
 from coevo_autogen import wrappers as teams
 from coevo_dspy import wrappers as programs
 from coevo_plugins import cli
-from coevo_plugins.engine import registry, state, worker
-from coevo_plugins.engine.hooks import SPECS, name_of
+from coevo_plugins.engine.learning import worker
+from coevo_plugins.engine.plugins import policy_loading as registry
+from coevo_plugins.engine.plugins.hooks import name_of
+from coevo_plugins.engine.plugins.specs import SPECS
+from coevo_plugins.engine.work import state
 from coevo_plugins.records import episode, gain, profile, status
 
 PINNED = Path(__file__).with_name("surface.txt")

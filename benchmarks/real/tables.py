@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from benchmarks.real.work import Outcome
-from coevo_plugins.engine.gain import paired
+from coevo_plugins.engine.oversight.gain import paired
 
 _WINDOW = 40
 _HEAD = (

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from benchmarks.simulated.world import Facts, Sorter, adaptive, engine, rate, step
 from coevo_plugins import Briefing, Task
-from coevo_plugins.engine.gain import paired, unpaired
+from coevo_plugins.engine.oversight.gain import paired, unpaired
 from coevo_plugins.testing import SimulatedAgent
 
 

@@ -13,7 +13,7 @@ from coevo_plugins.cli.practice import practice
 from coevo_plugins.cli.run import run
 from coevo_plugins.cli.terminal import warn
 from coevo_plugins.cli.worker import worker
-from coevo_plugins.engine.registry import from_installed
+from coevo_plugins.engine.plugins.policy_loading import from_installed
 from coevo_plugins.records.errors import CoevoError
 
 

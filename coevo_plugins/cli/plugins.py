@@ -8,8 +8,9 @@ from pydantic import BaseModel
 from typer import Option
 
 from coevo_plugins.cli.terminal import plain
-from coevo_plugins.engine import registry
-from coevo_plugins.engine.hooks import SPECS, Hooks, name_of
+from coevo_plugins.engine.plugins import policy_loading
+from coevo_plugins.engine.plugins.hooks import Hooks, name_of
+from coevo_plugins.engine.plugins.specs import SPECS
 from coevo_plugins.records.answers import as_json
 from coevo_plugins.records.policy import Policy
 
@@ -20,12 +21,12 @@ def plugins(
     to_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """List the policies and installed plugins, and one policy's hooks in call order with its settings."""
-    policies, problems = registry.policies()
+    policies, problems = policy_loading.policies()
     facts = {
         "policies": [one.name for one in policies],
-        "installed": {point.name: point.value for point in entry_points(group=registry.GROUP)},
+        "installed": {point.name: point.value for point in entry_points(group=policy_loading.GROUP)},
         "problems": problems,
-        **_describe(registry.resolve_policy(policy, plugin or [])),
+        **_describe(policy_loading.resolve_policy(policy, plugin or [])),
     }
     print(json.dumps(facts) if to_json else plain(_text(facts)))
 

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from coevo_plugins.cli.shared import APP, Agent, BaseUrl, Json, Models, Named, load_app, named_columns, tell
 from coevo_plugins.cli.terminal import warn
-from coevo_plugins.engine.evolution import Evolution
+from coevo_plugins.engine.evolution import Evolution, start_learning
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.status import Practiced
 from coevo_plugins.records.task import Task
@@ -71,5 +71,5 @@ def practice(
 
 async def _practice(evolution: Evolution, seeds: list[Task], rounds: int, calls: int | None) -> Practiced:
     async with evolution:
-        evolution._learn_here()
+        start_learning(evolution)
         return await evolution.practice(seeds, rounds=rounds, calls=calls)

@@ -11,8 +11,8 @@ from rich.table import Column, Table
 from typer import Option
 
 from coevo_plugins.cli.terminal import console, plain
-from coevo_plugins.engine.evolution import Evolution
-from coevo_plugins.engine.registry import suggest
+from coevo_plugins.engine.evolution import Evolution, has_agents
+from coevo_plugins.engine.plugins.policy_loading import suggest
 from coevo_plugins.records.answers import as_json
 from coevo_plugins.records.errors import SetupError, StoreError
 from coevo_plugins.records.task import tagged
@@ -48,7 +48,7 @@ def load_app(spec: str) -> Evolution:
         raise SetupError(
             f"--app takes an Evolution or what coevolve() returned, and {spec} is a {type(found).__name__}."
         )
-    if not evolution._core.lenders.latest():
+    if not has_agents(evolution):
         raise SetupError(f"{spec} has no agents, and learning needs them. Bind one set when the module is imported.")
     return evolution
 

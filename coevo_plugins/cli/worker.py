@@ -11,8 +11,8 @@ from typer import Option
 
 from coevo_plugins.cli.shared import APP, Json, load_app, tell
 from coevo_plugins.cli.terminal import warn
-from coevo_plugins.engine.evolution import Evolution
-from coevo_plugins.engine.worker import Settled
+from coevo_plugins.engine.evolution import Evolution, start_learning
+from coevo_plugins.engine.learning.worker import Settled
 
 
 def worker(
@@ -35,7 +35,7 @@ async def _work(evolution: Evolution, once: bool) -> Settled:
         with suppress(NotImplementedError):  # Windows, where a job that is cut short waits out its lease
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with evolution:
-        evolution._learn_here()
+        start_learning(evolution)
         warn(f"Learning for {evolution.store}")
         ends = [asyncio.create_task(stop.wait()), *([asyncio.create_task(evolution.settle())] if once else [])]
         await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)

@@ -9,17 +9,17 @@ from typing import Any, Literal, Self, TypedDict, Unpack
 
 from pydantic import ValidationError
 
-from coevo_plugins.engine import feedback as ledger
-from coevo_plugins.engine.agents import bind
-from coevo_plugins.engine.core import Core, log, resolve_models
-from coevo_plugins.engine.hooks import Hooks
-from coevo_plugins.engine.loops import run_sync
-from coevo_plugins.engine.oversight import Oversight
+from coevo_plugins.engine.agents.binding import bind
+from coevo_plugins.engine.learning.worker import Settled, Worker
+from coevo_plugins.engine.oversight.api import Oversight
+from coevo_plugins.engine.plugins.hooks import Hooks
+from coevo_plugins.engine.plugins.policy_loading import check, resolve_policy, suggest
+from coevo_plugins.engine.plugins.redaction import redacted
 from coevo_plugins.engine.pool import Pool
-from coevo_plugins.engine.redaction import redacted
-from coevo_plugins.engine.registry import check, resolve_policy, suggest
-from coevo_plugins.engine.threads import in_thread, submit
-from coevo_plugins.engine.worker import Settled, Worker
+from coevo_plugins.engine.runtime.loops import run_sync
+from coevo_plugins.engine.runtime.threads import in_thread, submit
+from coevo_plugins.engine.services.core import Core, log, resolve_models
+from coevo_plugins.engine.writes import feedback as ledger
 from coevo_plugins.memory.embedder import Encoder, resolve_embedder
 from coevo_plugins.records.adapter import Adapter, Model
 from coevo_plugins.records.answers import as_json
@@ -91,7 +91,7 @@ class Evolution(Oversight):
         self._repeatable = repeatable
         self._pool: Pool | None = None
         if agents:
-            self.bind(agents)._own()
+            self.bind(agents)._share_across_scopes()
 
     def bind(self, agents: Any, *, repeatable: bool | Collection[str] | None = None) -> Pool:
         """Make a pool of agents, without touching the store. `solve` uses the first one made."""
@@ -99,7 +99,7 @@ class Evolution(Oversight):
         bindings = bind(agents, core.hooks, self._repeatable if repeatable is None else repeatable)
         pool = Pool(core, self._worker, bindings, core.knowledge)
         pool._check()
-        pool._lend(common=False)
+        pool._offer_to_learning(common=False)
         self._pool = self._pool or pool
         return pool
 
@@ -118,7 +118,7 @@ class Evolution(Oversight):
         evolution: Evolution = shared or cls(**options)
         pool = evolution.bind(list(adapters), repeatable=repeatable)
         if shared is None:
-            pool._own()
+            pool._share_across_scopes()
         return evolution, pool
 
     async def solve(self, task: str | Task, **fields: Unpack[_Fields]) -> Episode:
@@ -138,11 +138,11 @@ class Evolution(Oversight):
         expected: Any = None,
         comment: str | None = None,
     ) -> None:
-        """Say how an episode turned out. Durable on return. Later feedback on the same episode replaces this.
+        """Say how an episode turned out. Durable on return. JobDelayed feedback on the same episode replaces this.
 
         With a `scope`, given here or by `tagged`, it reaches only that scope's episodes.
         """
-        self._core.adopt_loop()
+        self._core.bind_loops()
         await self._feedback(episode, key, scope, score, expected, comment)
 
     def feedback_sync(
@@ -159,7 +159,7 @@ class Evolution(Oversight):
 
     async def settle(self, timeout: float | None = None, *, retry: bool = False) -> Settled:
         """Wait for the queued learning that this process can do. `retry` first revives the jobs that failed."""
-        self._core.adopt_loop()
+        self._core.bind_loops()
         return await self._worker.settle(timeout, retry)
 
     def settle_sync(self, timeout: float | None = None, *, retry: bool = False) -> Settled:
@@ -213,17 +213,11 @@ class Evolution(Oversight):
         self.close()
 
     async def __aenter__(self) -> Self:
-        self._core.adopt_loop()
+        self._core.bind_loops()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
-
-    def _learn_here(self) -> None:
-        """For `coevo worker`, whatever the application's own processes do."""
-        self._core.learning = "background"
-        self._core.adopt_loop()
-        self._worker.start()
 
     def _serving(self) -> Pool:
         if self._pool is None:
@@ -242,6 +236,17 @@ class Evolution(Oversight):
         events = await ledger.give(core, id, None if key is None else str(key), scope, given)
         self._worker.wake()
         await core.announce(events)
+
+
+def has_agents(evolution: Evolution) -> bool:
+    return bool(evolution._core.agents.latest())
+
+
+def start_learning(evolution: Evolution) -> None:
+    """Learn in this process, whatever its `learning` option says. For `coevo worker` and `coevo practice`."""
+    evolution._core.learning = "background"
+    evolution._core.bind_loops()
+    evolution._worker.start()
 
 
 def _opened(store: str | os.PathLike[str]) -> Database:

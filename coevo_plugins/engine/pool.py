@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from coevo_plugins.engine.agents import Binding
-from coevo_plugins.engine.core import Core
-from coevo_plugins.engine.loops import run_sync
-from coevo_plugins.engine.population import enrol
-from coevo_plugins.engine.practice import Practice
-from coevo_plugins.engine.threads import in_thread
-from coevo_plugins.engine.turn import Turn
-from coevo_plugins.engine.worker import Worker
+from coevo_plugins.engine.agents.binding import Binding
+from coevo_plugins.engine.learning.practice import Practice
+from coevo_plugins.engine.learning.worker import Worker
+from coevo_plugins.engine.runtime.loops import run_sync
+from coevo_plugins.engine.runtime.threads import in_thread
+from coevo_plugins.engine.services.core import Core
+from coevo_plugins.engine.serving.turn import Turn
+from coevo_plugins.engine.writes.profiles import register_seats
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.errors import SetupError, StoreUnavailable
 from coevo_plugins.records.insight import Insight
@@ -32,10 +32,10 @@ class Pool:
         """Plan a task. This never fails: at worst, the plan is to run the first agent unbriefed."""
         if not self._knowledge.frozen:
             self._worker.start()
-            self._core.home.visit()
+            self._core.loop.bind()
             for binding in self._bindings:
-                binding.home.visit()
-            self._core.lenders.serving(self._bindings, task.scope)
+                binding.loop.bind()
+            self._core.agents.serving(self._bindings, task.scope)
         turn = Turn(self._core, self._bindings, self._knowledge, task, self._worker.wake)
         await turn._prepare()
         return turn
@@ -46,13 +46,13 @@ class Pool:
     def frozen(self) -> "Pool":
         """A pool that serves from what is known now, and records nothing."""
         if not self._knowledge.frozen:
-            self._enrol()
+            self._register_seats()
         return Pool(self._core, self._worker, self._bindings, self._knowledge.snapshot())
 
     def profiles(self) -> list[Profile]:
         """The active profiles of this pool's agents."""
         if not self._knowledge.frozen:
-            self._enrol()
+            self._register_seats()
         self._knowledge.refresh()
         seats = {seat.name for binding in self._bindings for seat in binding.adapter.seats}
         return [profile for profile in self._knowledge.profiles() if profile.active and profile.agent in seats]
@@ -66,21 +66,21 @@ class Pool:
 
     async def _practice(self, seeds: Sequence[Task], rounds: int, calls: int | None) -> Practiced:
         practice = Practice(self._core, self._worker, self._bindings, calls)
-        self._core.adopt_loop()
-        await in_thread(self._enrol)
+        self._core.bind_loops()
+        await in_thread(self._register_seats)
         return await practice.run(seeds, rounds)
 
-    def _own(self) -> None:
+    def _share_across_scopes(self) -> None:
         """For the agents that an `Evolution` was made with."""
-        self._lend(common=True)
+        self._offer_to_learning(common=True)
         with suppress(StoreUnavailable):  # each task tries again, and says why it can't
-            self._enrol()
+            self._register_seats()
 
-    def _enrol(self) -> None:
-        enrol(self._core, [seat for binding in self._bindings for seat in binding.adapter.seats])
+    def _register_seats(self) -> None:
+        register_seats(self._core, [seat for binding in self._bindings for seat in binding.adapter.seats])
 
-    def _lend(self, *, common: bool) -> None:
-        self._core.lenders.add(self._bindings, common=common)
+    def _offer_to_learning(self, *, common: bool) -> None:
+        self._core.agents.add(self._bindings, common=common)
         self._worker.start()
 
     def _check(self) -> None:

@@ -2,12 +2,12 @@
 
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 from numpy.typing import ArrayLike, NDArray
 
 from coevo_plugins import forks
@@ -33,7 +33,7 @@ class Embedder:
         self.ready = False
         """Whether it has ever replied. The first call may have to load a model."""
         self._encode = encode
-        self._recent: OrderedDict[str, Vectors] = OrderedDict()
+        self._recent = LRUCache[str, Vectors](_CACHED_TEXTS)
         self.after_fork()
         forks.watch(self)
 
@@ -46,19 +46,16 @@ class Embedder:
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         with forks.delayed(), self._lock:
-            if missing := [text for text in dict.fromkeys(texts) if text not in self._recent]:
+            known = {text: self._recent[text] for text in texts if text in self._recent}
+            if missing := [text for text in dict.fromkeys(texts) if text not in known]:
                 clean = [text.encode("utf-8", "replace").decode() for text in missing]
                 rows = np.asarray(self._encode(clean), dtype=np.float32)
                 if rows.ndim != 2 or len(rows) != len(missing) or not np.isfinite(rows).all():
                     raise ModelError(f"The embedder {self.name} must return one row of finite numbers for each text.")
-                self._recent.update(zip(missing, unit(rows), strict=True))
+                known.update(zip(missing, unit(rows), strict=True))
+                self._recent.update(known)
                 self.ready = True
-            vectors = np.array([self._recent[text] for text in texts], dtype=np.float32)
-            for text in texts:
-                self._recent.move_to_end(text)
-            while len(self._recent) > _CACHED_TEXTS:
-                self._recent.popitem(last=False)
-            return vectors
+            return np.array([known[text] for text in texts], dtype=np.float32)
 
 
 def unit(rows: Vectors) -> Vectors:

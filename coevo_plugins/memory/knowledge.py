@@ -121,6 +121,9 @@ class Knowledge:
         with self._lock:
             return dict(self._now.skills.get(profile, {}))
 
+    def skill(self, profile: str, type: str | None) -> Skill:
+        return self.skills(profile).get(type or "") or Skill(profile=profile, type=type or "")
+
     def state(self, plugin: str, scope: str | None) -> dict[str, learned.Entry]:
         with self._lock:
             return dict(self._now.state.get((plugin, scope), {}))

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, JsonValue, field_validator
 
-from coevo_plugins import Context, Episode, Plugin, Policy, hookimpl
+from coevo_plugins import CONTROL, Context, Episode, Plugin, Policy, hookimpl
 from coevo_plugins.policies.adaptive.sequential import evidence_of, fall
 
 _FALL = 8.0
@@ -71,7 +71,7 @@ class Meta(Plugin):
 
     @hookimpl
     def coevo_amend_policy(self, ctx: Context) -> Policy | None:
-        if ctx.variant == "control":
+        if ctx.variant == CONTROL:
             return None
         memory = self._memory(ctx)
         codes = memory.kept
@@ -84,7 +84,7 @@ class Meta(Plugin):
     @hookimpl
     def coevo_periodic(self, ctx: Context, episode: Episode) -> None:
         # It would otherwise learn to please the judge.
-        if not episode.rated or episode.score is None or episode.variant == "control":
+        if not episode.rated or episode.score is None or episode.variant == CONTROL:
             return
         memory = self._memory(ctx)
         record: dict[str, Any] = next(iter(episode.data.get(self.name, [])), {})

@@ -4,8 +4,10 @@ from typing import Literal
 
 from coevo_plugins.records.base import Record
 
-CONTROL, EVOLVED = "control", "evolved"
-"""The variants of a live holdout."""
+CONTROL = "control"
+"""The variant of a live task that is held out: the agents answer it as they were written."""
+EVOLVED = "evolved"
+"""The variant of the other tasks while a holdout runs. The gain compares the two."""
 
 
 class Gain(Record):

@@ -7,6 +7,20 @@ ROLE = "role:"
 """Before a role's name, it makes the name of that role's agent."""
 
 
+def profile_id(agent: str, number: int = 1) -> str:
+    """An agent's profiles are numbered from 1, as in "clerk#1"."""
+    return f"{agent}#{number}"
+
+
+def agent_of(id: str) -> str:
+    return id.rpartition("#")[0]
+
+
+def is_first(id: str) -> bool:
+    """Whether this is the profile that its agent started with."""
+    return id == profile_id(agent_of(id))
+
+
 class Profile(Record):
     """An evolving identity laid over one agent."""
 

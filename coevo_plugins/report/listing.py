@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from coevo_plugins.engine.evolution import Evolution
-from coevo_plugins.engine.oversight import write_file
+from coevo_plugins.engine.oversight.api import write_file
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.insight import PERSON, Insight
 

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from coevo_plugins.engine.evolution import Evolution
-from coevo_plugins.engine.oversight import write_file
+from coevo_plugins.engine.oversight.api import read_store, write_file
 from coevo_plugins.records.gain import CONTROL
 from coevo_plugins.records.insight import Insight
+from coevo_plugins.records.keys import DataKey
+from coevo_plugins.records.profile import agent_of
 from coevo_plugins.report import drawing, listing, names
 from coevo_plugins.store import history, summary
 from coevo_plugins.store.database import Transaction
@@ -33,7 +35,7 @@ def _facts(evolution: Evolution) -> dict[str, Any]:
     for skill in skills:
         busiest[skill.type] += skill.count
     types = [type for type, _ in busiest.most_common(_TYPES)]
-    curves, named = evolution._core.read_now(lambda tx: (_curves(tx), _names(tx, types)))
+    curves, named = read_store(evolution, lambda tx: (_curves(tx), _names(tx, types)))
     # Those in use first, and then those that have been seen most.
     ranked = sorted((i for i in insights if i.status != "withdrawn"), key=lambda i: (not i.in_use, -i.evidence.shown))
     lessons, examples = ([one for one in ranked if one.kind == kind] for kind in ("lesson", "example"))
@@ -79,15 +81,15 @@ def _teaching(insights: list[Insight]) -> list[tuple[str, str, int, int]]:
         for one in insights
         if one.in_use and (teacher := one.origin.profile)
         for holder in one.holders
-        if holder not in (teacher, teacher.rpartition("#")[0])
+        if holder not in (teacher, agent_of(teacher))
     )
     rows = [(*pair, counts[*pair, "lesson"], counts[*pair, "example"]) for pair in {key[:2] for key in counts}]
     return sorted((row for row in rows if any(row[2:])), key=lambda row: (-row[2], -row[3], row))[:40]
 
 
 def _graphs(evolution: Evolution) -> list[dict[str, Any]]:
-    found = [episode for episode in evolution.episodes(_RECENT) if "tacomas" in episode.data][-_GRAPHS:]
-    rounds: list[list[Any]] = [list(episode.data["tacomas"]) for episode in found]
+    found = [episode for episode in evolution.episodes(_RECENT) if DataKey.TACOMAS in episode.data][-_GRAPHS:]
+    rounds: list[list[Any]] = [list(episode.data[DataKey.TACOMAS]) for episode in found]
     return [
         {"episode": episode, "rounds": [one | {"drawn": drawing.graph(one["graph"], one["scores"])} for one in own]}
         for episode, own in zip(found, rounds, strict=True)

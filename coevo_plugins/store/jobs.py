@@ -65,6 +65,10 @@ def drop_stage(tx: Transaction, stage: str) -> None:
     tx.execute(jobs.delete().where(jobs.c.stage == stage, jobs.c.lease.is_(None)))
 
 
+def drop_all(tx: Transaction) -> int:
+    return tx.execute(jobs.delete()).rowcount
+
+
 def at_least(tx: Transaction, count: int) -> bool:
     return tx.execute(_PAST, {"length": count - 1}).first() is not None
 

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from coevo_plugins.engine.loops import run_sync
+from coevo_plugins.engine.runtime.loops import run_sync
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.errors import CoevoError, SetupError
 from coevo_plugins.streams.reader import Item

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from coevo_plugins.engine import feedback
 from coevo_plugins.engine.evolution import Evolution
+from coevo_plugins.engine.writes import feedback
 from coevo_plugins.records.answers import normalise
 from coevo_plugins.records.errors import FeedbackError
 from coevo_plugins.records.task import Task, tagged

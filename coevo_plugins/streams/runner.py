@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import JsonValue
 
 from coevo_plugins.engine.evolution import Evolution
-from coevo_plugins.engine.threads import in_thread
+from coevo_plugins.engine.runtime.threads import in_thread
 from coevo_plugins.hookspecs import hookimpl
 from coevo_plugins.records.base import Usage
 from coevo_plugins.records.episode import Episode

@@ -18,7 +18,7 @@ from pydantic import JsonValue
 from coevo_autogen import internals
 from coevo_autogen.desk import Speech
 from coevo_autogen.rig import Rig
-from coevo_plugins import Attempt, Outcome, answer_key, as_json, as_text
+from coevo_plugins import Attempt, DataKey, Outcome, answer_key, as_json, as_text
 
 Choice = str | Callable[[TaskResult], Any] | None
 
@@ -92,7 +92,7 @@ class _Reader:
         if len(first.heard) > 1:
             data["heard"] = [{"source": message.source, "text": _text(message)} for message in first.heard]
         if any(isinstance(message, MultiModalMessage) for message in (*first.heard, shown.said)):
-            data["media"] = True
+            data[DataKey.MEDIA] = True
         if shown is chosen and answer is None:
             answer, data = _text(shown.said), data | {"closing": ""}
         return Attempt(

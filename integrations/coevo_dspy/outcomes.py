@@ -9,7 +9,7 @@ from pydantic import JsonValue
 
 from coevo_dspy import fields
 from coevo_dspy.steering import Prompting, Steering
-from coevo_plugins import Attempt, answer_key
+from coevo_plugins import Attempt, DataKey, answer_key
 
 _WORKING = {"reasoning", "termination_reason", "trajectory"}
 
@@ -53,7 +53,7 @@ def attempts(run: Steering, answer: JsonValue, unparsed: bool) -> list[Attempt]:
             tools=one.tools,
             error="its reply could not be parsed" if one.outputs is None else None,
             usage=run.usage[seat],
-            data={"media": True} if fields.is_media(one.inputs) else {},
+            data={DataKey.MEDIA: True} if fields.is_media(one.inputs) else {},
         )
         for seat, one in shown.items()
     ]

@@ -12,7 +12,7 @@ import coevo_autogen
 import coevo_dspy
 from autogen_support import INFO, Client, agent, call
 from coevo_plugins import Briefing, Budget, Insight, ModelError, OpenAIModel, Policy, hookimpl
-from coevo_plugins.engine import worker
+from coevo_plugins.engine.learning import worker
 from coevo_plugins.records.faults import is_overflow, retry_after
 from coevo_plugins.store import tables
 from coevo_plugins.streams.agents import ModelAgent

@@ -1,7 +1,7 @@
 import pytest
 
 from coevo_plugins import AddProfile, FeedbackError, RetireProfile, SetupError, StoreError, tagged
-from coevo_plugins.engine import redaction
+from coevo_plugins.engine.plugins import redaction
 from coevo_plugins.records import limits
 from support import Advice, Changes, Clerk, counts, reasons, teach
 

@@ -7,7 +7,8 @@ import pytest
 import sqlalchemy as sa
 
 from coevo_plugins import StoreError
-from coevo_plugins.engine import core, recorder
+from coevo_plugins.engine.services import core
+from coevo_plugins.engine.services import write_buffer as recorder
 from coevo_plugins.memory import embedder, search
 from coevo_plugins.records import limits
 from coevo_plugins.testing import bag_of_words

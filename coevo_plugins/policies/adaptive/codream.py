@@ -4,7 +4,7 @@ from collections import Counter
 
 from pydantic import BaseModel, Field
 
-from coevo_plugins import Context, Episode, Insight, Origin, Plugin, hookimpl
+from coevo_plugins import Context, DataKey, Episode, Insight, Origin, Plugin, hookimpl
 from coevo_plugins.policies.adaptive.beliefs import estimates, last_fall
 from coevo_plugins.policies.adaptive.trials import running
 from coevo_plugins.policies.common.quoting import case, quote
@@ -74,7 +74,7 @@ class CoDream(Plugin):
         if wrote is None:
             return []
         origin = Origin(profile=teacher.id, episodes=tuple(one.id for one in failures + successes))
-        return [Insight(text=wrote.lesson.strip(), type=z, origin=origin, data={"commented": commented})]
+        return [Insight(text=wrote.lesson.strip(), type=z, origin=origin, data={DataKey.COMMENTED: commented})]
 
     def _memo(self, ctx: Context, z: str | None) -> dict[str, int]:
         """When the pool's scores fall, the rules may have changed, so earlier tries and tasks no longer count."""

@@ -8,6 +8,7 @@ from pydantic import Field, JsonValue
 from coevo_plugins import (
     Attempt,
     Context,
+    DataKey,
     Episode,
     Evidence,
     Insight,
@@ -85,7 +86,7 @@ class Examples(Plugin):
     ) -> Insight | None:
         task = episode.task
         given = task.text if attempt.input is None else attempt.input
-        if not task.text.strip() or attempt.data.get("media"):
+        if not task.text.strip() or attempt.data.get(DataKey.MEDIA):
             ctx.note("a task that text alone can't show is no example", skipped="media")
             return None
         if (size := len(as_text(given)) + len(as_text(output))) > self.max_chars:

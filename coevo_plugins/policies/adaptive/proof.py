@@ -2,10 +2,8 @@
 
 from pydantic import Field
 
-from coevo_plugins import Briefing, Context, Episode, Plugin, Profile, RecordControl, hookimpl
+from coevo_plugins import CONTROL, EVOLVED, Briefing, Context, Episode, Plugin, Profile, RecordControl, hookimpl
 from coevo_plugins.policies.common.pools import oldest
-
-_CONTROL, _EVOLVED = "control", "evolved"
 
 
 class Proof(Plugin):
@@ -21,19 +19,19 @@ class Proof(Plugin):
 
     @hookimpl
     def coevo_choose_variant(self, ctx: Context) -> str | None:
-        return (_CONTROL if ctx.rng.random() < self.holdout else _EVOLVED) if self.holdout else None
+        return (CONTROL if ctx.rng.random() < self.holdout else EVOLVED) if self.holdout else None
 
     @hookimpl
     def coevo_select_team(self, ctx: Context, candidates: list[Profile], size: int | None) -> list[Profile] | None:
-        return ctx.rng.sample(oldest(candidates), size or 1) if ctx.variant == _CONTROL else None
+        return ctx.rng.sample(oldest(candidates), size or 1) if ctx.variant == CONTROL else None
 
     @hookimpl(trylast=True)
     def coevo_brief(self, ctx: Context) -> Briefing | None:
-        return Briefing() if ctx.variant == _CONTROL else None
+        return Briefing() if ctx.variant == CONTROL else None
 
     @hookimpl
     def coevo_assign_credit(self, ctx: Context) -> dict[str, float] | None:
-        return {} if ctx.variant == _CONTROL else None  # unbriefed, it shows nothing of a profile
+        return {} if ctx.variant == CONTROL else None  # unbriefed, it shows nothing of a profile
 
     @hookimpl
     async def coevo_periodic(self, ctx: Context, episode: Episode) -> list[RecordControl]:

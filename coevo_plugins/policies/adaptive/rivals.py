@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, Field
 
-from coevo_plugins import Context, Insight, Plugin, hookimpl
+from coevo_plugins import Context, DataKey, Insight, Plugin, hookimpl
 from coevo_plugins.policies.adaptive.trials import asked_for
 from coevo_plugins.policies.common.quoting import quote
 from coevo_plugins.policies.common.wording import words
@@ -41,7 +41,7 @@ class Rivals(Plugin):
                 return "a person has already given a lesson like it"
             else:
                 rivals.append(old.id)
-        data = insight.data | ({"rivals": list(rivals)} if rivals else {})
+        data = insight.data | ({DataKey.RIVALS: list(rivals)} if rivals else {})
         return insight.model_copy(update={"replaces": (*insight.replaces, *replaced), "data": data})
 
     async def _ruling(self, ctx: Context, old: Insight, new: Insight) -> _Ruling | None:

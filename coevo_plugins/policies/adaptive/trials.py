@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from coevo_plugins import Briefing, Context, Episode, Insight, Plugin, Task, UpdateInsight, hookimpl
+from coevo_plugins import Briefing, Context, DataKey, Episode, Insight, Plugin, Task, UpdateInsight, hookimpl
 from coevo_plugins.policies.adaptive.sequential import Trial, evidence_of, fall
 
 Verdict = tuple[Literal["trial", "proven", "retired"], str]
@@ -88,7 +88,7 @@ class Trials(Plugin):
 
 def asked_for(lesson: Insight) -> bool:
     """A lesson from a person's comment only has to do no harm."""
-    return bool(lesson.data.get("commented"))
+    return bool(lesson.data.get(DataKey.COMMENTED))
 
 
 def running(ctx: Context, type: str | None) -> list[Insight]:
@@ -99,7 +99,7 @@ def running(ctx: Context, type: str | None) -> list[Insight]:
 
 def rivals(lesson: Insight) -> list[str]:
     """The older lessons that it is tried against, and is never shown with."""
-    ids = lesson.data.get("rivals")
+    ids = lesson.data.get(DataKey.RIVALS)
     return [str(id) for id in ids] if isinstance(ids, list) else []
 
 

@@ -1,6 +1,6 @@
 """What a person has pinned is always shown."""
 
-from coevo_plugins import Briefing, Context, Plugin, Profile, Task, hookimpl
+from coevo_plugins import CONTROL, Briefing, Context, Plugin, Profile, Task, hookimpl
 
 
 class Pins(Plugin):
@@ -11,7 +11,7 @@ class Pins(Plugin):
         shown, signature = {insight.id for insight in briefing.insights}, ctx.seats[profile.agent].signature
         own = ctx.insights(holders=[profile.id, profile.agent], pinned=True)
         own = [one for one in own if one.type in (None, task.type) and one.id not in shown]
-        if not own or ctx.variant == "control":
+        if not own or ctx.variant == CONTROL:
             return None
         lessons = [one for one in own if one.kind == "lesson"] + briefing.lessons
         examples = [one for one in own if one.kind == "example" and one.signature == signature] + briefing.examples

@@ -4,7 +4,7 @@ import hashlib
 
 from pydantic import Field
 
-from coevo_plugins import Context, Episode, Plugin, Policy, Score, SetupError, VoidScores, hookimpl
+from coevo_plugins import CONTROL, Context, Episode, Plugin, Policy, Score, SetupError, VoidScores, hookimpl
 from coevo_plugins.policies.adaptive import series
 from coevo_plugins.policies.judging import verdicts
 
@@ -27,7 +27,7 @@ class Judge(Plugin):
 
     @hookimpl
     async def coevo_judge(self, ctx: Context, episode: Episode) -> Score | None:
-        if ctx.rng.random() >= self.share or ctx.variant == "control":
+        if ctx.rng.random() >= self.share or ctx.variant == CONTROL:
             return None
         if not ctx.has_model:
             ctx.note("the judge has no model. Pass model=")

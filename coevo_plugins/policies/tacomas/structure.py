@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field, JsonValue, field_validator
 
-from coevo_plugins import Context, Episode, Plugin, Profile, Run, Structure, Task, hookimpl
+from coevo_plugins import Context, DataKey, Episode, Plugin, Profile, Run, Structure, Task, hookimpl
 from coevo_plugins.policies.common.pools import oldest
 from coevo_plugins.policies.tacomas.graph import Graph
 from coevo_plugins.policies.tacomas.rounds import Rounds
@@ -17,7 +17,7 @@ _ROLE_CHARS = 300
 class TacoMAS(Plugin):
     """The defaults suit it as an addition to another policy. Its own policy gives it every task, unstaffed."""
 
-    name = "tacomas"
+    name = DataKey.TACOMAS
     below: float | None = Field(default=0.5, ge=0, le=1)
     """It takes a task if no profile's mean on the type reaches this, and the budget has room. None takes them all."""
     after: int = Field(default=10, ge=1)

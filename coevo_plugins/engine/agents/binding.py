@@ -1,0 +1,149 @@
+"""From the user's objects to adapters."""
+
+import hashlib
+import inspect
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib.metadata import entry_points
+from typing import Any
+
+from coevo_plugins.engine.plugins.hooks import Hooks
+from coevo_plugins.engine.plugins.policy_loading import GROUP, suggest
+from coevo_plugins.engine.runtime.loops import OwnerLoop, run_sync
+from coevo_plugins.engine.runtime.threads import is_async
+from coevo_plugins.records.adapter import Adapter, Call, Outcome, Reply, Seat
+from coevo_plugins.records.answers import as_json
+from coevo_plugins.records.base import Usage
+from coevo_plugins.records.episode import Attempt
+from coevo_plugins.records.errors import SetupError
+from coevo_plugins.records.profile import ROLE
+
+
+@dataclass(frozen=True, eq=False)
+class Binding:
+    """An adapter as this process has it."""
+
+    adapter: Adapter
+    repeatable: bool
+    loop: OwnerLoop
+    scopes: set[str | None] = field(default_factory=set)
+    """The first two that it has served."""
+    usable: bool = True
+    """False where it may belong to another scope, so that learning can name its seats but not call it."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Tells apart the agents that a server builds under one name, with a prompt for each request."""
+        return hashlib.sha256(repr([seat.description for seat in self.adapter.seats]).encode()).hexdigest()[:12]
+
+    @property
+    def visible_seats(self) -> list[Seat]:
+        """A description holds the agent's prompt, which may be another scope's text."""
+        return [seat if self.usable else seat.model_copy(update={"description": ""}) for seat in self.adapter.seats]
+
+    @property
+    def lead(self) -> str:
+        """The seat that stands for the whole of it in a pool."""
+        return self.adapter.seats[0].name
+
+
+def bind(agents: Any, hooks: Hooks, repeatable: bool | Collection[str] | None) -> list[Binding]:
+    named: Iterable[tuple[str | None, Any]]
+    if isinstance(agents, Mapping):
+        named = agents.items()
+    else:
+        named = [(None, agent) for agent in (agents if isinstance(agents, list | tuple) else [agents])]
+    adapters = [_adapt(agent, name, hooks) for name, agent in named]
+    names = [seat.name for adapter in adapters for seat in adapter.seats]
+    if not names:
+        raise SetupError("There is no agent to bind.")
+    if taken := next((name for name in names if name.startswith(ROLE)), None):
+        raise SetupError(f"An agent can't be called {taken!r}: names that begin with {ROLE!r} are for plugins' roles.")
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise SetupError(f"Two agents are called {twice!r}. Pass a dict that gives each a name of its own.")
+    declared = _declared(repeatable, names)
+    return [
+        Binding(
+            adapter,
+            (adapter.repeatable and repeatable is not False) or all(seat.name in declared for seat in adapter.seats),
+            OwnerLoop(f"loop:{adapter.seats[0].name}"),
+        )
+        for adapter in adapters
+    ]
+
+
+def _declared(repeatable: bool | Collection[str] | None, seats: list[str]) -> set[str]:
+    if repeatable is None or isinstance(repeatable, bool):
+        return set(seats if repeatable else ())
+    found: set[str] = set()
+    for name in [repeatable] if isinstance(repeatable, str) else repeatable:
+        if not (own := {seat for seat in seats if f"{seat}/".startswith(f"{name}/")}):
+            raise SetupError(f"repeatable= names {name!r}, which is no agent here. {suggest(name, seats)}")
+        found |= own
+    return found
+
+
+def _adapt(agent: Any, name: str | None, hooks: Hooks) -> Adapter:
+    if name is not None and (not isinstance(name, str) or not name.strip() or "#" in name):
+        raise SetupError(f"An agent's name must be text without '#', not {name!r}.")
+    if isinstance(agent, Adapter):
+        return agent
+    for adapter in hooks.ask("coevo_adapt", agent=agent, name=name):
+        return _checked(adapter)
+    packages = {kind.__module__.partition(".")[0] for kind in type(agent).__mro__}
+    frameworks = [point.load() for point in entry_points(group=f"{GROUP}.adapters") if point.name in packages]
+    for adapter in Hooks(frameworks).ask("coevo_adapt", agent=agent, name=name):
+        return _checked(adapter)
+    try:
+        inspect.signature(agent).bind("task", "briefing")
+    except (TypeError, ValueError):
+        raise SetupError(
+            f"Can't use {getattr(agent, '__name__', None) or type(agent).__name__} as an agent. Pass a function that "
+            "takes (task, briefing), an AutoGen agent or team, a DSPy module, or an Adapter."
+        ) from None
+    kind = _AsyncFunction if is_async(agent) else _Function
+    return kind(agent, name or getattr(agent, "__name__", type(agent).__name__))
+
+
+def _checked(adapter: Any) -> Adapter:
+    if not isinstance(adapter, Adapter) or not adapter.seats:
+        raise SetupError("coevo_adapt must return an Adapter: seats (at least one), native, repeatable, run and model.")
+    return adapter
+
+
+class _FunctionBase:
+    native = False
+    repeatable = False  # any function might send an email
+
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        self._function = function
+        self.seats: Sequence[Seat] = [Seat(name=name, description=_description(function))]
+
+    def model(self, episode: str, seat: str) -> None:
+        return None
+
+    def _start(self, call: Call) -> Any:
+        task = call.task.model_copy(update={"input": call.task.data}) if call.replay else call.task
+        return self._function(task, call.briefings[self.seats[0].name])
+
+    def _outcome(self, result: Any) -> Outcome:
+        # We can't see inside a function, so one that doesn't say counts as one call.
+        answer, usage = (result.text, result.usage) if isinstance(result, Reply) else (as_json(result), Usage(calls=1))
+        return Outcome(answer, [Attempt(agent=self.seats[0].name, answer=answer, usage=usage)], usage, result)
+
+
+class _Function(_FunctionBase):
+    def run(self, call: Call) -> Outcome:
+        result = self._start(call)
+        return self._outcome(run_sync(result) if inspect.iscoroutine(result) else result)
+
+
+class _AsyncFunction(_FunctionBase):
+    async def run(self, call: Call) -> Outcome:
+        return self._outcome(await self._start(call))
+
+
+def _description(function: Callable[..., Any]) -> str:
+    """A callable object's docstring describes its class, and not this agent."""
+    return (inspect.getdoc(function) or "") if inspect.isroutine(function) else ""

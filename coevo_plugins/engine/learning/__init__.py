@@ -1,0 +1,1 @@
+"""Background jobs that learn from feedback, and practice."""

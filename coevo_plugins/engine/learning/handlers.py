@@ -1,0 +1,202 @@
+"""What each learning job does: credit, then propose, vet and route insights, then upkeep and the lifecycle."""
+
+import inspect
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+
+import pluggy
+
+from coevo_plugins.engine.plugins.hooks import Hooks, PluginError
+from coevo_plugins.engine.runtime.threads import is_async
+from coevo_plugins.engine.services.core import Core
+from coevo_plugins.engine.services.stages import INSIGHTS, JUDGE, PERIODIC, POPULATION, TRIM
+from coevo_plugins.engine.work.context import Context
+from coevo_plugins.engine.work.scoring import score_answer
+from coevo_plugins.engine.work.step import Step
+from coevo_plugins.engine.writes import ratings
+from coevo_plugins.engine.writes.changes import commit_step
+from coevo_plugins.records.changes import AddInsight, Change, Event
+from coevo_plugins.records.episode import Episode, Score
+from coevo_plugins.records.errors import SetupError
+from coevo_plugins.records.insight import Insight
+from coevo_plugins.store import credits, history, jobs, retention
+from coevo_plugins.store.database import Transaction
+
+Commit = Callable[[Transaction], list[Event]]
+
+_HOOKS = {INSIGHTS: "coevo_propose_insights", PERIODIC: "coevo_periodic", POPULATION: "coevo_evolve_population"}
+_WAITERS: weakref.WeakKeyDictionary[Hooks, set[str]] = weakref.WeakKeyDictionary()
+
+
+def step_for(core: Core, job: jobs.Job, episode: Episode) -> Step:
+    # Personas are shown in every scope, so the lifecycle works from unscoped text alone.
+    scope = None if job.stage == POPULATION else episode.task.scope
+    step = Step(core, core.agents.for_episode(episode, scope), job.stage, episode.id, scope, Context)
+    step.number, step.variant = episode.number, episode.variant
+    if job.stage not in (POPULATION, JUDGE, TRIM):
+        step.judge = episode.judge
+        with suppress(SetupError):  # the application's policy has changed since
+            step.amend(episode.plan.amendment)
+    return step
+
+
+async def perform(step: Step, job: jobs.Job, episode: Episode) -> Commit:
+    """Ask the plugins. Nothing is written until the returned function is called."""
+    if job.stage == jobs.CREDIT:
+        return await _credit(step, job, episode)
+    if job.stage == JUDGE:
+        return await _judge(step, episode)
+    if job.stage == TRIM:
+        return lambda tx: _trim(tx, step, job)
+    if not job.plugin:
+        return await _upkeep(step, job, episode)
+    changes = await _ask(step, job.plugin, episode)
+    return lambda tx: commit_step(tx, step, changes)
+
+
+async def _judge(step: Step, episode: Episode) -> Commit:
+    result = None if episode.feedback else await step.caller.first("coevo_judge", episode=episode)
+    verdict = result if isinstance(result, Score) else Score(value=result)
+    step.meter.usage += verdict.usage
+    if verdict.value is None:
+        return lambda tx: commit_step(tx, step)
+    name = verdict.judge or step.caller.deciders["coevo_judge"]
+    return lambda tx: ratings.judge(tx, episode.id, verdict, name) + commit_step(tx, step)
+
+
+def _trim(tx: Transaction, step: Step, job: jobs.Job) -> list[Event]:
+    assert step.core.retention is not None
+    event, more = retention.trim(tx, step.core.retention)
+    if more and (latest := history.recent_episodes(tx, 1)):
+        jobs.add(tx, latest[0].id, [(TRIM, TRIM, job.needs)])
+    return [history.add_event(tx, event)]
+
+
+async def _ask(step: Step, plugin: str, episode: Episode) -> list[tuple[str, Change]]:
+    hook = _HOOKS[step.stage]
+    changes: list[Change] = []
+    for impl in step.caller.hooks.impls(hook, plugin):
+        items = await step.caller.call(hook, impl, episode=episode) or ()
+        read = tuple(step.provenance.insights)  # before vetting reads more
+        for item in items:
+            if isinstance(item, Insight):
+                changes += await _admit(step, episode, stamp(step, plugin, item, read))
+            elif isinstance(item, AddInsight):
+                changes.append(item.model_copy(update={"insight": stamp(step, plugin, item.insight, read)}))
+            else:
+                changes.append(item)
+    return [(plugin, change) for change in changes]
+
+
+async def _upkeep(step: Step, job: jobs.Job, episode: Episode) -> Commit:
+    changes, failed = [], []
+    for plugin in step.caller.hooks.plugins(_HOOKS[PERIODIC]):
+        if f"plugin:{plugin}" in job.needs:
+            try:
+                changes += await _ask(step, plugin, episode)
+            except PluginError as error:
+                step.staged.failed(error)
+                failed.append(plugin)
+
+    def commit(tx: Transaction) -> list[Event]:
+        jobs.add(tx, episode.id, [(PERIODIC, plugin, job.needs) for plugin in failed], parked=True)
+        return commit_step(tx, step, changes)
+
+    return commit
+
+
+def _queue(tx: Transaction, step: Step, stages: list[str]) -> None:
+    """A job for each plugin, so that one whose model is down holds up no other.
+
+    Synchronous periodic hooks make no model calls, so they run together in one job.
+    """
+    needs = [need for need in history.needs_of(tx, step.episode) if not need.startswith("plugin:")]
+    usual, waits, rows = step.core.hooks.names, _waiters(step.caller.hooks), []
+    for stage in stages:
+        plugins = (step.core.hooks if stage == POPULATION else step.caller.hooks).plugins(_HOOKS[stage])
+        quick = [plugin for plugin in plugins if stage == PERIODIC and plugin not in waits and plugin in usual]
+        if quick:
+            rows.append((stage, "", [*needs, *(f"plugin:{plugin}" for plugin in quick)]))
+        # One that an amendment added is loaded by name wherever the job runs.
+        rows += [(stage, one, needs + [f"plugin:{one}"] * (one in usual)) for one in plugins if one not in quick]
+    jobs.add(tx, step.episode, rows)
+
+
+def _waiters(hooks: Hooks) -> set[str]:
+    if hooks not in _WAITERS:
+        _WAITERS[hooks] = {i.plugin_name for hook in _HOOKS.values() for i in hooks.impls(hook) if _may_wait(hook, i)}
+    return _WAITERS[hooks]
+
+
+def _may_wait(hook: str, impl: pluggy.HookImpl) -> bool:
+    """A plugin with a job of its own at any stage keeps to its own, so that its state has one writer."""
+    return hook != _HOOKS[PERIODIC] or is_async(impl.function) or inspect.isasyncgenfunction(impl.function)
+
+
+async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
+    assert episode.feedback is not None
+    score = await score_answer(step, episode, episode.answer)
+    episode = episode.model_copy(update={"score": score.value, "critique": score.comment or episode.critique})
+    members = {member.profile for member in episode.team}
+
+    def check(shares: dict[str, float]) -> str | None:
+        strangers = shares.keys() - members
+        return f"it credited {min(strangers)}, who was not in the team." if strangers else None
+
+    shares = await step.caller.first("coevo_assign_credit", check, episode=episode) or {}
+    rated = episode.model_copy(update={"credits": shares})
+    if score.value is None:
+        step.staged.note("note", "the feedback gives no score: prose needs score= or a scorer")
+    if not step.caller.hooks.impls(_HOOKS[INSIGHTS]) and not await step.core.read(_has_notes):
+        step.staged.note("note", f"the policy {step.core.policy.name!r} keeps no insights")
+    if shares:
+        reason = f"{episode.judge} scored it" if episode.judge else "feedback came in"
+        step.staged.note("credited", reason, score=score.value, credits=shares, type=episode.task.type)
+
+    def commit(tx: Transaction) -> list[Event]:
+        history.update_episode(tx, rated)
+        credits.grant(tx, rated)
+        core = step.core
+        # Upkeep goes first, so that whether the budget allows a control never depends on how its own task went.
+        stages = [PERIODIC, INSIGHTS]
+        if history.first_time_learned(tx, episode.id) and tx.count("rated") % core.policy.evolve_every == 0:
+            stages.append(POPULATION)
+        _queue(tx, step, stages)
+        return commit_step(tx, step)
+
+    return commit
+
+
+def _has_notes(tx: Transaction) -> bool:
+    return bool(history.read_events(tx, ["note"], limit=1))
+
+
+def stamp(step: Step, plugin: str, insight: Insight, read: tuple[str, ...]) -> Insight:
+    own = step.provenance.episodes if step.stage == POPULATION else [step.episode]
+    episodes = tuple(dict.fromkeys((*own, *insight.origin.episodes)))
+    read = (*insight.origin.read, *(() if insight.kind == "example" else read))  # which is its own episode's text
+    origin = insight.origin.model_copy(
+        update={"plugin": plugin, "episodes": episodes, "read": read, "number": step.number, "judge": step.judge}
+    )
+    return insight.model_copy(update={"origin": origin, "scope": step.scope})
+
+
+async def _admit(step: Step, episode: Episode, insight: Insight) -> list[Change]:
+    for impl in step.caller.hooks.impls("coevo_vet_insight"):
+        verdict = await step.caller.call("coevo_vet_insight", impl, episode=episode, insight=insight)
+        if isinstance(verdict, str):
+            step.staged.note("insight_rejected", verdict, impl.plugin_name, of=insight.kind, text=insight.text[:400])
+            return []
+        insight = verdict or insight
+    known = {name for profile in step.knowledge.profiles() for name in (profile.id, profile.agent)}
+
+    def check(names: list[str]) -> str | None:
+        strangers = set(names) - known
+        return f"{min(strangers)!r} is neither a profile nor an agent." if strangers else None
+
+    holders = await step.caller.first("coevo_route_insight", check, episode=episode, insight=insight)
+    if holders is None:
+        holders = insight.holders or list(step.seats)
+    reason = insight.evidence.vetting or f"a new {insight.kind}"
+    return [AddInsight(insight=insight.model_copy(update={"holders": tuple(holders)}), reason=reason)]

@@ -1,0 +1,1 @@
+"""What a person does with a store: inspect it, edit it, and undo changes."""

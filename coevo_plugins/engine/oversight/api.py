@@ -1,0 +1,219 @@
+"""The part of `Evolution` that is for people: see it, steer it, undo it. It works while other processes serve."""
+
+import json
+import os
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from coevo_plugins.engine.oversight import edit_insights, inspection, training_export, undo
+from coevo_plugins.engine.oversight.gain import measure
+from coevo_plugins.engine.plugins.policy_loading import suggest
+from coevo_plugins.engine.services.core import Core
+from coevo_plugins.records.answers import as_json
+from coevo_plugins.records.base import Usage
+from coevo_plugins.records.changes import Event
+from coevo_plugins.records.episode import Episode
+from coevo_plugins.records.errors import SetupError, StoreError
+from coevo_plugins.records.gain import Gain
+from coevo_plugins.records.insight import Insight, Kind, Status
+from coevo_plugins.records.profile import Profile, Skill
+from coevo_plugins.records.status import Explanation, Health
+from coevo_plugins.records.task import Task
+from coevo_plugins.store import checkpoints, history, spending, switches, transfer
+from coevo_plugins.store.database import Transaction
+
+T = TypeVar("T")
+
+
+class Oversight:
+    _core: Core
+
+    @property
+    def store(self) -> str:
+        """Its path, or its URL without the password."""
+        return self._core.database.name
+
+    # See
+
+    def status(self) -> Health:
+        self._core.knowledge.refresh()
+        return self._core.read_now(lambda tx: inspection.health(tx, self._core.knowledge, self._core.recorder.trouble))
+
+    def gain(self) -> Gain:
+        """How much better the answers have been than the unwrapped agents', with a 95% interval. Print it."""
+        return self._core.read_now(measure)
+
+    def usage(self) -> dict[str, Usage]:
+        """All that the store has cost, as "serving" and "learning"."""
+        return self._core.read_now(spending.totals)
+
+    def profiles(self, *, retired: bool = False) -> list[Profile]:
+        self._core.knowledge.refresh()
+        return [profile for profile in self._core.knowledge.profiles() if profile.active or retired]
+
+    def skills(self) -> list[Skill]:
+        """The active profiles' skills."""
+        every = (skill for profile in self.profiles() for skill in self._core.knowledge.skills(profile.id).values())
+        return [skill for skill in every if skill.count or skill.prior is not None]
+
+    def insights(
+        self,
+        kind: Kind | None = None,
+        *,
+        retired: bool = False,
+        status: Status | None = None,
+        type: str | None = None,
+        scope: str | int | None = None,
+        holder: str | None = None,
+        search: str | None = None,
+    ) -> list[Insight]:
+        """Those in use, oldest first, from every scope. `search` wants all of its words, in any case."""
+        for given, known in ((kind, get_args(Kind)), (status, get_args(Status))):
+            if given is not None and given not in known:
+                raise SetupError(f"No insight can be {given!r}. {suggest(str(given), known)}")
+        holders = {name for p in self.profiles(retired=True) if holder in (p.id, p.agent) for name in (p.id, p.agent)}
+        if holder is not None and not holders:
+            raise SetupError(
+                f"There is no agent or profile {holder!r}. {suggest(holder, (p.agent for p in self.profiles()))}"
+            )
+        words = (search or "").casefold().split()
+        return [
+            one
+            for one in self._core.knowledge.archive()
+            if (one.status == status if status else one.in_use or retired)
+            and all(
+                given in (None, own) for given, own in ((kind, one.kind), (type, one.type), (_tag(scope), one.scope))
+            )
+            and (holder is None or not holders.isdisjoint(one.holders))
+            and all(word in f"{one.text} {one.answer}".casefold() for word in words)
+        ]
+
+    def episode(self, id: str | int | None = None, *, key: str | int | None = None) -> Episode | None:
+        """An episode by its id or its number, or the latest with the application's key."""
+        self._core.recorder.flush()
+        if key is not None:
+            return self._core.read_now(lambda tx: history.by_key(tx, str(key), Task(text="").scope))
+        if isinstance(id, int):
+            return self._core.read_now(lambda tx: history.by_number(tx, id))
+        return self._core.read_now(lambda tx: history.get_episode(tx, id or ""))
+
+    def episodes(self, limit: int | None = None, *, practice: bool = False) -> list[Episode]:
+        """The latest episodes that were served, or else those of practice, oldest first."""
+        self._core.recorder.flush()
+        purpose = "practice" if practice else "live"
+        return self._core.read_now(lambda tx: history.recent_episodes(tx, limit, purpose=purpose))[::-1]
+
+    def events(self, kind: str | None = None, *, episode: str | None = None, limit: int | None = None) -> list[Event]:
+        """The latest events, oldest first."""
+        return self._core.read_now(lambda tx: history.read_events(tx, [kind] if kind else None, episode, limit))
+
+    def explain(self, episode: str | Episode) -> Explanation:
+        """Why this team, and what we put into each prompt."""
+        if (found := self.episode(episode.id if isinstance(episode, Episode) else episode)) is None:
+            raise SetupError(f"There is no episode {episode!r:.60} in {self._core.database.name}.")
+        self._core.knowledge.refresh()
+        return self._core.read_now(lambda tx: inspection.explanation(tx, self._core.knowledge, found))
+
+    # Steer
+
+    def add_insight(
+        self, text: str, *, type: str | None = None, scope: str | int | None = None, agents: str | Sequence[str] = ()
+    ) -> Insight:
+        """A lesson of your own, in use at once. By default it is for every type, scope and agent in the store."""
+        agents = [agents] if isinstance(agents, str) else agents
+        return self._core.write_now(lambda tx: edit_insights.add(tx, text, type, _tag(scope), agents))
+
+    def edit_insight(self, id: str, text: str | None = None, *, answer: Any = None) -> Insight:
+        """Retire an insight, and return a new one with a lesson's text or an example's answer changed."""
+        return self._core.write_now(lambda tx: edit_insights.edit(tx, id, text, as_json(answer)))
+
+    def pin_insight(self, id: str, on: bool = True) -> Insight:
+        """A pinned insight is always shown on its type, and no plugin can retire it."""
+        return self._core.write_now(lambda tx: edit_insights.pin(tx, id, on))
+
+    def retire_insight(self, id: str) -> Insight:
+        return self._core.write_now(lambda tx: edit_insights.retire(tx, id))
+
+    def approve_insight(self, id: str) -> Insight:
+        return self._core.write_now(lambda tx: edit_insights.approve(tx, id))
+
+    def review(self, on: bool = True) -> Event:
+        """While it is on, new insights wait for approval, and no persona is written."""
+        return self._switch("review", on)
+
+    def freeze(self, on: bool = True) -> Event:
+        """Keep serving what was learned, and stop learning. Feedback is kept, and is learned from after a thaw."""
+        return self._switch("frozen", on)
+
+    def _switch(self, switch: switches.Switch, on: bool) -> Event:
+        def turn(tx: Transaction) -> Event:
+            switches.turn(tx, switch, bool(on))
+            reason = f"a person turned {switch} {'on' if on else 'off'}"
+            return history.add_event(tx, Event(kind="switched", reason=reason, data={switch: bool(on)}))
+
+        return self._core.write_now(turn)
+
+    # Undo
+
+    def checkpoint(self, name: str) -> Event:
+        return self._core.write_now(lambda tx: undo.checkpoint(tx, name))
+
+    def checkpoints(self) -> dict[str, datetime]:
+        return self._core.read_now(checkpoints.every)
+
+    def rollback(self, to: str | int) -> Event:
+        """Go back to a checkpoint, or to just after an event. The result's `data["undo"]` names the way back."""
+        return self._core.write_now(lambda tx: undo.rollback(tx, to))
+
+    def forget(self, episode: str | Episode | None = None, *, scope: str | int | None = None) -> Event:
+        """Erase an episode or a scope, and all the text that was derived from it. No rollback brings it back."""
+        if (episode is None) == (scope is None):
+            raise SetupError("Name either an episode or a scope to forget.")
+        id, own = episode.id if isinstance(episode, Episode) else episode, _tag(scope)
+        self._core.recorder.flush()
+        try:
+            return self._core.write_now(lambda tx: undo.forget(tx, id, own))
+        finally:  # also when nothing is found, since an earlier try may have stopped short of this
+            self._core.knowledge.refresh()
+            self._core.knowledge.embedder.forget()
+            self._core.database.shred()
+
+    def export_store(self, path: str | os.PathLike[str]) -> None:
+        """Write the whole store as JSON."""
+        with self._core.database.snapshot() as tx:
+            text = json.dumps(transfer.dump(tx), ensure_ascii=False, indent=1)
+        write_file(path, text, self._core.database.name)
+
+    def export_trajectories(self, path: str | os.PathLike[str]) -> int:
+        """Write each reply that was rewarded in practice as a line of JSON, for a trainer. Returns how many."""
+        rows = training_export.rows(self.events("rewarded"))
+        write_file(path, "".join(json.dumps(row) + "\n" for row in rows), self._core.database.name)
+        return len(rows)
+
+    def import_store(self, path: str | os.PathLike[str]) -> None:
+        """Read an export into this store, which must have no episodes or insights yet."""
+        try:
+            data = json.loads(Path(path).read_bytes())
+        except (OSError, ValueError) as error:
+            raise StoreError(f"Can't read the export {path}: {getattr(error, 'strerror', None) or error}") from None
+        self._core.write_now(lambda tx: transfer.load(tx, data))
+
+
+def read_store(oversight: Oversight, query: Callable[[Transaction], T]) -> T:
+    """Run a read-only query, for the report's charts."""
+    return oversight._core.read_now(query)
+
+
+def _tag(given: str | int | None) -> str | None:
+    return None if given is None else str(given)
+
+
+def write_file(path: str | os.PathLike[str], text: str, store: str) -> None:
+    if Path(path).resolve() == Path(store).resolve():
+        raise SetupError(f"{path} is the store itself. Choose another file to write.")
+    try:
+        Path(path).write_text(text, encoding="utf-8", errors="replace", newline="")
+    except OSError as error:
+        raise SetupError(f"Can't write {path}: {error.strerror}.") from None

@@ -1,0 +1,103 @@
+"""What a person can do to insights by hand."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from pydantic import JsonValue
+
+from coevo_plugins.engine.plugins.policy_loading import suggest
+from coevo_plugins.engine.writes.changes import admit, ban
+from coevo_plugins.records.base import new_id
+from coevo_plugins.records.changes import Event
+from coevo_plugins.records.errors import SetupError
+from coevo_plugins.records.insight import PERSON, Evidence, Insight, Origin
+from coevo_plugins.records.profile import ROLE
+from coevo_plugins.store import history, learned
+from coevo_plugins.store.database import Transaction
+
+MAX_LESSON_CHARS = 2000
+
+
+def find(tx: Transaction, id: str) -> Insight:
+    if (insight := learned.get(tx, Insight, id)) is None:
+        raise SetupError(f"There is no insight {id!r}. coevo insights shows their ids.")
+    return insight
+
+
+def add(tx: Transaction, text: str, type: str | None, scope: str | None, agents: Sequence[str]) -> Insight:
+    known = [agent.name for agent in learned.every(tx, learned.Agent) if not agent.name.startswith(ROLE)]
+    if any(tag is not None and not tag.strip() for tag in (type, scope)):
+        raise SetupError("A lesson's type or scope can't be empty. Leave it out to mean all.")
+    if not known:
+        raise SetupError("The store has no agent to give a lesson to. Wrap one with it first.")
+    for name in set(agents) - set(known):
+        raise SetupError(f"There is no agent {name!r}. {suggest(name, known)}")
+    lesson = Insight(
+        text=_lesson(text), type=type, scope=scope, holders=tuple(agents or known), origin=Origin(plugin=PERSON)
+    )
+    return _keep(tx, lesson, "insight_added", "a person wrote it")
+
+
+def edit(tx: Transaction, id: str, text: str | None, answer: JsonValue) -> Insight:
+    """The evidence was for the old words, so this is a new insight. It is still forgotten with its sources."""
+    old = find(tx, id)
+    if not old.in_use and old.status != "pending":
+        raise SetupError(f"The insight {id} is {old.status}, and only one in use can be edited.")
+    changed: dict[str, object]
+    if old.kind == "lesson" and text is not None and answer is None:
+        changed = {"text": _lesson(text)}
+    elif old.kind == "example" and text is None and answer not in (None, ""):
+        changed = {"output": _shaped(old, answer)}
+    else:
+        raise SetupError(f"{id} is of the kind {old.kind!r}. A lesson takes a new text, and an example a new answer.")
+    learned.put(tx, old.model_copy(update={"status": "retired"}))
+    fresh = {"id": new_id(), "created": datetime.now(UTC), "evidence": Evidence(), "status": "active", "replaces": ()}
+    new = old.model_copy(
+        update={**fresh, **changed, "origin": old.origin.model_copy(update={"plugin": PERSON, "judge": None})}
+    )
+    return _keep(tx, new, "insight_added", f"a person edited {id}")
+
+
+def pin(tx: Transaction, id: str, on: bool) -> Insight:
+    insight = find(tx, id)
+    if on and insight.status == "pending":
+        insight = approve(tx, id)
+    status = "active" if on and insight.status != "proven" else insight.status
+    pinned = insight.model_copy(update={"pinned": on, "status": status})
+    return _keep(tx, pinned, "insight_updated", f"a person {'pinned' if on else 'unpinned'} it")
+
+
+def retire(tx: Transaction, id: str) -> Insight:
+    retired = find(tx, id).model_copy(update={"status": "retired", "former": None, "pinned": False})
+    learned.put(tx, ban(retired))
+    return _keep(tx, retired, "insight_updated", "a person retired it")
+
+
+def approve(tx: Transaction, id: str) -> Insight:
+    insight = find(tx, id)
+    if insight.status != "pending":
+        raise SetupError(f"The insight {id} is {insight.status}, and isn't waiting for approval.")
+    approved = insight.model_copy(update={"status": insight.former or "active", "former": None})
+    return _keep(tx, admit(tx, approved), "insight_updated", "a person approved it")
+
+
+def _keep(tx: Transaction, insight: Insight, kind: str, reason: str) -> Insight:
+    insight = insight.model_copy(update={"evidence": insight.evidence.model_copy(update={"verdict": reason})})
+    learned.put(tx, insight)
+    data: dict[str, JsonValue] = {"insight": insight.id, "of": insight.kind, "status": insight.status}
+    history.add_event(tx, Event(kind=kind, reason=reason, data=data))
+    return insight
+
+
+def _lesson(text: str) -> str:
+    if not text.strip() or len(text) > MAX_LESSON_CHARS:
+        raise SetupError(f"A lesson needs from 1 to {MAX_LESSON_CHARS} characters, and this has {len(text.strip())}.")
+    return text.strip().encode("utf-8", "replace").decode()
+
+
+def _shaped(example: Insight, answer: JsonValue) -> JsonValue:
+    if not isinstance(example.output, dict) or isinstance(answer, dict):
+        return answer
+    if len(example.output) > 1:
+        raise SetupError(f"This example's answer has the fields {', '.join(example.output)}. Give a JSON object.")
+    return dict.fromkeys(example.output, answer)

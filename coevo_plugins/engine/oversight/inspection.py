@@ -1,0 +1,131 @@
+"""Reading a store for a person: how it is doing, and why an episode went as it did."""
+
+from collections import Counter
+from statistics import fmean
+
+from coevo_plugins.engine.oversight.gain import measure, unpaired
+from coevo_plugins.memory.knowledge import Knowledge
+from coevo_plugins.records.episode import Attempt, Episode, Run
+from coevo_plugins.records.gain import CONTROL
+from coevo_plugins.records.status import Explanation, Health, Prompted
+from coevo_plugins.store import history, jobs, spending, summary, switches
+from coevo_plugins.store.database import Transaction
+
+_WINDOW = 50
+_FAILURES = 5
+_REASONS = ("note", "insight_rejected", "bad_reply", "refused", "failure")
+
+
+def health(tx: Transaction, knowledge: Knowledge, trouble: str | None) -> Health:
+    tasks, (waiting, parked) = summary.tasks(tx), jobs.counts(tx)
+    counts = {f"{kind} {status}": count for (kind, status), count in knowledge.census().items() if kind != "note"}
+    voided = None if tasks.judged else _voided(tx)
+    found = Health(
+        tasks=tasks.served,
+        rated=tasks.rated,
+        judged=tasks.judged,
+        practiced=tasks.practiced,
+        gain=measure(tx),
+        usage=spending.totals(tx),
+        insights=dict(sorted(counts.items())),
+        waiting=waiting,
+        parked=parked,
+        frozen=switches.is_on(tx, "frozen"),
+        review=switches.is_on(tx, "review"),
+        failures=history.read_events(tx, ["failure"], limit=_FAILURES),
+        idle=[],
+        warnings=[warning for warning in (trouble, voided, _falling(tx), _collapsed(tx, knowledge)) if warning],
+    )
+    return found if knowledge.has(kind=["lesson", "example"]) else found.model_copy(update={"idle": _idle(tx, found)})
+
+
+def _idle(tx: Transaction, found: Health) -> list[str]:
+    if not (found.rated or found.judged or found.practiced or history.read_events(tx, _REASONS, limit=1)):
+        return ["No task has had feedback, and only feedback teaches." if found.tasks else "No task has been served."]
+    pending = sum(count for name, count in found.insights.items() if name.endswith("pending"))
+    plain = {
+        "Learning is frozen.": found.frozen,
+        f"{pending} insights wait for approval.": pending,
+        f"{found.waiting} jobs wait for a retry, or for a process that has the agents and is learning.": found.waiting,
+    }
+    logged = Counter(event.reason for event in history.read_events(tx, _REASONS, limit=500))
+    reasons = [text for text, holds in plain.items() if holds] + [
+        f"{why} ({n} times)" for why, n in logged.most_common(3)
+    ]
+    latest = history.recent_episodes(tx, 1, rated=True)
+    if not reasons and any(attempt.tools for episode in latest for attempt in episode.attempts):
+        return ["Agents with tools get no examples, and a lesson takes a comment or several failures."]
+    return reasons or [
+        "An example takes a success or expected=, and a lesson a model and a comment or several failures."
+    ]
+
+
+def _voided(tx: Transaction) -> str | None:
+    events = history.read_events(tx, ["scores_voided"], limit=1)
+    return f"No judged score is left, since {events[0].reason}." if events else None
+
+
+def _falling(tx: Transaction) -> str | None:
+    scores = [score for _, score, variant in summary.scores(tx, 5 * _WINDOW) if variant != CONTROL]
+    for size in (_WINDOW // 2, _WINDOW):
+        late, early = scores[-size:], scores[:-size]
+        if len(early) >= size and unpaired(late, early)[2] < -0.05:
+            return (
+                f"The score has fallen from {fmean(early):.2f} to {fmean(late):.2f} over the last {size} rated tasks."
+            )
+    return None
+
+
+def _collapsed(tx: Transaction, knowledge: Knowledge) -> str | None:
+    recent = [e for e in history.recent_episodes(tx, 2 * _WINDOW, purpose="live") if e.structure != "native"]
+    if len(recent) < 2 * _WINDOW:
+        return None
+    agents = {agent for episode in recent for agent in episode.pool}
+    pool = [profile for profile in knowledge.profiles() if profile.active and profile.agent in agents]
+    ((profile, count),) = Counter(episode.runs[episode.chosen].profile for episode in recent).most_common(1)
+    if len(pool) < 3 or count < 0.95 * len(recent):
+        return None
+    return f"Diversity has collapsed: {profile} gave {count} of the last {len(recent)} answers."
+
+
+def explanation(tx: Transaction, knowledge: Knowledge, episode: Episode) -> Explanation:
+    prompts = [_prompted(knowledge, run, attempt) for run in episode.runs for attempt in run.attempts]
+    events = history.read_events(tx, episode=episode.id)
+    return Explanation(episode=episode, why=_why(episode), prompts=prompts, events=events)
+
+
+def _why(episode: Episode) -> list[str]:
+    plan, task = episode.plan, episode.task
+    by = {hook.removeprefix("coevo_"): f"the plugin {plugin!r}" for hook, plugin in plan.deciders.items()}
+    team = ", ".join(member.profile for member in episode.team)
+    why = [
+        f"The type {task.type!r} was "
+        + (f"found by {by.get('classify_task', 'default')}." if task.discovered else "given.")
+    ]
+    if episode.purpose == "practice":
+        return [f"It is a practice task, set by the plugin {episode.judge!r}, and {team} answered it."]
+    if plan.amendment:
+        why.append(f"The policy was amended by {by.get('amend_policy', 'the turn before')}: {plan.amendment}.")
+    if episode.variant == CONTROL:
+        why.append("It was held out as a control, so the agent answered as it was written.")
+    if "select_team" in by:
+        why.append(f"{team}: chosen by {by['select_team']}.")
+    else:
+        why.append(f"{team}: {'kept from the turn before' if task.earlier else 'nobody else was asked for'}.")
+    why += [f"{id} then had {total:.4g} of {count} right on the type." for id, (total, count) in plan.standings.items()]
+    chooser = f", chosen by {by['choose_structure']}" if "choose_structure" in by else ""
+    return [*why, f"The structure was {episode.structure}{chooser}."]
+
+
+def _prompted(knowledge: Knowledge, run: Run, attempt: Attempt) -> Prompted:
+    made = {insight.id for insight in attempt.unstored}
+    left_out = (knowledge.insight(id) for id in attempt.trials if id not in attempt.insights)
+    return Prompted(
+        run=run.number,
+        step=run.step,
+        profile=attempt.profile,
+        briefing=attempt.briefing(knowledge.insight),
+        withheld=[one.text for one in left_out if one],
+        forgotten=sum(id not in made and knowledge.insight(id) is None for id in attempt.insights),
+        answer=attempt.answer,
+    )

@@ -1,0 +1,1 @@
+"""The long-lived parts that all the work of one `Evolution` shares."""

@@ -1,0 +1,167 @@
+"""What all the parts of one `Evolution` share."""
+
+import difflib
+import json
+import logging
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+from cachetools import LRUCache
+
+from coevo_plugins import forks
+from coevo_plugins.engine.agents.registry import AgentRegistry
+from coevo_plugins.engine.plugins.hooks import Hooks, PluginError
+from coevo_plugins.engine.plugins.policy_loading import amended
+from coevo_plugins.engine.runtime.hook_timeout import paused
+from coevo_plugins.engine.runtime.loops import OwnerLoop
+from coevo_plugins.engine.runtime.stall_timeout import StallTimeout
+from coevo_plugins.engine.runtime.threads import in_thread
+from coevo_plugins.engine.services.write_buffer import WriteBuffer
+from coevo_plugins.memory.embedder import LOAD_SECONDS, Embedder
+from coevo_plugins.memory.knowledge import Knowledge
+from coevo_plugins.models.endpoint import OpenAIModel
+from coevo_plugins.models.local import LocalModel
+from coevo_plugins.records.adapter import Model
+from coevo_plugins.records.changes import Event
+from coevo_plugins.records.errors import ModelError, SetupError
+from coevo_plugins.records.policy import Policy
+from coevo_plugins.store import history
+from coevo_plugins.store.database import Database, Transaction
+
+T = TypeVar("T")
+
+LOOK_UP_SECONDS = 5.0
+FEEDBACK_SECONDS = 10.0
+EMBEDDING_SECONDS = 10.0
+_AMENDMENTS_KEPT = 32
+_ROLES = {"reflection", "judge", "meta"}  # plugins may have others
+
+log = logging.getLogger("coevo_plugins")
+log.addHandler(logging.NullHandler())
+
+
+class Core:
+    def __init__(
+        self,
+        database: Database,
+        policy: Policy,
+        hooks: Hooks,
+        embedder: Embedder,
+        models: dict[str, Model],
+        scorer: Callable[..., Any] | None,
+        seed: int,
+        learning: str,
+        retention: int | None,
+    ) -> None:
+        self.database = database
+        self.policy = policy
+        self.hooks = hooks
+        self.recorder = WriteBuffer(database)
+        self.knowledge = Knowledge(database, embedder, self.recorder.add)
+        self.models = models
+        self.scorer = scorer
+        self.seed = seed
+        self.learning = learning
+        self.retention = retention
+        self.paused_until = 0.0
+        """Learning calls no model before this time, because a provider has asked for a pause."""
+        self._amended = LRUCache[str, Hooks](_AMENDMENTS_KEPT)
+        self.loop = OwnerLoop("loop:model")
+        self.agents = AgentRegistry()
+        self.registered: set[tuple[str, str | None]] = set()
+        self._last_number = 0
+        self.after_fork()
+        forks.watch(self)
+
+    def after_fork(self) -> None:
+        self.open: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+        """Turns that haven't been recorded yet, by episode id."""
+        self.lookups = StallTimeout(LOOK_UP_SECONDS)
+        self.ratings = StallTimeout(FEEDBACK_SECONDS)
+        self._embeddings = {
+            True: StallTimeout(EMBEDDING_SECONDS),
+            False: StallTimeout(EMBEDDING_SECONDS + LOAD_SECONDS),
+        }
+        """By whether the embedder is ready."""
+        self._lock = threading.Lock()
+
+    def next_number(self, recorded: int) -> int:
+        """The number that a starting episode can expect, known without a write."""
+        with self._lock:
+            self._last_number = max(self._last_number, recorded) + 1 if len(self.open) > 1 else recorded + 1
+            return self._last_number
+
+    def hooks_for(self, amendment: dict[str, Any] | None) -> Hooks:
+        if not amendment:
+            return self.hooks
+        with self._lock:
+            hooks = self._amended.get(key := json.dumps(amendment, sort_keys=True))
+        if hooks is None:
+            hooks = Hooks(amended(self.policy, Policy(**amendment)).plugins, self.hooks.seconds)
+            _ = hooks.structures
+            with self._lock:
+                self._amended[key] = hooks
+        return hooks
+
+    def bind_loops(self) -> None:
+        for loop in (self.loop, *(binding.loop for binding in self.agents.latest().values())):
+            loop.bind_if_unset()
+
+    def read_now(self, query: Callable[[Transaction], T]) -> T:
+        with self.database.read() as tx:
+            return query(tx)
+
+    def write_now(self, change: Callable[[Transaction], T]) -> T:
+        with self.database.write() as tx:
+            return change(tx)
+
+    async def read(self, query: Callable[[Transaction], T]) -> T:
+        return await in_thread(self.read_now, query)
+
+    async def write(self, change: Callable[[Transaction], T]) -> T:
+        return await in_thread(self.write_now, change)
+
+    async def embed_in_time(self, work: Callable[[], T]) -> T:
+        """For serving, which can do without an embedder that has stalled."""
+        embedder = self.knowledge.embedder
+        timeout = self._embeddings[embedder.ready]
+        with paused():
+            if embedded := await timeout.attempt(work):
+                return embedded.result()
+        raise ModelError(f"The embedder {embedder.name}, or its index, hasn't replied in {timeout.seconds:g} seconds.")
+
+    async def announce(self, events: Iterable[Event]) -> None:
+        for event in events:
+            log.debug("%s: %s", event.kind, event.reason)
+            for impl in self.hooks.impls("coevo_on_event"):
+                try:
+                    await self.hooks.invoke("coevo_on_event", impl, {"event": event})
+                except Exception as error:
+                    named = PluginError.of(error, impl.plugin_name, "coevo_on_event")
+                    log.warning("%s", named, exc_info=error)
+                    # Not announced, or a watcher that always fails would never be done.
+                    failure = Event(kind="failure", reason=str(named), plugin=impl.plugin_name, episode=event.episode)
+                    await self.recorder.wait(self.recorder.add(partial(history.add_event, event=failure)))
+
+
+def resolve_models(given: str | Model | Mapping[str, str | Model] | None) -> dict[str, Model]:
+    """Models by role. A role that has none of its own uses the reflection model."""
+    by_role = given if isinstance(given, Mapping) else {} if given is None else {"reflection": given}
+    for role in by_role.keys() - _ROLES:
+        if close := difflib.get_close_matches(role, _ROLES, n=1, cutoff=0.75):
+            raise SetupError(f"model= has the role {role!r}. Did you mean {close[0]!r}?")
+    return {role: _model(model) for role, model in by_role.items()}
+
+
+def _model(given: str | Model) -> Model:
+    if isinstance(given, str):
+        return LocalModel(given.removeprefix("local:")) if given.startswith("local:") else OpenAIModel(given)
+    if not callable(given):
+        raise SetupError(
+            f"model= takes a model's name or a function from chat messages to text, not a {type(given).__name__}. "
+            "A framework's own client goes to that framework's coevolve()."
+        )
+    return given

@@ -1,0 +1,1 @@
+"""Answering one task: plan it, run the agents, and save the episode."""

@@ -1,0 +1,92 @@
+"""Putting a served task on record. No failure here may cost the user their answer."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import NamedTuple
+
+from coevo_plugins.engine.plugins.redaction import redacted
+from coevo_plugins.engine.runtime.loops import in_background
+from coevo_plugins.engine.services import stages
+from coevo_plugins.engine.services.core import log
+from coevo_plugins.engine.services.job_requirements import same_retention
+from coevo_plugins.engine.work.step import Step
+from coevo_plugins.engine.writes import feedback, ratings
+from coevo_plugins.engine.writes.changes import commit_step
+from coevo_plugins.records.changes import Event
+from coevo_plugins.records.episode import Episode
+from coevo_plugins.store import history, jobs, retention, spending, switches
+from coevo_plugins.store.database import Transaction
+
+_TURNS_KEPT = 20
+
+
+class _Saved(NamedTuple):
+    number: int | None
+    queued: bool
+    events: list[Event]
+
+
+async def save(turn: object, step: Step, episode: Episode | None, wake: Callable[[], None]) -> int | None:
+    """Returns the episode's number, unless it wasn't recorded or is being held."""
+    core = step.core
+    stored = await _storable(step, episode)
+    # From the text as it was said, which is what the next turn will come with.
+    thread = (
+        history.thread_of(episode.task, episode.pool, (*episode.task.earlier, episode.task.text)) if episode else ""
+    )
+
+    def finished(done: Future[_Saved], turn: object = turn) -> None:
+        # Until now this has kept the turn alive, so that its feedback is taken.
+        core.open.pop(step.episode, None)
+        if error := done.exception():
+            log.error("The episode was not recorded: %s", error)
+        elif done.result().queued:
+            wake()
+
+    write = core.recorder.add(lambda tx: _write(tx, step, stored, thread))
+    write.done.add_done_callback(finished)
+    await core.recorder.wait(write)
+    if not write.done.done():
+        write.done.add_done_callback(
+            lambda done: done.exception() or in_background(core.announce(done.result().events))
+        )
+        return None
+    core.open.pop(step.episode, None)
+    if write.done.exception():
+        return None
+    await core.announce(write.done.result().events)
+    return write.done.result().number
+
+
+async def _storable(step: Step, episode: Episode | None) -> Episode | None:
+    hooks = step.core.hooks
+    try:
+        if hooks.impls("coevo_redact"):
+            step.staged.events = [await redacted(hooks, event) for event in step.staged.events]
+            step.staged.entries = [await redacted(hooks, entry) for entry in step.staged.entries]
+        if episode is None:
+            return None
+        short = episode.task.model_copy(update={"earlier": episode.task.earlier[-_TURNS_KEPT:]})
+        return await redacted(hooks, episode.model_copy(update={"task": short}))
+    except Exception as error:
+        step.staged.events, step.staged.entries = [], []
+        step.staged.failed(error)
+        return None
+
+
+def _write(tx: Transaction, step: Step, episode: Episode | None, thread: str) -> _Saved:
+    core = step.core
+    if step.staged.entries and switches.is_on(tx, "frozen"):
+        step.staged.entries.clear()
+    spending.add(
+        tx, "serving", step.meter.usage, base=step.runs.finished[0].usage if step.runs.finished else step.meter.usage
+    )
+    if episode is None:
+        return _Saved(None, False, commit_step(tx, step))
+    added = history.add_episode(tx, episode, thread, feedback.needs(core, episode))
+    queued = feedback.catch_up(tx, added) or ratings.queue_judging(tx, core.hooks, added.id)
+    if core.retention and retention.is_due(added.number, core.retention):
+        jobs.drop_stage(tx, stages.TRIM)
+        jobs.add(tx, added.id, [(stages.TRIM, stages.TRIM, [same_retention(core.retention)])])
+        queued = True
+    return _Saved(added.number, queued, commit_step(tx, step))

@@ -1,0 +1,150 @@
+"""Running one planned task, and recording it as an episode."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import cast
+
+from coevo_plugins.engine.agents.binding import Binding
+from coevo_plugins.engine.plugins.hooks import PluginError
+from coevo_plugins.engine.runtime.hook_timeout import timed
+from coevo_plugins.engine.runtime.loops import run_sync
+from coevo_plugins.engine.runtime.telemetry import Span
+from coevo_plugins.engine.runtime.threads import is_async
+from coevo_plugins.engine.services.core import Core
+from coevo_plugins.engine.serving import planning
+from coevo_plugins.engine.serving.saving import save
+from coevo_plugins.engine.work.context import Context
+from coevo_plugins.engine.work.seating import Seating
+from coevo_plugins.engine.work.step import SERVE, Step
+from coevo_plugins.memory.knowledge import Knowledge
+from coevo_plugins.records.adapter import Adapter, Call, Outcome
+from coevo_plugins.records.answers import as_json
+from coevo_plugins.records.base import Usage, explain, new_id
+from coevo_plugins.records.episode import Episode, Run
+from coevo_plugins.records.profile import Member
+from coevo_plugins.records.task import Task
+
+
+class Turn:
+    """A task that is planned and ready to run.
+
+    `solve()` does the rest. Where one run is all it takes, `call` says what to run, and an integration may
+    do that itself, on its own thread and with live streaming, and then hand the outcome to `finish()`.
+    """
+
+    def __init__(
+        self, core: Core, bindings: Sequence[Binding], knowledge: Knowledge, task: Task, wake: Callable[[], None]
+    ) -> None:
+        self.id = new_id()
+        self.task = task
+        self._core = core
+        self._bindings = bindings
+        self._wake = wake
+        self._seatings: list[Seating] = []
+        context = partial(Context, seatings=self._seatings)
+        self._step = Step(core, bindings, SERVE, self.id, task.scope, context, knowledge)
+        self._span = Span("coevo.serve")
+        if not knowledge.frozen:
+            core.open[self.id] = self
+
+    @property
+    def call(self) -> Call | None:
+        return self._run.call if self._run else None
+
+    @property
+    def adapter(self) -> Adapter | None:
+        """The adapter that `call` is for."""
+        return self._run.binding.adapter if self._run else None
+
+    async def solve(self) -> Episode:
+        """Run the team and record the episode. An agent's own exception is raised unchanged."""
+        try:
+            run = await (self._run.perform("answer") if self._run else self._collaborate())
+        except Exception as error:
+            await self.abandon(error)
+            raise
+        return await self._record(run)
+
+    def solve_sync(self) -> Episode:
+        """Like `solve`. A lone sync agent runs on the caller's thread."""
+        run = self._run
+        if run is None or is_async(run.binding.adapter.run):
+            return run_sync(self.solve())
+        try:
+            outcome = run.binding.adapter.run(run.call)
+        except Exception as error:
+            run_sync(self.abandon(error))
+            raise
+        assert isinstance(outcome, Outcome)
+        return run_sync(self.finish(outcome))
+
+    async def finish(self, outcome: Outcome) -> Episode:
+        """Record the outcome of `call`."""
+        assert self._run is not None, "This turn has no single call. Use solve()."
+        return await self._record(self._run.conclude(outcome, "answer"))
+
+    async def abandon(self, error: BaseException | None = None, usage: Usage | None = None) -> None:
+        """End with no episode, so that an outage counts against nobody. Only the cost is kept."""
+        step = self._step
+        step.meter.usage += usage or Usage()
+        if error is not None:
+            step.staged.note("abandoned", f"the run ended with {type(error).__name__}")
+        await self._save(None)
+
+    async def _prepare(self) -> None:
+        self._plan = await planning.plan(self._step, self._bindings, self.task, self._seatings)
+        self.task, self._run = self._plan.seating.task, self._plan.run
+
+    async def _collaborate(self) -> Run:
+        step, name = self._step, self._plan.structure
+        plugin, structure = self._step.caller.hooks.structures[name]
+        ctx = cast(Context, step.caller.context(plugin))
+        staged = len(step.staged.entries)
+        try:
+            run = await timed(structure(ctx, self.task, list(self._plan.team)), self._core.hooks.seconds)
+            if not isinstance(run, Run) or run.number >= len(step.runs.finished):
+                raise TypeError("a structure must be async, and return one of the runs that ctx.run gave it")
+            return run.model_copy(update={"answer": as_json(run.answer)})
+        except Exception as error:
+            del step.staged.entries[staged:]
+            given = [run for run in step.runs.finished if run.answers]
+            if all(error is not own for _, own in step.runs.errors):
+                step.staged.failed(PluginError(plugin, f"the structure {name!r}", explain(error)))
+            elif not given:
+                raise
+        # The user still gets an answer: the first that was given, or else the leader's alone.
+        return given[0] if given else await ctx.run(self._plan.team[0], self.task)
+
+    async def _record(self, run: Run) -> Episode:
+        step = self._step
+        took_part = [Member(agent=a.agent, profile=a.profile) for one in step.runs.finished for a in one.attempts]
+        chosen = [Member(agent=p.agent, profile=p.id) for p in self._plan.team if p.id not in dict(step.runs.errors)]
+        episode = Episode(
+            id=self.id,
+            number=step.number,
+            task=self.task,
+            policy=self._core.policy.name,
+            variant=step.variant,
+            pool=tuple(step.seats),
+            team=list(dict.fromkeys(took_part if planning.is_native(self._bindings) else chosen + took_part)),
+            structure=self._plan.structure,
+            plan=self._plan.seating.plan(self._plan.team).model_copy(update={"amendment": step.amendment}),
+            runs=tuple(step.runs.finished),
+            chosen=run.number,
+            answer=run.answer,
+            usage=step.meter.usage,
+            data=step.staged.data,
+            result=run.result,
+        )
+        return episode.model_copy(update={"number": await self._save(episode) or episode.number})
+
+    async def _save(self, episode: Episode | None) -> int | None:
+        team = " ".join(profile.id for profile in self._plan.team)
+        self._span.end(
+            self._step.meter.usage, episode=self.id if episode else None, structure=self._plan.structure, team=team
+        )
+        return (
+            None
+            if self._step.knowledge.frozen
+            else await save(self, self._step, None if planning.is_oversized(self.task) else episode, self._wake)
+        )

@@ -1,0 +1,299 @@
+"""`ctx`: all that a hook or a structure can see and do."""
+
+import random
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, JsonValue
+
+from coevo_plugins.engine.runtime.loops import JobDeferred, OwnerLoop
+from coevo_plugins.engine.runtime.threads import call
+from coevo_plugins.engine.services.job_requirements import BUDGET, agent_for_scope
+from coevo_plugins.engine.work.scoring import score_answer
+from coevo_plugins.engine.work.seating import Seating
+from coevo_plugins.engine.work.state import State
+from coevo_plugins.engine.work.step import Step
+from coevo_plugins.memory.embedder import Vectors
+from coevo_plugins.memory.shelf import Filter
+from coevo_plugins.models import replies
+from coevo_plugins.records.adapter import Model, Reply, Seat
+from coevo_plugins.records.answers import as_json
+from coevo_plugins.records.base import explain
+from coevo_plugins.records.episode import Episode, Run
+from coevo_plugins.records.errors import CoevoError, ModelError
+from coevo_plugins.records.insight import Briefing, Insight, Kind
+from coevo_plugins.records.policy import Policy
+from coevo_plugins.records.profile import Profile, Skill
+from coevo_plugins.records.task import Task
+from coevo_plugins.store import history
+
+T = TypeVar("T", bound=BaseModel)
+
+
+class Context:
+    """One plugin's view of one step. It shows text only from the episode's scope, and unscoped text."""
+
+    def __init__(self, step: Step, plugin: str, seatings: Sequence[Seating] = ()) -> None:
+        self._step = step
+        self._seatings = seatings  # those that serving has planned, which a run of the same task keeps to
+        self._plugin = plugin
+        self.state = State(step, plugin)
+
+    @cached_property
+    def rng(self) -> random.Random:
+        """Derived from the seed, the episode's number and the plugin, so that runs repeat."""
+        return self.draw("")
+
+    def draw(self, label: str) -> random.Random:
+        """Like `rng`, but the same label gives the same numbers throughout a step, such as one coin for a team."""
+        step = self._step
+        return random.Random(f"{step.core.seed}/{step.number}/{step.stage}/{self._plugin}/{label}")
+
+    @property
+    def variant(self) -> str | None:
+        return self._step.variant
+
+    @property
+    def policy(self) -> Policy:
+        """The engine's policy, whose `plugins` are objects with their settings."""
+        return self._step.core.policy
+
+    @property
+    def structures(self) -> list[str]:
+        """The names that `coevo_choose_structure` may return."""
+        return self._step.caller.hooks.structure_names
+
+    def note(self, reason: str, **data: JsonValue) -> None:
+        """Put a reason in the event log, most usefully why nothing was done."""
+        self._step.staged.note("note", reason, self._plugin, **data)
+
+    def record(self, **data: JsonValue) -> None:
+        """While serving, add an entry to `episode.data[plugin]`."""
+        entry = as_json(data)
+        assert isinstance(entry, dict)
+        self._step.staged.data.setdefault(self._plugin, []).append(entry)
+
+    async def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call a slow function, sync or async, without blocking the event loop or running out `hook_seconds`."""
+        return await call(function, *args)
+
+    # The population
+
+    @property
+    def seats(self) -> dict[str, Seat]:
+        """The pool's agents, by name."""
+        return dict(self._step.seats)
+
+    @property
+    def profiles(self) -> list[Profile]:
+        """The pool's active profiles, oldest first."""
+        return self._step.profiles()
+
+    def profile(self, id: str) -> Profile | None:
+        """The pool's active profile with this id, or the one that it was merged into."""
+        return self._step.profile(id)
+
+    def skills(self, profile: Profile | str) -> dict[str, Skill]:
+        """By task type. An agent's name gives its skills as it was written, from the controls."""
+        return self._step.knowledge.skills(profile if isinstance(profile, str) else profile.id)
+
+    def skill(self, profile: Profile | str, type: str | None) -> Skill:
+        return self._step.knowledge.skill(profile if isinstance(profile, str) else profile.id, type)
+
+    async def twins(self, similarity: float) -> list[tuple[Profile, Profile, float]]:
+        """Pairs of profiles whose descriptions, personas and lessons embed closer than this, the closest first."""
+        described = {profile.id: self._step.seats[profile.agent].description for profile in self.profiles}
+        return await self._step.embedding(self._step.knowledge.twins, described, similarity)
+
+    # Memory
+
+    def insight(self, id: str) -> Insight | None:
+        """Whatever its status."""
+        found = self._step.knowledge.insight(id)
+        return found if found and found.scope in self._scopes else None
+
+    def insights(
+        self, *, kind: Kind | None = None, holders: Collection[str] | None = None, pinned: bool = False
+    ) -> list[Insight]:
+        """The insights in use, oldest first. If a model writes from one, name it in the new one's `origin.read`."""
+        only = {"pinned": [True]} if pinned else {}
+        return self._step.knowledge.insights(kind=kind and [kind], holder=holders, scope=self._scopes, **only)
+
+    async def search(
+        self,
+        text: str,
+        *,
+        limit: int = 5,
+        kind: Kind | None = None,
+        holders: Collection[str] | None = None,
+        types: Collection[str | None] | None = None,
+        signature: str | None = None,
+        plugin: str | None = None,
+        real: bool = False,
+    ) -> list[tuple[Insight, float]]:
+        """The nearest insights in use, with their cosines. Every filter applies before the limit."""
+        one = {"kind": kind, "signature": signature, "plugin": plugin, "real": real or None}
+        wanted: dict[str, Filter] = {name: [value] for name, value in one.items() if value is not None}
+        wanted |= {"holder": holders, "type": types, "scope": self._scopes}
+        if limit <= 0 or not self._step.knowledge.has(**wanted):
+            return []
+        found = await self._step.embedding(self._step.knowledge.nearest, text, limit, not self._step.serving, wanted)
+        self._step.provenance.insights |= dict.fromkeys(insight.id for insight, _ in found)
+        return found
+
+    async def embed(self, texts: Sequence[str]) -> Vectors:
+        """One unit vector a text."""
+        return await self._step.embedding(self._step.knowledge.embedder.embed, texts)
+
+    @property
+    def embedder(self) -> str:
+        """The embedder's name. Vectors from different embedders can't be compared."""
+        return self._step.knowledge.embedder.name
+
+    async def episodes(self, *, type: str | None = None, limit: int = 20, real: bool = False) -> list[Episode]:
+        """The pool's latest episodes that have feedback, newest first. `real` leaves out judges' and practice."""
+        step = self._step
+        found = await step.core.read(
+            lambda tx: history.recent_episodes(tx, limit, type=type, scopes=self._scopes, rated=True, judged=not real)
+        )
+        found = [episode for episode in found if not step.seats.keys().isdisjoint(episode.pool)]
+        step.provenance.episodes += [episode.id for episode in found]
+        return found
+
+    # Agents
+
+    @property
+    def leads(self) -> list[Profile]:
+        """The profiles that can take a task on: those of a lone agent, and of the first seat of a native team."""
+        return self._step.profiles(*(binding.lead for binding in self._step.bindings.values()))
+
+    @property
+    def retired(self) -> list[Profile]:
+        """The leads that have been pruned or merged away. They can still be run."""
+        leads = {binding.lead for binding in self._step.bindings.values()}
+        return [profile for profile in self._step.knowledge.profiles() if not profile.active and profile.agent in leads]
+
+    def repeatable(self, profile: Profile) -> bool:
+        binding = self._step.bindings[profile.agent]
+        return binding.repeatable and binding.usable
+
+    async def brief(self, profile: Profile, task: Task) -> Briefing:
+        return await self._seating(task).brief(profile)
+
+    async def run(
+        self,
+        profile: Profile,
+        task: Task,
+        briefing: Briefing | None = None,
+        *,
+        notes: Sequence[str] = (),
+        step: str = "answer",
+        answers: bool = True,
+    ) -> Run:
+        """Have a profile answer a task, with its usual briefing or the one given, and any notes from teammates.
+
+        With `answers=False` the run is a part of the work, such as a plan, and is never scored as an answer.
+        """
+        if not self._step.serving and not self.repeatable(profile):
+            raise CoevoError(f"{profile.agent} is not repeatable, so it can't be run for learning.")
+        notes = [notes] if isinstance(notes, str) else notes
+        return await (await self._seating(task).prepare(profile, briefing, notes)).perform(step, answers)
+
+    def can_replay(self, episode: Episode, profile: Profile) -> bool:
+        binding = self._step.bindings[profile.agent]
+        same = episode.plan.fingerprints.get(binding.lead, binding.fingerprint) == binding.fingerprint
+        return same and self.repeatable(profile) and episode.task.replayable and not episode.task.earlier
+
+    async def replay(
+        self, episode: Episode, profile: Profile, amend: Callable[[Briefing], Briefing] | None = None
+    ) -> Run:
+        """Answer an episode's task afresh, without what it taught. `amend` makes the change that is being tested."""
+        seating = self._seating_for_replay(episode, profile)
+        seating.follow(episode.plan, insights=False)
+        usual = await seating.brief(profile)
+        return await (await seating.prepare(profile, amend(usual) if amend else usual)).perform("replay")
+
+    async def control(self, episode: Episode, profile: Profile) -> Run:
+        """Answer an episode's task with the profile's agent, or its whole team, as the user wrote it."""
+        seating = self._seating_for_replay(episode, profile)
+        seating.as_written()
+        return await (await seating.prepare(profile)).perform("control")
+
+    async def score(self, episode: Episode, answer: JsonValue) -> float | None:
+        """The score of any answer to a rated episode's task, or None where the feedback doesn't settle it."""
+        return (await score_answer(self._step, episode, answer)).value
+
+    # Models
+
+    @property
+    def has_model(self) -> bool:
+        step = self._step
+        return bool(step.core.models) or any(step.bindings[s].adapter.model(step.episode, s) for s in step.seats)
+
+    async def can_afford(self, calls: int) -> bool:
+        """Whether the budget has room for this many extra model calls."""
+        return await self._step.meter.can_afford(calls)
+
+    async def wait_for_budget(self) -> None:
+        """While learning: if there is no room for one call, put this job back, to start again when there is."""
+        if not self._step.serving and not self._step.meter.usage.calls and not await self.can_afford(1):
+            raise JobDeferred(BUDGET)
+
+    async def ask(self, prompt: str, *, system: str = "", role: str = "reflection", by: Profile | None = None) -> str:
+        """Call the model for a role, metered. With no `model` option, that is the agent's own (`by`'s, if given)."""
+        reply = await self._complete(prompt, system, role, by)
+        if not (text := replies.spoken(reply)):
+            self._step.staged.note("bad_reply", "the reply was empty", self._plugin, used=False)
+        return text
+
+    async def ask_json(
+        self, prompt: str, shape: type[T], *, system: str = "", role: str = "reflection", by: Profile | None = None
+    ) -> T | None:
+        """Like `ask`, read into a pydantic model. An unusable reply gives None, and its reason goes in the log."""
+        reply = await self._complete(prompt, system, role, by)
+        value, flaw = replies.parse(reply, shape)
+        if flaw:
+            self._step.staged.note("bad_reply", flaw, self._plugin, used=value is not None, reply=reply.text[:200])
+        return value
+
+    async def _complete(self, prompt: str, system: str, role: str, by: Profile | None) -> Reply:
+        step = self._step
+        if (found := self._model(role, by)) is None:
+            raise CoevoError("There is no model to ask. Pass model=, or check ctx.has_model.")
+        step.provenance.insights |= dict.fromkeys(by.episodes if by else ())
+        await step.meter.check()
+        try:
+            reply = await step.call_user_code(found[1], found[0], Briefing().messages(prompt, system))
+            reply = reply if isinstance(reply, Reply) else Reply(text=reply or "")
+        except (JobDeferred, ModelError):
+            raise
+        except Exception as error:
+            raise ModelError(f"The {role} model failed: {explain(error)}") from error
+        step.meter.usage += reply.usage
+        return reply.model_copy(update={"text": reply.text.encode("utf-8", "replace").decode()})
+
+    def _model(self, role: str, by: Profile | None) -> tuple[Model, OwnerLoop] | None:
+        step = self._step
+        for name in (role, "reflection"):
+            if name in step.core.models:
+                return step.core.models[name], step.core.loop
+        for seat in ([by.agent] if by else []) + list(step.seats):
+            binding = step.bindings[seat]
+            if (model := binding.adapter.model(step.episode, seat)) is not None:
+                if not binding.usable:
+                    raise JobDeferred(agent_for_scope(binding.lead, step.scope))
+                return model, binding.loop
+        return next(((model, step.core.loop) for model in step.core.models.values()), None)
+
+    def _seating_for_replay(self, episode: Episode, profile: Profile) -> Seating:
+        if not self.can_replay(episode, profile):
+            raise CoevoError(f"Episode {episode.id} can't be replayed by {profile.agent}. Ask ctx.can_replay first.")
+        return Seating(self._step, episode.task, hidden=episode.id)
+
+    def _seating(self, task: Task) -> Seating:
+        return next((one for one in self._seatings if one.task is task), None) or Seating(self._step, task)
+
+    @property
+    def _scopes(self) -> set[str | None]:
+        return {None, self._step.scope}

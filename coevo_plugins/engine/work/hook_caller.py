@@ -1,0 +1,59 @@
+"""Calling hooks for one step, and deciding what a plugin's failure means."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import pluggy
+
+from coevo_plugins.engine.plugins.hooks import Hooks, PluginError
+from coevo_plugins.engine.runtime.loops import JobDeferred
+from coevo_plugins.engine.work.meter import OverBudget
+from coevo_plugins.engine.work.staged import StagedWrites
+from coevo_plugins.records.base import explain
+from coevo_plugins.records.errors import ModelError, StoreError
+
+
+@dataclass
+class HookCaller:
+    hooks: Hooks
+    staged: StagedWrites
+    context: Callable[[str], object]
+    """From a plugin's name to its `ctx`."""
+    serving: bool
+    deciders: dict[str, str] = field(default_factory=dict)
+    """By hook, the plugin whose result was used."""
+
+    async def call(self, hook: str, impl: pluggy.HookImpl, **arguments: Any) -> Any:
+        """Call one plugin. If it fails, its changes to its state are dropped."""
+        kept = len(self.staged.entries)
+        try:
+            return await self.hooks.invoke(hook, impl, {"ctx": self.context(impl.plugin_name), **arguments})
+        except Exception as error:
+            del self.staged.entries[kept:]
+            if isinstance(error, JobDeferred | OverBudget | ModelError | StoreError | PluginError):
+                raise
+            raise PluginError(impl.plugin_name, hook, explain(error)) from error
+
+    async def first(self, hook: str, check: Callable[[Any], str | None] | None = None, **arguments: Any) -> Any:
+        """The first result that isn't None. While serving, a plugin that fails is logged and skipped."""
+        for impl in self.hooks.impls(hook):
+            try:
+                if (result := await self.call(hook, impl, **arguments)) is None:
+                    continue
+                if check and (problem := check(result)):
+                    raise PluginError(impl.plugin_name, hook, problem)
+                self.deciders[hook] = impl.plugin_name
+                return result
+            except Exception as error:
+                if not self.serving:
+                    raise
+                self.staged.failed(error)
+        return None
+
+    async def chain(self, hook: str, name: str, value: Any, **arguments: Any) -> Any:
+        """Pass a value through every plugin, as the argument `name`."""
+        for impl in self.hooks.impls(hook):
+            if (result := await self.call(hook, impl, **arguments, **{name: value})) is not None:
+                value = result
+        return value

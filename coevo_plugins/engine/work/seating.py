@@ -1,0 +1,219 @@
+"""Who sits where for one task, what each is told, and running them."""
+
+from collections.abc import Collection, Sequence
+
+from coevo_plugins.engine.agents.binding import Binding
+from coevo_plugins.engine.runtime.loops import JobDeferred
+from coevo_plugins.engine.work.step import Step
+from coevo_plugins.records.adapter import Call, Outcome
+from coevo_plugins.records.base import explain
+from coevo_plugins.records.episode import Attempt, Plan, Run
+from coevo_plugins.records.errors import CoevoError, ModelError
+from coevo_plugins.records.insight import Briefing, Insight
+from coevo_plugins.records.limits import BRIEFING_CHARS
+from coevo_plugins.records.profile import Profile, agent_of, is_first
+from coevo_plugins.records.task import Task
+
+_RIVALS_KEPT = 4
+
+
+class Seating:
+    def __init__(self, step: Step, task: Task, hidden: str | None = None) -> None:
+        self.task = task
+        self._step = step
+        self._hidden = hidden  # a replay never sees what its own episode taught
+        self._seated: dict[str, Profile] = {}
+        self._benched: set[str] = set()
+        self._briefings: dict[str, Briefing] = {}
+        self._standings: dict[str, tuple[float, int]] = {}
+        self._kept: dict[str, list[Insight]] = {}
+
+    def follow(self, plan: Plan, *, insights: bool) -> None:
+        """Keep an earlier episode's profiles, and perhaps its insights, as far as they are still in use."""
+        knowledge = self._step.knowledge
+        self._benched = set(plan.benched)
+        for id, shown in plan.briefed.items():
+            if (profile := knowledge.survivor(id)) and profile.active:
+                self._seated[profile.agent] = profile
+                if insights:
+                    found = (knowledge.insight(insight) for insight in shown)
+                    self._kept[profile.id] = [one for one in found if one and one.in_use]
+
+    def as_written(self) -> None:
+        """Everyone takes part, and nobody is told anything."""
+        for profile in reversed(self._step.profiles()):
+            self._seated[profile.agent], self._briefings[profile.id] = profile, Briefing()
+
+    def plan(self, leads: Sequence[Profile]) -> Plan:
+        # Best first, as they were ranked.
+        briefed = {id: tuple(i.id for i in (*b.lessons, *b.examples[::-1])) for id, b in self._briefings.items()}
+        return Plan(
+            leads=tuple(lead.id for lead in leads),
+            briefed=briefed,
+            benched=tuple(sorted(self._benched)),
+            deciders=self._step.caller.deciders,
+            standings=self._standings,
+            fingerprints={binding.lead: binding.fingerprint for binding in self._step.bindings.values()},
+        )
+
+    async def select(self, candidates: list[Profile], size: int | None) -> list[Profile]:
+        known = {profile.id: profile for profile in candidates}
+
+        def check(team: list[Profile]) -> str | None:
+            strangers = [profile.id for profile in team if profile.id not in known]
+            return f"it chose {strangers[0]}, which is not among the candidates." if strangers else None
+
+        team = await self._step.caller.first(
+            "coevo_select_team", check, task=self.task, candidates=candidates, size=size
+        )
+        chosen = list({profile.id: known[profile.id] for profile in team or candidates[:1]}.values())[:size]
+        if len(candidates) > 1:
+            skills = [self._step.knowledge.skill(profile.id, self.task.type) for profile in (*chosen, *candidates)]
+            rest = sorted(skills[len(chosen) :], key=lambda skill: -(skill.mean or 0))[:_RIVALS_KEPT]
+            self._standings |= {skill.profile: skill.real for skill in (*skills[: len(chosen)], *rest)}
+        return chosen
+
+    async def seat(self, binding: Binding) -> None:
+        """Put one profile in each seat, and bench the interchangeable seats that aren't needed."""
+        group = [seat for seat in binding.adapter.seats if seat.places]
+        if group and not any(seat.name in self._seated for seat in group):
+            waiting, places = [seat.name for seat in group], group[0].places or 1
+            while (free := places - len(group) + len(waiting)) > 0 and waiting:
+                for profile in await self.select(self._step.profiles(*waiting), free):
+                    if profile.agent in waiting:
+                        waiting.remove(profile.agent)
+                        self._seated[profile.agent] = profile
+            self._benched |= set(waiting)
+        for seat in binding.adapter.seats:
+            if seat.name not in self._seated:
+                (self._seated[seat.name],) = await self.select(self._step.profiles(seat.name), 1)
+
+    def seated(self, seat: str) -> Profile:
+        return self._seated[seat]
+
+    async def brief(self, profile: Profile) -> Briefing:
+        if profile.id not in self._briefings:
+            try:
+                self._briefings[profile.id] = await self._compose(profile)
+            except Exception as error:
+                if not self._step.serving:
+                    raise
+                # The plugin that failed may be the one that filters, so show nothing.
+                self._step.staged.failed(error)
+                self._briefings[profile.id] = Briefing()
+        return self._briefings[profile.id]
+
+    async def prepare(
+        self, lead: Profile, briefing: Briefing | None = None, notes: Sequence[str] = ()
+    ) -> "PreparedRun":
+        step = self._step
+        binding = step.bindings[lead.agent]
+        if step.runs.started and step.serving and not binding.repeatable and self._has_run(binding):
+            raise CoevoError(f"{lead.agent} has already run on this task, and is not repeatable.")
+        again = step.runs.started.count(lead.id)
+        step.runs.started.append(lead.id)
+        if len(binding.adapter.seats) > 1:
+            await self.seat(binding)
+        profiles = {s.name: lead if s.name == lead.agent else self._seated[s.name] for s in binding.adapter.seats}
+        briefings, samples = {}, {}
+        for seat, profile in profiles.items():
+            own = briefing if briefing is not None and profile is lead else await self.brief(profile)
+            briefings[seat] = own.model_copy(update={"notes": [*own.notes, *notes]})
+            if again or not step.serving or not (is_first(profile.id) and is_first(lead.id)):
+                samples[seat] = f"{lead.id}/{profile.id}/{step.stage}/{again}"
+        benched = frozenset(self._benched & set(profiles))
+        call = Call(self._hidden or step.episode, self.task, briefings, benched, samples, replay=not step.serving)
+        return PreparedRun(step, binding, lead, profiles, call)
+
+    def _has_run(self, binding: Binding) -> bool:
+        return any(self._step.bindings[agent_of(id)] is binding for id in self._step.runs.started)
+
+    async def _compose(self, profile: Profile) -> Briefing:
+        step, about = self._step, {"task": self.task, "profile": profile}
+        ranked = self._kept.get(profile.id)
+        if ranked is None:
+            ranked = await step.caller.chain("coevo_rank_insights", "insights", [], **about)
+        briefing = Briefing(
+            persona=profile.persona,
+            lessons=[insight for insight in ranked if insight.kind == "lesson"],
+            examples=[insight for insight in reversed(ranked) if insight.kind == "example"],
+        )
+        final: Briefing = await step.caller.chain("coevo_brief", "briefing", briefing, **about)
+        allowed = {"lessons": self._allowed(final.lessons), "examples": self._allowed(final.examples)}
+        final = final.model_copy(update=allowed)
+        if (size := len(final.system()) + sum(len(i.task) + len(i.answer) for i in final.examples)) > BRIEFING_CHARS:
+            raise CoevoError(f"{profile.id}'s briefing has {size:,} characters, and the limit is {BRIEFING_CHARS:,}.")
+        step.provenance.insights |= dict.fromkeys((*profile.episodes, *(insight.id for insight in final.insights)))
+        return final
+
+    def _allowed(self, insights: Collection[Insight]) -> list[Insight]:
+        return [i for i in insights if i.scope in (None, self.task.scope) and self._hidden not in i.origin.episodes]
+
+
+class PreparedRun:
+    """One run that is ready to start."""
+
+    def __init__(self, step: Step, binding: Binding, lead: Profile, profiles: dict[str, Profile], call: Call) -> None:
+        self.binding = binding
+        self.call = call
+        self._step = step
+        self._lead = lead
+        self._profiles = profiles
+        self._planned = dict(call.briefings)
+
+    async def perform(self, label: str, answers: bool = True) -> Run:
+        step = self._step
+        await step.meter.check()
+        try:
+            outcome = await step.call_user_code(
+                self.binding.loop, self.binding.adapter.run, self.call, limited=not step.serving
+            )
+        except JobDeferred:
+            raise
+        except Exception as error:
+            if not step.serving:
+                raise ModelError(f"{self._lead.agent} failed in a replay: {explain(error)}") from error
+            step.runs.errors.append((self._lead.id, error))
+            raise
+        return self.conclude(outcome, label, answers)
+
+    def conclude(self, outcome: Outcome, label: str, answers: bool = True) -> Run:
+        step, lead = self._step, self._lead
+        for seat, briefing in self.call.briefings.items():
+            if briefing is not self._planned.get(seat):
+                step.staged.note(
+                    "note", f"{seat}'s prompt overflowed the context, so that call was repeated with less briefing"
+                )
+        attempts = [attempt for attempt in outcome.attempts if attempt.agent in self._profiles]
+        if not answers:
+            attempts = [attempt.model_copy(update={"final": False}) for attempt in attempts]
+        if len(set(step.bindings.values())) > 1 and all(attempt.agent != lead.agent for attempt in attempts):
+            attempts.append(Attempt(agent=lead.agent, final=False))  # it answers for its team in the pool
+        run = Run(
+            number=len(step.runs.finished),
+            profile=lead.id,
+            step=label,
+            answers=answers,
+            answer=outcome.answer,
+            attempts=tuple(map(self._with_briefing, attempts)),
+            usage=outcome.usage,
+            error=explain(outcome.error) if outcome.error else None,
+            result=outcome.error or outcome.result,
+        )
+        step.runs.finished.append(run)
+        step.meter.usage += outcome.usage
+        return run
+
+    def _with_briefing(self, attempt: Attempt) -> Attempt:
+        briefing = self.call.briefings[attempt.agent]
+        given = {
+            "insights": tuple(insight.id for insight in briefing.insights),
+            "similarities": {
+                one.id: round(one.similarity, 4) for one in briefing.insights if one.similarity is not None
+            },
+            "trials": briefing.trials,
+            "persona": briefing.persona,
+            "notes": tuple(briefing.notes),
+            "unstored": tuple(one for one in briefing.insights if not one.origin.plugin),
+        }
+        return attempt.model_copy(update={"profile": self._profiles[attempt.agent].id, **given})

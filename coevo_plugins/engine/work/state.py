@@ -1,0 +1,78 @@
+"""A plugin's private state."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic_core import from_json, to_json
+
+from coevo_plugins.engine.work.step import Step
+from coevo_plugins.records.errors import CoevoError
+from coevo_plugins.store.learned import Entry, Increment
+
+
+class State:
+    """JSON values by key. Writes are committed with the rest of the step, or not at all."""
+
+    def __init__(self, step: Step, plugin: str) -> None:
+        self._step = step
+        self._plugin = plugin
+
+    def get(self, key: str, default: Any = None) -> Any:
+        entry = self._entry(key)
+        return default if entry is None or entry.value is None else from_json(to_json(entry.value))  # a quick deep copy
+
+    def array(self, key: str) -> NDArray[np.float64] | None:
+        """A list of numbers as a read-only array, which for a vector is much quicker than `get`."""
+        entry = self._entry(key)
+        return None if entry is None or entry.value is None else entry.array
+
+    def keys(self) -> list[str]:
+        return [key for key, entry in self._entries().items() if entry.value is not None]
+
+    def set(self, key: str, value: Any, *, shared: bool = False) -> None:
+        """Keep a value within the episode's scope, or delete it with None. Only numbers can be `shared` by all."""
+        if shared and _has_text(value):
+            raise CoevoError(f"The shared state {key!r} holds text. Only numbers may cross scopes.")
+        step = self._step
+        earlier = self._entry(key)
+        sources = (
+            (*(earlier.episodes if earlier else ()), step.episode, *step.provenance.episodes)
+            if _has_text(value)
+            else ()
+        )
+        scope = None if shared else step.scope
+        entry = Entry(plugin=self._plugin, scope=scope, key=key, value=value, episodes=tuple(dict.fromkeys(sources)))
+        step.staged.entries.append(entry)
+
+    def add(self, key: str, amount: float = 1, *, shared: bool = False) -> None:
+        """Count. Unlike `get` and then `set`, it loses nothing to tasks that are served at the same time."""
+        place: dict[str, Any] = {"plugin": self._plugin, "scope": None if shared else self._step.scope, "key": key}
+        self._step.staged.entries.append(Increment(**place, value=self.get(key, 0) + amount, amount=amount))
+
+    def _entry(self, key: str) -> Entry | None:
+        for scope in dict.fromkeys((self._step.scope, None)):
+            staged = (
+                e
+                for e in reversed(self._step.staged.entries)
+                if (e.plugin, e.scope, e.key) == (self._plugin, scope, key)
+            )
+            if entry := next(staged, None) or self._step.knowledge.entry(self._plugin, scope, key):
+                return entry
+        return None
+
+    def _entries(self) -> dict[str, Entry]:
+        entries: dict[str, Entry] = {}
+        for scope in dict.fromkeys((None, self._step.scope)):
+            entries |= self._step.knowledge.state(self._plugin, scope)
+            entries |= {e.key: e for e in self._step.staged.entries if (e.plugin, e.scope) == (self._plugin, scope)}
+        return entries
+
+
+def _has_text(value: Any) -> bool:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if not isinstance(value, list | tuple):
+        return isinstance(value, str)
+    # Most state is long lists of numbers, which hold no quotation mark.
+    return b'"' in to_json(value, fallback=str) and any(map(_has_text, value))

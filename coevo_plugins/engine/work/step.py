@@ -1,0 +1,104 @@
+"""One unit of work: a served task or a learning job."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any, TypeVar
+
+from pydantic import JsonValue
+
+from coevo_plugins.engine.agents.binding import Binding
+from coevo_plugins.engine.runtime.hook_timeout import paused
+from coevo_plugins.engine.runtime.loops import OwnerLoop
+from coevo_plugins.engine.runtime.threads import call, in_thread
+from coevo_plugins.engine.services.core import Core
+from coevo_plugins.engine.work.hook_caller import HookCaller
+from coevo_plugins.engine.work.meter import Meter
+from coevo_plugins.engine.work.provenance import Provenance
+from coevo_plugins.engine.work.staged import StagedWrites
+from coevo_plugins.memory.knowledge import Knowledge
+from coevo_plugins.records.episode import Run
+from coevo_plugins.records.profile import Profile
+from coevo_plugins.records.task import Task
+
+T = TypeVar("T")
+
+SERVE = "serve"
+
+
+@dataclass
+class Runs:
+    """The agent runs of one step."""
+
+    started: list[str] = field(default_factory=list)
+    """The lead profile of each run that has begun."""
+    finished: list[Run] = field(default_factory=list)
+    errors: list[tuple[str, Exception]] = field(default_factory=list)
+    """The agents' own exceptions, each with its lead profile."""
+
+
+class Step:
+    """Says what the work is about, and holds the parts that meter it, call its hooks and collect its writes.
+
+    `context` makes a plugin's `ctx`. It is passed in because a `ctx` can itself call hooks through this step.
+    """
+
+    def __init__(
+        self,
+        core: Core,
+        bindings: Sequence[Binding],
+        stage: str,
+        episode: str,
+        scope: str | None,
+        context: Callable[["Step", str], object],
+        knowledge: Knowledge | None = None,
+    ) -> None:
+        self.core, self.knowledge = core, knowledge or core.knowledge
+        self.stage, self.episode, self.scope, self.serving = stage, episode, scope, stage == SERVE
+        self.number = 0
+        self.variant: str | None = None
+        self.amendment: dict[str, JsonValue] | None = None
+        self.judge: str | None = None
+        """Set where what is being learned from isn't real feedback."""
+        self.bindings = {seat.name: binding for binding in bindings for seat in binding.adapter.seats}
+        self.seats = {seat.name: seat for binding in bindings for seat in binding.visible_seats}
+        self.runs, self.provenance = Runs(), Provenance()
+        self.meter = Meter(core, self.serving, recorded=not self.knowledge.frozen)
+        self.staged = StagedWrites(episode, stage, self.provenance)
+        self.caller = HookCaller(core.hooks, self.staged, cache(partial(context, self)), self.serving)
+
+    def amend(self, amendment: dict[str, JsonValue] | None) -> None:
+        """Use the policy with these changes for the rest of the step."""
+        self.caller.hooks, self.amendment = self.core.hooks_for(amendment), amendment or None
+
+    def profiles(self, *agents: str) -> list[Profile]:
+        """The active profiles of these agents, or by default of the whole pool."""
+        return [p for p in self.knowledge.profiles() if p.active and p.agent in (agents or self.seats)]
+
+    def profile(self, id: str) -> Profile | None:
+        found = self.knowledge.survivor(id)
+        return found if found and found.active and found.agent in self.seats else None
+
+    async def classify(self, task: Task) -> Task:
+        if task.type is not None:
+            return task
+        type = await self.caller.first("coevo_classify_task", task=task)
+        return task.model_copy(update={"type": type or "general", "discovered": True})
+
+    async def embedding(self, function: Callable[..., T], *args: Any) -> T:
+        return await (self.core.embed_in_time if self.serving else in_thread)(partial(function, *args))
+
+    async def call_user_code(
+        self, loop: OwnerLoop, function: Callable[..., Any], *args: Any, limited: bool = True
+    ) -> Any:
+        """Call an agent, a model or a scorer. Serving is already on the user's event loop, and learning goes there."""
+        seconds = self.core.policy.model_seconds
+        try:
+            with paused():
+                async with asyncio.timeout(seconds if limited else None) as timeout:
+                    return await (call(function, *args) if self.serving else loop.call(function, *args))
+        except TimeoutError:
+            if timeout.expired():
+                raise TimeoutError(f"no reply came in {seconds:g} seconds, the policy's model_seconds") from None
+            raise

@@ -1,0 +1,1 @@
+"""Validating changes and feedback, and writing them in a transaction."""

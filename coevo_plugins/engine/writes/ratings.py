@@ -1,0 +1,73 @@
+"""Giving an episode its feedback, real or a judge's, and taking back what earlier feedback taught."""
+
+from typing import Any
+
+from coevo_plugins.engine.plugins.hooks import Hooks
+from coevo_plugins.engine.services import stages
+from coevo_plugins.engine.services.job_requirements import BUDGET
+from coevo_plugins.records.changes import Event
+from coevo_plugins.records.episode import Episode, Feedback, Score
+from coevo_plugins.records.insight import PERSON, Insight
+from coevo_plugins.store import credits, history, jobs, learned, switches
+from coevo_plugins.store.database import Transaction
+
+_JUDGING_BACKLOG = 1_000  # jobs; judging is optional, and must leave the queue to real feedback
+_UNRATED: dict[str, Any] = {"feedback": None, "score": None, "critique": None, "credits": {}}
+
+
+def rate(tx: Transaction, episode: Episode, given: Feedback, **more: str | None) -> list[Event]:
+    events = []
+    if episode.feedback is not None or episode.judge is not None:
+        jobs.cancel(tx, episode.id, stages.FROM_FEEDBACK)
+        credits.withdraw(tx, episode)
+        reason = "the judge's score is withdrawn" if episode.judge else "the earlier credit is withdrawn"
+        revised = history.add_event(tx, Event(kind="feedback_revised", reason=reason, episode=episode.id))
+        events = [revised, *withdraw_insights(tx, episode.id, "the feedback that it came from was revised")]
+    afresh = _UNRATED | {"feedback": given, "score": given.score, "judge": None} | more
+    history.update_episode(tx, episode.model_copy(update=afresh))
+    jobs.add(tx, episode.id, [(jobs.CREDIT, "", history.needs_of(tx, episode.id))])
+    return events
+
+
+def queue_judging(tx: Transaction, hooks: Hooks, episode: str, *needs: str) -> bool:
+    judges = hooks.plugins("coevo_judge")
+    if not judges or switches.is_on(tx, "frozen") or jobs.at_least(tx, _JUDGING_BACKLOG):
+        return False
+    # Under the judge's name, so that it isn't replaced in the middle of a verdict.
+    wants = {*history.needs_of(tx, episode), *needs, *(f"plugin:{name}" for name in judges)}
+    jobs.add(tx, episode, [(stages.JUDGE, judges[0], wants)])
+    return True
+
+
+def judge(tx: Transaction, id: str, verdict: Score, judge: str) -> list[Event]:
+    episode = history.get_episode(tx, id)
+    if episode is None or episode.feedback is not None:
+        return []  # real feedback has come meanwhile
+    history.add_judgement(tx, id, judge, given := Feedback(score=verdict.value))
+    return rate(tx, episode, given, judge=judge, critique=verdict.comment)
+
+
+def void(tx: Transaction, hooks: Hooks, judge: str) -> int:
+    """The newest answers are judged again first, as the budget allows. Returns how many scores went."""
+    scored = history.judged_by(tx, judge)
+    credits.void(tx, judge, scored)
+    for episode in scored:
+        jobs.cancel(tx, episode.id, stages.FROM_FEEDBACK)
+        withdraw_insights(tx, episode.id, "the judge that it came from was replaced")
+        # It keeps the judge's name: a rollback may bring the credit back, for the next feedback to withdraw.
+        history.update_episode(tx, episode.model_copy(update=_UNRATED))
+        queue_judging(tx, hooks, episode.id, BUDGET)
+    return sum(episode.feedback is not None for episode in scored)
+
+
+def withdraw_insights(tx: Transaction, episode: str, reason: str) -> list[Event]:
+    """Retire what an episode's earlier feedback taught, and bring back what that had replaced."""
+    events = []
+    for insight in learned.derived_from(tx, episode):
+        if insight.status != "withdrawn" and not insight.pinned and insight.origin.plugin != PERSON:
+            learned.put(tx, insight.model_copy(update={"status": "withdrawn"}))
+            for id in insight.replaces if insight.in_use else ():
+                if (old := learned.get(tx, Insight, id)) and old.status == "retired" and old.former:
+                    learned.put(tx, old.model_copy(update={"status": old.former}))
+            events.append(Event(kind="insight_withdrawn", reason=reason, episode=episode, data={"insight": insight.id}))
+    return [history.add_event(tx, event) for event in events]

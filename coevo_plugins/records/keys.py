@@ -1,0 +1,16 @@
+"""Keys of the free-form `data` fields that more than one part of the library reads."""
+
+from typing import Final
+
+
+class DataKey:
+    """The `data` keys that have an agreed meaning. Plugins and adapters may add keys of their own."""
+
+    MEDIA: Final = "media"
+    """In `Attempt.data`: true if the seat saw or produced an image, audio or a file, which an example can't hold."""
+    COMMENTED: Final = "commented"
+    """In `Insight.data`: true if a person's comment prompted the lesson."""
+    RIVALS: Final = "rivals"
+    """In `Insight.data`: the ids of the older lessons that this one is A/B tested against."""
+    TACOMAS: Final = "tacomas"
+    """In `Episode.data`: one entry for each round of a TacoMAS graph, which the report draws."""
