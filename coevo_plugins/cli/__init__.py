@@ -10,6 +10,7 @@ from coevo_plugins.cli import insights, see, steer
 from coevo_plugins.cli.demo import demo
 from coevo_plugins.cli.plugins import plugins
 from coevo_plugins.cli.practice import practice
+from coevo_plugins.cli.prompts import prompts
 from coevo_plugins.cli.run import run
 from coevo_plugins.cli.terminal import warn
 from coevo_plugins.cli.worker import worker
@@ -26,7 +27,7 @@ def build() -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     panels: dict[str, tuple[Callable[..., None], ...]] = {
-        "Run": (run, demo, practice, worker, plugins),
+        "Run": (run, demo, practice, worker, plugins, prompts),
         "See": (see.status, see.agents, see.log, see.explain, see.report),
         "Steer": (steer.feedback, steer.review, steer.freeze),
         "Undo and move": (steer.checkpoint, steer.rollback, steer.forget, steer.export, steer.import_),

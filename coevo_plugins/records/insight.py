@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
+from coevo_plugins.prompts import LESSONS_HEADING, render
 from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.base import Record, new_id
 from coevo_plugins.records.faults import is_overflow
@@ -110,6 +111,8 @@ class Briefing(Record):
     """What teammates said, and what the structure asks of this step."""
     trials: dict[str, float] = Field(default_factory=dict)
     """The insights that were shown or left out at random, each with its chance of being shown."""
+    heading: str | None = Field(default=None, exclude=True)
+    """The line above the lessons. None means the prompt `lessons_heading`. It is not stored."""
 
     @property
     def insights(self) -> list[Insight]:
@@ -129,7 +132,8 @@ class Briefing(Record):
         if self.lessons:
             # One line each, so that no lesson can pose as a new section.
             lines = (f"- {' '.join(lesson.text.split())}" for lesson in self.lessons)
-            advice = "\n".join(("Advice from earlier tasks. Use it only where it fits:", *lines))
+            heading = render(LESSONS_HEADING, {}) if self.heading is None else self.heading
+            advice = "\n".join(filter(None, (heading, *lines)))
         parts = (own, task.instructions if task else None, self.persona, advice, *self.notes)
         return "\n\n".join(part for part in parts if part)
 

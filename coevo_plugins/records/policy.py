@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field, ValidationError
 
+from coevo_plugins.prompts import render
 from coevo_plugins.records.base import Record, explain
 from coevo_plugins.records.errors import SetupError
 
@@ -47,6 +48,8 @@ class Policy(Record):
     """Plugin objects or entry-point names, the first outranking the rest. One replaces its namesake."""
     without: tuple[str, ...] = ()
     settings: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    prompts: dict[str, str] = Field(default_factory=dict)
+    """Jinja templates that replace built-in prompts, by name. `coevo prompts` lists the names and variables."""
     profiles: int = Field(default=1, ge=1)
     """The size of the starting population, spread over the agents. Each agent gets at least one."""
     evolve_every: int = Field(default=10, ge=1)
@@ -57,3 +60,10 @@ class Policy(Record):
     """How long a model call of ours may take, or a replay. Your agent's own answer is never timed."""
     requires_repeatable: bool = False
     requires_model: bool = False
+
+    def prompt(self, name: str, /, **values: object) -> str:
+        """Render a prompt from this policy's own `prompts`, or else from the built-in template.
+
+        `extends` is not followed here. `Evolution.policy` and `ctx.policy` already hold the inherited prompts.
+        """
+        return render(name, values, self.prompts.get(name))

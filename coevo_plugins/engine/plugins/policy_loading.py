@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from coevo_plugins.engine.plugins.hooks import Hooks, name_of, names_of
+from coevo_plugins.prompts import Template, built_in, problem_with
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.policy import Budget, Policy
@@ -50,18 +51,30 @@ def amended(base: Policy, amendment: Policy) -> Policy:
             raise SetupError(f"The policy has no plugin {name!r}. {hint}")
     kept = [_configure(p, amendment.settings.get(name)) for name, p in plugins.items() if name not in amendment.without]
     stated = {field: getattr(amendment, field) for field in amendment.model_fields_set}
+    stated["prompts"] = base.prompts | amendment.prompts
     return base.model_copy(update=stated | {"plugins": tuple(kept), "extends": None, "without": (), "settings": {}})
 
 
 def check(policy: Policy, hooks: Hooks) -> None:
     """Whatever can be found wrong before a task is served."""
     _ = hooks.structures
+    for name, override in policy.prompts.items():
+        prompt_named(name)
+        if problem := problem_with(name, override):
+            raise SetupError(f"The policy's prompt {name!r} {problem}")
     for impl in hooks.impls("coevo_check_policy"):
         for amendment in hooks.ask_one("coevo_check_policy", impl, policy=policy) or ():
             try:
                 amended(policy, amendment)
             except SetupError as error:
                 raise SetupError(f"The plugin {impl.plugin_name!r} may ask for what can't be. {error}") from None
+
+
+def prompt_named(name: str) -> Template:
+    """The built-in prompt with this name. An unknown name is a SetupError that suggests a known one."""
+    if name not in built_in():
+        raise SetupError(f"There is no prompt {name!r}. {suggest(name, built_in())}")
+    return built_in()[name]
 
 
 def from_installed(hook: str, **arguments: Any) -> tuple[list[Any], list[str]]:

@@ -240,6 +240,14 @@ class Context:
         if not self._step.serving and not self._step.meter.usage.calls and not await self.can_afford(1):
             raise JobDeferred(BUDGET)
 
+    def prompt(self, name: str, /, **values: object) -> str:
+        """Render a named prompt, using the policy's override if it has one. Values are inserted as plain text.
+
+        Raises:
+            ValueError: There is no such prompt, or one of its variables has no value.
+        """
+        return self.policy.prompt(name, **values)
+
     async def ask(self, prompt: str, *, system: str = "", role: str = "reflection", by: Profile | None = None) -> str:
         """Call the model for a role, metered. With no `model` option, that is the agent's own (`by`'s, if given)."""
         reply = await self._complete(prompt, system, role, by)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from coevo_plugins.engine.agents.binding import Binding
 from coevo_plugins.engine.runtime.loops import JobDeferred
 from coevo_plugins.engine.work.step import Step
+from coevo_plugins.prompts import LESSONS_HEADING
 from coevo_plugins.records.adapter import Call, Outcome
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.episode import Attempt, Plan, Run
@@ -118,7 +119,7 @@ class Seating:
         briefings, samples = {}, {}
         for seat, profile in profiles.items():
             own = briefing if briefing is not None and profile is lead else await self.brief(profile)
-            briefings[seat] = own.model_copy(update={"notes": [*own.notes, *notes]})
+            briefings[seat] = self._with_heading(own).model_copy(update={"notes": [*own.notes, *notes]})
             if again or not step.serving or not (is_first(profile.id) and is_first(lead.id)):
                 samples[seat] = f"{lead.id}/{profile.id}/{step.stage}/{again}"
         benched = frozenset(self._benched & set(profiles))
@@ -140,11 +141,17 @@ class Seating:
         )
         final: Briefing = await step.caller.chain("coevo_brief", "briefing", briefing, **about)
         allowed = {"lessons": self._allowed(final.lessons), "examples": self._allowed(final.examples)}
-        final = final.model_copy(update=allowed)
+        final = self._with_heading(final).model_copy(update=allowed)
         if (size := len(final.system()) + sum(len(i.task) + len(i.answer) for i in final.examples)) > BRIEFING_CHARS:
             raise CoevoError(f"{profile.id}'s briefing has {size:,} characters, and the limit is {BRIEFING_CHARS:,}.")
         step.provenance.insights |= dict.fromkeys((*profile.episodes, *(insight.id for insight in final.insights)))
         return final
+
+    def _with_heading(self, briefing: Briefing) -> Briefing:
+        policy = self._step.core.policy
+        if briefing.heading is not None or LESSONS_HEADING not in policy.prompts:
+            return briefing
+        return briefing.model_copy(update={"heading": policy.prompt(LESSONS_HEADING)})
 
     def _allowed(self, insights: Collection[Insight]) -> list[Insight]:
         return [i for i in insights if i.scope in (None, self.task.scope) and self._hidden not in i.origin.episodes]

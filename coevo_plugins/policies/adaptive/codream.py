@@ -9,14 +9,6 @@ from coevo_plugins.policies.adaptive.beliefs import estimates, last_fall
 from coevo_plugins.policies.adaptive.trials import running
 from coevo_plugins.policies.common.quoting import case, quote
 
-_PROMPT = """A team got these tasks wrong.
-
-{failures}
-
-{successes}Find what the failures have in common, and write one rule that would prevent it on new tasks.
-The rule is one sentence, names a concrete thing to do, and quotes no task, answer or customer.
-Reply with JSON only: {{"lesson": "..."}}"""
-_SUCCESSES = "It got these right.\n\n{cases}\n\n"
 _YOUNG = 10  # rated tasks
 _SAME_FALL = 20  # episodes by which the estimate of where one fall began may wander
 
@@ -70,7 +62,7 @@ class CoDream(Plugin):
         ctx.state.set(f"type/{z}", memo | latest)
         failures = [episode, *failures[: self.cluster - 1]]
         successes = [one for one in past if one.task.type == z and (one.score or 0) >= self.threshold][:2]
-        wrote = await ctx.ask_json(_prompt(failures, successes), _Lesson, by=teacher)
+        wrote = await ctx.ask_json(_prompt(ctx, failures, successes), _Lesson, by=teacher)
         if wrote is None:
             return []
         origin = Origin(profile=teacher.id, episodes=tuple(one.id for one in failures + successes))
@@ -110,18 +102,17 @@ class CoDream(Plugin):
         return [one for cosine, one in near if one.task.type == episode.task.type or cosine >= self.similarity]
 
 
-def _prompt(failures: list[Episode], successes: list[Episode]) -> str:
+def _prompt(ctx: Context, failures: list[Episode], successes: list[Episode]) -> str:
     good = "\n\n".join(case(one, one.answer) for one in successes)
-    return _PROMPT.format(
-        failures="\n\n".join(map(_contrasted, failures)), successes=_SUCCESSES.format(cases=good) if good else ""
-    )
+    bad = "\n\n".join(_contrasted(ctx, one) for one in failures)
+    return ctx.prompt("codream", failures=bad, successes=good and ctx.prompt("codream_successes", cases=good) + "\n\n")
 
 
-def _contrasted(episode: Episode) -> str:
+def _contrasted(ctx: Context, episode: Episode) -> str:
     """The weakest member's answer, beside a stronger teammate's if there was one."""
     tried = sorted(
         (a for a in episode.attempts if a.profile in episode.credits), key=lambda a: episode.credits[a.profile]
     )
     if not tried or episode.credits[tried[0].profile] == episode.credits[tried[-1].profile]:
         return case(episode, episode.answer)
-    return f"{case(episode, tried[0].answer)}\nA teammate did better with: {quote(tried[-1].answer)}"
+    return f"{case(episode, tried[0].answer)}\n{ctx.prompt('codream_teammate', answer=quote(tried[-1].answer))}"

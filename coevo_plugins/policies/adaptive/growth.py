@@ -9,8 +9,6 @@ from coevo_plugins.policies.adaptive.beliefs import estimates
 from coevo_plugins.policies.adaptive.replay import compare
 from coevo_plugins.policies.common.personas import write_persona
 
-_AIM = "Nobody does well on tasks of the type {type}. Give it a way of working that suits them."
-
 
 class Growth(Plugin):
     name = "growth"
@@ -42,7 +40,7 @@ class Growth(Plugin):
         ):
             return []
         ctx.state.set(z, ctx.state.get(z, 0) + 1)
-        if not (persona := await write_persona(ctx, _AIM, z, parent)):
+        if not (persona := await write_persona(ctx, "persona_growth", z, parent)):
             return []
         pairs = await compare(ctx, parent, z, lambda usual: usual.model_copy(update={"persona": persona}), self.tasks)
         before, after = sum(old for old, _ in pairs), sum(new for _, new in pairs)

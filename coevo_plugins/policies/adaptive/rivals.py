@@ -7,12 +7,6 @@ from coevo_plugins.policies.adaptive.trials import asked_for
 from coevo_plugins.policies.common.quoting import quote
 from coevo_plugins.policies.common.wording import words
 
-_PROMPT = """Old rule: {old}
-New rule: {new}
-
-Does the new rule restate or overrule the old one, so that the old one should go? If both can hold, it does not.
-Reply with JSON only: {{"replaces": true}} or {{"replaces": false}}"""
-
 
 class _Ruling(BaseModel):
     replaces: bool
@@ -47,7 +41,7 @@ class Rivals(Plugin):
     async def _ruling(self, ctx: Context, old: Insight, new: Insight) -> _Ruling | None:
         if not ctx.has_model or not await ctx.can_afford(1):
             return None
-        return await ctx.ask_json(_PROMPT.format(old=quote(old.text), new=quote(new.text)), _Ruling)
+        return await ctx.ask_json(ctx.prompt("rivals", old=quote(old.text), new=quote(new.text)), _Ruling)
 
 
 def _everyone(ctx: Context) -> list[str]:

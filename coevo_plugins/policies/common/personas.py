@@ -6,14 +6,6 @@ from coevo_plugins import Context, Profile
 from coevo_plugins.policies.common.quoting import quote
 from coevo_plugins.policies.common.wording import flaw
 
-_PROMPT = """Write a persona for an assistant, in two sentences that begin with "You".
-{aim}
-Its persona so far: {persona}
-Some of the tasks that it will get:
-{tasks}
-
-Describe strengths and habits, and don't quote the tasks. Reply with JSON only: {{"persona": "..."}}"""
-
 _SAMPLES = 3
 _MAX_CHARS = 600
 
@@ -27,8 +19,9 @@ async def write_persona(ctx: Context, aim: str, z: str | None, profile: Profile 
     if not samples:
         ctx.note("no persona was written: a persona is shared, and there is no unscoped task to write it from")
         return None
-    prompt = _PROMPT.format(
-        aim=aim.format(type=quote(z or samples[0].task.type)),
+    prompt = ctx.prompt(
+        "persona",
+        aim=ctx.prompt(aim, type=quote(z or samples[0].task.type)),
         persona=quote(profile.persona) if profile and profile.persona else "none",
         tasks="\n".join(f"- {quote(sample.task.text, 300)}" for sample in samples),
     )

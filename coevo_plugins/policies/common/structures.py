@@ -9,22 +9,6 @@ from pydantic import BaseModel, Field, JsonValue
 from coevo_plugins import Context, Plugin, Profile, Run, Structure, Task, answer_key, hookimpl
 from coevo_plugins.policies.common.quoting import quote
 
-_RECONSIDER = (
-    "Your teammates answered this task too.\n{others}\nWeigh their answers against yours, then answer the task."
-)
-_CRITICISE = (
-    "Task:\n{task}\n\nA teammate's draft:\n{draft}\n\nSay briefly what is wrong with the draft, or that nothing is."
-)
-_REVISE = (
-    "Your draft was:\n{draft}\nYour teammates said of it:\n{critiques}\nAnswer the task again, mending what they found."
-)
-_SPLIT = (
-    "Task:\n{task}\n\nSplit it into at most {count} smaller questions whose answers would settle it. "
-    'Reply with JSON only: {{"questions": ["..."]}}'
-)
-_PART = "Task:\n{task}\n\nAnswer only this part of it, briefly:\n{question}"
-_ASSEMBLE = "Your teammates worked out parts of this task.\n{parts}\nUse them to answer the whole task."
-
 
 class _Split(BaseModel):
     questions: list[str] = Field(min_length=1)
@@ -52,7 +36,7 @@ async def debate(ctx: Context, task: Task, team: Sequence[Profile]) -> Run:
 
     def reconsider(member: Profile) -> Awaitable[Run]:
         others = _listed(run.answer for run in first if run.profile != member.id)
-        return ctx.run(member, task, notes=[_RECONSIDER.format(others=others)], step="rebuttal")
+        return ctx.run(member, task, notes=[ctx.prompt("debate", others=others)], step="rebuttal")
 
     return majority(await _together(reconsider(member) for member in team))
 
@@ -60,22 +44,26 @@ async def debate(ctx: Context, task: Task, team: Sequence[Profile]) -> Run:
 async def generator_critic(ctx: Context, task: Task, team: Sequence[Profile]) -> Run:
     """The leader drafts, the others criticise, and the leader revises."""
     draft = await ctx.run(team[0], task, step="draft")
-    prompt = _CRITICISE.format(task=quote(task.text), draft=quote(draft.answer))
+    prompt = ctx.prompt("critic_review", task=quote(task.text), draft=quote(draft.answer))
     critiques = [said for critic in team[1:] if (said := await _consult(ctx, critic, task, prompt))]
     if not critiques:
         return draft
-    return await ctx.run(team[0], task, notes=[_REVISE.format(draft=quote(draft.answer), critiques=_listed(critiques))])
+    note = ctx.prompt("critic_revise", draft=quote(draft.answer), critiques=_listed(critiques))
+    return await ctx.run(team[0], task, notes=[note])
 
 
 async def decompose(ctx: Context, task: Task, team: Sequence[Profile]) -> Run:
     """The leader splits the task, the others take a part each, and the leader assembles the answer."""
     leader, *helpers = team
-    split = await ctx.ask_json(_SPLIT.format(task=quote(task.text), count=len(helpers)), _Split, by=leader)
+    split = await ctx.ask_json(
+        ctx.prompt("decompose_split", task=quote(task.text), count=len(helpers)), _Split, by=leader
+    )
     parts = []
     for helper, question in zip(helpers, split.questions if split else [], strict=False):
-        if said := await _consult(ctx, helper, task, _PART.format(task=quote(task.text), question=quote(question))):
+        prompt = ctx.prompt("decompose_part", task=quote(task.text), question=quote(question))
+        if said := await _consult(ctx, helper, task, prompt):
             parts.append(f"{question} {said}")
-    return await ctx.run(leader, task, notes=[_ASSEMBLE.format(parts=_listed(parts))] if parts else [])
+    return await ctx.run(leader, task, notes=[ctx.prompt("decompose_assemble", parts=_listed(parts))] if parts else [])
 
 
 def majority(runs: Sequence[Run]) -> Run:

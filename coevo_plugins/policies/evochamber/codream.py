@@ -9,7 +9,6 @@ from pydantic import BaseModel, Field
 from coevo_plugins import Context, Episode, Insight, Origin, Plugin, Profile, Task, hookimpl
 from coevo_plugins.policies.common.outcomes import answers, disagreed, own_score
 from coevo_plugins.policies.common.quoting import case, quote
-from coevo_plugins.policies.evochamber import prompts
 
 
 class _Verdict(BaseModel):
@@ -62,7 +61,8 @@ class CoDream(Plugin):
         for id, profile in team.items():
             answer = own.get(id, episode.answer)
             system = (await ctx.brief(profile, episode.task)).system()
-            if said := await ctx.ask(prompts.REFLECT.format(case=case(episode, answer)), system=system, by=profile):
+            prompt = ctx.prompt("evochamber_reflect", case=case(episode, answer))
+            if said := await ctx.ask(prompt, system=system, by=profile):
                 (succeeded if (await own_score(ctx, episode, answer) or 0) >= self.threshold else failed)[id] = said
         return failed, succeeded
 
@@ -70,16 +70,16 @@ class CoDream(Plugin):
         self, ctx: Context, episode: Episode, teacher: Profile, failed: dict[str, str], succeeded: dict[str, str]
     ) -> str:
         sides = {"failed": _numbered(failed.values()), "succeeded": _numbered(succeeded.values())}
-        return await ctx.ask(prompts.CONTRAST.format(case=case(episode, episode.answer), **sides), by=teacher)
+        return await ctx.ask(ctx.prompt("evochamber_contrast", case=case(episode, episode.answer), **sides), by=teacher)
 
     async def _imagine(self, ctx: Context, episode: Episode, team: Iterable[Profile], contrast: str) -> list[str]:
-        prompt = prompts.IMAGINE.format(task=quote(episode.task.query), contrast=quote(contrast))
+        prompt = ctx.prompt("evochamber_imagine", task=quote(episode.task.query), contrast=quote(contrast))
         ideas = [await ctx.ask(prompt, system=profile.persona, by=profile) for profile in team]
         return [idea for idea in dict.fromkeys(ideas) if idea]
 
     async def _debate(self, ctx: Context, episode: Episode, team: list[Profile], strategies: list[str]) -> list[str]:
         """A strategy survives if at least half of those who gave a verdict keep it."""
-        prompt = prompts.DEBATE.format(task=quote(episode.task.query), strategies=_numbered(strategies))
+        prompt = ctx.prompt("evochamber_debate", task=quote(episode.task.query), strategies=_numbered(strategies))
         verdicts = [
             v for member in team if (v := await ctx.ask_json(prompt, _Verdict, system=member.persona, by=member))
         ]
@@ -90,8 +90,8 @@ class CoDream(Plugin):
         self, ctx: Context, episode: Episode, teacher: Profile, strategies: list[str]
     ) -> list[Insight]:
         task = episode.task
-        prompt = prompts.CRYSTALLIZE.format(
-            type=quote(task.type), strategies=_numbered(strategies), count=self.max_insights
+        prompt = ctx.prompt(
+            "evochamber_crystallize", type=quote(task.type), strategies=_numbered(strategies), count=self.max_insights
         )
         wrote = await ctx.ask_json(prompt, _Crystals, by=teacher)
         return [

@@ -5,7 +5,6 @@ from pydantic import BaseModel, Field
 from coevo_plugins import Context, Insight, Plugin, hookimpl
 from coevo_plugins.policies.common.quoting import quote
 from coevo_plugins.policies.common.wording import flaw
-from coevo_plugins.policies.evochamber import prompts
 
 
 class _Merged(BaseModel):
@@ -35,7 +34,8 @@ class Duplicates(Plugin):
         if old.text == text and insight.holders:
             return "its holder already has it"
         if old.text != text:
-            merged = await ctx.ask_json(prompts.MERGE_LESSONS.format(old=quote(old.text), new=quote(text)), _Merged)
+            prompt = ctx.prompt("evochamber_merge_lessons", old=quote(old.text), new=quote(text))
+            merged = await ctx.ask_json(prompt, _Merged)
             if merged is None or flaw(merged.lesson):
                 ctx.note("two similar lessons are both kept, because the model didn't merge them")
                 return None

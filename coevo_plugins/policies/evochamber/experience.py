@@ -5,7 +5,6 @@ from pydantic import BaseModel
 from coevo_plugins import Context, Episode, Insight, Origin, Plugin, hookimpl
 from coevo_plugins.policies.common.outcomes import answers
 from coevo_plugins.policies.common.quoting import case, quote
-from coevo_plugins.policies.evochamber import prompts
 
 
 class _Lessons(BaseModel):
@@ -23,8 +22,8 @@ class Experience(Plugin):
         for member in episode.team:
             if (profile := ctx.profile(member.profile)) is None:
                 continue
-            prompt = prompts.EXPERIENCE.format(
-                type=quote(z), case=case(episode, own.get(member.profile, episode.answer))
+            prompt = ctx.prompt(
+                "evochamber_experience", type=quote(z), case=case(episode, own.get(member.profile, episode.answer))
             )
             if wrote := await ctx.ask_json(prompt, _Lessons, system=profile.persona, by=profile):
                 insights += [

@@ -6,7 +6,6 @@ from pydantic import Field
 
 from coevo_plugins import AddProfile, Context, hookimpl
 from coevo_plugins.policies.common.personas import write_persona
-from coevo_plugins.policies.evochamber import prompts
 from coevo_plugins.policies.evochamber.skill import SkillReader, recent_rewards
 
 
@@ -25,7 +24,7 @@ class Fork(SkillReader):
         for parent in ranked[:places]:
             q = self.vector(ctx, parent)
             best = max(q, key=q.__getitem__)
-            if persona := await write_persona(ctx, prompts.FORK_AIM, best, parent):
+            if persona := await write_persona(ctx, "persona_fork", best, parent):
                 reason = f"{parent.id} is among the best, with a recent reward of {recent[parent.id]:.2f}"
                 forks.append(AddProfile(agent=parent.agent, parent=parent.id, persona=persona, priors=q, reason=reason))
         return forks

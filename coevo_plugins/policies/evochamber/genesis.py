@@ -6,7 +6,6 @@ from pydantic import Field
 
 from coevo_plugins import AddProfile, Context, hookimpl
 from coevo_plugins.policies.common.personas import write_persona
-from coevo_plugins.policies.evochamber import prompts
 from coevo_plugins.policies.evochamber.skill import SkillReader
 
 
@@ -33,6 +32,6 @@ class Genesis(SkillReader):
             reason = f"the pool has fewer than {self.min_pool} profiles"
         else:
             return []
-        persona = await write_persona(ctx, prompts.GENESIS_AIM, hardest)
+        persona = await write_persona(ctx, "persona_genesis", hardest)
         sizes = Counter(profile.agent for profile in pool)
         return [AddProfile(agent=min(sizes, key=sizes.__getitem__), persona=persona, reason=reason)] if persona else []

@@ -7,7 +7,6 @@ from pydantic import BaseModel, Field, JsonValue, field_validator
 from coevo_plugins import Context, Episode, Insight, Origin, Plugin, Profile, Task, hookimpl
 from coevo_plugins.policies.common.quoting import case, quote
 from coevo_plugins.policies.common.wording import flaw
-from coevo_plugins.policies.evochamber import prompts
 
 _Name = Literal["voting", "debate", "generator-critic", "decompose"]
 
@@ -32,7 +31,9 @@ class LeadLearn(Plugin):
             return None
         similar = await ctx.search(task.query, limit=self.entries, kind="note", plugin=self.name)
         bank = "\n".join(f"- task {quote(entry.text, 200)}: {quote(entry.data)}" for entry, _ in similar)
-        prompt = prompts.CHOOSE_STRUCTURE.format(size=len(team), task=quote(task.query), bank=bank or "(none yet)")
+        prompt = ctx.prompt(
+            "evochamber_choose_structure", size=len(team), task=quote(task.query), bank=bank or "(none yet)"
+        )
         choice = await ctx.ask_json(prompt, _Choice, system=team[0].persona, by=team[0])
         return choice.structure if choice else self.fallback
 
@@ -41,7 +42,7 @@ class LeadLearn(Plugin):
         if episode.structure not in get_args(_Name) or episode.score is None or not episode.task.query.strip():
             return []
         leader = episode.team[0].profile
-        prompt = prompts.LEADER_NOTE.format(structure=episode.structure, case=case(episode, episode.answer))
+        prompt = ctx.prompt("evochamber_leader_note", structure=episode.structure, case=case(episode, episode.answer))
         note = await ctx.ask(prompt, by=ctx.profile(leader))
         if note and (reason := flaw(note)):
             ctx.note(f"the leader's note was dropped: {reason}")

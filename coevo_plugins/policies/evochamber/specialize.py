@@ -4,7 +4,6 @@ from pydantic import Field
 
 from coevo_plugins import Context, SetPersona, hookimpl
 from coevo_plugins.policies.common.personas import write_persona
-from coevo_plugins.policies.evochamber import prompts
 from coevo_plugins.policies.evochamber.skill import SkillReader
 
 
@@ -25,7 +24,7 @@ class Specialize(SkillReader):
             return []
         q, profile, z = max(due, key=lambda entry: entry[0])
         ctx.state.set(f"{profile.id}/{z}", True)
-        persona = await write_persona(ctx, prompts.NUDGE_AIM, z, profile)
+        persona = await write_persona(ctx, "persona_specialize", z, profile)
         return (
             [SetPersona(profile=profile.id, persona=persona, reason=f"its skill on {z} is {q:.2f}")] if persona else []
         )

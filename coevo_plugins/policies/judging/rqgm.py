@@ -9,14 +9,6 @@ from coevo_plugins.policies.common.wording import flaw
 from coevo_plugins.policies.judging.judge import Judge
 from coevo_plugins.policies.judging.verdicts import is_good, shielded
 
-_PROMPT = """A judge grades an assistant's answers. Its guidance so far: {guidance}
-It disagreed with the people who rated these answers.
-
-{cases}
-
-Write new guidance, in at most three sentences, that would make it agree with them on answers like these.
-Keep what still holds, and quote no task or customer. Reply with JSON only: {{"guidance": "..."}}"""
-_CASE = "Task: {task}\nAnswer: {answer}\nPeople found it {truth}, and the judge didn't."
 _READ = 400
 
 
@@ -98,12 +90,15 @@ class RedQueen(Judge):
             ctx.note("the judge stays: it agreed with every rating that it was tried on")
             return
         cases = "\n\n".join(
-            _CASE.format(
-                task=shielded(one.task.query), answer=shielded(one.answer), truth="good" if is_good(one) else "bad"
+            ctx.prompt(
+                "rqgm_case",
+                task=shielded(one.task.query),
+                answer=shielded(one.answer),
+                truth="good" if is_good(one) else "bad",
             )
             for one in missed[:4]
         )
-        prompt = _PROMPT.format(guidance=shielded(guidance or "none"), cases=cases)
+        prompt = ctx.prompt("rqgm", guidance=shielded(guidance or "none"), cases=cases)
         wrote = await ctx.ask_json(prompt, _Guidance, role="meta")
         if wrote is None or flaw(wrote.guidance, 800) or wrote.guidance == self.guidance(ctx):
             ctx.note("the judge stays: no usable new guidance was written")

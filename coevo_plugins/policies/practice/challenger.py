@@ -21,10 +21,7 @@ class Challenger(MultiAgentEvolve):
     """Past profiles that try each task too. A task that beats only today's pool, by some quirk of it, earns half."""
 
     role: ClassVar[str] = "challenger"
-    aim: ClassVar[str] = (
-        "It must be complete in itself and fair, and the assistant should get it wrong. Write it as a user would "
-        "send it between <question> and </question>, and then its right answer between <answer> and </answer>."
-    )
+    aim: ClassVar[str] = "practice_challenger"
 
     def cost(self, answer: int) -> int:
         return 3 + (answer + 1) * (self.samples + self.partners)

@@ -12,9 +12,6 @@ from coevo_plugins.policies.common.wording import words
 from coevo_plugins.policies.judging.verdicts import agrees, format_reward, inputs_of, shielded, tagged_parts
 from coevo_plugins.policies.practice.roles import Round, job_of
 
-_PROMPT = """Write one new practice task for an assistant.
-{job}{reference}{best}
-{aim}"""
 _RECALLED, _SHOWN, _AUDITS = 30, 2, 10
 
 
@@ -40,10 +37,8 @@ class MultiAgentEvolve(Plugin):
     """Where there is real feedback, practice stops unless its judge agrees with this share of the latest."""
 
     role: ClassVar[str] = "proposer"
-    aim: ClassVar[str] = (
-        "It must be complete in itself, possible to answer, and hard. Write it as a user would send it, without "
-        "its answer, between <question> and </question>."
-    )
+    aim: ClassVar[str] = "practice_mae"
+    """The name of the prompt that says what kind of task to write."""
 
     @hookimpl
     async def coevo_practice(self, ctx: Context, seed: Task | None) -> list[Change] | None:
@@ -114,9 +109,9 @@ class MultiAgentEvolve(Plugin):
         reference = ""
         if ctx.rng.random() < self.with_reference or not own:
             like = ctx.rng.choice([seed.text] * max(1, len(own)) + [note.text for note in own])
-            reference = f"Make it of the same kind as this one, but not the same: {shielded(like)}\n"
-        best = "".join(f"A task of yours that earned much: {shielded(note.text)}\n" for note in own[:_SHOWN])
-        prompt = _PROMPT.format(job=job, reference=reference, best=best, aim=self.aim)
+            reference = ctx.prompt("practice_reference", task=shielded(like)) + "\n"
+        best = "".join(ctx.prompt("practice_best", task=shielded(note.text)) + "\n" for note in own[:_SHOWN])
+        prompt = ctx.prompt("practice_propose", job=job, reference=reference, best=best, aim=ctx.prompt(self.aim))
         reply = await ctx.ask(prompt, role=self.role)
         question = next((part for part in reversed(tagged_parts(reply, "question")) if part), None)
         if question is None or any(words(question) == words(note.text) for note in own):

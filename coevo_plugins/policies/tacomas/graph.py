@@ -1,21 +1,17 @@
 """The graph: nodes with roles, and edges that say who reads whom."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict
 
-from coevo_plugins import Profile
+from coevo_plugins import Policy, Profile
 
 Edge = tuple[str, str]
 """The second node reads the first."""
 
 ROLES = {
-    "planner": "Break the task into steps, and say what must be found out. Don't solve it.",
-    "searcher": "Gather the facts that the task needs, from its text, your tools and what you know.",
-    "calculator": "Do the working that the task needs, step by step.",
-    "verifier": "Check your teammates' facts and working against the task, and correct what is wrong.",
-    "reflector": "Weigh what you are told, and answer the task in exactly the form that it asks for.",
+    name: Policy().prompt(f"tacomas_{name}") for name in ("planner", "searcher", "calculator", "verifier", "reflector")
 }
 _EDGES = (
     ("planner", "searcher"),
@@ -43,10 +39,10 @@ class Graph(BaseModel):
     sink: str
 
     @classmethod
-    def of_roles(cls, staff: Sequence[Profile]) -> Self:
+    def of_roles(cls, staff: Sequence[Profile], roles: Mapping[str, str] = ROLES) -> Self:
         """The paper's five roles. The first profile gives the answer, and the others are dealt out backward from it."""
-        profiles = {name: staff[at % len(staff)].id for at, name in enumerate(reversed(ROLES))}
-        nodes = {name: Node(role=role, profile=profiles[name]) for name, role in ROLES.items()}
+        profiles = {name: staff[at % len(staff)].id for at, name in enumerate(reversed([*roles]))}
+        nodes = {name: Node(role=role, profile=profiles[name]) for name, role in roles.items()}
         return cls(nodes=nodes, edges=_EDGES, sink="reflector")
 
     @classmethod

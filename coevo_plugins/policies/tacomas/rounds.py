@@ -3,17 +3,15 @@
 import asyncio
 from collections.abc import Mapping
 from numbers import Real
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from pydantic import BaseModel, Field, JsonValue
 
 from coevo_plugins import Context, ModelError, Run, Score, Task
 from coevo_plugins.policies.common.quoting import quote
-from coevo_plugins.policies.tacomas import edits, prompts
+from coevo_plugins.policies.tacomas import edits
 from coevo_plugins.policies.tacomas.graph import Graph
-
-if TYPE_CHECKING:
-    from coevo_plugins.policies.tacomas.structure import TacoMAS
+from coevo_plugins.policies.tacomas.settings import Settings
 
 T = TypeVar("T", bound=BaseModel)
 
@@ -30,7 +28,7 @@ class _Verdict(BaseModel):
 class Rounds:
     """Holds all that the nodes remember, so that nothing outlives the task."""
 
-    def __init__(self, settings: "TacoMAS", ctx: Context, task: Task, graph: Graph) -> None:
+    def __init__(self, settings: Settings, ctx: Context, task: Task, graph: Graph) -> None:
         self._settings, self._ctx, self._task, self._graph = settings, ctx, task, graph
         self._said: dict[str, Run] = {}
         self._heard: dict[str, str] = {}
@@ -101,12 +99,11 @@ class Rounds:
         self._calls += (planned := self._cost(name))
         said = {source: self._said[source].answer for source in self._graph.sources(name) if source in self._said}
         self._heard[name] = "\n".join(f"- {source}: {quote(answer)}" for source, answer in said.items())
+        role = ctx.prompt("tacomas_role", role=node.role), node.instructions, ctx.prompt("tacomas_sink") if sink else ""
         notes = [
-            " ".join(
-                filter(None, (prompts.ROLE.format(role=node.role), node.instructions, prompts.SINK if sink else ""))
-            ),
-            *([prompts.MEMORY.format(memory=quote(node.memory))] if node.memory else []),
-            *([prompts.HEARD.format(inputs=self._heard[name])] if said else []),
+            " ".join(filter(None, role)),
+            *([ctx.prompt("tacomas_memory", memory=quote(node.memory))] if node.memory else []),
+            *([ctx.prompt("tacomas_inputs", inputs=self._heard[name])] if said else []),
         ]
         briefing = await ctx.brief(profile, self._task)
         if not sink:  # an example shows a final answer, which is not this node's job
@@ -148,13 +145,14 @@ class Rounds:
 
         def prompt(name: str) -> str:
             node = self._graph.nodes[name]
-            return prompts.JUDGE.format(
+            return self._ctx.prompt(
+                "tacomas_judge",
                 task=quote(self._task.query),
                 role=quote(node.role),
                 instructions=quote(" ".join(filter(None, (self._task.instructions, node.instructions)))),
                 inputs=self._heard[name] or "(nothing)",
                 output=quote(self._said[name].answer),
-                aim=prompts.JUDGE_ANSWER if name == self._graph.sink else prompts.JUDGE_PART,
+                aim=self._ctx.prompt("tacomas_judge_answer" if name == self._graph.sink else "tacomas_judge_part"),
             )
 
         found = await asyncio.gather(*(self._ask(prompt(name), _Verdict, "judge") for name in names))
@@ -182,7 +180,8 @@ class Rounds:
             judged = f"score {verdict.score:.2g}, lacked {quote(verdict.lacked, 300)}" if verdict else "no score"
             return f"- {name}: {quote(graph.nodes[name].role, 300)}, {judged}"
 
-        prompt = prompts.CONTROLLER.format(
+        prompt = self._ctx.prompt(
+            "tacomas_controller",
             task=quote(self._task.query),
             nodes="\n".join(map(line, graph.nodes)),
             edges="\n".join(f"- {source} -> {reader}" for source, reader in graph.edges),

@@ -1,56 +1,20 @@
 """TacoMAS as a structure: when it takes a task, who staffs its nodes, and which graph it starts from."""
 
-import inspect
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from pydantic import Field, JsonValue, field_validator
-
-from coevo_plugins import Context, DataKey, Episode, Plugin, Profile, Run, Structure, Task, hookimpl
+from coevo_plugins import Context, DataKey, Episode, Profile, Run, Structure, Task, hookimpl
 from coevo_plugins.policies.common.pools import oldest
-from coevo_plugins.policies.tacomas.graph import Graph
+from coevo_plugins.policies.tacomas.graph import ROLES, Graph
 from coevo_plugins.policies.tacomas.rounds import Rounds
+from coevo_plugins.policies.tacomas.settings import Settings
 
 _ROLE_CHARS = 300
 
 
-class TacoMAS(Plugin):
+class TacoMAS(Settings):
     """The defaults suit it as an addition to another policy. Its own policy gives it every task, unstaffed."""
 
     name = DataKey.TACOMAS
-    below: float | None = Field(default=0.5, ge=0, le=1)
-    """It takes a task if no profile's mean on the type reaches this, and the budget has room. None takes them all."""
-    after: int = Field(default=10, ge=1)
-    """Rated tasks of a type before it counts as hard."""
-    staffed: bool = True
-    """The best profiles on the type fill the paper's roles, in place of a node for each agent."""
-    remember: bool = False
-    """Start from the graph that last worked for the type."""
-    checker: Callable[[Task, JsonValue], Any] | None = None
-    """Your own judge of an answer, such as tests or a schema: `(task, answer)` gives a bool, or a score from 0 to 1."""
-    max_calls: int = Field(default=60, ge=1)
-    rounds: int = Field(default=10, ge=1)
-    threshold: float = Field(default=0.9, ge=0, le=1)
-    blind_rounds: int = Field(default=2, ge=1)
-    """It stops after this many rounds in a row whose answer the judge couldn't score."""
-    fast_loop: bool = True
-    slow_loop: bool = True
-    slow_every: int = Field(default=2, ge=1)
-    node_changes: int = Field(default=2, ge=0)
-    edge_changes: int = Field(default=8, ge=0)
-    min_nodes: int = Field(default=2, ge=2)
-    max_nodes: int = Field(default=20, ge=5)
-    worked: float = Field(default=0.8, ge=0, le=1)
-
-    @field_validator("checker")
-    @classmethod
-    def _takes_two(cls, checker: Callable[..., Any] | None) -> Callable[..., Any] | None:
-        try:
-            if checker is not None:
-                inspect.signature(checker).bind("task", "answer")
-        except TypeError:
-            raise ValueError("it must take (task, answer)") from None
-        return checker
 
     @hookimpl
     def coevo_register_structures(self) -> dict[str, Structure]:
@@ -90,8 +54,11 @@ class TacoMAS(Plugin):
             graph = Graph.model_validate(kept["graph"])
             if all(ctx.profile(node.profile) in able for node in graph.nodes.values()):
                 return graph
+        standard = {name: ctx.prompt(f"tacomas_{name}") for name in ROLES}
         if self.staffed:
-            return Graph.of_roles(sorted(able, key=lambda profile: -(ctx.skill(profile, task.type).mean or 0)))
+            return Graph.of_roles(
+                sorted(able, key=lambda profile: -(ctx.skill(profile, task.type).mean or 0)), standard
+            )
         firsts = {profile.agent: profile for profile in oldest(able)}
         agents = [firsts[name] for name in ctx.seats if name in firsts]
         roles = [(one, " ".join(ctx.seats[one.agent].description.split())[:_ROLE_CHARS]) for one in agents]
@@ -100,7 +67,7 @@ class TacoMAS(Plugin):
             if len(roles) > self.max_nodes:
                 ctx.note(f"only the last {self.max_nodes} of {len(roles)} agents are nodes. Raise max_nodes")
             return Graph.of_agents([(one, role or one.agent) for one, role in roles[-self.max_nodes :]])
-        return Graph.of_roles(agents)
+        return Graph.of_roles(agents, standard)
 
 
 def _key(ctx: Context, task: Task) -> str:
