@@ -16,7 +16,7 @@ _forking = 0
 
 
 def watch(watcher: object) -> None:
-    """Its `before_fork` is called in the parent, if it has one, and its `after_fork` in the child."""
+    """Register an object: its `before_fork`, if any, runs in the parent, and its `after_fork` in the child."""
     with _change:
         _watchers.add(watcher)
 

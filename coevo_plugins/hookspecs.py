@@ -1,11 +1,12 @@
-"""The whole plugin contract.
+"""The hooks that a plugin can implement.
 
-Any hook may be `def` or `async def`, and takes only the arguments that it wants. Each is one of:
+A hook may be `def` or `async def`, and declares only the arguments that it uses. The first words of each hook's
+description say how the results of several plugins are combined:
 
-- first result: plugins are asked in order until one returns something other than None;
-- collect: every plugin is asked, and the results are joined;
-- chain: each plugin gets the previous one's result, and None leaves it as it is;
-- veto: a chain that any plugin can end, by returning its reason.
+- First result: plugins are called in order until one returns something other than None.
+- Collect: every plugin is called, and the results are joined.
+- Chain: each plugin gets the previous one's result. Returning None leaves it unchanged.
+- Veto: a chain that any plugin can end, by returning a reason.
 """
 
 from __future__ import annotations
@@ -31,9 +32,10 @@ if TYPE_CHECKING:
     from typer import Typer
 
 hookimpl = pluggy.HookimplMarker("coevo")
+"""The decorator that marks a function or method as a hook implementation."""
 
 Structure = Callable[[Context, Task, Sequence[Profile]], Awaitable[Run]]
-"""Has a team work on a task through `ctx.run`, and returns the run whose answer is to be given."""
+"""An async function `(ctx, task, team)` that runs a team through `ctx.run`, and returns the run to answer with."""
 
 _Name = Annotated[StrictStr, Field(min_length=1)]
 _Tag = Annotated[_Name, Field(max_length=TAG_CHARS, pattern=r"^[^\x00]*$")]
@@ -44,123 +46,154 @@ _Briefing = Annotated[InstanceOf[Briefing], AfterValidator(lambda briefing: Brie
 
 @hookspec(list[InstanceOf[Policy]], "a list of Policy objects")
 def coevo_register_policies() -> Iterable[Policy] | None:
-    """Collect. Policies that `policy="name"` can then select."""
+    """Collect. Return policies that `policy="name"` can then select."""
 
 
 @hookspec(dict[_Name, Callable[..., Any]], "a dict of async functions by name")
 def coevo_register_structures() -> Mapping[str, Structure] | None:
-    """Collect. Structures, by the names that `coevo_choose_structure` returns."""
+    """Collect. Return structures (ways for a team to work) by name, for `coevo_choose_structure` to choose from."""
 
 
 @hookspec()
 def coevo_register_commands(app: Typer) -> None:
-    """Collect. Add commands to the `coevo` command line. Asked of installed plugins."""
+    """Collect. Add commands to `app`, the `coevo` command line. It is called only on installed plugins."""
 
 
 @hookspec(list[InstanceOf[Policy]], "a list of Policy objects")
 def coevo_check_policy(policy: Policy) -> Iterable[Policy] | None:
-    """Collect. Raise `SetupError` if the plugin can't work in this policy. Amendments that it returns are checked."""
+    """Collect. Raise `SetupError` if the plugin can't work in this policy.
+
+    Return any overrides that the plugin may later give from `coevo_amend_policy`, to have them validated now.
+    """
 
 
 @hookspec(firstresult=True)
 def coevo_adapt(agent: Any, name: str | None) -> Adapter | None:
-    """First result. An adapter for one of the user's objects."""
+    """First result. Return an `Adapter` for the user's `agent`, or None if the plugin doesn't handle such objects.
+
+    `name` is the name that the user gave the agent, if any.
+    """
 
 
 @hookspec(_Tag, "a short name", firstresult=True)
 def coevo_choose_variant(ctx: Context, task: Task) -> str | None:
-    """First result. A label for this episode, which every later hook sees as `ctx.variant`."""
+    """First result. Return a label for this episode, such as an A/B test's arm. Later hooks see it as `ctx.variant`."""
 
 
 @hookspec(InstanceOf[Policy], "a Policy", firstresult=True)
 def coevo_amend_policy(ctx: Context, task: Task) -> Policy | None:
-    """First result. Other `settings`, `without` and named `plugins`, for serving and learning from this task."""
+    """First result. Return policy overrides that apply to serving this task and to learning from it.
+
+    The `Policy` may set only `settings`, `without`, and `plugins` given by name.
+    """
 
 
 @hookspec(_Tag, "a type's short name", firstresult=True)
 def coevo_classify_task(ctx: Context, task: Task) -> str | None:
-    """First result. The type of a task that came without one."""
+    """First result. Return the type of a task that came without one."""
 
 
 @hookspec(Annotated[list[InstanceOf[Profile]], Field(min_length=1)], "a list of the candidates", firstresult=True)
 def coevo_select_team(
     ctx: Context, task: Task, candidates: list[Profile], size: int | None
 ) -> Sequence[Profile] | None:
-    """First result. Who works on the task, the leader first. `size` is None where the plugin may choose it."""
+    """First result. Return the `candidates` that should work on the task, the leader first.
+
+    `size` is how many are wanted, or None if the plugin may decide.
+    """
 
 
 @hookspec(_Name, "a structure's name", firstresult=True)
 def coevo_choose_structure(ctx: Context, task: Task, team: list[Profile]) -> str | None:
-    """First result. How a repeatable team works. By default, one works alone, and more use the first structure."""
+    """First result. Return the name of the structure that the team should use, from `ctx.structures`.
+
+    It is called only if the team is repeatable. By default, a team of one works alone, and a larger team uses the
+    first registered structure.
+    """
 
 
 @hookspec(list[InstanceOf[Insight]], "a list of Insight objects")
 def coevo_rank_insights(
     ctx: Context, task: Task, profile: Profile, insights: list[Insight]
 ) -> Sequence[Insight] | None:
-    """Chain. The insights to show a profile, the best first. The chain starts empty."""
+    """Chain. Return the insights to show a profile, the best first. The first plugin gets an empty list."""
 
 
 @hookspec(_Briefing, "a Briefing of Insight objects")
 def coevo_brief(ctx: Context, task: Task, profile: Profile, briefing: Briefing) -> Briefing | None:
-    """Chain. A profile's briefing, as it is to be given."""
+    """Chain. Return the briefing to give a profile, or None to leave it unchanged."""
 
 
 @hookspec(StrictStr, "text")
 def coevo_redact(text: str) -> str | None:
-    """Chain. A text of a task, an answer or feedback, as it may be stored."""
+    """Chain. Return a text from a task, an answer or feedback, with anything that must not be stored removed."""
 
 
 @hookspec(InstanceOf[Score] | _Unit, "a score from 0 to 1", firstresult=True)
 def coevo_judge(ctx: Context, episode: Episode) -> float | Score | None:
-    """First result. A score for an answer that has no feedback, asked after serving. Real feedback replaces it."""
+    """First result. Return a score from 0 to 1 for an answer that has no feedback.
+
+    It is called after the task is served. Real feedback, if it comes, replaces the score.
+    """
 
 
 @hookspec(InstanceOf[Score] | _Unit, "a score from 0 to 1", firstresult=True)
 def coevo_score(ctx: Context, episode: Episode, answer: JsonValue) -> float | Score | None:
-    """First result. The score of an answer to an episode's task. The `scorer` option is asked last."""
+    """First result. Score `answer` to the episode's task, from 0 to 1. The `scorer` option is tried last."""
 
 
 @hookspec(dict[_Name, _Unit], "a dict of scores from 0 to 1 by profile id", firstresult=True)
 def coevo_assign_credit(ctx: Context, episode: Episode) -> Mapping[str, float] | None:
-    """First result. A score from 0 to 1 for each member that has earned one, by profile id."""
+    """First result. Return a score from 0 to 1 for each team member that should be credited, by profile id."""
 
 
 @hookspec(list[InstanceOf[Insight]], "a list of Insight objects")
 def coevo_propose_insights(ctx: Context, episode: Episode) -> Iterable[Insight] | None:
-    """Collect. What a rated episode teaches. Each insight is then vetted and routed."""
+    """Collect. Return the insights to learn from a rated episode.
+
+    Each then goes through `coevo_vet_insight` and `coevo_route_insight`.
+    """
 
 
 @hookspec(InstanceOf[Insight] | _Name, "a reason or an Insight")
 def coevo_vet_insight(ctx: Context, episode: Episode, insight: Insight) -> str | Insight | None:
-    """Veto. The reason to reject an insight, or an amended one, or None to pass it on."""
+    """Veto. Return a reason to reject a proposed insight, a changed insight to use instead, or None to let it pass."""
 
 
 @hookspec(list[_Name], "a list of profile ids or agent names", firstresult=True)
 def coevo_route_insight(ctx: Context, episode: Episode, insight: Insight) -> Iterable[str] | None:
-    """First result. Who gets an insight: profile ids or agent names. By default, its own holders."""
+    """First result. Return the profile ids or agent names that should get a new insight.
+
+    By default it goes to its own `holders`, or to the whole pool if it has none.
+    """
 
 
 @hookspec(list[InstanceOf[Change]], "a list of changes")
 def coevo_evolve_population(ctx: Context) -> Iterable[Change] | None:
-    """Collect. Changes to the population, asked every `Policy.evolve_every` rated tasks. Sees no scoped text."""
+    """Collect. Return changes to the profiles, such as forks and merges.
+
+    It is called once in every `Policy.evolve_every` rated tasks. Its `ctx` shows no text that has a scope.
+    """
 
 
 @hookspec(list[InstanceOf[Change]], "a list of changes")
 def coevo_periodic(ctx: Context, episode: Episode) -> Iterable[Change] | None:
-    """Collect. Upkeep, asked after each rated episode."""
+    """Collect. Return maintenance changes, such as retiring an insight. It is called after each rated episode."""
 
 
 @hookspec(InstanceOf[Task], "one of the seeds", firstresult=True)
 def coevo_choose_seed(ctx: Context, seeds: list[Task]) -> Task | None:
-    """First result. The task that a round of practice starts from. By default, any."""
+    """First result. Return the one of `seeds` that a round of practice starts from. By default, a random one."""
 
 
 @hookspec(list[InstanceOf[Change]], "a list of changes", firstresult=True)
 def coevo_practice(ctx: Context, seed: Task | None) -> Iterable[Change] | None:
-    """First result. One round of practice, as a `RecordPractice` and any other changes. None ends the practice."""
+    """First result. Run one round of practice, and return a `RecordPractice` and any other changes.
+
+    Practice ends when every plugin returns None.
+    """
 
 
 @hookspec()
 def coevo_on_event(event: Event) -> None:
-    """Collect. Told of each event once it is committed."""
+    """Collect. Receive each event after it is committed to the store."""

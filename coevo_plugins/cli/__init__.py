@@ -28,14 +28,14 @@ def build() -> typer.Typer:
     )
     panels: dict[str, tuple[Callable[..., None], ...]] = {
         "Run": (run, demo, practice, worker, plugins, prompts),
-        "See": (see.status, see.agents, see.log, see.explain, see.report),
-        "Steer": (steer.feedback, steer.review, steer.freeze),
-        "Undo and move": (steer.checkpoint, steer.rollback, steer.forget, steer.export, steer.import_),
+        "Inspect": (see.status, see.agents, see.log, see.explain, see.report),
+        "Control": (steer.feedback, steer.review, steer.freeze),
+        "Undo, export and import": (steer.checkpoint, steer.rollback, steer.forget, steer.export, steer.import_),
     }
     for panel, commands in panels.items():
         for command in commands:
             app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
-    app.add_typer(insights.app, name="insights", rich_help_panel="See")
+    app.add_typer(insights.app, name="insights", rich_help_panel="Inspect")
     for problem in from_installed("coevo_register_commands", app=app)[1]:
         warn(problem)
     return app

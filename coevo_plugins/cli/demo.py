@@ -35,15 +35,15 @@ class Framework(StrEnum):
 
 
 def demo(
-    framework: Annotated[Framework, Option(help="Whose agent does the work.")] = Framework.autogen,
-    model: Annotated[str, Option(help="As in coevo run.")] = "local:HuggingFaceTB/SmolLM2-360M-Instruct",
+    framework: Annotated[Framework, Option(help="The framework to build the agent in.")] = Framework.autogen,
+    model: Annotated[str, Option(help="A model's name, or local:NAME.")] = "local:HuggingFaceTB/SmolLM2-360M-Instruct",
     base_url: Annotated[str | None, Option(help="An OpenAI-compatible endpoint.")] = None,
-    store: Annotated[str, Option(help="Keep what is learned here.")] = ":memory:",
+    store: Annotated[str, Option(help="Where to keep what is learned.")] = ":memory:",
     limit: Annotated[int | None, Option(min=1, help="Only the first N tasks.")] = None,
-    output: Annotated[Path, Option("--output", "-o", help="The report.")] = Path("coevo-demo.html"),
+    output: Annotated[Path, Option("--output", "-o", help="The report's path.")] = Path("coevo-demo.html"),
     to_json: Json = False,
 ) -> None:
-    """Watch an agent pick up a back office's house rules. It needs no key and no server."""
+    """Watch an agent learn an office's own sorting rules. It needs no API key and no server."""
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # or DSPy downloads a price table
     try:
         build = importlib.import_module(f"coevo_{framework}.demo").build

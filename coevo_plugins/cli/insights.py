@@ -15,21 +15,21 @@ from coevo_plugins.report import listing
 app = typer.Typer(invoke_without_command=True)
 
 Id = Annotated[str, Argument(help="An insight's id.")]
-Type = Annotated[str | None, Option("--type", help="A task type.")]
-Scope = Annotated[str | None, Option(help="A scope.")]
-Off = Annotated[bool, Option("--off", help="Undo it.")]
+Type = Annotated[str | None, Option("--type", help="Only this task type.")]
+Scope = Annotated[str | None, Option(help="Only this scope (tenant).")]
+Off = Annotated[bool, Option("--off", help="Turn it off again.")]
 
 
 @app.callback()
 def insights(
     context: typer.Context,
     store: Annotated[str | None, Option(envvar="COEVO_STORE", help="The store: a path or a database URL.")] = None,
-    search: Annotated[str | None, Option(help="Words that it must all hold.")] = None,
+    search: Annotated[str | None, Option(help="Only those that contain all these words.")] = None,
     kind: Annotated[str | None, Option(help="lesson or example.")] = None,
     status: Annotated[str | None, Option(help="pending, active, trial, proven, retired or withdrawn.")] = None,
     type: Type = None,
     scope: Scope = None,
-    holder: Annotated[str | None, Option(help="An agent or a profile.")] = None,
+    holder: Annotated[str | None, Option(help="Only those held by this agent or profile.")] = None,
     limit: Annotated[int | None, Option(min=1, help="The latest N. By default 30, and with --json all.")] = None,
     to_json: Json = False,
 ) -> None:
@@ -40,7 +40,7 @@ def insights(
         context.default_map = {context.invoked_subcommand: {name: value for name, value in given.items() if value}}
         return
     if store is None:
-        raise SetupError("Say which store, with --store.")
+        raise SetupError("No store was given. Pass --store, or set COEVO_STORE.")
     filters: dict[str, Any] = {"status": status, "type": type, "scope": scope, "holder": holder, "search": search}
     with opened(store) as evolution:
         found = evolution.insights(**filters, **{"kind": kind} if kind else {})  # type: ignore[arg-type]
@@ -60,7 +60,7 @@ def add(
     store: Store,
     type: Type = None,
     scope: Scope = None,
-    agent: Annotated[list[str] | None, Option(help="Who gets it. By default, every agent in the store.")] = None,
+    agent: Annotated[list[str] | None, Option(help="An agent that gets it. By default, all agents.")] = None,
     to_json: Json = False,
 ) -> None:
     """Write a lesson of your own."""
@@ -90,7 +90,7 @@ def pin(id: Id, store: Store, off: Off = False, to_json: Json = False) -> None:
 
 @app.command()
 def retire(id: Id, store: Store, to_json: Json = False) -> None:
-    """Stop showing an insight, or turn down one that waits for approval."""
+    """Stop showing an insight, or reject one that is waiting for approval."""
     with opened(store) as evolution:
         _done(to_json, evolution.retire_insight(id), "Retired")
 
@@ -98,17 +98,17 @@ def retire(id: Id, store: Store, to_json: Json = False) -> None:
 @app.command()
 def approve(
     store: Store,
-    ids: Annotated[list[str] | None, Argument(help="Insights' ids.")] = None,
-    every: Annotated[bool, Option("--all", help="All that are waiting.")] = False,
+    ids: Annotated[list[str] | None, Argument(help="The ids of the insights to approve.")] = None,
+    every: Annotated[bool, Option("--all", help="Approve all that are waiting.")] = False,
     to_json: Json = False,
 ) -> None:
-    """Let insights that wait for review be shown."""
+    """Approve insights that are waiting for review, so that agents are shown them."""
     if bool(ids) == every:
         raise SetupError("Give either the ids to approve or --all. coevo insights --status pending shows them.")
     with opened(store) as evolution:
         waiting = [one.id for one in evolution.insights(status="pending")]
-        if strangers := set(ids or ()) - set(waiting):
-            raise SetupError(f"No insight {min(strangers)!r} is waiting for approval, so none was approved.")
+        if unknown := set(ids or ()) - set(waiting):
+            raise SetupError(f"No insight {min(unknown)!r} is waiting for approval, so none was approved.")
         approved = [evolution.approve_insight(id) for id in waiting if every or id in (ids or ())]
     tell(to_json, approved, f"Approved {len(approved)}.")
 

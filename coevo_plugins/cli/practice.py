@@ -18,7 +18,7 @@ from coevo_plugins.records.task import Task
 from coevo_plugins.streams.agents import choose_agents, writer
 from coevo_plugins.streams.reader import COLUMNS, read_stream
 
-_VARIED = 0.8  # at a temperature of 0, a task's five answers would be one
+_VARIED = 0.8  # at a temperature of 0, a task's five answers would be identical
 _ROLES = {"reflection": 0, "proposer": _VARIED, "challenger": _VARIED}
 
 
@@ -32,17 +32,17 @@ def practice(
     base_url: BaseUrl = None,
     agent: Agent = None,
     policy: Annotated[
-        str | None, Option(help="mae (the default), curriculum, challenger, or a TOML file, as for world.")
+        str | None, Option(help="mae (the default), curriculum, challenger, or a TOML file (needed for world).")
     ] = None,
-    rounds: Annotated[int, Option(min=1, help="Each proposes one task.")] = 10,
+    rounds: Annotated[int, Option(min=1, help="How many rounds. Each generates one task.")] = 10,
     calls: Annotated[int | None, Option(min=1, help="Model calls that it may spend, outside the budget.")] = None,
-    seed: Annotated[int, Option(help="All randomness derives from it.")] = 0,
-    max_tokens: Annotated[int | None, Option(min=1, help="The cap on an answer.")] = None,
-    repeatable: Annotated[bool, Option("--repeatable", help="Running --agent on made-up tasks does no harm.")] = False,
+    seed: Annotated[int, Option(help="The random seed.")] = 0,
+    max_tokens: Annotated[int | None, Option(min=1, help="The most tokens in an answer.")] = None,
+    repeatable: Annotated[bool, Option("--repeatable", help="--agent is safe to run on generated tasks.")] = False,
     column: Named = None,
     to_json: Json = False,
 ) -> None:
-    """Have the agents practise on tasks that the policy makes up. It needs no labels."""
+    """Have the agents practise on tasks that the policy generates. It needs no labels."""
     items = read_stream(seeds, named_columns(column, COLUMNS)) if seeds else []
     tasks = [Task(text=item.text, type=item.type, instructions=item.instructions) for item in items]
     with redirect_stdout(sys.stderr):
@@ -54,7 +54,7 @@ def practice(
             raise SetupError("Name your application with --app, or else give --store with --model or --agent.")
         else:
             agents, _ = choose_agents(agent, model or [], base_url, max_tokens, short=False, temperature=_VARIED)
-            roles = {role: writer(model[0], base_url, heat) for role, heat in _ROLES.items()} if model else None
+            roles = {role: writer(model[0], base_url, temp) for role, temp in _ROLES.items()} if model else None
             evolution = Evolution(
                 agents, store=store, policy=policy or "mae", model=roles, seed=seed, repeatable=repeatable or None
             )

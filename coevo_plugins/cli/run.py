@@ -44,25 +44,25 @@ def run(
     model: Models = None,
     base_url: BaseUrl = None,
     agent: Agent = None,
-    policy: Annotated[str, Option(help="A name from coevo plugins, or a TOML file.")] = "adaptive",
-    scorer: Annotated[ScorerName, Option(help="code runs model-written code, and is no sandbox.")] = ScorerName.exact,
+    policy: Annotated[str, Option(help="A policy that coevo plugins lists, or a TOML file.")] = "adaptive",
+    scorer: Annotated[ScorerName, Option(help="'code' runs model-written code, with no sandbox.")] = ScorerName.exact,
     feedback: Annotated[
-        FeedbackKind, Option(help="score keeps right answers from the learner.")
+        FeedbackKind, Option(help="What learning is told: the expected answer, or only the score.")
     ] = FeedbackKind.expected,
     feedback_rate: Annotated[float, Option(min=0, max=1, help="The share of tasks that get feedback.")] = 1.0,
     limit: Annotated[int | None, Option(min=1, help="Only the first N tasks.")] = None,
-    seed: Annotated[int, Option(help="All randomness derives from it.")] = 0,
+    seed: Annotated[int, Option(help="The random seed.")] = 0,
     max_tokens: Annotated[
-        int | None, Option(min=1, help="The cap on an answer. By default it suits the scorer.")
+        int | None, Option(min=1, help="The most tokens in an answer. The default depends on the scorer.")
     ] = None,
-    repeatable: Annotated[bool, Option("--repeatable", help="Running --agent twice on a task does no harm.")] = False,
+    repeatable: Annotated[bool, Option("--repeatable", help="--agent is safe to run twice on a task.")] = False,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Spread the stream over this Ray cluster.")] = None,
-    workers: Annotated[int | None, Option(min=1, help="With --ray: how many. By default, one for each CPU.")] = None,
+    workers: Annotated[int | None, Option(min=1, help="How many Ray workers. By default, one per CPU.")] = None,
     column: Named = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Print what was read, and stop.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Answer each task of a stream, then score it and learn from it. Run it again to resume."""
+    """Answer each task in a file, then score it and learn from it. Run it again to resume."""
     items = read_stream(stream, named_columns(column, COLUMNS), numbers=scorer is ScorerName.number)[:limit]
     scorers.check(items, scorer)
     if dry_run:
@@ -72,7 +72,7 @@ def run(
         )
         return
     if store is None:
-        raise SetupError("Say where to keep what is learned, with --store.")
+        raise SetupError("No store was given. Pass --store to say where to keep what is learned.")
     if scorer is ScorerName.code:
         warn(code.WARNING)
     if workers and not ray:
@@ -87,16 +87,18 @@ def run(
         "feedback_rate": feedback_rate,
         "repeatable": repeatable or None,
     }
-    cast = partial(choose_agents, agent, model or [], base_url, max_tokens, scorer is ScorerName.exact)
+    make_agents = partial(choose_agents, agent, model or [], base_url, max_tokens, scorer is ScorerName.exact)
     agents: Any = []
     # The user's agent may print, and standard output is for the result.
     with redirect_stdout(sys.stderr):
         try:
             with progress(stream.name, len(items)) as show:
                 if ray:
-                    result = run_on_ray(partial(_player, cast, items, scorer, **options), items, ray, workers, show)
+                    result = run_on_ray(
+                        partial(_player, make_agents, items, scorer, **options), items, ray, workers, show
+                    )
                 else:
-                    agents, reflecting = cast()
+                    agents, reflecting = make_agents()
                     work = run_stream(
                         agents, items, scorers.SCORERS[scorer], model=reflecting, progress=show, **options
                     )
@@ -107,14 +109,16 @@ def run(
         except ModelError as error:
             raise ModelError(f"{error} {_AGAIN}") from error
     if not agent and (cut := sum(one.truncated for one in agents)):
-        warn(f"{cut} answers reached the output cap. If they needed the room, raise --max-tokens.")
+        warn(f"{cut} answers reached the output cap. If they were cut short, raise --max-tokens.")
     for reason, count in Counter(result.failures).most_common(3):
         warn(f"Failed {count} times: {reason}")
     print(json.dumps(result.summary) if as_json else _describe(result))
 
 
-def _player(cast: Callable[[], tuple[Any, Chat | None]], items: list[Item], scorer: str, **options: Any) -> Player:
-    agents, reflecting = cast()
+def _player(
+    make_agents: Callable[[], tuple[Any, Chat | None]], items: list[Item], scorer: str, **options: Any
+) -> Player:
+    agents, reflecting = make_agents()
     return Player(agents, items, scorers.SCORERS[scorer], model=reflecting, **options)
 
 

@@ -15,7 +15,7 @@ from coevo_plugins.report import write_report
 
 
 def status(store: Store, to_json: Json = False) -> None:
-    """Tasks, feedback, the gain, cost, the queue, failures, and why nothing was learned if nothing was."""
+    """Show tasks, feedback, gain, cost, queued learning and failures. If nothing was learned, say why."""
     with opened(store) as evolution:
         health = evolution.status()
     tell(to_json, health, _status(health))
@@ -23,10 +23,10 @@ def status(store: Store, to_json: Json = False) -> None:
 
 def agents(
     store: Store,
-    retired: Annotated[bool, Option("--retired", help="Retired profiles too.")] = False,
+    retired: Annotated[bool, Option("--retired", help="Include retired profiles.")] = False,
     to_json: Json = False,
 ) -> None:
-    """Each profile, with its skill on each type."""
+    """List each agent's profiles, with their scores on each task type."""
     with opened(store) as evolution:
         profiles, skills = evolution.profiles(retired=retired), evolution.skills()
         held = Counter(holder for insight in evolution.insights("lesson") for holder in insight.holders)
@@ -45,11 +45,11 @@ def agents(
 def log(
     store: Store,
     kind: Annotated[str | None, Option(help="Only events of this kind.")] = None,
-    episode: Annotated[str | None, Option(help="Only this episode's.")] = None,
-    limit: Annotated[int, Option(min=1, help="The latest N.")] = 30,
+    episode: Annotated[str | None, Option(help="Only events about this episode.")] = None,
+    limit: Annotated[int, Option(min=1, help="Only the latest N events.")] = 30,
     to_json: Json = False,
 ) -> None:
-    """Every change to what was learned, with its reason."""
+    """List the changes to what was learned, with their reasons."""
     with opened(store) as evolution:
         events = evolution.events(kind, episode=episode and find_episode(evolution, episode, None), limit=limit)
     rows = (
@@ -73,16 +73,18 @@ def explain(
     scope: KeyScope = None,
     to_json: Json = False,
 ) -> None:
-    """Why this team, and exactly what went into each prompt."""
+    """Show how an episode's team was chosen, and exactly what was added to each prompt."""
     with opened(store) as evolution:
         found = evolution.explain(find_episode(evolution, episode, scope))
     tell(to_json, found, _explanation(found))
 
 
 def report(
-    store: Store, output: Annotated[Path, Option("--output", "-o")] = Path("report.html"), to_json: Json = False
+    store: Store,
+    output: Annotated[Path, Option("--output", "-o", help="The report's path.")] = Path("report.html"),
+    to_json: Json = False,
 ) -> None:
-    """Write one self-contained page about the store."""
+    """Write a report on the store, as one self-contained HTML page."""
     with opened(store) as evolution:
         write_report(evolution, output)
     tell(to_json, {"report": str(output)}, f"Wrote {output}.")
@@ -133,7 +135,7 @@ def _explanation(found: Explanation) -> str:
         lines += [block("after its own system prompt", added) if added else "  nothing was added to its system prompt"]
         for one in prompt.briefing.examples:
             lines += [block(f"example {one.id}", one.task), block("with the answer", one.answer)]
-        lines += [block("left out, for its trial", text) for text in prompt.withheld]
+        lines += [block("withheld for its A/B test", text) for text in prompt.withheld]
         lines += [f"  {prompt.forgotten} insights have since been forgotten"] * bool(prompt.forgotten)
         lines += [block("it said", as_text(prompt.answer))]
     score = "none" if episode.score is None else f"{episode.score:.2g}"

@@ -22,19 +22,19 @@ Store = Annotated[str, Option(envvar="COEVO_STORE", help="The store: a path or a
 APP = Option(metavar="MODULE:ATTR", help="Your Evolution, or what coevolve() returned.")
 Models = Annotated[
     list[str] | None,
-    Option(help="A model's name, or local:NAME to run one here. Repeat it for a pool. With --agent, it reflects."),
+    Option(help="A model's name, or local:NAME to run it here. Repeat for a pool. With --agent, it writes lessons."),
 ]
-BaseUrl = Annotated[str | None, Option(help="An OpenAI-compatible endpoint. The key is OPENAI_API_KEY.")]
+BaseUrl = Annotated[str | None, Option(help="An OpenAI-compatible endpoint. Its key is read from OPENAI_API_KEY.")]
 Agent = Annotated[str | None, Option(metavar="MODULE:ATTR", help="Your own agent, or a list of them.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-KeyScope = Annotated[str | None, Option(help="The key's scope, where several use it.")]
-Named = Annotated[list[str] | None, Option(metavar="FIELD=NAME", help="The column that holds a field. Repeat it.")]
+KeyScope = Annotated[str | None, Option(help="The scope of the key, if several scopes use the same key.")]
+Named = Annotated[list[str] | None, Option(metavar="FIELD=NAME", help="The column that holds a field. Repeatable.")]
 
 
 @contextmanager
 def opened(store: str, *, new: bool = False, plugins: Sequence[str] = ()) -> Iterator[Evolution]:
     if not new and "://" not in store and not Path(store).expanduser().exists():
-        raise StoreError(f"There is no store {store}.")
+        raise StoreError(f"There is no store {store}. Check --store or COEVO_STORE.")
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # the command fails with the same cause
         evolution = Evolution(store=store, policy="none", plugins=plugins, learning="off")
     with evolution:
@@ -49,7 +49,7 @@ def load_app(spec: str) -> Evolution:
             f"--app takes an Evolution or what coevolve() returned, and {spec} is a {type(found).__name__}."
         )
     if not has_agents(evolution):
-        raise SetupError(f"{spec} has no agents, and learning needs them. Bind one set when the module is imported.")
+        raise SetupError(f"{spec} has no agents, and learning needs them. Bind them when the module is imported.")
     return evolution
 
 
@@ -82,6 +82,6 @@ def named_columns(given: Sequence[str] | None, fields: Collection[str]) -> dict[
     for field, name in pairs:
         if field not in fields or not name:
             raise SetupError(
-                f"--column takes FIELD=NAME, and {field!r} is no field or has no name. {suggest(field, fields)}"
+                f"--column takes FIELD=NAME, and {field!r} is not a field or has no NAME. {suggest(field, fields)}"
             )
     return dict(pairs)

@@ -14,7 +14,7 @@ from coevo_plugins.records.task import tagged
 from coevo_plugins.report import write_insights
 from coevo_plugins.streams import outcomes
 
-_LEARNED_BY = "A process that has the agents learns from it."
+_LEARNED_BY = "A process that has the agents will learn from it."
 
 
 def feedback(
@@ -24,16 +24,14 @@ def feedback(
     scope: KeyScope = None,
     score: Annotated[str | None, Option(help="From 0 to 1, a percentage, or yes or no.")] = None,
     expected: Annotated[str | None, Option(help="The right answer. A JSON object, if it has fields.")] = None,
-    comment: Annotated[str | None, Option()] = None,
-    file: Annotated[Path | None, Option(help="Many outcomes: JSONL, JSON, CSV, TSV or xlsx.")] = None,
+    comment: Annotated[str | None, Option(help="What was right or wrong, in words.")] = None,
+    file: Annotated[Path | None, Option(help="A file of feedback: JSONL, JSON, CSV, TSV or xlsx.")] = None,
     column: Named = None,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="With --file: print what was read, and give none of it.")
-    ] = False,
-    plugin: Annotated[list[str] | None, Option(help="An installed plugin, such as the one that redacts.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="With --file: print what was read, and record nothing.")] = False,
+    plugin: Annotated[list[str] | None, Option(help="An installed plugin to use, as for redaction.")] = None,
     to_json: Json = False,
 ) -> None:
-    """Say how an answer turned out, or how a file of them did."""
+    """Record feedback on one answer, or on many from a file."""
     if (file is not None) == any(one is not None for one in (episode, key, score, expected, comment)) or (
         dry_run and not file
     ):
@@ -70,9 +68,11 @@ def review(store: Store, off: Off = False, to_json: Json = False) -> None:
 
 
 def checkpoint(
-    store: Store, name: Annotated[str | None, Argument(help="Leave it out to list them.")] = None, to_json: Json = False
+    store: Store,
+    name: Annotated[str | None, Argument(help="A new name. Omit it to list.")] = None,
+    to_json: Json = False,
 ) -> None:
-    """Name this moment, to roll back to later."""
+    """Name the current state of what was learned, to roll back to later."""
     with opened(store) as evolution:
         if name is None:
             made = evolution.checkpoints()
@@ -86,7 +86,7 @@ def checkpoint(
 def rollback(
     to: Annotated[str, Argument(help="A checkpoint's name, or an event's number.")], store: Store, to_json: Json = False
 ) -> None:
-    """Put what was learned back as it was at a checkpoint, or just after an event."""
+    """Restore what was learned to a checkpoint, or to just after an event."""
     with opened(store) as evolution:
         event = evolution.rollback(to)
     dropped = " Queued learning was dropped: give that feedback again to have it learned." * bool(
@@ -98,7 +98,7 @@ def rollback(
 def forget(
     store: Store,
     episode: Annotated[str | None, Argument(help="An episode's id.")] = None,
-    scope: Annotated[str | None, Option(help="A whole scope, in its place.")] = None,
+    scope: Annotated[str | None, Option(help="Erase this whole scope instead.")] = None,
     to_json: Json = False,
 ) -> None:
     """Erase an episode or a scope, and all that was derived from it. This can't be undone."""

@@ -44,22 +44,37 @@ class _Fields(TypedDict, total=False):
 
 
 class Evolution(Oversight):
-    """Serves tasks with a pool of agents, and learns from feedback on the answers.
+    """Answers tasks with a pool of agents, and learns from feedback on the answers.
 
     Args:
-        agents: Functions `(task, briefing) -> answer`, AutoGen agents or teams, or DSPy modules: one, a list, or a
-            dict by name. With none, it records feedback and shows what was learned.
-        store: A path, a database URL, or ":memory:".
+        agents: Functions `(task, briefing) -> answer`, AutoGen agents or teams, or DSPy modules. Pass one, a list, or a
+            dict by name. Without agents, you can still record feedback and inspect what was learned.
+        store: Where to keep what is learned: a file path, a database URL, or ":memory:".
         policy: A policy's name, a `Policy`, or the path of a TOML file.
-        plugins: Plugin objects or entry-point names. They outrank the policy's, and replace their namesakes.
-        scorer: `(task, answer, expected) -> score`, for feedback that has `expected`.
-        model: For reflection: a name, a function from chat messages to text, or a dict of those by role.
-            By default, the wrapped agent's own.
+        plugins: Plugin objects or entry-point names. They take priority over the policy's plugins, and replace any that
+            have the same name.
+        scorer: A function `(task, answer, expected) -> score`, used when feedback has `expected`.
+        model: The model that learning calls, for example to write lessons: a name, a function from chat messages to
+            text, or a dict of those by role. By default, the wrapped agent's own model.
         embedder: A sentence-transformers model's name or folder, or a named function from texts to vectors.
-        seed: All randomness derives from it.
-        repeatable: True, or the names of the agents that can be run again without harm.
-        learning: "background", "manual" (only in `settle`), or "off" (feedback waits for another process).
+        seed: The seed for all of the library's random choices.
+        repeatable: True if all agents are safe to run more than once on a task, or the names of those that are.
+        learning: When to learn: "background", "manual" (only in `settle`), or "off" (leave it to another process).
         retention: Keep about this many episodes, and as many examples. By default nothing is ever deleted.
+
+    Raises:
+        SetupError: An option, agent, policy or plugin is invalid.
+        StoreError: The store can't be opened. If the cause may be temporary, there is only a warning.
+
+    Example:
+        ```python
+        def clerk(task, briefing):
+            return my_model(briefing.messages(task))
+
+        with Evolution(clerk, store="agents.db") as evo:
+            episode = evo.solve_sync("Where is my refund?")
+            evo.feedback_sync(episode, expected="refund_status")
+        ```
     """
 
     def __init__(
@@ -84,6 +99,7 @@ class Evolution(Oversight):
         if retention is not None and (type(retention) is not int or retention < _LEAST_RETENTION):
             raise SetupError(f"retention= takes a number of episodes, at least {_LEAST_RETENTION}, not {retention!r}.")
         self.policy = resolve_policy(policy, plugins)
+        """The policy in use, with `extends` resolved and its plugins loaded."""
         check(self.policy, hooks := Hooks(self.policy.plugins, self.policy.hook_seconds))
         encoder, models = resolve_embedder(embedder), resolve_models(model)
         self._core = Core(_opened(store), self.policy, hooks, encoder, models, scorer, seed, learning, retention)
@@ -94,7 +110,15 @@ class Evolution(Oversight):
             self.bind(agents)._share_across_scopes()
 
     def bind(self, agents: Any, *, repeatable: bool | Collection[str] | None = None) -> Pool:
-        """Make a pool of agents, without touching the store. `solve` uses the first one made."""
+        """Create a pool of agents, without accessing the store. `solve` uses the first pool created.
+
+        Args:
+            agents: One agent, a list, or a dict by name, as for `Evolution`.
+            repeatable: Overrides the `repeatable` option for these agents.
+
+        Raises:
+            SetupError: An agent is invalid, or doesn't meet the policy's requirements.
+        """
         core = self._core
         bindings = bind(agents, core.hooks, self._repeatable if repeatable is None else repeatable)
         pool = Pool(core, self._worker, bindings, core.knowledge)
@@ -122,11 +146,23 @@ class Evolution(Oversight):
         return evolution, pool
 
     async def solve(self, task: str | Task, **fields: Unpack[_Fields]) -> Episode:
-        """Answer a task. `fields` are a `Task`'s."""
-        return _checked(await (await self._serving().begin(_task(task, fields))).solve())
+        """Answer a task, and record it. If the agent fails, its own exception is raised.
+
+        Args:
+            task: The task, or its text.
+            **fields: Fields of `Task` to set: `type`, `scope`, `conversation`, `key`, `instructions` or `input`.
+
+        Returns:
+            The episode. Read its `answer`, and pass it to `feedback`.
+
+        Raises:
+            SetupError: There are no agents, or the task is invalid.
+        """
+        return _raise_if_failed(await (await self._serving().begin(_task(task, fields))).solve())
 
     def solve_sync(self, task: str | Task, **fields: Unpack[_Fields]) -> Episode:
-        return _checked(self._serving().begin_sync(_task(task, fields)).solve_sync())
+        """The blocking version of `solve`."""
+        return _raise_if_failed(self._serving().begin_sync(_task(task, fields)).solve_sync())
 
     async def feedback(
         self,
@@ -138,9 +174,28 @@ class Evolution(Oversight):
         expected: Any = None,
         comment: str | None = None,
     ) -> None:
-        """Say how an episode turned out. Durable on return. JobDelayed feedback on the same episode replaces this.
+        """Report how an answer turned out, with at least one of `score`, `expected` and `comment`.
 
-        With a `scope`, given here or by `tagged`, it reaches only that scope's episodes.
+        The feedback is safely stored when this returns. Later feedback on the same episode replaces it.
+
+        Args:
+            episode: The episode, or its id.
+            key: The key that you gave the task, instead of `episode`.
+            scope: Match only episodes of this scope. By default, the scope of the enclosing `tagged` block.
+            score: A number from 0 (wrong) to 1 (right), or a bool.
+            expected: The correct answer.
+            comment: What was right or wrong, in words. It can become a lesson.
+
+        Raises:
+            UnknownEpisode: There is no such episode, or it is in another scope.
+            FeedbackError: The feedback is empty or invalid.
+            StoreError: The feedback could not be stored.
+
+        Example:
+            ```python
+            episode = await evo.solve("Where is my refund?")
+            await evo.feedback(episode, score=0, expected="refund_status", comment="Not a new refund.")
+            ```
         """
         self._core.bind_loops()
         await self._feedback(episode, key, scope, score, expected, comment)
@@ -155,24 +210,39 @@ class Evolution(Oversight):
         expected: Any = None,
         comment: str | None = None,
     ) -> None:
+        """The blocking version of `feedback`."""
         run_sync(self._feedback(episode, key, scope, score, expected, comment))
 
     async def settle(self, timeout: float | None = None, *, retry: bool = False) -> Settled:
-        """Wait for the queued learning that this process can do. `retry` first revives the jobs that failed."""
+        """Wait until this process has done all the queued learning that it can.
+
+        Args:
+            timeout: The most seconds to wait. When they pass, it returns without an error.
+            retry: First put the jobs that failed back in the queue.
+
+        Returns:
+            How many jobs were done, and what is left.
+        """
         self._core.bind_loops()
         return await self._worker.settle(timeout, retry)
 
     def settle_sync(self, timeout: float | None = None, *, retry: bool = False) -> Settled:
+        """The blocking version of `settle`."""
         return run_sync(self.settle(timeout, retry=retry))
 
     async def practice(
         self, seeds: Sequence[str | Task] = (), *, rounds: int = 10, calls: int | None = None
     ) -> Practiced:
-        """Have the policy set the agents tasks of its own making, and learn from them.
+        """Have the policy generate tasks for the agents, and learn from their answers.
 
         Args:
-            seeds: Unlabelled tasks to start from. By default, past unscoped ones.
-            calls: Model calls that it may spend, outside the budget's share. By default, what the budget has left.
+            seeds: Unlabelled tasks to start from. By default, past tasks that have no scope.
+            rounds: The most rounds to run. Each generates at most one task.
+            calls: Model calls that it may spend, apart from `Budget.extra_calls`. By default, what the budget has left.
+
+        Raises:
+            SetupError: No plugin generates practice, an agent isn't repeatable, a seed has a scope, or the store is
+                frozen.
         """
         if isinstance(seeds, str | Task):
             seeds = [seeds]
@@ -183,10 +253,11 @@ class Evolution(Oversight):
     def practice_sync(
         self, seeds: Sequence[str | Task] = (), *, rounds: int = 10, calls: int | None = None
     ) -> Practiced:
+        """The blocking version of `practice`."""
         return run_sync(self.practice(seeds, rounds=rounds, calls=calls))
 
     def warm(self) -> None:
-        """Load the embedder and the index now, and not in the first task. It blocks, and only logs a failure."""
+        """Load the embedder and the search index now, to speed up the first task. It blocks, and only logs errors."""
 
         def load() -> None:
             self._core.knowledge.embedder.embed(["warm"])
@@ -198,10 +269,11 @@ class Evolution(Oversight):
             log.warning("Warming up failed: %s", error)
 
     def close(self) -> None:
-        """Stop learning and release the store. What is still queued waits there for the next process."""
+        """Stop learning and close the store. Queued learning stays in the store for the next process."""
         run_sync(self.aclose())
 
     async def aclose(self) -> None:
+        """The async version of `close`."""
         await asyncio.wrap_future(self._worker.close())
         await in_thread(self._core.recorder.close)
         await in_thread(self._core.database.close)
@@ -221,7 +293,7 @@ class Evolution(Oversight):
 
     def _serving(self) -> Pool:
         if self._pool is None:
-            raise SetupError("This Evolution has no agents, so it can't solve. Pass them as its first argument.")
+            raise SetupError("This Evolution has no agents, so it can't answer tasks. Pass them as its first argument.")
         return self._pool
 
     async def _feedback(self, episode: Any, key: Any, scope: Any, score: Any, expected: Any, comment: Any) -> None:
@@ -254,7 +326,7 @@ def _opened(store: str | os.PathLike[str]) -> Database:
     try:
         database.open()
     except StoreUnavailable as error:
-        warnings.warn(f"{error} Until it can be used, agents answer unbriefed.", RuntimeWarning, stacklevel=3)
+        warnings.warn(f"{error} Until it is back, agents answer without briefings.", RuntimeWarning, stacklevel=3)
     except BaseException:
         database.close()
         raise
@@ -273,7 +345,7 @@ def _task(task: str | Task, fields: Mapping[str, Any]) -> Task:
         raise SetupError(f"Bad task ({explain(error)}).") from None
 
 
-def _checked(episode: Episode) -> Episode:
+def _raise_if_failed(episode: Episode) -> Episode:
     if episode.runs[episode.chosen].error:
         episode.result.coevo_episode = episode.id
         raise episode.result

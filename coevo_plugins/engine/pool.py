@@ -94,5 +94,5 @@ class Pool:
         own = (b.adapter.model("", seat.name) for b in self._bindings for seat in b.adapter.seats)
         if policy.requires_model and not self._core.models and not any(model is not None for model in own):
             raise SetupError(
-                f"The policy {policy.name!r} reflects with a model, and these agents lend none. Pass model=."
+                f"The policy {policy.name!r} needs a language model, and these agents don't provide one. Pass model=."
             )

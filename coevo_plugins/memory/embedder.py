@@ -22,7 +22,7 @@ DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 _CACHED_TEXTS = 2048
 _CHUNKS = 16
 _RETRY_SECONDS = 60
-LOAD_SECONDS = 90  # after which tasks go on without it, while it carries on loading
+LOAD_SECONDS = 90  # after which tasks are served without it, while it keeps loading
 
 
 class Embedder:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from coevo_plugins.memory.catalog import Rows
 from coevo_plugins.memory.embedder import Vectors
-from coevo_plugins.memory.shelf import Rows
 
 _EXACT_ROWS = 8_000
 _SHORTLIST = 80  # for each result
@@ -26,9 +26,10 @@ def _faiss() -> Any:
 
 
 class Index:
-    """Only grows: what may be found is decided by the shelf's rows that each search allows.
+    """An append-only vector index. Each search names the catalog rows that it may return.
 
-    A search among many shortlists by the vectors' signs, which is 32 times less to read, and ranks those exactly.
+    A large search first makes a shortlist from the vectors' signs, which is 32 times less to read, and then ranks
+    the shortlist exactly.
     """
 
     def __init__(self) -> None:

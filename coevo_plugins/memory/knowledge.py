@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from coevo_plugins import forks
+from coevo_plugins.memory.catalog import Catalog, Filter, Rows
 from coevo_plugins.memory.embedder import Embedder, Vectors, unit
 from coevo_plugins.memory.index import close_pairs
 from coevo_plugins.memory.search import Defer, Search
-from coevo_plugins.memory.shelf import Filter, Rows, Shelf
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.profile import Profile, Skill
 from coevo_plugins.store import learned
@@ -20,27 +20,27 @@ from coevo_plugins.store.database import Database, Transaction
 
 
 class _Contents:
-    """Replaced whole when something has been erased, so that a search under way keeps a shelf that fits its index."""
+    """Replaced whole after an erasure, so that a running search keeps a catalog that matches its index."""
 
     def __init__(self, search: Search) -> None:
         self.search = search
         self.revision = 0
-        self.shelf = Shelf()
+        self.catalog = Catalog()
         self.profiles: dict[str, Profile] = {}
         self.skills: dict[str, dict[str, Skill]] = defaultdict(dict)
         self.state: dict[tuple[str, str | None], dict[str, learned.Entry]] = defaultdict(dict)
 
     def copy(self) -> "_Contents":
-        twin = copy.copy(self)
-        twin.shelf, twin.profiles = self.shelf.copy(), dict(self.profiles)
-        twin.skills = {id: dict(own) for id, own in self.skills.items()}
-        twin.state = {at: dict(own) for at, own in self.state.items()}
-        return twin
+        clone = copy.copy(self)
+        clone.catalog, clone.profiles = self.catalog.copy(), dict(self.profiles)
+        clone.skills = {id: dict(own) for id, own in self.skills.items()}
+        clone.state = {at: dict(own) for at, own in self.state.items()}
+        return clone
 
-    def take(self, rows: list[Any]) -> None:
+    def apply(self, rows: list[Any]) -> None:
         for _, _, kind, key, facets, body in rows:
             if facets is not None:
-                self.shelf.put(key[2:-2] if "\\" not in key else json.loads(key)[0], facets, body)
+                self.catalog.put(key[2:-2] if "\\" not in key else json.loads(key)[0], facets, body)
             elif isinstance(item := learned.parse(kind, body), Profile):
                 self.profiles[item.id] = item
             elif isinstance(item, Skill):
@@ -77,32 +77,32 @@ class Knowledge:
             news, first = learned.since(tx, self._now.revision), not self._now.revision
             if first or any(row.kind == learned.Purge.__name__ for row in news):
                 fresh = _Contents(Search(self._database, self.embedder, self._defer))
-                fresh.take(news if first else learned.since(tx, 0))
+                fresh.apply(news if first else learned.since(tx, 0))
                 self._now, self._snapshot = fresh, None
             elif news:
                 with self._lock:
-                    self._now.take(news)
+                    self._now.apply(news)
 
     def snapshot(self) -> "Knowledge":
         """A copy that never changes. It shares the index, to which entries are only ever added."""
         if self.frozen:
             return self
         self.refresh()
-        if (still := self._snapshot) is None or still._now.revision != self._now.revision:
+        if (frozen_copy := self._snapshot) is None or frozen_copy._now.revision != self._now.revision:
             with self._lock:
-                still = copy.copy(self)
-                still.frozen, still._snapshot, still._now = True, None, self._now.copy()
-            forks.watch(still)
-            still.index()  # so that it works after the store is closed
-            self._snapshot = still
-        return still
+                frozen_copy = copy.copy(self)
+                frozen_copy.frozen, frozen_copy._snapshot, frozen_copy._now = True, None, self._now.copy()
+            forks.watch(frozen_copy)
+            frozen_copy.index()  # so that it works after the store is closed
+            self._snapshot = frozen_copy
+        return frozen_copy
 
     def index(self) -> None:
         """Have every insight in use embedded and indexed."""
         now, rows = self._select()
         if len(rows):
-            width = now.search.index.width or self.embedder.embed([now.shelf.at(rows[-1]).text]).shape[1]
-            now.search.fill(now.shelf, rows, width)
+            width = now.search.index.width or self.embedder.embed([now.catalog.at(rows[-1]).text]).shape[1]
+            now.search.fill(now.catalog, rows, width)
 
     @property
     def searched(self) -> bool:
@@ -132,44 +132,44 @@ class Knowledge:
         return self._now.state.get((plugin, scope), {}).get(key)
 
     def insight(self, id: str) -> Insight | None:
-        return self._now.shelf.get(id)
+        return self._now.catalog.get(id)
 
     def archive(self) -> list[Insight]:
         """Every insight, retired ones too."""
-        shelf = self._now.shelf
-        return [shelf.at(row) for row in range(len(shelf.ids))]
+        catalog = self._now.catalog
+        return [catalog.at(row) for row in range(len(catalog.ids))]
 
     def census(self) -> Counter[tuple[str, str]]:
         """How many insights there are of each kind and status."""
         counts = Counter[tuple[str, str]]()
         with self._lock:
-            for facets, size in self._now.shelf.census():
+            for facets, size in self._now.catalog.group_sizes():
                 counts[facets["kind"][0], facets["status"][0]] += size
         return +counts
 
     def has(self, **wanted: Filter) -> bool:
         with self._lock:
-            return bool(self._now.shelf.groups(**wanted))
+            return bool(self._now.catalog.groups(**wanted))
 
     def insights(self, **wanted: Filter) -> list[Insight]:
         """The insights in use that match one of the values of each filter, oldest first."""
         now, rows = self._select(**wanted)
-        return [now.shelf.at(row) for row in rows.tolist()]
+        return [now.catalog.at(row) for row in rows.tolist()]
 
-    def nearest(self, text: str, limit: int, patient: bool, wanted: dict[str, Filter]) -> list[tuple[Insight, float]]:
+    def nearest(self, text: str, limit: int, wait: bool, wanted: dict[str, Filter]) -> list[tuple[Insight, float]]:
         now, rows = self._select(**wanted)
-        return now.search.nearest(now.shelf, text, rows, limit, patient)
+        return now.search.nearest(now.catalog, text, rows, limit, wait)
 
     def twins(self, profiles: dict[str, str], threshold: float) -> list[tuple[Profile, Profile, float]]:
         """Pairs of profiles, given with their agents' descriptions, that look alike."""
         if len(profiles) < 2:
             return []
         own = [self._now.profiles[id] for id in profiles]
-        vectors = np.array([self._portrait(profile, profiles[profile.id]) for profile in own])
+        vectors = np.array([self._profile_vector(profile, profiles[profile.id]) for profile in own])
         return [(own[a], own[b], similarity) for a, b, similarity in close_pairs(vectors, threshold)]
 
-    def _portrait(self, profile: Profile, description: str) -> Vectors:
-        """The parts are embedded apart, so that a long shared one can't hide what differs."""
+    def _profile_vector(self, profile: Profile, description: str) -> Vectors:
+        """The parts are embedded separately, so that a long shared one can't hide what differs."""
         parts = list(self.embedder.embed([text for text in (description, profile.persona) if text] or [""]))
         if lessons := self.insights(kind=["lesson"], holder=[profile.id], scope=[None]):
             parts.append(unit(self.embedder.embed([lesson.text for lesson in lessons]).mean(axis=0)))
@@ -178,4 +178,4 @@ class Knowledge:
     def _select(self, **wanted: Filter) -> tuple[_Contents, Rows]:
         with self._lock:
             now = self._now
-            return now, now.shelf.rows(now.shelf.groups(**wanted))
+            return now, now.catalog.rows(now.catalog.groups(**wanted))

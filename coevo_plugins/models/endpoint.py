@@ -10,7 +10,19 @@ from coevo_plugins.records.errors import ModelError
 
 
 class OpenAIModel:
-    """A chat model behind an OpenAI-compatible API. The key defaults to `OPENAI_API_KEY`."""
+    """A chat model behind an OpenAI-compatible API. Call it with chat messages to get a `Reply`.
+
+    Args:
+        name: The model's name on the server.
+        base_url: The API's address. By default `OPENAI_BASE_URL`, or else OpenAI's own.
+        api_key: By default `OPENAI_API_KEY`. It is optional if there is a base URL.
+        max_tokens: The most tokens in a reply. By default, the server decides.
+        temperature: The sampling temperature. By default, the server decides.
+        timeout: The seconds to wait for a request.
+
+    Raises:
+        ModelError: There is neither a key nor a base URL. A call that fails also raises it.
+    """
 
     def __init__(
         self,
@@ -28,7 +40,7 @@ class OpenAIModel:
         key = api_key or os.environ.get("OPENAI_API_KEY") or ("none" if base_url else None)
         if key is None:
             raise ModelError(
-                f"The model {name!r} needs OPENAI_API_KEY or a base URL. To run one here, write local:{name}."
+                f"The model {name!r} needs OPENAI_API_KEY or a base URL. To run it locally, write local:{name}."
             )
         self._key, self._base_url, self._timeout = key, base_url, timeout
         # OpenAI's newer models refuse the old name, and some other servers know only that.

@@ -17,7 +17,15 @@ _PROMPTS_KEPT = 8
 
 
 class LocalModel:
-    """A transformers model from the hub or a folder, greedy by default. It loads on first use."""
+    """A transformers model that runs in this process. Call it with chat messages to get a `Reply`.
+
+    It loads on the first call, which raises `ModelError` if it can't.
+
+    Args:
+        name: A model's name on the Hugging Face hub, or its folder.
+        max_tokens: The most tokens in a reply.
+        temperature: The sampling temperature. 0 means greedy decoding.
+    """
 
     def __init__(self, name: str, *, max_tokens: int = 256, temperature: float = 0) -> None:
         self.name = name

@@ -13,11 +13,14 @@ from coevo_plugins.records.task import Task
 
 
 class Reply(Record):
-    """A model's text with its cost. A model or a function agent may return this in place of a string."""
+    """A model's text and its cost. A model or a function agent may return this instead of a string."""
 
     text: str
+    """The text of the reply."""
     usage: Usage = Field(default_factory=lambda: Usage(calls=1))
+    """What the reply cost. By default, one call with an unknown number of tokens."""
     truncated: bool = False
+    """Whether the reply was cut off at the model's token limit."""
 
 
 Model = Callable[[list[dict[str, str]]], str | Reply | Awaitable[str | Reply]]
@@ -25,34 +28,52 @@ Model = Callable[[list[dict[str, str]]], str | Reply | Awaitable[str | Reply]]
 
 
 class Seat(Record):
-    """A place that one profile fills. Its name is the agent's identity in the store."""
+    """One agent as an adapter exposes it, such as a team member or a predictor. One profile fills it in each run."""
 
     name: str = Field(min_length=1, pattern="^[^#]*$")
+    """The agent's identity in the store. It can't contain `#`."""
     description: str = ""
+    """What the agent does, usually its prompt or docstring."""
     signature: str = "chat"
-    """Seats of a pool share examples only where this is equal."""
+    """A label for the shape of its input and output. Seats share examples only if their signatures are equal."""
     tools: bool = False
+    """Whether the agent has tools."""
     version: str | None = None
+    """The agent's version. When it changes, the measured skills of the agent's profiles become uncertain again."""
     places: int | None = None
-    """Set on interchangeable seats: how many of them take part in a task."""
+    """Set only on interchangeable seats: how many of them take part in each task."""
 
 
 @dataclass(frozen=True)
 class Call:
-    """Everything that one run needs."""
+    """Everything that an adapter needs to run its agent once."""
 
     episode: str
+    """The id of the episode that the run belongs to."""
     task: Task
+    """The task to answer."""
     briefings: dict[str, Briefing]
-    """By seat. A seat that has none runs as the user wrote it."""
+    """What to add to each prompt, by seat name. A seat with no briefing runs as the user wrote it."""
     benched: frozenset[str] = frozenset()
-    """Interchangeable seats that should sit this task out."""
+    """The names of the interchangeable seats that should not take part in this task."""
     samples: dict[str, str] = field(default_factory=dict)
-    """By seat, a label that must keep this run apart in a reply cache. A plain first attempt has none."""
+    """By seat name, a label to add to reply-cache keys, so that this run doesn't reuse another's reply.
+
+    A plain first attempt has no label.
+    """
     replay: bool = False
+    """True if the run is for learning, and no user is waiting for its answer."""
 
     def lighten(self, seat: str | None, error: BaseException) -> bool:
-        """After a context overflow, put less in a seat's briefing. True if that model call is then worth repeating."""
+        """Shorten a seat's briefing, in place, after its prompt overflowed the model's context window.
+
+        Args:
+            seat: The name of the seat whose model call failed.
+            error: The exception from that call.
+
+        Returns:
+            True if the briefing was shortened, so the model call is worth repeating.
+        """
         if seat is None or seat not in self.briefings or (less := self.briefings[seat].lighter(error)) is None:
             return False
         self.briefings[seat] = less
@@ -61,28 +82,36 @@ class Call:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What came of one run."""
+    """The result of one run, as an adapter reports it."""
 
     answer: JsonValue
+    """The run's answer, as text or a dict of fields."""
     attempts: Sequence[Attempt]
+    """What each seat did in the run."""
     usage: Usage
+    """The model calls and tokens of the whole run."""
     result: Any = None
+    """The framework's own output, unchanged."""
     error: Exception | None = None
-    """A failure that is the agent's own, such as an unparsable reply. An outage is raised instead."""
+    """A failure caused by the agent itself, such as an unparsable reply. Raise outages instead of setting this."""
 
 
 @runtime_checkable
 class Adapter(Protocol):
-    """One agent, team or program, as the engine sees it."""
+    """The interface through which the engine runs one agent, team or program."""
 
     seats: Sequence[Seat]
+    """The agents inside it, at least one. The first represents the whole adapter in a pool."""
     native: bool
-    """Whether it keeps its own control flow."""
+    """Whether it keeps its own control flow, as an AutoGen team or a DSPy program does."""
     repeatable: bool
-    """Whether running it again is known to do no harm."""
+    """Whether it is known to be safe to run more than once on a task."""
 
     def run(self, call: Call) -> Outcome | Awaitable[Outcome]:
-        """Run on state of its own, so that runs can overlap. An async one is always called on its home loop."""
+        """Run the agent once, on its own copy of any state, so that runs can overlap.
+
+        It may be sync or async. An async method is always called on the event loop where the agent serves tasks.
+        """
 
     def model(self, episode: str, seat: str) -> Model | None:
-        """The model behind a seat, for reflecting on an episode."""
+        """Return the model that a seat used in an episode, so that learning can call it, or None if there is none."""

@@ -18,7 +18,7 @@ _STATED = re.compile(r"\\boxed\{([^{}]+)\}|(?:####|\banswer(?: is)?:|\banswer is
 
 
 def as_json(value: Any) -> JsonValue:
-    """Any value as JSON data. What JSON can't hold becomes its `str`."""
+    """Convert any value to JSON data. Anything that JSON can't represent becomes its `str`."""
     try:
         data: JsonValue = to_jsonable_python(value, fallback=str, inf_nan_mode="strings")
     except ValueError:
@@ -27,7 +27,7 @@ def as_json(value: Any) -> JsonValue:
 
 
 def as_text(value: JsonValue) -> str:
-    """An input or an answer as text. A lone field is just its value."""
+    """Convert an input or an answer to text. A dict with one field gives that field's value, and None gives ""."""
     if isinstance(value, dict) and len(value) == 1:
         (value,) = value.values()
     if value is None:
@@ -45,7 +45,7 @@ def normalise(value: JsonValue) -> str:
         return json.dumps([normalise(part) for part in value], ensure_ascii=False)
     text = " ".join(unicodedata.normalize("NFKC", as_text(value)).casefold().replace("_", " ").split())
     bare = _WHOLE.sub(r"\1", text.strip(_ENDS))
-    # The point of ".5" is no punctuation.
+    # The point of ".5" is not punctuation.
     return f"0.{bare}" if bare[:1].isdigit() and text.startswith(f".{bare}") else bare or text
 
 
@@ -59,7 +59,12 @@ def last_number(text: str) -> Decimal | None:
 
 
 def answer_key(answer: JsonValue) -> str | None:
-    """A key that is equal for answers that agree, or None for prose, whose wording proves nothing."""
+    """Return a key that is equal for answers that agree, for voting and comparison.
+
+    Returns:
+        The normalised short answer, or the final result that a longer one states. None for other prose, because its
+            wording doesn't show whether two answers agree.
+    """
     if isinstance(answer, dict):
         keys = {name: key for name, value in answer.items() if (key := answer_key(value)) is not None}
         return json.dumps(keys, sort_keys=True) if len(keys) > 1 else next(iter(keys.values()), None)

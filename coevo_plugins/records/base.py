@@ -13,14 +13,18 @@ class Record(BaseModel):
 
 
 class Usage(Record):
-    """Model calls and their tokens. Zero tokens means that the model didn't say."""
+    """A count of model calls and tokens. Zero tokens means that the model didn't report them."""
 
     calls: int = 0
+    """The number of model calls."""
     prompt_tokens: int = 0
+    """The tokens sent to the model."""
     completion_tokens: int = 0
+    """The tokens that the model generated."""
 
     @property
     def tokens(self) -> int:
+        """Prompt and completion tokens together."""
         return self.prompt_tokens + self.completion_tokens
 
     def __add__(self, other: "Usage") -> "Usage":

@@ -14,11 +14,11 @@ class StoreError(CoevoError):
 
 
 class StoreUnavailable(StoreError):
-    """For a reason that may pass: the store is locked, full, read-only or out of reach."""
+    """The store can't be used for now: it is locked, full, read-only or unreachable. A retry may work."""
 
 
 class FeedbackError(CoevoError, ValueError):
-    """Feedback that can't be taken as it is."""
+    """The feedback is invalid, and was not recorded."""
 
 
 class UnknownEpisode(FeedbackError):

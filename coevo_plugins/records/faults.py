@@ -1,4 +1,4 @@
-"""Reading a provider's failure, whichever client raised it and however it has been wrapped since."""
+"""Recognising a model provider's errors, whichever client raised or wrapped them."""
 
 import re
 import time

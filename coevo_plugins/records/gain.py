@@ -5,27 +5,30 @@ from typing import Literal
 from coevo_plugins.records.base import Record
 
 CONTROL = "control"
-"""The variant of a live task that is held out: the agents answer it as they were written."""
+"""The variant of a live task that is held out as a control: the agents answer it without anything learned."""
 EVOLVED = "evolved"
 """The variant of the other tasks while a holdout runs. The gain compares the two."""
 
 
 class Gain(Record):
-    """The mean score of the answers given, less that of the agents as written. `value` is None until it is known."""
+    """The mean score of the answers given, minus that of the unwrapped agents. Print it for a summary."""
 
     value: float | None = None
+    """The difference, from -1 to 1. None until there is enough data."""
     low: float | None = None
+    """The lower end of the 95% confidence interval."""
     high: float | None = None
-    """The ends of a 95% interval."""
+    """The upper end of the 95% confidence interval."""
     method: Literal["replay", "holdout"] | None = None
+    """"replay" if the unwrapped agents answered the same tasks again, or "holdout" if they served some live ones."""
     controls: int = 0
-    """Tasks that were answered by the agents as written, and scored."""
+    """The number of tasks that the unwrapped agents answered and were scored on."""
     rated: float = 0.0
-    """The share of tasks that have a score."""
+    """The fraction of tasks that have a score."""
     needs: int | None = None
-    """While it is too early, about how many more ratings it will take."""
+    """While there is too little data, about how many more ratings are needed."""
     caveat: str | None = None
-    """Why there is no figure, or what the figure can't allow for."""
+    """Why there is no figure, or what might bias it."""
 
     def __str__(self) -> str:
         if self.value is None:

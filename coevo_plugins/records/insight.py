@@ -17,17 +17,23 @@ Status = Literal["pending", "active", "trial", "proven", "retired", "withdrawn"]
 
 TRIAL_KEPT = 600
 PERSON = "a person"
-"""In place of a plugin, as the origin of what was added or edited by hand."""
+"""Stored instead of a plugin's name as the origin of anything that was added or edited by hand."""
 
 
 class Origin(Record):
     """Where an insight came from. The engine adds the plugin and the episode being learned from."""
 
     plugin: str = ""
+    """The name of the plugin that created it, or "a person"."""
     profile: str | None = None
+    """The id of the profile whose work it came from."""
     episodes: tuple[str, ...] = ()
+    """The ids of the episodes that it was learned from."""
     read: tuple[str, ...] = Field(default=(), repr=False)
-    """Insights, and the episodes behind personas, that its writer had before it, and so may have repeated."""
+    """The ids of the insights that its writer had read, and so may have repeated.
+
+    It also lists the episodes behind any persona that the writer had.
+    """
     number: int = 0
     """The number of the episode being learned from."""
     judge: str | None = None
@@ -35,52 +41,69 @@ class Origin(Record):
 
 
 class Evidence(Record):
-    """How the rated tasks went on which an insight was shown, and what vetting found."""
+    """The scores of the rated tasks on which an insight was shown, and the result of vetting it."""
 
     shown: int = 0
+    """The number of tasks with real feedback on which it was shown."""
     total: float = 0.0
+    """The sum of those tasks' scores."""
     judged_shown: int = 0
+    """Like `shown`, for tasks scored by a judge or in practice."""
     judged_total: float = 0.0
-    """The same for judges' scores and practice, which are kept apart and decide no trial."""
+    """Like `total`, for tasks scored by a judge or in practice. These never decide an A/B test."""
     vetting: str = ""
+    """What the checks found before it was stored."""
     trial: tuple[tuple[int, float, bool, float], ...] = ()
-    """The last 600 tasks where chance decided, as (episode number, chance of being shown, shown, score)."""
+    """The last 600 tasks of its A/B test, as (episode number, probability of being shown, shown, score)."""
     since: int = 0
-    """The trial began after this episode."""
+    """The number of the last episode before its A/B test began."""
     verdict: str = ""
-    """Why it has its status."""
+    """Why it has its current status."""
 
 
 class Insight(Record):
-    """A lesson (a short rule), an example (a solved or corrected task), or a note that no agent is shown."""
+    """Something learned: a lesson (a short rule), an example (a solved or corrected task), or a note."""
 
     id: str = Field(default_factory=new_id)
+    """The unique id."""
     kind: Kind = "lesson"
+    """"lesson", "example" or "note". Notes are for plugins, and are never shown to an agent."""
     text: str
-    """What is embedded: a lesson's rule, or the text of an example's task."""
+    """A lesson's rule, or the text of an example's task. This is what is embedded for search."""
     type: str | None = None
     """The task type that it is for, or None for all."""
     scope: str | None = None
-    """Set by the engine, from the episode."""
+    """The scope (tenant) that may see it, or None for all. The engine sets it from the episode."""
     holders: tuple[str, ...] = ()
-    """Profile ids, and names of agents whose every profile holds it."""
+    """Who may be shown it: profile ids, or agent names, which stand for all of an agent's profiles."""
     status: Status = "active"
+    """Where it is in its life.
+
+    "active", "trial" (being A/B tested) and "proven" are in use. "pending" awaits approval, "retired" was taken out of
+    use, and "withdrawn" came from feedback that was revised or rolled back.
+    """
     former: Status | None = None
-    """The status that it takes when it is approved, or when the one that replaced it is withdrawn."""
+    """The status that it gets when it is approved, or when the insight that replaced it is withdrawn."""
     pinned: bool = False
+    """Whether a person pinned it, so that it is always shown on its task type and no plugin can retire it."""
     created: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    """When it was created, in UTC."""
     origin: Origin = Field(default_factory=Origin)
+    """Where it came from."""
     evidence: Evidence = Field(default_factory=Evidence)
+    """How the tasks went on which it was shown."""
     replaces: tuple[str, ...] = ()
-    """Insights that are retired when this one is kept."""
+    """The ids of the insights that are retired when this one is accepted."""
     signature: str | None = None
-    """The kind of seat whose work an example shows."""
+    """For an example, the `Seat.signature` of the seat that it came from."""
     input: JsonValue = None
+    """An example's input, as text or fields."""
     output: JsonValue = None
+    """An example's answer, as text or fields."""
     data: dict[str, JsonValue] = Field(default_factory=dict)
-    """Anything else that the plugin or adapter which made it needs back."""
+    """Extra data for the plugin or adapter that created it."""
     similarity: float | None = Field(default=None, exclude=True)
-    """Its cosine to the task that it was retrieved for. Never stored."""
+    """Its cosine similarity to the task that it was retrieved for. Never stored."""
 
     @property
     def task(self) -> str:
@@ -94,32 +117,41 @@ class Insight(Record):
 
     @property
     def in_use(self) -> bool:
+        """Whether its status is "active", "trial" or "proven"."""
         return self.status not in ("pending", "retired", "withdrawn")
 
     def held_by(self, profile: Profile) -> bool:
+        """Return whether `holders` names this profile or its agent."""
         return profile.id in self.holders or profile.agent in self.holders
 
 
 class Briefing(Record):
-    """What one profile is given for one task."""
+    """What is added to one agent's prompt for one task: a persona, lessons, examples and notes."""
 
     persona: str = ""
+    """The profile's text for the system prompt."""
     lessons: list[Insight] = Field(default_factory=list)
+    """The lessons to show, the best first."""
     examples: list[Insight] = Field(default_factory=list)
-    """The nearest comes last, next to the task."""
+    """The examples to show. The most similar comes last, next to the task."""
     notes: list[str] = Field(default_factory=list)
-    """What teammates said, and what the structure asks of this step."""
+    """Text for this run only: what teammates said, and the structure's instructions for this step."""
     trials: dict[str, float] = Field(default_factory=dict)
-    """The insights that were shown or left out at random, each with its chance of being shown."""
+    """By id, the probability of being shown, for each insight that was shown or withheld at random."""
     heading: str | None = Field(default=None, exclude=True)
     """The line above the lessons. None means the prompt `lessons_heading`. It is not stored."""
 
     @property
     def insights(self) -> list[Insight]:
+        """The lessons, then the examples."""
         return [*self.lessons, *self.examples]
 
     def lighter(self, error: BaseException) -> "Briefing | None":
-        """Less to repeat a model call with, if the error is a context overflow and there is something left to drop."""
+        """Return a shorter briefing to retry with, after a prompt overflowed the model's context window.
+
+        Returns:
+            None if `error` is not a context overflow, or if there is nothing left to drop.
+        """
         if not is_overflow(error):
             return None
         if self.examples:
@@ -127,7 +159,12 @@ class Briefing(Record):
         return Briefing() if self.system() else None
 
     def system(self, own: str | None = None, task: Task | None = None) -> str:
-        """The agent's own system prompt, then the task's instructions, the persona, lessons and notes."""
+        """Build a system prompt: the agent's own, then the task's instructions, the persona, lessons and notes.
+
+        Args:
+            own: The agent's own system prompt.
+            task: The task, whose `instructions` are included.
+        """
         advice = ""
         if self.lessons:
             # One line each, so that no lesson can pose as a new section.
@@ -138,7 +175,21 @@ class Briefing(Record):
         return "\n\n".join(part for part in parts if part)
 
     def messages(self, task: Task | str, system: str | None = None) -> list[dict[str, str]]:
-        """Plain chat messages: one system message, the examples as turns, then the task."""
+        """Build chat messages: a system message if needed, the examples as earlier turns, then the task.
+
+        Args:
+            task: The task, or its text.
+            system: The agent's own system prompt.
+
+        Returns:
+            Dicts with "role" and "content", as chat APIs expect.
+
+        Example:
+            ```python
+            def clerk(task, briefing):
+                return my_model(briefing.messages(task, system="You route support tickets."))
+            ```
+        """
         task = Task(text=task) if isinstance(task, str) else task
         prompt = self.system(system, task)
         messages = [{"role": "system", "content": prompt}] if prompt else []

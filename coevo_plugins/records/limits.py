@@ -1,9 +1,9 @@
 """Limits that are well above real use, and stop one bad caller from stalling the rest."""
 
 TEXT_CHARS = 1_000_000
-"""Of a task with its instructions, and of one piece of feedback."""
+"""The maximum size of a task with its instructions, and of one piece of feedback."""
 EPISODE_CHARS = 20_000_000
-"""Of a whole episode as JSON, with its input and every answer."""
+"""The maximum size of a whole episode as JSON, with its input and every answer."""
 TAG_CHARS = 200
 BRIEFING_CHARS = 200_000
 QUEUED_JOBS = 100_000

@@ -12,9 +12,27 @@ HOOK_SECONDS = 30.0
 
 
 class Plugin(Record):
-    """An optional base for plugins: its fields are its settings, which a policy can override by `name`."""
+    """An optional base class for plugins. Its fields are its settings, which a policy can override by `name`.
+
+    Settings are immutable. Keep anything that changes in `ctx.state`.
+
+    Raises:
+        SetupError: A setting is unknown or invalid.
+
+    Example:
+        ```python
+        class Cutoff(Plugin):
+            name = "cutoff"
+            minimum: float = 0.5
+
+            @hookimpl
+            def coevo_rank_insights(self, insights):
+                return [one for one in insights if (one.similarity or 0) >= self.minimum]
+        ```
+    """
 
     name: ClassVar[str]
+    """The name by which policies configure, replace or remove the plugin."""
 
     def __init__(self, **settings: Any) -> None:
         try:
@@ -26,40 +44,55 @@ class Plugin(Record):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not name.startswith("_"):
-            raise AttributeError(f"{name} is a setting, and can't change. Keep what changes in ctx.state.")
+            raise AttributeError(f"{name} is a setting, so it can't change. Keep changing values in ctx.state.")
         super().__setattr__(name, value)
 
 
 class Budget(Record):
-    """Caps on everything beyond the one run that the unwrapped agent would make."""
+    """Limits on the model use that the library adds, beyond the one run that the unwrapped agent would make."""
 
     extra_calls: float | None = Field(default=0.5, ge=0)
-    """Extra model calls for each call that the unwrapped agent would make. None lifts the cap."""
+    """Extra model calls allowed for each call that the unwrapped agent would make. None means no limit."""
     daily_tokens: int | None = Field(default=None, ge=0)
-    """Extra tokens in a UTC day, over all the processes that share the store."""
+    """Extra tokens allowed per UTC day, across all processes that share the store. None means no limit."""
 
 
 class Policy(Record):
-    """A named list of plugins with settings. With `extends`, what is left unset comes from that policy."""
+    """A named list of plugins and their settings, which decides how agents are chosen and how they learn.
+
+    Example:
+        ```python
+        policy = Policy(extends="adaptive", without=["codream"], settings={"retrieval": {"examples": 2}})
+        evo = Evolution(clerk, store="agents.db", policy=policy)
+        ```
+    """
 
     name: str = "custom"
+    """The name that `policy=` selects it by, and that episodes record."""
     extends: str | None = None
+    """The name of another policy, which supplies whatever this one leaves unset."""
     plugins: tuple[Any, ...] = ()
-    """Plugin objects or entry-point names, the first outranking the rest. One replaces its namesake."""
+    """Plugin objects or entry-point names, highest priority first. Each replaces an inherited one of the same name."""
     without: tuple[str, ...] = ()
+    """The names of inherited plugins to remove."""
     settings: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """By plugin name, the settings to override."""
     prompts: dict[str, str] = Field(default_factory=dict)
     """Jinja templates that replace built-in prompts, by name. `coevo prompts` lists the names and variables."""
     profiles: int = Field(default=1, ge=1)
-    """The size of the starting population, spread over the agents. Each agent gets at least one."""
+    """How many profiles to start with, spread over the agents. Each agent gets at least one."""
     evolve_every: int = Field(default=10, ge=1)
+    """`coevo_evolve_population` is called once in this many rated tasks."""
     budget: Budget = Field(default_factory=Budget)
+    """Limits on extra model calls and tokens."""
     hook_seconds: float = Field(default=HOOK_SECONDS, gt=0)
-    """How long an async hook or a structure may wait for anything but its `ctx`."""
+    """The timeout for an async hook or a structure. Time spent waiting for `ctx` doesn't count."""
     model_seconds: float = Field(default=600, gt=0)
-    """How long a model call of ours may take, or a replay. Your agent's own answer is never timed."""
+    """The timeout for a model call that the library makes, or a replay. Your agent's own answer has none."""
     requires_repeatable: bool = False
+    """Whether to reject agents that aren't safe to run more than once on a task."""
     requires_model: bool = False
+    """Whether to reject a setup that has no language model for learning to call."""
 
     def prompt(self, name: str, /, **values: object) -> str:
         """Render a prompt from this policy's own `prompts`, or else from the built-in template.

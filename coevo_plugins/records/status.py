@@ -10,52 +10,78 @@ from coevo_plugins.records.insight import Briefing
 
 
 class Health(Record):
+    """A summary of a store, as `Evolution.status` returns it."""
+
     tasks: int
+    """The number of tasks served."""
     rated: int
+    """The number of tasks with real feedback."""
     judged: int
-    """Tasks that have only a judge's score."""
+    """The number of tasks that have only a judge's score."""
     practiced: int
-    """Practice tasks, which no other figure counts but the cost."""
+    """The number of practice tasks. They count towards `usage`, but no other figure."""
     gain: Gain
+    """The measured improvement over the unwrapped agents."""
     usage: dict[str, Usage]
+    """Model calls and tokens, under "serving" and "learning"."""
     insights: dict[str, int]
-    """Counts of lessons and examples, as "lesson proven" and so on."""
+    """Counts of lessons and examples by kind and status, under keys such as "lesson proven"."""
     waiting: int
+    """The number of queued learning jobs."""
     parked: int
+    """The number of learning jobs set aside after failing. `settle(retry=True)` tries them again."""
     frozen: bool
+    """Whether learning is paused by `Evolution.freeze`."""
     review: bool
+    """Whether new insights need approval."""
     failures: list[Event]
-    """The latest few."""
+    """The latest few "failure" events."""
     idle: list[str]
     """Why nothing has been learned, if nothing has."""
     warnings: list[str]
+    """Problems that need attention, such as a falling score."""
 
 
 class Prompted(Record):
     """What one seat was given in one run."""
 
     run: int
+    """The run's number in the episode."""
     step: str
+    """The run's label, such as "answer"."""
     profile: str
+    """The id of the profile that filled the seat."""
     briefing: Briefing
+    """What was added to its prompt."""
     withheld: list[str]
-    """Lessons that their trial's coin left out."""
+    """The text of the lessons that their A/B tests left out at random."""
     forgotten: int
-    """Insights that were shown, and have since been erased."""
+    """The number of insights that were shown, and have since been erased."""
     answer: JsonValue
+    """What the seat produced."""
 
 
 class Explanation(Record):
+    """Why an episode went as it did, as `Evolution.explain` returns it."""
+
     episode: Episode
+    """The episode."""
     why: list[str]
+    """Sentences that say how its type, team and structure were chosen."""
     prompts: list[Prompted]
+    """What each seat was given in each run."""
     events: list[Event]
+    """The episode's entries in the event log."""
 
 
 class Practiced(Record):
+    """The result of `Evolution.practice`."""
+
     rounds: int = 0
+    """The number of rounds completed."""
     tasks: int = 0
-    """The rounds whose task was good enough to keep."""
+    """The number of rounds whose task was good enough to keep."""
     usage: Usage = Usage()
+    """What the rounds cost."""
     stopped: str | None = None
     """Why it ended early, if it did."""

@@ -29,14 +29,30 @@ def tagged(
     conversation: str | int | None = None,
     key: str | int | None = None,
 ) -> Iterator[None]:
-    """Tag the tasks that start inside the block. Inner blocks add to outer ones."""
+    """Tag every task that starts inside the `with` block. Inner blocks add to outer ones.
+
+    Args:
+        type: The kind of task, such as "billing". Skills are measured by type.
+        scope: The tenant, such as a customer's id. Text from one scope is never shown in another.
+        conversation: An id that links the turns of one conversation.
+        key: Your own id for the task, which `feedback(key=...)` accepts.
+
+    Raises:
+        SetupError: A tag is empty, is over 200 characters, or contains a NUL character.
+
+    Example:
+        ```python
+        with tagged(type="billing", scope="acme", key="ticket-17"):
+            episode = await evo.solve("Where is my refund?")
+        ```
+    """
     given = {"type": type, "scope": scope, "conversation": conversation, "key": key}
     tags = {name: str(value) for name, value in given.items() if value is not None}
     for name, value in tags.items():
         if not value.strip():
             raise SetupError(f"The tag {name}= is empty. Give it a value, or pass None to leave it unset.")
         if not is_tag(value):
-            raise SetupError(f"The tag {name}= must be at most {TAG_CHARS} characters of text, and none of them NUL.")
+            raise SetupError(f"The tag {name}= must be at most {TAG_CHARS} characters of text, with no NUL character.")
     token = _tags.set({**_tags.get(), **tags})
     try:
         with ExitStack() as stack:
@@ -48,12 +64,16 @@ def tagged(
 
 
 def is_tag(text: str) -> bool:
-    """Whether every database can index it."""
+    """Whether every supported database can index this text."""
     return len(text) <= TAG_CHARS and not _UNSTORABLE.search(text)
 
 
 def carry_tags(carrier: Carrier) -> None:
-    """For a framework whose threads drop context variables: `tagged` then also enters `carrier(tags)`."""
+    """Pass tags through a framework whose threads drop context variables.
+
+    Args:
+        carrier: Takes the tags and returns a context manager. Every later `tagged` block also enters it.
+    """
     _carriers.append(carrier)
 
 
@@ -62,15 +82,20 @@ def _tag(name: str) -> Any:
 
 
 class Task(Record):
-    """One request. A task made inside `tagged(...)` takes those tags."""
+    """One request to an agent. A task created inside `tagged(...)` gets those tags by default."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     text: str
+    """The request, as text."""
     type: str | None = _tag("type")
+    """The kind of task, such as "billing". If it is None, a plugin may choose one."""
     scope: str | None = _tag("scope")
+    """The tenant that it belongs to. Text from one scope is never shown in another."""
     conversation: str | None = _tag("conversation")
+    """An id that links the turns of one conversation."""
     key: str | None = _tag("key")
+    """The application's own id for the task, which `feedback(key=...)` accepts."""
     instructions: str | None = None
     """A system prompt for this task alone. Never embedded."""
     earlier: tuple[str, ...] = ()
@@ -82,15 +107,16 @@ class Task(Record):
     data: JsonValue = Field(default=None, repr=False)
     """The input as JSON, from which an adapter can replay it."""
     replayable: bool = True
+    """Whether enough of the input is stored to run the task again."""
 
     @field_validator("type", "scope", "conversation", "key")
     @classmethod
     def _storable(cls, tag: str | None) -> str | None:
         if tag is not None and not is_tag(tag):
-            raise ValueError("it can't hold a NUL character")
+            raise ValueError("it can't contain a NUL character")
         return tag
 
     @property
     def query(self) -> str:
-        """What is embedded: the text, after the turns just before it."""
+        """The text that is embedded for search: up to three earlier turns, then the task's text."""
         return "\n".join((*self.earlier, self.text)[-_TURNS_EMBEDDED:])

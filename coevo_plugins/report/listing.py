@@ -25,7 +25,7 @@ def row(insight: Insight) -> dict[str, str]:
         f"by {maker}",
         origin.profile and f"from {origin.profile}",
         origin.number and f"at episode {origin.number}",
-        origin.judge and f"on the word of {origin.judge}, not of real feedback",
+        origin.judge and f"scored by {origin.judge}, not by real feedback",
     )
     cells = (
         insight.id,
@@ -43,7 +43,15 @@ def row(insight: Insight) -> dict[str, str]:
 
 
 def write_insights(evolution: Evolution, path: str | os.PathLike[str]) -> None:
-    """The lessons and examples that are in use or wait for approval, to a .md or a .csv file."""
+    """Write the lessons and examples that are in use or waiting for approval to a file.
+
+    Args:
+        evolution: The engine whose store is read.
+        path: The file to write. Its suffix, `.md` or `.csv`, sets the format.
+
+    Raises:
+        SetupError: The suffix is neither of those, or the file can't be written.
+    """
     found = [*evolution.insights(), *evolution.insights(status="pending")]
     rows = [row(one) for kind in ("lesson", "example") for one in found if one.kind == kind]
     if (render := {".md": _markdown, ".csv": _csv}.get(Path(path).suffix.lower())) is None:

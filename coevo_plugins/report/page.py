@@ -21,7 +21,17 @@ _RECENT, _SAMPLES = 200, 40
 
 
 def write_report(evolution: Evolution, path: str | os.PathLike[str]) -> None:
-    """One self-contained page. It holds task text from every scope, so share it as you would the store."""
+    """Write a report on a store, as one self-contained HTML page.
+
+    The page contains task text from every scope, so share it only with people who may read the store.
+
+    Args:
+        evolution: The engine whose store is read.
+        path: The file to write.
+
+    Raises:
+        SetupError: The file can't be written.
+    """
     import jinja2
 
     folder = jinja2.FileSystemLoader(Path(__file__).parent)

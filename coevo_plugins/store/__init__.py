@@ -1,1 +1,1 @@
-"""The database, which is the truth about everything that was served and learned."""
+"""The database, which is the source of truth for everything that was served and learned."""

@@ -65,7 +65,7 @@ class SQLite:
     def shred(self, connection: sa.Connection) -> None:
         """Empty the write-ahead log, which holds old copies of what was deleted."""
         if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]:
-            raise StoreError(f"It is erased, but a reader keeps old copies in {self.name}-wal. Forget again.")
+            raise StoreError(f"Erased, but an open reader keeps old copies in {self.name}-wal. Forget it again.")
 
     def may_pass(self, error: BaseException) -> bool:
         passing = ("BUSY", "LOCKED", "FULL", "READONLY", "IOERR", "CANTOPEN", "NOMEM", "PROTOCOL")
@@ -110,7 +110,7 @@ class PostgreSQL:
         if state := getattr(error, "sqlstate", None):
             # Connections, read-only or timed-out transactions, conflicts, resources, locks, shutdowns and I/O.
             return bool(state.startswith(("08", "25", "40", "53", "55P03", "57", "58")))
-        # A failed connection has no code, and a wrong password or database name won't mend itself.
+        # A failed connection has no code, and a wrong password or database name won't fix itself.
         misnamed = any(words in str(error) for words in ("authentication failed", "does not exist", "no password"))
         return type(error).__name__ in ("OperationalError", "ConnectionTimeout", "TimeoutError") and not misnamed
 
@@ -121,7 +121,7 @@ def backend_for(location: str | os.PathLike[str]) -> SQLite | PostgreSQL:
         return SQLite(url)
     if url.get_backend_name() in ("postgresql", "postgres"):
         return PostgreSQL(url)
-    raise StoreError(f"A store is on SQLite or PostgreSQL, and not on {url.get_backend_name()}.")
+    raise StoreError(f"A store must use SQLite or PostgreSQL, not {url.get_backend_name()}.")
 
 
 def _is_sealed(path: Path) -> bool:

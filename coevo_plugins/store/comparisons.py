@@ -7,7 +7,7 @@ from coevo_plugins.store.tables import controls, episodes
 
 
 def pairs(tx: Transaction) -> list[tuple[float, float]]:
-    """For each replayed task, the answer's lead over its control, and its chance of being replayed."""
+    """For each replayed task, the answer's score minus its control's, and its probability of being replayed."""
     return [(row.evolved - row.control, row.chance) for row in tx.execute(controls.select())]
 
 

@@ -43,7 +43,7 @@ def void(tx: Transaction, judge: str, scored: Sequence[Episode]) -> None:
 
 
 def add_control(tx: Transaction, episode: Episode, change: RecordControl) -> bool:
-    """An agent's skill as it was written goes under its own name. False if the episode already has a control."""
+    """The unwrapped agent's skill is stored under the agent's name. False if the episode already has a control."""
     if tx.execute(controls.select().where(controls.c.episode == episode.number)).first():
         return False
     tx.execute(controls.insert(), {"episode": episode.number, **change.model_dump(exclude={"agent", "reason"})})

@@ -76,7 +76,7 @@ class Database:
         with self._guard(), self._turn(), self._connect() as connection, connection.begin():
             self._backend.begin_write(connection, durable)
             transaction = Transaction(connection)
-            # This row's lock also puts the writers of a database server in single file.
+            # This row's lock also serialises the writers on a database server.
             transaction.revision = transaction.count("revision")
             yield transaction
 

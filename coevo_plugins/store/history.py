@@ -109,7 +109,7 @@ def recent_episodes(
     judged: bool = False,
     purpose: str | None = None,
 ) -> list[Episode]:
-    """Newest first. `scopes=None` means all of them. With `rated`, `judged` lets a judge's score do."""
+    """Newest first. `scopes=None` means all of them. With `rated`, `judged` also accepts a judge's score."""
     query = _NEWEST.limit(limit)
     if type is not None:
         query = query.where(episodes.c.type == type)

@@ -95,7 +95,7 @@ def release(tx: Transaction, job: Job, *, delay: float = 0.0, failed: bool = Fal
 
 
 def postpone(tx: Transaction, job: Job, need: str) -> None:
-    """Put a job back until some process has one more thing."""
+    """Put a job back until some process meets one more requirement."""
     _update(tx, job, lease=None, not_before=0.0, needs=json.dumps(sorted({*job.needs, need})))
 
 

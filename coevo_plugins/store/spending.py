@@ -9,7 +9,7 @@ from coevo_plugins.records.policy import Budget
 from coevo_plugins.store.database import Transaction
 
 PURPOSES = ("serving", "learning")
-GRANTED = "granted.calls"  # spent on a person's word, and so no part of the budget's share
+GRANTED = "granted.calls"  # granted explicitly with calls=, so not counted against the budget
 # Without it, a new store couldn't afford to reflect on its first comment.
 _FIRST_CALLS = 2
 _ADD = sa.text(

@@ -36,7 +36,7 @@ def dump(tx: Transaction) -> dict[str, Any]:
 
 def load(tx: Transaction, data: Any) -> None:
     if not isinstance(data, dict) or not isinstance(data.get(_MARK), str):
-        raise StoreError("This is no export of a store: make one with coevo export.")
+        raise StoreError("This file is not an export of a store. Make one with coevo export.")
     if data[_MARK] > tables.FORMAT:
         raise StoreError(f"The export has format {data[_MARK]}, and this version reads up to {tables.FORMAT}. Upgrade.")
     taught = tables.learned.select().where(tables.learned.c.kind.not_in(["Agent", "Profile"]))

@@ -78,14 +78,14 @@ def choose_agents(
     short: bool,
     temperature: float = 0,
 ) -> tuple[Any, Chat | None]:
-    """Who answers, and the model that reflects if it isn't their own."""
+    """The agents, and the model that writes lessons if it isn't their own."""
     if agent and len(models) > 1:
-        raise SetupError("With --agent, --model names the one model that reflects. Give it once.")
+        raise SetupError("With --agent, --model names the one model that writes lessons. Give it once.")
     if agent:
         reflecting = [writer(name, base_url) for name in models]
         return import_object(agent), next(iter(reflecting), None)
     if not models:
-        raise SetupError("Say who answers: --model NAME, or --agent module:attr.")
+        raise SetupError("No agent was given. Pass --model NAME, or --agent module:attr.")
     return _pool(models, base_url, max_tokens, _SHORT_ANSWER if short else _LONG_ANSWER, temperature), None
 
 

@@ -1,4 +1,4 @@
-"""Running model-written code against its tests. The limits stop accidents; they are no security boundary."""
+"""Running model-written code against its tests. The limits stop accidents; they are not a security boundary."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from coevo_plugins.streams.files import StreamError
 
 WARNING = (
     "The code scorer runs model-written code on this machine, with your permissions. "
-    "Its time and memory limits are no security boundary: use a container for code that you don't trust."
+    "Its time and memory limits are not a security boundary: use a container for code that you don't trust."
 )
 SECONDS = 10.0
 MEMORY_BYTES = 1 << 30

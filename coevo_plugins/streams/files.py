@@ -32,7 +32,7 @@ class StreamError(CoevoError):
 @dataclass(frozen=True)
 class Columns:
     names: Mapping[str, Sequence[str]]
-    """Each field's usual column names. Its own name outranks the others."""
+    """Each field's usual column names. Its own name has priority over the others."""
     needed: Sequence[str]
     """A header has at least one of these fields."""
     chosen: Mapping[str, str]
@@ -207,7 +207,7 @@ def _workbook(path: Path, raw: bytes, columns: Columns) -> list[Row]:
     try:
         every = sheets.read(raw)
     except Exception as error:  # openpyxl has no one kind of error
-        raise StreamError(f"{path} is no .xlsx workbook that can be read: {error}") from None
+        raise StreamError(f"{path} can't be read as an .xlsx workbook: {error}") from None
     fit = [name for name, rows in every.items() if any(columns.recognises(cells) for _, cells in rows[:_TITLE_ROWS])]
     if len(fit) > 1:
         raise StreamError(f"{path}: the sheets {' and '.join(fit)} could each be meant. Save one on its own.")

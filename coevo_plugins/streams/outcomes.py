@@ -65,10 +65,10 @@ def _outcome(evolution: Evolution, row: Row) -> dict[str, Any] | None:
         return None
     given |= {name: read(given[name]) for name, read in (("score", parse_score), ("comment", str)) if name in given}
     feedback.parse(given.get("score"), given.get("expected"), given.get("comment"))
-    # A column called id is often the application's own, so a key outranks it.
+    # A column called id is often the application's own, so a key has priority.
     name, value = ("key", fields["key"]) if "key" in fields else ("id", fields.get("episode"))
     if value is None:
-        raise FeedbackError("It names no episode and no key.")
+        raise FeedbackError("The row has neither an episode id nor a key.")
     with tagged(scope=fields.get("scope")):
         episode, scope = evolution.episode(**{name: str(value)}), Task(text="").scope
     if episode and scope not in (None, episode.task.scope):

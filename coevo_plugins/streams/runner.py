@@ -69,7 +69,7 @@ class Player:
         return episodes
 
     async def play(self, item: Item) -> float:
-        """Returns the score. What the store has of it is not done again."""
+        """Returns the score. Steps that the store has already recorded are not repeated."""
         evolution = self.evolution
         episode = await in_thread(evolution.episode, key=item.key) or await _answer(evolution, item)
         if episode.rated and episode.score is not None:

@@ -99,7 +99,7 @@ def test_decimal_commas(read, written, wanted):
         ("t.csv", "text,expected\na,1\nTotal,1", "line 3: this looks like a row of totals"),
         ("t.tsv", 'text\texpected\n"a\t1\nb 15"\t2', "line 2: a quotation mark makes one cell"),
         ("t.json", '["a"]', "must be a JSON object"),
-        ("t.xlsx", b"PK\x03\x04 cut off", "no .xlsx workbook"),
+        ("t.xlsx", b"PK\x03\x04 cut off", "can't be read as an .xlsx workbook"),
     ],
 )
 def test_what_is_ambiguous_is_refused_with_its_line(read, name, content, message):

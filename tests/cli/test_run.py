@@ -178,7 +178,7 @@ def test_the_code_scorer_says_that_it_is_no_sandbox(coevo, stream, server):
     _, out, err = coevo(
         "run", stream, "--store", ":memory:", "--model", "m", "--base-url", server.url, "--scorer", "code"
     )
-    assert "no security boundary" in err
+    assert "not a security boundary" in err
     assert "score    1.00" in out
 
 

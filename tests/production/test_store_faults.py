@@ -176,7 +176,7 @@ async def test_a_server_that_is_down_at_the_start_and_again_later(evolve, postgr
         await until(lambda: not evo._core.recorder.trouble)
 
     with closing(Link(sa.make_url(postgres()))) as link:
-        with pytest.warns(RuntimeWarning, match="unbriefed"):
+        with pytest.warns(RuntimeWarning, match="without briefings"):
             evo = evolve({"a": Clerk()}, store=link.url)
         first = await evo.solve("refund please", type="t")
         await back()

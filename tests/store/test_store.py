@@ -47,7 +47,7 @@ def test_a_file_that_is_not_ours_is_refused_untouched(evolve, tmp_path, kind, me
 
 @pytest.mark.parametrize(
     ("store", "message"),
-    [("", "takes a path"), (".", "is a folder"), ("no/s.db", "doesn't exist"), ("mysql://x", "not on mysql")],
+    [("", "takes a path"), (".", "is a folder"), ("no/s.db", "doesn't exist"), ("mysql://x", "not mysql")],
 )
 def test_a_bad_location_is_named(evolve, store, message):
     with pytest.raises(StoreError, match=message):

@@ -22,13 +22,13 @@ from coevo_plugins.records.profile import ROLE
 
 @dataclass(frozen=True, eq=False)
 class Binding:
-    """An adapter as this process has it."""
+    """An adapter, with what this process knows about how it may be called."""
 
     adapter: Adapter
     repeatable: bool
     loop: OwnerLoop
     scopes: set[str | None] = field(default_factory=set)
-    """The first two that it has served."""
+    """The first two scopes that it has served."""
     usable: bool = True
     """False where it may belong to another scope, so that learning can name its seats but not call it."""
 
@@ -44,7 +44,7 @@ class Binding:
 
     @property
     def lead(self) -> str:
-        """The seat that stands for the whole of it in a pool."""
+        """The name of the seat that represents the whole adapter in a pool."""
         return self.adapter.seats[0].name
 
 
@@ -57,7 +57,7 @@ def bind(agents: Any, hooks: Hooks, repeatable: bool | Collection[str] | None) -
     adapters = [_adapt(agent, name, hooks) for name, agent in named]
     names = [seat.name for adapter in adapters for seat in adapter.seats]
     if not names:
-        raise SetupError("There is no agent to bind.")
+        raise SetupError("There is no agent to bind. Pass at least one.")
     if taken := next((name for name in names if name.startswith(ROLE)), None):
         raise SetupError(f"An agent can't be called {taken!r}: names that begin with {ROLE!r} are for plugins' roles.")
     if twice := next((name for name in names if names.count(name) > 1), None):
@@ -79,7 +79,7 @@ def _declared(repeatable: bool | Collection[str] | None, seats: list[str]) -> se
     found: set[str] = set()
     for name in [repeatable] if isinstance(repeatable, str) else repeatable:
         if not (own := {seat for seat in seats if f"{seat}/".startswith(f"{name}/")}):
-            raise SetupError(f"repeatable= names {name!r}, which is no agent here. {suggest(name, seats)}")
+            raise SetupError(f"repeatable= names {name!r}, which is not one of the agents. {suggest(name, seats)}")
         found |= own
     return found
 

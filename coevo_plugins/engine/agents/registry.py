@@ -1,4 +1,4 @@
-"""Which of the user's objects learning may borrow.
+"""Which of the user's objects learning may call.
 
 A server may build an agent for each request, with that customer's details in its prompt and their key in its client.
 Such an agent must never be given another customer's task.
@@ -29,7 +29,7 @@ class AgentRegistry:
         self._lock = threading.Lock()
 
     def latest(self) -> dict[str, Binding]:
-        """By seat."""
+        """The most recent binding of each seat, by name."""
         with self._lock:
             return dict(self._latest)
 
@@ -53,24 +53,24 @@ class AgentRegistry:
                     self._served[key] = binding
 
     def for_episode(self, episode: Episode, scope: str | None) -> list[Binding]:
-        """The pool as it served the episode, as nearly as we still have it. One that can't be usable is marked."""
+        """The pool as it served the episode, as nearly as we still have it. One from another scope is unusable."""
         with self._lock:
             pool = dict.fromkeys(self._latest[seat] for seat in episode.pool if seat in self._latest)
             return [self._best_match(latest, scope, episode.plan.fingerprints.get(latest.lead)) for latest in pool]
 
     def has_agent_for(self, lead: str, scope: str | None) -> bool:
         with self._lock:
-            return bool(self._fit(lead, scope))
+            return bool(self._safe_for(lead, scope))
 
     def _best_match(self, latest: Binding, scope: str | None, fingerprint: str | None) -> Binding:
-        fit = self._fit(latest.lead, scope)
+        fit = self._safe_for(latest.lead, scope)
         if not fit:
             return replace(latest, usable=False)
         found = next((binding for binding in fit if binding.fingerprint == fingerprint), fit[0])
         return found if found is latest or found.loop.ready else replace(found, loop=latest.loop)
 
-    def _fit(self, lead: str, scope: str | None) -> list[Binding]:
-        """The newest first."""
+    def _safe_for(self, lead: str, scope: str | None) -> list[Binding]:
+        """The bindings that may be called for this scope, the newest first."""
         fit = [binding for key, binding in reversed([*self._served.items()]) if key[:2] == (lead, scope)]
         fit += [self._common[lead]] if lead in self._common else []
         latest = self._latest.get(lead)

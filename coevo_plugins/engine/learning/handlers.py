@@ -1,4 +1,4 @@
-"""What each learning job does: credit, then propose, vet and route insights, then upkeep and the lifecycle."""
+"""What each learning job does: credit, then propose, vet and route insights, periodic hooks and population changes."""
 
 import inspect
 import weakref
@@ -30,7 +30,7 @@ _WAITERS: weakref.WeakKeyDictionary[Hooks, set[str]] = weakref.WeakKeyDictionary
 
 
 def step_for(core: Core, job: jobs.Job, episode: Episode) -> Step:
-    # Personas are shown in every scope, so the lifecycle works from unscoped text alone.
+    # Personas are shown in every scope, so population changes work from unscoped text alone.
     scope = None if job.stage == POPULATION else episode.task.scope
     step = Step(core, core.agents.for_episode(episode, scope), job.stage, episode.id, scope, Context)
     step.number, step.variant = episode.number, episode.variant
@@ -50,7 +50,7 @@ async def perform(step: Step, job: jobs.Job, episode: Episode) -> Commit:
     if job.stage == TRIM:
         return lambda tx: _trim(tx, step, job)
     if not job.plugin:
-        return await _upkeep(step, job, episode)
+        return await _run_sync_periodic_hooks(step, job, episode)
     changes = await _ask(step, job.plugin, episode)
     return lambda tx: commit_step(tx, step, changes)
 
@@ -89,7 +89,7 @@ async def _ask(step: Step, plugin: str, episode: Episode) -> list[tuple[str, Cha
     return [(plugin, change) for change in changes]
 
 
-async def _upkeep(step: Step, job: jobs.Job, episode: Episode) -> Commit:
+async def _run_sync_periodic_hooks(step: Step, job: jobs.Job, episode: Episode) -> Commit:
     changes, failed = [], []
     for plugin in step.caller.hooks.plugins(_HOOKS[PERIODIC]):
         if f"plugin:{plugin}" in job.needs:
@@ -130,7 +130,7 @@ def _waiters(hooks: Hooks) -> set[str]:
 
 
 def _may_wait(hook: str, impl: pluggy.HookImpl) -> bool:
-    """A plugin with a job of its own at any stage keeps to its own, so that its state has one writer."""
+    """A plugin with a job of its own at any stage always runs in its own, so that its state has one writer."""
     return hook != _HOOKS[PERIODIC] or is_async(impl.function) or inspect.isasyncgenfunction(impl.function)
 
 
@@ -141,13 +141,13 @@ async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
     members = {member.profile for member in episode.team}
 
     def check(shares: dict[str, float]) -> str | None:
-        strangers = shares.keys() - members
-        return f"it credited {min(strangers)}, who was not in the team." if strangers else None
+        unknown = shares.keys() - members
+        return f"it credited {min(unknown)}, who was not in the team." if unknown else None
 
     shares = await step.caller.first("coevo_assign_credit", check, episode=episode) or {}
     rated = episode.model_copy(update={"credits": shares})
     if score.value is None:
-        step.staged.note("note", "the feedback gives no score: prose needs score= or a scorer")
+        step.staged.note("note", "the feedback gives no score: a long text answer needs score= or a scorer")
     if not step.caller.hooks.impls(_HOOKS[INSIGHTS]) and not await step.core.read(_has_notes):
         step.staged.note("note", f"the policy {step.core.policy.name!r} keeps no insights")
     if shares:
@@ -158,7 +158,7 @@ async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
         history.update_episode(tx, rated)
         credits.grant(tx, rated)
         core = step.core
-        # Upkeep goes first, so that whether the budget allows a control never depends on how its own task went.
+        # Periodic hooks go first, so that whether the budget allows a control never depends on its task's outcome.
         stages = [PERIODIC, INSIGHTS]
         if history.first_time_learned(tx, episode.id) and tx.count("rated") % core.policy.evolve_every == 0:
             stages.append(POPULATION)
@@ -192,8 +192,8 @@ async def _admit(step: Step, episode: Episode, insight: Insight) -> list[Change]
     known = {name for profile in step.knowledge.profiles() for name in (profile.id, profile.agent)}
 
     def check(names: list[str]) -> str | None:
-        strangers = set(names) - known
-        return f"{min(strangers)!r} is neither a profile nor an agent." if strangers else None
+        unknown = set(names) - known
+        return f"{min(unknown)!r} is neither a profile nor an agent." if unknown else None
 
     holders = await step.caller.first("coevo_route_insight", check, episode=episode, insight=insight)
     if holders is None:

@@ -1,4 +1,4 @@
-"""Practice: rounds in which a plugin sets the pool a task, apart from serving."""
+"""Practice: rounds in which a plugin generates a task for the agents, outside of serving."""
 
 import random
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ class Practice:
     def __init__(self, core: Core, worker: Worker, bindings: Sequence[Binding], calls: int | None) -> None:
         if not core.hooks.impls("coevo_practice"):
             raise SetupError(
-                f"No plugin of the policy {core.policy.name!r} sets practice. "
+                f"No plugin of the policy {core.policy.name!r} sets practice tasks. "
                 'Add "mae", "challenger" or "world" to plugins= where the agents are wrapped.'
             )
         if once := next((binding.lead for binding in bindings if not binding.repeatable), None):
@@ -58,7 +58,7 @@ class Practice:
     async def _gather(self, given: Sequence[Task]) -> None:
         core = self._core
         if any(seed.scope is not None for seed in given):
-            raise SetupError("What practice teaches is shown in every scope, so a seed can't have one.")
+            raise SetupError("What practice teaches is shown in every scope, so a seed task can't have a scope.")
         step, _ = await self._begin()
         for seed in given:
             if seed.data is None and isinstance(seed.input, dict):
@@ -73,7 +73,7 @@ class Practice:
     async def _begin(self) -> tuple[Step, list[Event]]:
         def start(tx: Transaction) -> tuple[int, int, list[Event]]:
             if switches.is_on(tx, "frozen"):
-                raise SetupError("The store is frozen, so nothing can be learned from practice.")
+                raise SetupError("The store is frozen, so nothing can be learned from practice. Unfreeze it first.")
             return tx.count("practice.rounds"), history.last_number(tx), _last_undoing(tx)
 
         count, last, fence = await self._core.write(start)
@@ -93,7 +93,7 @@ class Practice:
             step.staged.note("note", _NO_ROOM)
         except JobDeferred:
             raise ModelError(
-                "Practice can't reach a model now: its provider asked for a pause, or its loop is busy."
+                "Practice can't reach a model now: its provider asked for a pause, or its event loop is busy."
             ) from None
         finally:
             await self._core.write(lambda tx: self._charge(tx, step))
@@ -102,7 +102,7 @@ class Practice:
             step.staged.entries.clear()
         kept, events = await self._core.write(lambda tx: self._commit(tx, step, changes or [], fence))
         await self._core.announce(events)
-        stopped = None if changes is not None else reasons[-1] if reasons else "no plugin had a task to set"
+        stopped = None if changes is not None else reasons[-1] if reasons else "no plugin generated a task"
         done = {"rounds": self._done.rounds + (changes is not None), "tasks": self._done.tasks + kept}
         self._done = self._done.model_copy(update={**done, "stopped": stopped})
 

@@ -37,15 +37,16 @@ _workers: weakref.WeakSet["Worker"] = weakref.WeakSet()
 
 
 class Settled(Record):
-    """The queue, when `settle` returned."""
+    """The state of the learning queue when `Evolution.settle` returned."""
 
     done: int
-    """Jobs that this process has finished since the last `settle`."""
+    """The number of jobs that this process has finished since the last `settle`."""
     waiting: int
+    """The number of jobs still queued."""
     parked: int
-    """Jobs that kept failing. The `failure` events say why, and `settle(retry=True)` tries them again."""
+    """The number of jobs set aside after failing. "failure" events say why, and `settle(retry=True)` retries them."""
     lacking: list[str]
-    """What waiting jobs need that this process doesn't have."""
+    """What the waiting jobs need that this process doesn't have, such as an agent, a plugin or a model."""
 
 
 class Worker:
@@ -121,9 +122,9 @@ class Worker:
             self._draining.cancel()
             await asyncio.wait([self._draining])
             with suppress(StoreError):
-                await self._core.write(self._give_back)
+                await self._core.write(self._release_held_job)
 
-    def _give_back(self, tx: Transaction) -> None:
+    def _release_held_job(self, tx: Transaction) -> None:
         """Closing may fall between the claim of a job and its start."""
         if self._held is not None:
             jobs.release(tx, self._held)
@@ -144,7 +145,7 @@ class Worker:
     def _look(self) -> Claimed:
         core = self._core
         if self._paused and self._held is not None:
-            core.write_now(self._give_back)  # it couldn't be, when the store failed
+            core.write_now(self._release_held_job)  # releasing it failed while the store was down
         if core.read_now(lambda tx: jobs.due_in(tx, Capabilities(core, tx))) != 0:
             return None  # so that an idle process never takes the write lock
         return self._advance(lambda tx: [])[1]
@@ -207,7 +208,7 @@ class Worker:
 def _put_back(tx: Transaction, job: jobs.Job, step: Step, error: BaseException, closing: bool) -> list[Event]:
     _charge(tx, step)
     if not jobs.holds(tx, job):
-        return []  # it was fenced off, perhaps because its text has been forgotten
+        return []  # the job was cancelled or reassigned, perhaps because its text has been forgotten
     step.staged.events.clear()
     step.staged.entries.clear()
     if isinstance(error, JobDelayed):

@@ -1,4 +1,4 @@
-"""The part of `Evolution` that is for people: see it, steer it, undo it. It works while other processes serve."""
+"""The methods of `Evolution` that inspect, edit and undo what was learned. They work while other processes serve."""
 
 import json
 import os
@@ -28,33 +28,37 @@ T = TypeVar("T")
 
 
 class Oversight:
+    """The methods of `Evolution` that inspect, edit and undo what was learned."""
+
     _core: Core
 
     @property
     def store(self) -> str:
-        """Its path, or its URL without the password."""
+        """The store's path, or its URL without the password."""
         return self._core.database.name
 
-    # See
+    # Inspect
 
     def status(self) -> Health:
+        """Summarise the store: tasks, gain, cost, insights, queued learning and problems."""
         self._core.knowledge.refresh()
         return self._core.read_now(lambda tx: inspection.health(tx, self._core.knowledge, self._core.recorder.trouble))
 
     def gain(self) -> Gain:
-        """How much better the answers have been than the unwrapped agents', with a 95% interval. Print it."""
+        """Measure how much better the answers have been than the unwrapped agents', with a 95% confidence interval."""
         return self._core.read_now(measure)
 
     def usage(self) -> dict[str, Usage]:
-        """All that the store has cost, as "serving" and "learning"."""
+        """Return the store's total model calls and tokens, under "serving" and "learning"."""
         return self._core.read_now(spending.totals)
 
     def profiles(self, *, retired: bool = False) -> list[Profile]:
+        """List the active profiles. With `retired=True`, include the retired and merged ones."""
         self._core.knowledge.refresh()
         return [profile for profile in self._core.knowledge.profiles() if profile.active or retired]
 
     def skills(self) -> list[Skill]:
-        """The active profiles' skills."""
+        """List the active profiles' scores, with one entry for each profile and task type."""
         every = (skill for profile in self.profiles() for skill in self._core.knowledge.skills(profile.id).values())
         return [skill for skill in every if skill.count or skill.prior is not None]
 
@@ -69,10 +73,23 @@ class Oversight:
         holder: str | None = None,
         search: str | None = None,
     ) -> list[Insight]:
-        """Those in use, oldest first, from every scope. `search` wants all of its words, in any case."""
+        """List insights, oldest first. By default, all that are in use, from every scope.
+
+        Args:
+            kind: Only "lesson", "example" or "note".
+            retired: Also include those that are not in use.
+            status: Only those with this status, whether or not they are in use.
+            type: Only those for this task type.
+            scope: Only those of this scope.
+            holder: Only those held by this agent or profile.
+            search: Only those whose text or answer contains all of these words, ignoring case.
+
+        Raises:
+            SetupError: The kind, status or holder is unknown.
+        """
         for given, known in ((kind, get_args(Kind)), (status, get_args(Status))):
             if given is not None and given not in known:
-                raise SetupError(f"No insight can be {given!r}. {suggest(str(given), known)}")
+                raise SetupError(f"There is no insight kind or status {given!r}. {suggest(str(given), known)}")
         holders = {name for p in self.profiles(retired=True) if holder in (p.id, p.agent) for name in (p.id, p.agent)}
         if holder is not None and not holders:
             raise SetupError(
@@ -91,7 +108,7 @@ class Oversight:
         ]
 
     def episode(self, id: str | int | None = None, *, key: str | int | None = None) -> Episode | None:
-        """An episode by its id or its number, or the latest with the application's key."""
+        """Find an episode by its id or number, or the latest one with your `key`. Return None if there is none."""
         self._core.recorder.flush()
         if key is not None:
             return self._core.read_now(lambda tx: history.by_key(tx, str(key), Task(text="").scope))
@@ -100,51 +117,91 @@ class Oversight:
         return self._core.read_now(lambda tx: history.get_episode(tx, id or ""))
 
     def episodes(self, limit: int | None = None, *, practice: bool = False) -> list[Episode]:
-        """The latest episodes that were served, or else those of practice, oldest first."""
+        """List episodes, oldest first.
+
+        Args:
+            limit: Only the latest this many.
+            practice: List practice episodes instead of served ones.
+        """
         self._core.recorder.flush()
         purpose = "practice" if practice else "live"
         return self._core.read_now(lambda tx: history.recent_episodes(tx, limit, purpose=purpose))[::-1]
 
     def events(self, kind: str | None = None, *, episode: str | None = None, limit: int | None = None) -> list[Event]:
-        """The latest events, oldest first."""
+        """Read the event log, oldest first.
+
+        Args:
+            kind: Only events of this kind, such as "failure".
+            episode: Only events about the episode with this id.
+            limit: Only the latest this many.
+        """
         return self._core.read_now(lambda tx: history.read_events(tx, [kind] if kind else None, episode, limit))
 
     def explain(self, episode: str | Episode) -> Explanation:
-        """Why this team, and what we put into each prompt."""
+        """Explain how an episode's team was chosen, and what was added to each prompt.
+
+        Raises:
+            SetupError: There is no such episode.
+        """
         if (found := self.episode(episode.id if isinstance(episode, Episode) else episode)) is None:
             raise SetupError(f"There is no episode {episode!r:.60} in {self._core.database.name}.")
         self._core.knowledge.refresh()
         return self._core.read_now(lambda tx: inspection.explanation(tx, self._core.knowledge, found))
 
-    # Steer
+    # Edit
 
     def add_insight(
         self, text: str, *, type: str | None = None, scope: str | int | None = None, agents: str | Sequence[str] = ()
     ) -> Insight:
-        """A lesson of your own, in use at once. By default it is for every type, scope and agent in the store."""
+        """Add a lesson of your own. It is in use at once.
+
+        Args:
+            text: The lesson, in at most 2,000 characters.
+            type: The task type that it is for. By default, all.
+            scope: The scope that it is for. By default, all.
+            agents: The names of the agents that get it. By default, all that are in the store.
+
+        Raises:
+            SetupError: The text is empty or too long, or an agent is unknown.
+        """
         agents = [agents] if isinstance(agents, str) else agents
         return self._core.write_now(lambda tx: edit_insights.add(tx, text, type, _tag(scope), agents))
 
     def edit_insight(self, id: str, text: str | None = None, *, answer: Any = None) -> Insight:
-        """Retire an insight, and return a new one with a lesson's text or an example's answer changed."""
+        """Retire an insight, and return a changed copy with a new id and no evidence.
+
+        Args:
+            id: The insight's id.
+            text: The new text, for a lesson.
+            answer: The new answer, for an example.
+
+        Raises:
+            SetupError: The insight is unknown, retired or withdrawn, or the change doesn't suit its kind.
+        """
         return self._core.write_now(lambda tx: edit_insights.edit(tx, id, text, as_json(answer)))
 
     def pin_insight(self, id: str, on: bool = True) -> Insight:
-        """A pinned insight is always shown on its type, and no plugin can retire it."""
+        """Pin an insight: it is always shown on its task type, and no plugin can retire it. `on=False` unpins it."""
         return self._core.write_now(lambda tx: edit_insights.pin(tx, id, on))
 
     def retire_insight(self, id: str) -> Insight:
+        """Take an insight out of use, and stop the same one from being learned again."""
         return self._core.write_now(lambda tx: edit_insights.retire(tx, id))
 
     def approve_insight(self, id: str) -> Insight:
+        """Put into use an insight that review mode is holding.
+
+        Raises:
+            SetupError: The insight is unknown, or isn't waiting for approval.
+        """
         return self._core.write_now(lambda tx: edit_insights.approve(tx, id))
 
     def review(self, on: bool = True) -> Event:
-        """While it is on, new insights wait for approval, and no persona is written."""
+        """Turn review mode on or off. While it is on, new insights wait for approval, and no persona is written."""
         return self._switch("review", on)
 
     def freeze(self, on: bool = True) -> Event:
-        """Keep serving what was learned, and stop learning. Feedback is kept, and is learned from after a thaw."""
+        """Pause learning, and keep using what was learned. Feedback is kept, and learned from after `freeze(False)`."""
         return self._switch("frozen", on)
 
     def _switch(self, switch: switches.Switch, on: bool) -> Event:
@@ -158,17 +215,37 @@ class Oversight:
     # Undo
 
     def checkpoint(self, name: str) -> Event:
+        """Name the current state of what was learned, so that `rollback` can return to it.
+
+        Raises:
+            SetupError: The name is empty, only a number, or already used.
+        """
         return self._core.write_now(lambda tx: undo.checkpoint(tx, name))
 
     def checkpoints(self) -> dict[str, datetime]:
+        """Return each checkpoint's name and the time when it was made."""
         return self._core.read_now(checkpoints.every)
 
     def rollback(self, to: str | int) -> Event:
-        """Go back to a checkpoint, or to just after an event. The result's `data["undo"]` names the way back."""
+        """Restore what was learned to an earlier state, and drop the queued learning.
+
+        Args:
+            to: A checkpoint's name, or an event's number, to return to just after that event.
+
+        Returns:
+            The logged event. Its `data["undo"]` names a checkpoint that undoes this rollback.
+
+        Raises:
+            SetupError: There is no such checkpoint or event, or it is too old to restore.
+        """
         return self._core.write_now(lambda tx: undo.rollback(tx, to))
 
     def forget(self, episode: str | Episode | None = None, *, scope: str | int | None = None) -> Event:
-        """Erase an episode or a scope, and all the text that was derived from it. No rollback brings it back."""
+        """Erase an episode or a whole scope, and all text derived from it. A rollback can't bring it back.
+
+        Raises:
+            SetupError: Both or neither were given, or nothing in the store matches.
+        """
         if (episode is None) == (scope is None):
             raise SetupError("Name either an episode or a scope to forget.")
         id, own = episode.id if isinstance(episode, Episode) else episode, _tag(scope)
@@ -181,19 +258,23 @@ class Oversight:
             self._core.database.shred()
 
     def export_store(self, path: str | os.PathLike[str]) -> None:
-        """Write the whole store as JSON."""
+        """Write the whole store to a JSON file, which `import_store` can read."""
         with self._core.database.snapshot() as tx:
             text = json.dumps(transfer.dump(tx), ensure_ascii=False, indent=1)
         write_file(path, text, self._core.database.name)
 
     def export_trajectories(self, path: str | os.PathLike[str]) -> int:
-        """Write each reply that was rewarded in practice as a line of JSON, for a trainer. Returns how many."""
+        """Write each reply that was rewarded in practice as a line of JSON, for training. Return how many."""
         rows = training_export.rows(self.events("rewarded"))
         write_file(path, "".join(json.dumps(row) + "\n" for row in rows), self._core.database.name)
         return len(rows)
 
     def import_store(self, path: str | os.PathLike[str]) -> None:
-        """Read an export into this store, which must have no episodes or insights yet."""
+        """Load a file from `export_store` into this store, which must have no episodes or insights yet.
+
+        Raises:
+            StoreError: The file can't be read or isn't a valid export, or the store isn't empty.
+        """
         try:
             data = json.loads(Path(path).read_bytes())
         except (OSError, ValueError) as error:

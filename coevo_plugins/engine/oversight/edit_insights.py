@@ -20,7 +20,7 @@ MAX_LESSON_CHARS = 2000
 
 def find(tx: Transaction, id: str) -> Insight:
     if (insight := learned.get(tx, Insight, id)) is None:
-        raise SetupError(f"There is no insight {id!r}. coevo insights shows their ids.")
+        raise SetupError(f"There is no insight {id!r}. Run `coevo insights` to list their ids.")
     return insight
 
 
@@ -29,7 +29,7 @@ def add(tx: Transaction, text: str, type: str | None, scope: str | None, agents:
     if any(tag is not None and not tag.strip() for tag in (type, scope)):
         raise SetupError("A lesson's type or scope can't be empty. Leave it out to mean all.")
     if not known:
-        raise SetupError("The store has no agent to give a lesson to. Wrap one with it first.")
+        raise SetupError("The store has no agent to give a lesson to. First wrap an agent that uses this store.")
     for name in set(agents) - set(known):
         raise SetupError(f"There is no agent {name!r}. {suggest(name, known)}")
     lesson = Insight(
@@ -42,7 +42,7 @@ def edit(tx: Transaction, id: str, text: str | None, answer: JsonValue) -> Insig
     """The evidence was for the old words, so this is a new insight. It is still forgotten with its sources."""
     old = find(tx, id)
     if not old.in_use and old.status != "pending":
-        raise SetupError(f"The insight {id} is {old.status}, and only one in use can be edited.")
+        raise SetupError(f"The insight {id} is {old.status}, and only one that is in use can be edited.")
     changed: dict[str, object]
     if old.kind == "lesson" and text is not None and answer is None:
         changed = {"text": _lesson(text)}

@@ -13,8 +13,8 @@ _ENOUGH = 10
 _NEARLY_ALL = 0.9
 
 _NO_CONTROL = (
-    "The gain can't be measured yet: no task has a control. That takes a repeatable agent with expected= in its "
-    "feedback, or a live holdout (the proof plugin's `holdout` setting)."
+    "The gain can't be measured yet: no task has a control (an answer from the unwrapped agent). That needs a "
+    "repeatable agent with expected= in its feedback, or a live holdout (the proof plugin's `holdout` setting)."
 )
 _SKEW = (
     "Only {rated:.0%} of tasks have a score. If failures are rated more often than successes, the rated tasks are a "
@@ -30,7 +30,7 @@ def measure(tx: Transaction) -> Gain:
     if (count := max(len(pairs), live)) < _ENOUGH:
         scored = round(rated * summary.tasks(tx).served)
         needs = ceil((_ENOUGH - count) * scored / count) if count else None
-        early = f"It is too early to state a gain: that takes about {needs} more ratings." if count else _NO_CONTROL
+        early = f"It is too early to state a gain: that needs about {needs} more ratings." if count else _NO_CONTROL
         return Gain(controls=count, rated=rated, needs=needs, caveat=f"{early} {skew}".strip())
     replayed = len(pairs) >= live
     value, low, high = paired(pairs) if replayed else unpaired(served, held)
@@ -39,7 +39,7 @@ def measure(tx: Transaction) -> Gain:
 
 
 def paired(pairs: Sequence[tuple[float, float]]) -> tuple[float, float, float]:
-    """The mean lead and its interval, from (lead, chance of being sampled). Each stands for 1 / chance tasks.
+    """The mean score difference and its interval, from (difference, sampling probability), weighted by 1 / probability.
 
     Half a win, half a loss and one tie are added, as Agresti and Min do, so that a few equal pairs don't look certain.
     """

@@ -41,7 +41,7 @@ def health(tx: Transaction, knowledge: Knowledge, trouble: str | None) -> Health
 
 def _idle(tx: Transaction, found: Health) -> list[str]:
     if not (found.rated or found.judged or found.practiced or history.read_events(tx, _REASONS, limit=1)):
-        return ["No task has had feedback, and only feedback teaches." if found.tasks else "No task has been served."]
+        return ["No task has had feedback, which learning needs." if found.tasks else "No task has been served."]
     pending = sum(count for name, count in found.insights.items() if name.endswith("pending"))
     plain = {
         "Learning is frozen.": found.frozen,
@@ -54,9 +54,9 @@ def _idle(tx: Transaction, found: Health) -> list[str]:
     ]
     latest = history.recent_episodes(tx, 1, rated=True)
     if not reasons and any(attempt.tools for episode in latest for attempt in episode.attempts):
-        return ["Agents with tools get no examples, and a lesson takes a comment or several failures."]
+        return ["Agents with tools get no examples, and a lesson needs a comment or several failures."]
     return reasons or [
-        "An example takes a success or expected=, and a lesson a model and a comment or several failures."
+        "An example needs a success or expected=. A lesson needs a model, and a comment or several failures."
     ]
 
 
@@ -107,11 +107,11 @@ def _why(episode: Episode) -> list[str]:
     if plan.amendment:
         why.append(f"The policy was amended by {by.get('amend_policy', 'the turn before')}: {plan.amendment}.")
     if episode.variant == CONTROL:
-        why.append("It was held out as a control, so the agent answered as it was written.")
+        why.append("It was held out as a control, so the agent answered without anything learned.")
     if "select_team" in by:
         why.append(f"{team}: chosen by {by['select_team']}.")
     else:
-        why.append(f"{team}: {'kept from the turn before' if task.earlier else 'nobody else was asked for'}.")
+        why.append(f"{team}: {'kept from the turn before' if task.earlier else 'the default choice'}.")
     why += [f"{id} then had {total:.4g} of {count} right on the type." for id, (total, count) in plan.standings.items()]
     chooser = f", chosen by {by['choose_structure']}" if "choose_structure" in by else ""
     return [*why, f"The structure was {episode.structure}{chooser}."]

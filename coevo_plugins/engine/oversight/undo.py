@@ -12,11 +12,11 @@ from coevo_plugins.store.database import Transaction
 
 def checkpoint(tx: Transaction, name: str) -> Event:
     if not isinstance(name, str) or not name.strip() or name.strip().isdigit():
-        raise SetupError(f"A checkpoint needs a name that isn't just a number, as events' are, and {name!r} won't do.")
+        raise SetupError(f"A checkpoint can't be called {name!r}. Use a name that isn't just a number, as events are.")
     if name in checkpoints.every(tx):
         raise SetupError(f"There is already a checkpoint {name!r}. Choose another name.")
     checkpoints.add(tx, name)
-    return history.add_event(tx, Event(kind="checkpoint", reason="a moment to come back to", data={"name": name}))
+    return history.add_event(tx, Event(kind="checkpoint", reason="a checkpoint was saved", data={"name": name}))
 
 
 def rollback(tx: Transaction, to: str | int) -> Event:
@@ -30,7 +30,7 @@ def rollback(tx: Transaction, to: str | int) -> Event:
             learned.put(tx, _before_creation(item) if then is None else learned.parse(kind, then))
     credits.restore(tx, revision)
     dropped = jobs.drop_all(tx)  # a running job finds its row gone, and commits nothing
-    reason = f"what was learned is as it was at {to!r}"
+    reason = f"what was learned was restored to {to!r}"
     return history.add_event(tx, Event(kind="rolled_back", reason=reason, data={"undo": undo, "jobs_dropped": dropped}))
 
 
@@ -57,7 +57,7 @@ def _revision(tx: Transaction, to: str | int) -> int:
         raise SetupError(f"There is no {'event' if str(to).isdigit() else 'checkpoint'} {to!r}. {hint}")
     if revision < tx.counters(journal.START)[journal.START]:
         raise SetupError(
-            f"{to!r} can't be restored: it is past the retention, or from before the import of an edited export."
+            f"{to!r} can't be restored: it is older than retention= keeps, or than the import of an edited export."
         )
     return int(revision)
 

@@ -23,7 +23,7 @@ _INHERITED = set(dir(Plugin))  # most of a plugin's attributes, and slow to insp
 
 
 class PluginError(CoevoError):
-    """A plugin raised, or returned something that its hook can't."""
+    """A plugin raised, or returned something that its hook doesn't allow."""
 
     def __init__(self, plugin: str, hook: str, problem: str) -> None:
         super().__init__(f"The plugin {plugin!r} failed in {hook}: {problem}")
@@ -47,7 +47,7 @@ def names_of(plugins: Sequence[Any]) -> list[str]:
 
 
 class Hooks:
-    """The plugin manager of one `Evolution`. Earlier plugins outrank later ones."""
+    """The plugin manager of one `Evolution`. Earlier plugins have priority."""
 
     def __init__(self, plugins: Sequence[Any], seconds: float = HOOK_SECONDS) -> None:
         self.seconds = seconds
@@ -153,7 +153,7 @@ def _register(manager: pluggy.PluginManager, plugin: Any) -> None:
         hook = options.get("specname") or attr
         if hook not in SPECS and not options.get("optionalhook"):
             (close,) = difflib.get_close_matches(hook, SPECS, n=1, cutoff=0)
-            raise SetupError(f"The plugin {name!r} implements {hook}, which is no hook. Did you mean {close}?")
+            raise SetupError(f"The plugin {name!r} implements {hook}, which is not a hook. Did you mean {close}?")
         if options.get("wrapper") or options.get("hookwrapper"):
             raise SetupError(f"The plugin {name!r} wraps {hook}. Wrappers can't await: use tryfirst or trylast.")
         if hook in SPECS:

@@ -38,13 +38,13 @@ def resolve_policy(given: str | os.PathLike[str] | Policy, plugins: Sequence[Any
     own = [_configure(plugin, theirs.get(name_of(plugin))) for plugin in own]
     rest = {name: settings for name, settings in top.settings.items() if name not in theirs}
     policy = _flatten(top.model_copy(update={"settings": rest}), own, seen=())
-    return policy.model_copy(update={"plugins": _outrank(own, policy.plugins)})
+    return policy.model_copy(update={"plugins": _prepend(own, policy.plugins)})
 
 
 def amended(base: Policy, amendment: Policy) -> Policy:
-    """A resolved policy, with another laid over it."""
+    """A resolved policy, with another's overrides applied."""
     own = [_load(plugin) for plugin in amendment.plugins]
-    plugins = {name_of(plugin): plugin for plugin in _outrank(own, base.plugins)}
+    plugins = {name_of(plugin): plugin for plugin in _prepend(own, base.plugins)}
     for name in (*amendment.without, *amendment.settings):
         if name not in plugins:
             hint = suggest(name, plugins) if plugins else 'To start from another, add extends = "adaptive".'
@@ -56,7 +56,7 @@ def amended(base: Policy, amendment: Policy) -> Policy:
 
 
 def check(policy: Policy, hooks: Hooks) -> None:
-    """Whatever can be found wrong before a task is served."""
+    """Raise `SetupError` for any problem that can be found before a task is served."""
     _ = hooks.structures
     for name, override in policy.prompts.items():
         prompt_named(name)
@@ -67,7 +67,9 @@ def check(policy: Policy, hooks: Hooks) -> None:
             try:
                 amended(policy, amendment)
             except SetupError as error:
-                raise SetupError(f"The plugin {impl.plugin_name!r} may ask for what can't be. {error}") from None
+                raise SetupError(
+                    f"The plugin {impl.plugin_name!r} declares an invalid policy override: {error}"
+                ) from None
 
 
 def prompt_named(name: str) -> Template:
@@ -109,7 +111,7 @@ def _find(given: str | os.PathLike[str] | Policy, own: list[Any]) -> Policy:
     if not isinstance(given, str):
         raise SetupError(f"policy= takes a name, a Policy or the path of a TOML file, not {given!r}.")
     known, problems = _offered(own), list[str]()
-    # Installed packages are imported only when nothing nearer has the name.
+    # Installed packages are imported only when no built-in or given plugin has the name.
     if all(policy.name != given for policy in known):
         known, problems = policies()
     if found := next((policy for policy in known if policy.name == given), None):
@@ -141,7 +143,7 @@ def _flatten(policy: Policy, own: list[Any], seen: tuple[str, ...]) -> Policy:
     return amended(base, policy)
 
 
-def _outrank(first: Sequence[Any], rest: Sequence[Any]) -> tuple[Any, ...]:
+def _prepend(first: Sequence[Any], rest: Sequence[Any]) -> tuple[Any, ...]:
     names = names_of(first)
     return (*first, *(plugin for plugin in rest if name_of(plugin) not in names))
 
@@ -158,7 +160,9 @@ def _load(plugin: Any) -> Any:
     try:
         return plugin() if isinstance(plugin, type) else plugin
     except Exception as error:
-        raise SetupError(f"The plugin {name_of(plugin)!r} can't be made with no arguments: {explain(error)}") from error
+        raise SetupError(
+            f"The plugin {name_of(plugin)!r} can't be created without arguments: {explain(error)}"
+        ) from error
 
 
 def _configure(plugin: Any, settings: dict[str, Any] | None) -> Any:

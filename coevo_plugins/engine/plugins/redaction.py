@@ -18,7 +18,7 @@ _TEXT |= {"step", "reason", "value", "persona", "notes", "output", "content", "r
 async def redacted(hooks: Hooks, record: R) -> R:
     """The record as it may be stored. If a plugin fails, nothing may be."""
     whole = ""
-    with suppress(ValueError):  # half a surrogate pair, which the long way mends
+    with suppress(ValueError):  # half a surrogate pair, which the slow path below replaces
         whole = record.model_dump_json()
     if len(whole) > EPISODE_CHARS:
         raise CoevoError(

@@ -31,7 +31,7 @@ _clock: ContextVar[_Clock | None] = ContextVar("coevo_clock", default=None)
 
 
 async def timed(work: Awaitable[T], seconds: float) -> T:
-    with paused():  # a hook that is called for another has a clock of its own
+    with paused():  # a nested hook has its own timeout
         try:
             async with asyncio.timeout(seconds) as timeout:
                 token = _clock.set(clock := _Clock(timeout, seconds))

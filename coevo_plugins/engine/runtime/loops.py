@@ -1,4 +1,4 @@
-"""Which event loop runs what: ours for sync callers and for learning, the user's for borrowed clients."""
+"""Which event loop runs what: ours for sync callers and for learning, the user's for their agents' clients."""
 
 import asyncio
 import contextvars
@@ -30,7 +30,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class JobDeferred(Exception):
-    """A job has to wait for the need that this names, such as the loop that a borrowed client belongs to."""
+    """A job must wait for the requirement named in the message, such as the event loop of an agent's client."""
 
 
 class JobDelayed(JobDeferred):
@@ -76,7 +76,7 @@ def run_sync(work: Coroutine[Any, Any, T]) -> T:
 
 
 class OwnerLoop:
-    """The loop on which something async was last served. Its clients fail on any other."""
+    """The event loop on which an async agent or model last served. Its clients fail on any other loop."""
 
     def __init__(self, need: str) -> None:
         self.need = need

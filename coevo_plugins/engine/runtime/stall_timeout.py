@@ -1,4 +1,4 @@
-"""How long a task waits for the store or the embedder: as long as that is getting through its work, and no longer."""
+"""A timeout for the store or the embedder that expires only when it stops making progress."""
 
 import asyncio
 import time
@@ -15,20 +15,20 @@ class StallTimeout:
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
         self._pending: set[Future[Any]] = set()
-        self._moved = 0.0
+        self._last_progress = 0.0
 
     @property
     def left(self) -> float:
-        return self._moved + self.seconds - time.monotonic() if self._pending else self.seconds
+        return self._last_progress + self.seconds - time.monotonic() if self._pending else self.seconds
 
     async def attempt(self, function: Callable[[], T]) -> Future[T] | None:
-        """Run it on a thread until it is done. None if timeout runs out, and if it already has, nothing is started."""
+        """Run a function on a thread. Return None on a timeout. If it has already expired, start nothing."""
         return work if self.left > 0 and await self.wait(work := submit(function)) else None
 
     async def wait(self, work: Future[Any]) -> bool:
         """False once nothing that was waited for has finished for too long. The work then carries on."""
         if not self._pending:
-            self._moved = time.monotonic()
+            self._last_progress = time.monotonic()
         self._pending.add(work)
         work.add_done_callback(self._finished)
         waiter = asyncio.wrap_future(work)
@@ -38,5 +38,5 @@ class StallTimeout:
         return work.done()
 
     def _finished(self, work: Future[Any]) -> None:
-        self._moved = time.monotonic()
+        self._last_progress = time.monotonic()
         self._pending.discard(work)

@@ -162,6 +162,6 @@ def _model(given: str | Model) -> Model:
     if not callable(given):
         raise SetupError(
             f"model= takes a model's name or a function from chat messages to text, not a {type(given).__name__}. "
-            "A framework's own client goes to that framework's coevolve()."
+            "Pass a framework's own client to that framework's coevolve() instead."
         )
     return given

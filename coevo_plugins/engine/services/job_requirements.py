@@ -8,11 +8,11 @@ from coevo_plugins.store import spending, switches
 from coevo_plugins.store.database import Transaction
 
 BUDGET = "budget"
-_LENDER = "an agent for the scope:"
+_AGENT_FOR_SCOPE = "an agent for the scope:"
 
 
 def agent_for_scope(lead: str, scope: str | None) -> str:
-    return _LENDER + json.dumps([lead, scope])
+    return _AGENT_FOR_SCOPE + json.dumps([lead, scope])
 
 
 def same_retention(retention: int | None) -> str:
@@ -20,7 +20,7 @@ def same_retention(retention: int | None) -> str:
 
 
 class Capabilities:
-    """Asked with `in`, so that the rare needs cost nothing until a job has one."""
+    """The job requirements that this process meets. Test with `in`, so rare ones are checked only on demand."""
 
     def __init__(self, core: Core, tx: Transaction) -> None:
         self._core, self._tx = core, tx
@@ -31,8 +31,8 @@ class Capabilities:
             return calls >= 1 and tokens > 0
         if need == same_retention(self._core.retention):
             return True  # a frozen store is still trimmed
-        if isinstance(need, str) and need.startswith(_LENDER):
-            return self._core.agents.has_agent_for(*json.loads(need.removeprefix(_LENDER)))
+        if isinstance(need, str) and need.startswith(_AGENT_FOR_SCOPE):
+            return self._core.agents.has_agent_for(*json.loads(need.removeprefix(_AGENT_FOR_SCOPE)))
         return need in self._usual
 
     @cached_property

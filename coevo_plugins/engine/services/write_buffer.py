@@ -1,4 +1,4 @@
-"""Serving's writes. Those that come together share a transaction, and those that the store can't take yet are held."""
+"""Buffering the writes of served tasks: they are batched, and held in memory while the store is unavailable."""
 
 import atexit
 import logging
@@ -27,7 +27,7 @@ _FLUSH_SECONDS = 20.0
 _TOGETHER = 50
 
 log = logging.getLogger("coevo_plugins")
-_recorders: weakref.WeakSet["WriteBuffer"] = weakref.WeakSet()
+_buffers: weakref.WeakSet["WriteBuffer"] = weakref.WeakSet()
 
 
 class Write(Generic[T]):
@@ -49,7 +49,7 @@ class WriteBuffer:
         self._closed = False
         self.after_fork()
         forks.watch(self)
-        _recorders.add(self)
+        _buffers.add(self)
 
     def after_fork(self) -> None:
         self._waiting: deque[Write[Any]] = deque()  # the parent writes its own
@@ -86,7 +86,7 @@ class WriteBuffer:
         await self._timeout.wait(write.tried)
 
     def flush(self) -> None:
-        """Wait for what is held, unless the store still won't take it."""
+        """Wait for what is held, unless the store is still unavailable."""
         with self._change:
             if self._waiting:
                 last, failures = self._waiting[-1], self._failures
@@ -147,5 +147,5 @@ class WriteBuffer:
 
 @atexit.register
 def _flush_all() -> None:
-    for recorder in list(_recorders):
-        recorder.flush()
+    for buffer in list(_buffers):
+        buffer.flush()

@@ -62,7 +62,9 @@ async def plan(step: Step, bindings: Sequence[Binding], task: Task, seatings: li
 async def _previous_turn(step: Step, task: Task) -> Episode | None:
     """Catch up with the store, and find the turn before this one."""
     if is_oversized(task):
-        raise CoevoError(f"The task is over the limit of {TEXT_CHARS:,} characters, so it is only answered.")
+        raise CoevoError(
+            f"The task is over the limit of {TEXT_CHARS:,} characters, so it is answered but not recorded."
+        )
     if step.knowledge.frozen:
         return None
     core = step.core
@@ -107,7 +109,7 @@ def _accept(step: Step, policy: Policy) -> str | None:
             return str(error)
         except TypeError:
             pass
-    return "an amendment holds only plugins= by name, without= and settings= as plain data."
+    return "an amendment can hold only plugins= by name, and without= and settings= as plain data."
 
 
 async def _choose(step: Step, bindings: Sequence[Binding], seating: Seating, previous: Episode | None) -> TurnPlan:
@@ -121,7 +123,7 @@ async def _choose(step: Step, bindings: Sequence[Binding], seating: Seating, pre
     elif not team:
         size = None if any(binding.repeatable for binding in bindings) else 1
         team = await seating.select(step.profiles(*(binding.lead for binding in bindings)), size)
-    # An agent that must run only once can't be one voice among several.
+    # An agent that must run only once can't join a team, whose structure may run it again.
     repeatable = [profile for profile in team if step.bindings[profile.agent].repeatable]
     team = repeatable if team[0] in repeatable else team[:1]
     if team == repeatable:

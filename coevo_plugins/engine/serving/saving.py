@@ -1,4 +1,4 @@
-"""Putting a served task on record. No failure here may cost the user their answer."""
+"""Recording a served task. No failure here may cost the user their answer."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -36,7 +36,7 @@ async def save(turn: object, step: Step, episode: Episode | None, wake: Callable
     )
 
     def finished(done: Future[_Saved], turn: object = turn) -> None:
-        # Until now this has kept the turn alive, so that its feedback is taken.
+        # Until now this has kept the turn alive, so that its feedback is accepted.
         core.open.pop(step.episode, None)
         if error := done.exception():
             log.error("The episode was not recorded: %s", error)

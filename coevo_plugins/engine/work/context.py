@@ -14,8 +14,8 @@ from coevo_plugins.engine.work.scoring import score_answer
 from coevo_plugins.engine.work.seating import Seating
 from coevo_plugins.engine.work.state import State
 from coevo_plugins.engine.work.step import Step
+from coevo_plugins.memory.catalog import Filter
 from coevo_plugins.memory.embedder import Vectors
-from coevo_plugins.memory.shelf import Filter
 from coevo_plugins.models import replies
 from coevo_plugins.records.adapter import Model, Reply, Seat
 from coevo_plugins.records.answers import as_json
@@ -32,26 +32,35 @@ T = TypeVar("T", bound=BaseModel)
 
 
 class Context:
-    """One plugin's view of one step. It shows text only from the episode's scope, and unscoped text."""
+    """The `ctx` argument of hooks and structures: one plugin's access to profiles, insights, agents and models.
+
+    It lasts for one step, which is a served task or a learning job. It shows only text from the episode's scope, and
+    text that has no scope.
+    """
 
     def __init__(self, step: Step, plugin: str, seatings: Sequence[Seating] = ()) -> None:
         self._step = step
-        self._seatings = seatings  # those that serving has planned, which a run of the same task keeps to
+        self._seatings = seatings  # planned while serving, and reused by runs of the same task
         self._plugin = plugin
         self.state = State(step, plugin)
+        """The plugin's own persistent key-value state."""
 
     @cached_property
     def rng(self) -> random.Random:
-        """Derived from the seed, the episode's number and the plugin, so that runs repeat."""
+        """A reproducible random generator, seeded from the `seed` option, the episode's number and the plugin."""
         return self.draw("")
 
     def draw(self, label: str) -> random.Random:
-        """Like `rng`, but the same label gives the same numbers throughout a step, such as one coin for a team."""
+        """Return a new generator like `rng`. Within a step, the same label always gives the same numbers.
+
+        Use it to make one random choice for a whole team, for example.
+        """
         step = self._step
         return random.Random(f"{step.core.seed}/{step.number}/{step.stage}/{self._plugin}/{label}")
 
     @property
     def variant(self) -> str | None:
+        """The episode's label from `coevo_choose_variant`, or None."""
         return self._step.variant
 
     @property
@@ -65,7 +74,7 @@ class Context:
         return self._step.caller.hooks.structure_names
 
     def note(self, reason: str, **data: JsonValue) -> None:
-        """Put a reason in the event log, most usefully why nothing was done."""
+        """Write a "note" event to the log, typically to say why the plugin did nothing. `data` is stored with it."""
         self._step.staged.note("note", reason, self._plugin, **data)
 
     def record(self, **data: JsonValue) -> None:
@@ -75,7 +84,7 @@ class Context:
         self._step.staged.data.setdefault(self._plugin, []).append(entry)
 
     async def call(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Call a slow function, sync or async, without blocking the event loop or running out `hook_seconds`."""
+        """Call a slow function, sync or async, without blocking the event loop or counting against `hook_seconds`."""
         return await call(function, *args)
 
     # The population
@@ -91,32 +100,48 @@ class Context:
         return self._step.profiles()
 
     def profile(self, id: str) -> Profile | None:
-        """The pool's active profile with this id, or the one that it was merged into."""
+        """Return the pool's active profile with this id, or the one that it was merged into, or None."""
         return self._step.profile(id)
 
     def skills(self, profile: Profile | str) -> dict[str, Skill]:
-        """By task type. An agent's name gives its skills as it was written, from the controls."""
+        """Return a profile's skills by task type. An agent's name gives the unwrapped agent's, from control runs."""
         return self._step.knowledge.skills(profile if isinstance(profile, str) else profile.id)
 
     def skill(self, profile: Profile | str, type: str | None) -> Skill:
+        """Return the skill of a profile, or a profile id, on one task type. It is empty if there are no scores yet."""
         return self._step.knowledge.skill(profile if isinstance(profile, str) else profile.id, type)
 
     async def twins(self, similarity: float) -> list[tuple[Profile, Profile, float]]:
-        """Pairs of profiles whose descriptions, personas and lessons embed closer than this, the closest first."""
+        """Find near-duplicate profiles, by embedding their descriptions, personas and lessons.
+
+        Args:
+            similarity: The cosine similarity that a pair must exceed.
+
+        Returns:
+            (profile, profile, similarity) for each pair, the most similar first.
+        """
         described = {profile.id: self._step.seats[profile.agent].description for profile in self.profiles}
         return await self._step.embedding(self._step.knowledge.twins, described, similarity)
 
     # Memory
 
     def insight(self, id: str) -> Insight | None:
-        """Whatever its status."""
+        """Return the insight with this id, whatever its status. None if it is unknown or in another scope."""
         found = self._step.knowledge.insight(id)
         return found if found and found.scope in self._scopes else None
 
     def insights(
         self, *, kind: Kind | None = None, holders: Collection[str] | None = None, pinned: bool = False
     ) -> list[Insight]:
-        """The insights in use, oldest first. If a model writes from one, name it in the new one's `origin.read`."""
+        """List the insights in use, oldest first.
+
+        If a model writes a new insight from one of these, put its id in the new one's `origin.read`.
+
+        Args:
+            kind: Only this kind.
+            holders: Only those held by one of these profile ids or agent names.
+            pinned: Only pinned ones.
+        """
         only = {"pinned": [True]} if pinned else {}
         return self._step.knowledge.insights(kind=kind and [kind], holder=holders, scope=self._scopes, **only)
 
@@ -132,7 +157,21 @@ class Context:
         plugin: str | None = None,
         real: bool = False,
     ) -> list[tuple[Insight, float]]:
-        """The nearest insights in use, with their cosines. Every filter applies before the limit."""
+        """Find the insights in use that are most similar to a text. Every filter applies before the limit.
+
+        Args:
+            text: The text to compare with.
+            limit: The most insights to return.
+            kind: Only this kind.
+            holders: Only those held by one of these profile ids or agent names.
+            types: Only those for these task types. Include None for those that apply to all types.
+            signature: Only examples from seats with this signature.
+            plugin: Only those created by this plugin.
+            real: Leave out those learned from judges and practice.
+
+        Returns:
+            (insight, cosine similarity) pairs, the most similar first.
+        """
         one = {"kind": kind, "signature": signature, "plugin": plugin, "real": real or None}
         wanted: dict[str, Filter] = {name: [value] for name, value in one.items() if value is not None}
         wanted |= {"holder": holders, "type": types, "scope": self._scopes}
@@ -143,7 +182,7 @@ class Context:
         return found
 
     async def embed(self, texts: Sequence[str]) -> Vectors:
-        """One unit vector a text."""
+        """Embed texts, and return an array with one unit vector for each."""
         return await self._step.embedding(self._step.knowledge.embedder.embed, texts)
 
     @property
@@ -152,7 +191,13 @@ class Context:
         return self._step.knowledge.embedder.name
 
     async def episodes(self, *, type: str | None = None, limit: int = 20, real: bool = False) -> list[Episode]:
-        """The pool's latest episodes that have feedback, newest first. `real` leaves out judges' and practice."""
+        """List the pool's latest episodes that have feedback, newest first.
+
+        Args:
+            type: Only this task type.
+            limit: The most episodes to return.
+            real: Leave out those scored by a judge, and practice.
+        """
         step = self._step
         found = await step.core.read(
             lambda tx: history.recent_episodes(tx, limit, type=type, scopes=self._scopes, rated=True, judged=not real)
@@ -165,20 +210,22 @@ class Context:
 
     @property
     def leads(self) -> list[Profile]:
-        """The profiles that can take a task on: those of a lone agent, and of the first seat of a native team."""
+        """The profiles that can be given a task: those of a single agent, and of a native team's first seat."""
         return self._step.profiles(*(binding.lead for binding in self._step.bindings.values()))
 
     @property
     def retired(self) -> list[Profile]:
-        """The leads that have been pruned or merged away. They can still be run."""
+        """The former `leads` that have been retired or merged. They can still be run."""
         leads = {binding.lead for binding in self._step.bindings.values()}
         return [profile for profile in self._step.knowledge.profiles() if not profile.active and profile.agent in leads]
 
     def repeatable(self, profile: Profile) -> bool:
+        """Return whether a profile's agent is safe to run more than once, and may be called for this scope."""
         binding = self._step.bindings[profile.agent]
         return binding.repeatable and binding.usable
 
     async def brief(self, profile: Profile, task: Task) -> Briefing:
+        """Return the briefing that a profile would be given for a task."""
         return await self._seating(task).brief(profile)
 
     async def run(
@@ -191,9 +238,18 @@ class Context:
         step: str = "answer",
         answers: bool = True,
     ) -> Run:
-        """Have a profile answer a task, with its usual briefing or the one given, and any notes from teammates.
+        """Run a profile's agent on a task.
 
-        With `answers=False` the run is a part of the work, such as a plan, and is never scored as an answer.
+        Args:
+            profile: The profile to run.
+            task: The task to answer.
+            briefing: A briefing to use instead of the profile's usual one.
+            notes: Text to add to the briefing, such as what teammates said.
+            step: A label for the run, stored as `Run.step`.
+            answers: False for an intermediate step, such as a plan, which is never scored as an answer.
+
+        Raises:
+            CoevoError: The agent isn't repeatable, and this is learning or its second run on the task.
         """
         if not self._step.serving and not self.repeatable(profile):
             raise CoevoError(f"{profile.agent} is not repeatable, so it can't be run for learning.")
@@ -201,6 +257,10 @@ class Context:
         return await (await self._seating(task).prepare(profile, briefing, notes)).perform(step, answers)
 
     def can_replay(self, episode: Episode, profile: Profile) -> bool:
+        """Return whether a profile can answer an episode's task again.
+
+        The agent must be repeatable and have the same prompts. The task must be replayable, and not a follow-up.
+        """
         binding = self._step.bindings[profile.agent]
         same = episode.plan.fingerprints.get(binding.lead, binding.fingerprint) == binding.fingerprint
         return same and self.repeatable(profile) and episode.task.replayable and not episode.task.earlier
@@ -208,26 +268,40 @@ class Context:
     async def replay(
         self, episode: Episode, profile: Profile, amend: Callable[[Briefing], Briefing] | None = None
     ) -> Run:
-        """Answer an episode's task afresh, without what it taught. `amend` makes the change that is being tested."""
+        """Answer an episode's task again, without the insights that were learned from that episode.
+
+        Args:
+            episode: The episode to replay.
+            profile: The profile to run.
+            amend: A function that changes the usual briefing, to test that change.
+
+        Raises:
+            CoevoError: `can_replay` is false.
+        """
         seating = self._seating_for_replay(episode, profile)
         seating.follow(episode.plan, insights=False)
         usual = await seating.brief(profile)
         return await (await seating.prepare(profile, amend(usual) if amend else usual)).perform("replay")
 
     async def control(self, episode: Episode, profile: Profile) -> Run:
-        """Answer an episode's task with the profile's agent, or its whole team, as the user wrote it."""
+        """Replay an episode's task on the profile's agent, or its whole team, with no briefing.
+
+        Raises:
+            CoevoError: `can_replay` is false.
+        """
         seating = self._seating_for_replay(episode, profile)
         seating.as_written()
         return await (await seating.prepare(profile)).perform("control")
 
     async def score(self, episode: Episode, answer: JsonValue) -> float | None:
-        """The score of any answer to a rated episode's task, or None where the feedback doesn't settle it."""
+        """Score any answer to a rated episode's task, from 0 to 1. Return None if the feedback can't decide it."""
         return (await score_answer(self._step, episode, answer)).value
 
     # Models
 
     @property
     def has_model(self) -> bool:
+        """Whether `ask` has a model to call, from the `model` option or from an agent."""
         step = self._step
         return bool(step.core.models) or any(step.bindings[s].adapter.model(step.episode, s) for s in step.seats)
 
@@ -236,7 +310,10 @@ class Context:
         return await self._step.meter.can_afford(calls)
 
     async def wait_for_budget(self) -> None:
-        """While learning: if there is no room for one call, put this job back, to start again when there is."""
+        """While learning, requeue this job if the budget has no room for its first model call.
+
+        The job starts again from the beginning when there is room.
+        """
         if not self._step.serving and not self._step.meter.usage.calls and not await self.can_afford(1):
             raise JobDeferred(BUDGET)
 
@@ -249,7 +326,18 @@ class Context:
         return self.policy.prompt(name, **values)
 
     async def ask(self, prompt: str, *, system: str = "", role: str = "reflection", by: Profile | None = None) -> str:
-        """Call the model for a role, metered. With no `model` option, that is the agent's own (`by`'s, if given)."""
+        """Call a language model and return its text. The call counts against the budget.
+
+        Args:
+            prompt: The user message.
+            system: The system message.
+            role: Which entry of the `model` option to use. It falls back to "reflection", then to an agent's own model.
+            by: The profile whose agent's model is preferred, when an agent's own model is used.
+
+        Raises:
+            ModelError: The model failed.
+            CoevoError: There is no model, or learning has used up the budget.
+        """
         reply = await self._complete(prompt, system, role, by)
         if not (text := replies.spoken(reply)):
             self._step.staged.note("bad_reply", "the reply was empty", self._plugin, used=False)
@@ -258,7 +346,11 @@ class Context:
     async def ask_json(
         self, prompt: str, shape: type[T], *, system: str = "", role: str = "reflection", by: Profile | None = None
     ) -> T | None:
-        """Like `ask`, read into a pydantic model. An unusable reply gives None, and its reason goes in the log."""
+        """Like `ask`, but parse the reply into the pydantic model `shape`.
+
+        Returns:
+            The parsed reply, or None if it is unusable. A "bad_reply" event then says why.
+        """
         reply = await self._complete(prompt, system, role, by)
         value, flaw = replies.parse(reply, shape)
         if flaw:
@@ -296,7 +388,7 @@ class Context:
 
     def _seating_for_replay(self, episode: Episode, profile: Profile) -> Seating:
         if not self.can_replay(episode, profile):
-            raise CoevoError(f"Episode {episode.id} can't be replayed by {profile.agent}. Ask ctx.can_replay first.")
+            raise CoevoError(f"Episode {episode.id} can't be replayed by {profile.agent}. Check ctx.can_replay first.")
         return Seating(self._step, episode.task, hidden=episode.id)
 
     def _seating(self, task: Task) -> Seating:

@@ -1,4 +1,4 @@
-"""Who sits where for one task, what each is told, and running them."""
+"""Choosing a profile for each seat in one task, building their briefings, and running them."""
 
 from collections.abc import Collection, Sequence
 
@@ -15,7 +15,7 @@ from coevo_plugins.records.limits import BRIEFING_CHARS
 from coevo_plugins.records.profile import Profile, agent_of, is_first
 from coevo_plugins.records.task import Task
 
-_RIVALS_KEPT = 4
+_RUNNERS_UP_KEPT = 4
 
 
 class Seating:
@@ -41,7 +41,7 @@ class Seating:
                     self._kept[profile.id] = [one for one in found if one and one.in_use]
 
     def as_written(self) -> None:
-        """Everyone takes part, and nobody is told anything."""
+        """Set up a control run: every seat takes part, with an empty briefing."""
         for profile in reversed(self._step.profiles()):
             self._seated[profile.agent], self._briefings[profile.id] = profile, Briefing()
 
@@ -61,8 +61,8 @@ class Seating:
         known = {profile.id: profile for profile in candidates}
 
         def check(team: list[Profile]) -> str | None:
-            strangers = [profile.id for profile in team if profile.id not in known]
-            return f"it chose {strangers[0]}, which is not among the candidates." if strangers else None
+            unknown = [profile.id for profile in team if profile.id not in known]
+            return f"it chose {unknown[0]}, which is not among the candidates." if unknown else None
 
         team = await self._step.caller.first(
             "coevo_select_team", check, task=self.task, candidates=candidates, size=size
@@ -70,7 +70,7 @@ class Seating:
         chosen = list({profile.id: known[profile.id] for profile in team or candidates[:1]}.values())[:size]
         if len(candidates) > 1:
             skills = [self._step.knowledge.skill(profile.id, self.task.type) for profile in (*chosen, *candidates)]
-            rest = sorted(skills[len(chosen) :], key=lambda skill: -(skill.mean or 0))[:_RIVALS_KEPT]
+            rest = sorted(skills[len(chosen) :], key=lambda skill: -(skill.mean or 0))[:_RUNNERS_UP_KEPT]
             self._standings |= {skill.profile: skill.real for skill in (*skills[: len(chosen)], *rest)}
         return chosen
 
@@ -195,7 +195,7 @@ class PreparedRun:
         if not answers:
             attempts = [attempt.model_copy(update={"final": False}) for attempt in attempts]
         if len(set(step.bindings.values())) > 1 and all(attempt.agent != lead.agent for attempt in attempts):
-            attempts.append(Attempt(agent=lead.agent, final=False))  # it answers for its team in the pool
+            attempts.append(Attempt(agent=lead.agent, final=False))  # it represents its team in the pool
         run = Run(
             number=len(step.runs.finished),
             profile=lead.id,

@@ -12,28 +12,42 @@ from coevo_plugins.store.learned import Entry, Increment
 
 
 class State:
-    """JSON values by key. Writes are committed with the rest of the step, or not at all."""
+    """A plugin's persistent JSON values by key, available as `ctx.state`.
+
+    Values are kept separately for each scope. Writes are committed with the rest of the task or job, or not at all.
+    """
 
     def __init__(self, step: Step, plugin: str) -> None:
         self._step = step
         self._plugin = plugin
 
     def get(self, key: str, default: Any = None) -> Any:
+        """Return a copy of the key's value in this scope, or else its shared value, or else `default`."""
         entry = self._entry(key)
         return default if entry is None or entry.value is None else from_json(to_json(entry.value))  # a quick deep copy
 
     def array(self, key: str) -> NDArray[np.float64] | None:
-        """A list of numbers as a read-only array, which for a vector is much quicker than `get`."""
+        """Return a stored list of numbers as a read-only array, or None. For a vector it is much faster than `get`."""
         entry = self._entry(key)
         return None if entry is None or entry.value is None else entry.array
 
     def keys(self) -> list[str]:
+        """List the keys that have a value in this scope, or a shared one."""
         return [key for key, entry in self._entries().items() if entry.value is not None]
 
     def set(self, key: str, value: Any, *, shared: bool = False) -> None:
-        """Keep a value within the episode's scope, or delete it with None. Only numbers can be `shared` by all."""
+        """Store a value in the episode's scope.
+
+        Args:
+            key: The value's name.
+            value: JSON data, or None to delete the key.
+            shared: Store it for all scopes. Only numbers can be shared.
+
+        Raises:
+            CoevoError: A shared value contains text.
+        """
         if shared and _has_text(value):
-            raise CoevoError(f"The shared state {key!r} holds text. Only numbers may cross scopes.")
+            raise CoevoError(f"The shared state {key!r} holds text. Scopes can share only numbers.")
         step = self._step
         earlier = self._entry(key)
         sources = (
@@ -46,7 +60,7 @@ class State:
         step.staged.entries.append(entry)
 
     def add(self, key: str, amount: float = 1, *, shared: bool = False) -> None:
-        """Count. Unlike `get` and then `set`, it loses nothing to tasks that are served at the same time."""
+        """Add to a counter, for all scopes if `shared`. Unlike `get` then `set`, it is safe for concurrent tasks."""
         place: dict[str, Any] = {"plugin": self._plugin, "scope": None if shared else self._step.scope, "key": key}
         self._step.staged.entries.append(Increment(**place, value=self.get(key, 0) + amount, amount=amount))
 

@@ -29,7 +29,7 @@ from coevo_plugins.store.database import Transaction
 
 
 class Overruled(Refused):
-    """No fault of the plugin's: a person has decided otherwise."""
+    """A refusal that isn't the plugin's fault: a person's decision or real feedback takes priority."""
 
 
 def ban(insight: Insight) -> learned.Entry:
@@ -101,7 +101,7 @@ def _apply(tx: Transaction, step: Step, plugin: str, change: Change) -> tuple[st
             if step.judge:
                 raise Refused("only real feedback counts toward the gain")
             if episode is None or not credits.add_control(tx, episode, change):
-                raise Refused("an episode has one control")
+                raise Refused("an episode can have only one control")
             return "control_recorded", change.model_dump(exclude={"reason"})
         case VoidScores():
             return "scores_voided", {"judge": change.judge, "scores": ratings.void(tx, step.core.hooks, change.judge)}
@@ -111,7 +111,7 @@ def _apply(tx: Transaction, step: Step, plugin: str, change: Change) -> tuple[st
             return "rewarded", change.model_dump(mode="json", exclude={"reason"})
         case RecordPractice():
             raise Refused("only coevo_practice can return it, once a round")
-    raise Refused("the engine knows no such change")
+    raise Refused("the engine doesn't support this kind of change")
 
 
 def _add_insight(tx: Transaction, step: Step, insight: Insight) -> dict[str, JsonValue]:

@@ -1,4 +1,4 @@
-"""Writing feedback to the ledger, and queueing what is to be learned from it."""
+"""Writing feedback to the store, and queueing what is to be learned from it."""
 
 from functools import partial
 from typing import Any
@@ -44,7 +44,7 @@ def needs(core: Core, episode: Episode) -> set[str]:
 
 
 async def give(core: Core, id: str | None, key: str | None, scope: str | None, given: Feedback) -> list[Event]:
-    """It waits while the store is getting through its work, and fails at once when that is known to have stopped."""
+    """Record feedback. Wait while the store is making progress, and fail at once if it is known to have stalled."""
     timeout, wanted = core.ratings, True
 
     def change(tx: Transaction) -> list[Event]:
@@ -95,7 +95,7 @@ def _why_unknown(tx: Transaction, id: str) -> str:
         return failures[0].reason
     if not history.last_number(tx):
         return "That store has no episodes: is it the right one?"
-    return "It may be forgotten, past the retention, or still held by the process that served it."
+    return "It may have been erased by forget() or retention=, or not yet saved by the process that served it."
 
 
 def catch_up(tx: Transaction, episode: Episode) -> bool:

@@ -27,8 +27,8 @@ def register_seats(core: Core, seats: Iterable[Seat]) -> None:
     same = all(agent and agent.version == seat.version for agent, seat in zip(known, seats, strict=True))
     if not same or sum(agent.profiles for agent in known if agent) < core.policy.profiles:
         with core.database.write() as tx:
-            born = sum(_register_seat(tx, seat) for seat in seats)
-            for seat in islice(cycle(seats), max(0, core.policy.profiles - born)):
+            created = sum(_register_seat(tx, seat) for seat in seats)
+            for seat in islice(cycle(seats), max(0, core.policy.profiles - created)):
                 _first_profile(tx, seat.name)
     core.registered |= identities
 
@@ -57,7 +57,7 @@ def add(tx: Transaction, change: AddProfile, episodes: tuple[str, ...]) -> Profi
     for type, prior in change.priors.items():
         learned.put(tx, Skill(profile=profile.id, type=type, prior=prior))
     if parent:
-        _pass_on(tx, parent.id, profile.id)
+        _share_insights(tx, parent.id, profile.id)
     return profile
 
 
@@ -66,7 +66,7 @@ def merge(tx: Transaction, change: MergeProfiles) -> None:
     if keep.id == drop.id or keep.agent != drop.agent:
         raise Refused("only two profiles of the same agent can merge")
     learned.put(tx, drop.model_copy(update={"active": False, "merged_into": keep.id}))
-    _pass_on(tx, drop.id, keep.id)
+    _share_insights(tx, drop.id, keep.id)
     credits.move(tx, drop.id, keep.id)
 
 
@@ -121,7 +121,7 @@ def _active(tx: Transaction, id: str) -> Profile:
     return profile
 
 
-def _pass_on(tx: Transaction, source: str, heir: str) -> None:
+def _share_insights(tx: Transaction, source: str, target: str) -> None:
     for insight in learned.every(tx, Insight, mentioning=source):
-        if source in insight.holders and heir not in insight.holders:
-            learned.put(tx, insight.model_copy(update={"holders": (*insight.holders, heir)}))
+        if source in insight.holders and target not in insight.holders:
+            learned.put(tx, insight.model_copy(update={"holders": (*insight.holders, target)}))

@@ -237,7 +237,7 @@ async def test_an_import_reaches_an_application_that_has_already_started(evolve,
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda data: data.pop("coevo_export"), "no export"),
+        (lambda data: data.pop("coevo_export"), "not an export"),
         (lambda data: data.update(coevo_export="9999"), "Upgrade"),
         (lambda data: data.pop("credits"), "'credits' is damaged"),
         (lambda data: data["episodes"][0]["body"].pop("task"), "'episodes' is damaged"),

@@ -70,7 +70,7 @@ async def test_private_state_is_kept_by_scope_and_only_numbers_are_shared(evolve
     for text, scope in [("one", "x"), ("two", "y"), ("leak", "x")]:
         await teach(evo, text, scope=scope, score=1)
     assert seen == [(None, 0), (None, 1), ("one", 2)]
-    assert "Only numbers may cross scopes" in reasons(evo, "failure")[0]
+    assert "Scopes can share only numbers" in reasons(evo, "failure")[0]
 
 
 async def test_a_structure_that_fails_still_gives_an_answer(evolve):

@@ -20,7 +20,7 @@ Filter = Collection[str | bool | None] | None
 _FEW = 2_000  # rows that are quicker to list than to find by a pass over all
 
 
-class Shelf:
+class Catalog:
     """Rows are in order of age. A group is the insights that have the same facets, so that filters work on groups."""
 
     def __init__(self) -> None:
@@ -33,13 +33,13 @@ class Shelf:
         self._tagged: dict[tuple[str, Any], set[int]] = defaultdict(set)
         self._parse = lru_cache(maxsize=2048)(Insight.model_validate_json)
 
-    def copy(self) -> "Shelf":
-        twin = copy.copy(self)
+    def copy(self) -> "Catalog":
+        clone = copy.copy(self)
         for name in ("ids", "_rows", "_bodies", "_group_of"):
-            setattr(twin, name, copy.copy(getattr(self, name)))
-        twin._members = [set(rows) for rows in self._members]
-        twin._tagged = {tag: set(groups) for tag, groups in self._tagged.items()}
-        return twin
+            setattr(clone, name, copy.copy(getattr(self, name)))
+        clone._members = [set(rows) for rows in self._members]
+        clone._tagged = {tag: set(groups) for tag, groups in self._tagged.items()}
+        return clone
 
     def put(self, id: str, facets: str, body: str) -> None:
         if (group := self._groups.get(facets)) is None:
@@ -66,7 +66,7 @@ class Shelf:
     def at(self, row: int) -> Insight:
         return self._parse(self._bodies[row])
 
-    def census(self) -> Iterator[tuple[dict[str, list[Any]], int]]:
+    def group_sizes(self) -> Iterator[tuple[dict[str, list[Any]], int]]:
         """Each group's facets and size."""
         return ((json.loads(facets), len(self._members[group])) for facets, group in self._groups.items())
 
