@@ -1,6 +1,8 @@
 import ast
 import inspect
 import re
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -15,7 +17,7 @@ from coevo_plugins.engine.plugins.specs import SPECS
 from support import Clerk, teach
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def snippets(page, language="python"):
@@ -93,3 +95,48 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", path.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "--site-dir", folder], cwd=ROOT, check=True)
+    return folder
+
+
+def test_the_api_reference_has_every_public_name(site):
+    anchors = re.findall(r'<h\d id="(coevo_[\w.]+)"', (site / "api.html").read_text())
+    documented = {".".join(anchor.split(".")[start:]) for anchor in anchors for start in range(anchor.count(".") + 1)}
+    public = re.findall(r"^(?:returned |hook |(?=coevo_))([\w.]+)", (ROOT / "tests/surface.txt").read_text(), re.M)
+    assert "coevo_plugins.Evolution.rollback" in public
+    assert sorted(set(public) - documented) == []
+
+
+def test_the_site_has_the_readme_and_the_files_that_pages_link_to(site):
+    assert 'src="report.png"' in (site / "index.html").read_text()
+    assert 'href="source/examples/autogen_team.py.html"' in (site / "autogen.html").read_text()
+    assert "from coevo_autogen import" in (site / "source/examples/autogen_team.py.html").read_text()
+
+
+def test_the_architecture_page_names_real_files_and_the_layers_that_are_enforced():
+    page = (ROOT / "docs/architecture.md").read_text()
+    folders = [ROOT, ROOT / "integrations", ROOT / "coevo_plugins/engine"]
+    paths = re.findall(r"`([\w/]+\.py)`", page)
+    assert paths
+    assert [path for path in paths if not any((folder / path).exists() for folder in folders)] == []
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    for contract in (one for one in contracts if one["type"] == "layers"):
+        table = page.split(f"| in `{contract['containers'][0].replace('.', '/')}/` |")[1].split("\n\n")[0]
+        rows = [re.findall(r"\w+", row) for row in re.findall(r"^\| (`.*?) \|", table, re.M)]
+        assert rows == [re.findall(r"\w+", layer) for layer in contract["layers"]]
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected", "score"),
+    re.findall(r"^\| `(.*?)` \| `(.*?)` \| ([01]) \|", (ROOT / "docs/engine.md").read_text(), re.M),
+)
+async def test_the_default_scorer_scores_as_the_manual_shows(coevo_engine, answer, expected, score):
+    evo = coevo_engine({"clerk": lambda task, briefing: answer})
+    await evo.feedback(episode := await evo.solve("Where is my refund?"), expected=expected)
+    await evo.settle()
+    assert evo.episode(episode.id).score == int(score)
