@@ -24,6 +24,7 @@ nav:
       - beyond-feedback.md
       - benchmarks.md
   - Extending it:
+      - prompts.md
       - plugins.md
       - hooks.md
   - Reference:

@@ -1,6 +1,6 @@
 """Lets the same Markdown work in the repository and on the site, which MkDocs builds from docs/ alone.
 
-The pages at the top of the repository are added to the site, and so is each source file that a page links to.
+The pages at the top of the repository are added to the site, and so is each source file or folder that a page links to.
 """
 
 import posixpath
@@ -27,7 +27,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
         target = posixpath.normpath(posixpath.join(posixpath.dirname(page), match["path"]))
         if target in pages or target.startswith("docs/"):
             return pages.get(target) or target.removeprefix("docs/")
-        if not (ROOT / target).is_file():
+        if not (ROOT / target).exists():
             return match[0]  # MkDocs reports it as a broken link
         sources.add(target)
         return f"source/{target}.md"
@@ -38,6 +38,11 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
         text = LINK.sub(partial(relink, page), (ROOT / page).read_text(encoding="utf-8"))
         files.append(File.generated(config, uri, content=text))
     for path in sorted(sources):
-        text = f"# {path}\n\n`````\n{(ROOT / path).read_text(encoding='utf-8')}\n`````\n"
+        text = _listing(ROOT / path)
         files.append(File.generated(config, f"source/{path}.md", content=text, inclusion=InclusionLevel.NOT_IN_NAV))
     return files
+
+
+def _listing(path: Path) -> str:
+    shown = sorted(path.rglob("*.py")) if path.is_dir() else [path]
+    return "".join(f"# `{one.relative_to(ROOT)}`\n\n`````\n{one.read_text(encoding='utf-8')}\n`````\n" for one in shown)
