@@ -1,4 +1,4 @@
-"""The built-in policies. They use only the names that any plugin can import."""
+"""The built-in policies. They import only the public names that are available to any plugin."""
 
 from coevo_plugins import Plugin, Policy, hookimpl
 from coevo_plugins.policies import adaptive, evochamber, none, tacomas
@@ -28,5 +28,5 @@ def coevo_register_policies() -> list[Policy]:
 
 
 def _adaptive_with(*plugins: Plugin, **needs: bool) -> Policy:
-    """Named after its first plugin."""
+    """The `adaptive` policy plus these plugins, named after the first of them."""
     return Policy.model_validate({"name": plugins[0].name, "extends": "adaptive", "plugins": plugins, **needs})

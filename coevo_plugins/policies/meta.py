@@ -1,4 +1,7 @@
-"""`meta`: the mechanism adapts itself. It tries a change on part of the traffic, and keeps it on evidence."""
+"""The `meta` policy, which tunes the policy's own settings. It has been shown to help only in simulation.
+
+When scores level off or the tasks shift, it A/B tests one change on part of the traffic, and keeps it if it helps.
+"""
 
 import json
 import zlib
@@ -18,15 +21,17 @@ _PERFECT = 0.95
 
 
 class _Memory(BaseModel):
-    """Only numbers, so that all scopes can share it. A change goes by a checksum of its words."""
+    """The plugin's state. It holds only numbers, so that all scopes can share it. A change's id is a checksum."""
 
     kept: list[int] = Field(default_factory=list)
     tried: list[int] = Field(default_factory=list)
     trying: int | None = None
     rows: list[tuple[int, float, bool, float]] = Field(default_factory=list)
-    """Of the change on trial, or else of the last one kept: episode, chance of being in force, in force, score."""
+    """The A/B test of the change being tried, or else of the last one kept: (episode number, chance of being applied,
+    whether it was applied, score).
+    """
     recent: list[tuple[int, int, float]] = Field(default_factory=list)
-    """Episode, a checksum of its type, score."""
+    """The latest real scores: (episode number, checksum of its task type, score)."""
 
     @property
     def tested(self) -> int | None:
@@ -35,27 +40,35 @@ class _Memory(BaseModel):
 
 
 class Meta(Plugin):
+    """A/B tests changes to other plugins' settings. It has been shown to help only in simulation."""
+
     name = "meta"
     choices: dict[str, list[JsonValue]] = Field(
         default={"retrieval.examples": [1, 3, 6], "retrieval.lessons": [1, 3, 6]}
     )
-    """The bounds. "plugin.setting" lists its values, and "plugin" lists whether it may be on (true) and off (false)."""
+    """The changes that may be tried. A key "plugin.setting" lists that setting's values. A key "plugin" lists whether
+    the plugin may be on (true) and off (false).
+    """
     share: float = Field(default=0.3, gt=0, lt=1)
+    """The share of tasks that get the change being tested."""
     holdout: float = Field(default=0.1, gt=0, lt=1)
-    """The share of tasks that go without the last change that was kept, so that its harm would be seen."""
+    """The share of tasks that run without the last change that was kept, to detect if it starts to do harm."""
     window: int = Field(default=30, ge=5)
-    """A plateau is a window of real scores that is less than `rise` above the one before."""
+    """Scores have levelled off if the mean of this many real scores is less than `rise` above the window before."""
     rise: float = 0.05
     proof: float = Field(default=20, gt=1)
+    """The e-value (strength of evidence) for a gain at which a change is kept."""
     harm: float = Field(default=10, gt=1)
+    """The e-value for harm at which a change is dropped or rolled back."""
     limit: int = Field(default=300, ge=10, le=2000)
+    """A change that is still unproven after this many rated tasks is dropped."""
 
     @field_validator("choices")
     @classmethod
     def _well_formed(cls, choices: dict[str, list[JsonValue]]) -> dict[str, list[JsonValue]]:
         for option, values in choices.items():
             if option.partition(".")[0] == cls.name:
-                raise ValueError("it can't change itself")
+                raise ValueError("meta can't change itself. Remove it from choices")
             if "." not in option and not all(isinstance(value, bool) for value in values):
                 raise ValueError(
                     f"{option!r} names a plugin, so it takes true and false. For a setting, write plugin.setting"
@@ -83,7 +96,7 @@ class Meta(Plugin):
 
     @hookimpl
     def coevo_periodic(self, ctx: Context, episode: Episode) -> None:
-        # It would otherwise learn to please the judge.
+        # Use only real feedback, or it would tune the policy to please the judge.
         if not episode.rated or episode.score is None or episode.variant == CONTROL:
             return
         memory = self._memory(ctx)
@@ -99,6 +112,7 @@ class Meta(Plugin):
         ctx.state.set("memory", memory.model_dump(mode="json"), shared=True)
 
     def _weigh(self, ctx: Context, memory: _Memory) -> None:
+        """Keep, drop or roll back the change under test, if there is enough evidence."""
         rows, harm = memory.rows, evidence_of(memory.rows, helping=False)
         proof = evidence_of(rows, helping=True)
         on, off = ([score for _, _, shown, score in rows if shown == side] for side in (True, False))
@@ -116,12 +130,13 @@ class Meta(Plugin):
             outcome = "is dropped, since it does harm" if harm >= self.harm else "is dropped, since it showed no gain"
         else:
             return
-        ctx.note(f"{self._words(code)} {outcome}: {figures}")
+        ctx.note(f"{self._describe(code)} {outcome}: {figures}")
         if code in memory.kept or not memory.trying:
-            memory.recent = []  # the level has changed, so a plateau has to be seen afresh
+            memory.recent = []  # the settings have changed, so earlier scores can't show a plateau
         memory.trying, memory.rows = None, []
 
     def _consider(self, ctx: Context, memory: _Memory) -> None:
+        """Start testing a change if the scores have levelled off or the tasks have shifted."""
         if len(memory.recent) < 2 * self.window:
             return
         scores, types = [score for _, _, score in memory.recent], [type for _, type, _ in memory.recent]
@@ -137,14 +152,14 @@ class Meta(Plugin):
             if code not in memory.tried and value != now.get(option, _as_set(ctx, option))
         ]
         if options and late < _PERFECT and (shifted or late - early < self.rise):
-            # After a shift, what was kept for the old tasks is the first suspect.
+            # After a shift, first retest the settings that were tuned for the old tasks.
             suspects = [code for code in options if shifted and changes[code][0] in now]
             memory.trying, memory.rows = ctx.rng.choice(suspects or options), []
             why = "the tasks or the scores have shifted" if shifted else f"the score has levelled off at {late:.2f}"
-            ctx.note(f"{why}, so {self._words(memory.trying)} is tried on {self.share:.0%} of tasks")
+            ctx.note(f"{why}, so {self._describe(memory.trying)} is tried on {self.share:.0%} of tasks")
 
     def _memory(self, ctx: Context) -> _Memory:
-        """A change that the bounds no longer allow ends at once."""
+        """Load the state. A change that `choices` no longer allows is dropped at once."""
         memory, allowed = _Memory.model_validate(ctx.state.get("memory", {})), self._changes()
         if any(code not in allowed for code in (*memory.kept, *filter(None, [memory.trying]))):
             return _Memory(kept=[code for code in memory.kept if code in allowed])
@@ -153,7 +168,7 @@ class Meta(Plugin):
     def _changes(self) -> dict[int, tuple[str, JsonValue]]:
         return {_code([option, value]): (option, value) for option, values in self.choices.items() for value in values}
 
-    def _words(self, code: int) -> str:
+    def _describe(self, code: int) -> str:
         option, value = self._changes()[code]
         return f"{option} = {json.dumps(value)}"
 

@@ -1,10 +1,12 @@
-"""`none`: the agents as they were written, for comparisons."""
+"""The `none` policy: agents run exactly as written and learn nothing. Use it as a baseline."""
 
 from coevo_plugins import Briefing, Context, Plugin, Policy, Profile, hookimpl
 from coevo_plugins.policies.common.pools import oldest
 
 
 class Frozen(Plugin):
+    """Picks agents at random, and adds nothing to their prompts."""
+
     name = "frozen"
 
     @hookimpl
@@ -13,7 +15,7 @@ class Frozen(Plugin):
 
     @hookimpl(tryfirst=True)
     def coevo_brief(self, briefing: Briefing) -> Briefing:
-        return briefing.model_copy(update={"persona": ""})  # another policy may have written one
+        return briefing.model_copy(update={"persona": ""})  # another policy may have stored a persona
 
 
 POLICY = Policy(name="none", plugins=(Frozen(),))

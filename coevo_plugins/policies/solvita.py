@@ -1,7 +1,7 @@
-"""`solvita` (arXiv 2605.15301): a small network for each agent learns which insights to show it.
+"""The `solvita` policy (arXiv 2605.15301). It has been shown to help only in simulation.
 
-Its nodes are past tasks, analyses and insights. Here an analysis is what a group of like tasks have in common, and is
-found by their embeddings, with no model call.
+For each agent, a small weighted graph learns which insights to show. Past tasks link to "analyses", and analyses link
+to insights. Here an analysis is a cluster of similar tasks, found by embedding with no model call.
 """
 
 from math import exp, log
@@ -15,23 +15,34 @@ from coevo_plugins.policies.common.outcomes import own_score
 _SHARPNESS = 10.0  # of the softmax over path scores
 _SAME_TASK = 0.95
 _EDGES_KEPT = 100
-_REAL_FIRST = 0.2  # as in retrieval, whose order this replaces
+_REAL_FIRST = 0.2  # the default of retrieval.real_first, since this ranking replaces retrieval's
 
 
 class Solvita(Plugin):
+    """Learns from scores how to rank each agent's insights. It has been shown to help only in simulation."""
+
     name = "solvita"
     neighbours: int = Field(default=4, ge=1)
+    """How many similar past tasks are used to rank the insights."""
     rate: float = Field(default=0.01, gt=0)
+    """The learning rate."""
     places: int = Field(default=3, ge=1)
     """How many insights of each kind the agent is shown."""
     trust: dict[str, float] = Field(default={"lesson": 3.0, "example": 100.0})
-    """For each kind that it ranks, what an insight's own cosine to the task weighs before anything is learned."""
+    """For each kind of insight that it ranks, the weight of plain cosine similarity to the task. That alone sets the
+    ranking until something is learned.
+    """
     alike: float = Field(default=0.6, ge=0, le=1)
-    """A solved task shares the analysis of a past one that is this near."""
+    """A solved task joins a past task's analysis if their cosine similarity reaches this."""
     solved: float = Field(default=0.8, ge=0, le=1)
+    """The score at which a task counts as solved, and is added to the graph."""
     replays: float = Field(default=0.1, ge=0, le=1)
-    """The share of rated tasks that are answered again without insights. For the rest, a running mean stands in."""
+    """The share of rated tasks that are answered again without insights, as a baseline.
+
+    The others use a running mean.
+    """
     max_nodes: int = Field(default=2000, ge=1)
+    """The most past tasks in one agent's graph."""
 
     @hookimpl
     async def coevo_rank_insights(
@@ -61,21 +72,24 @@ class Solvita(Plugin):
     @hookimpl
     async def coevo_periodic(self, ctx: Context, episode: Episode) -> list[AddInsight]:
         if episode.judge and episode.purpose == "live":
-            return []  # a judge's score may be taken back, and a step of training can't be
+            return []  # a judge's score may be discarded later, and a weight update can't be undone
         records: list[dict[str, Any]] = episode.data.get(self.name, [])
         for record in records:
             if record["profile"] in episode.credits and (profile := ctx.profile(record["profile"])):
-                without = await self._without(ctx, episode, profile, record["paths"][0][1], record["profile"])
+                without = await self._baseline(ctx, episode, profile, record["paths"][0][1], record["profile"])
                 self._reinforce(ctx, profile.agent, record, episode.credits[record["profile"]] - without)
         solvers = dict.fromkeys(m.agent for m in episode.team if episode.credits.get(m.profile, 0) >= self.solved)
         return [change for agent in solvers if (change := await self._node(ctx, episode, agent))]
 
     async def _paths(self, ctx: Context, task: Task, agent: str) -> list[tuple[int, int, float]]:
-        """The nearest past tasks, each with its analysis and its cosine. Both go by an episode's number."""
+        """The most similar past tasks, as (task, analysis, cosine). Tasks and analyses are identified by episode
+        number.
+        """
         near = await ctx.search(task.query, limit=self.neighbours, kind="note", holders=[agent], plugin=self.name)
         return [(node.origin.number, int(str(node.data["analysis"])), cosine) for node, cosine in near if cosine > 0]
 
-    async def _without(self, ctx: Context, episode: Episode, profile: Profile, analysis: int, credited: str) -> float:
+    async def _baseline(self, ctx: Context, episode: Episode, profile: Profile, analysis: int, credited: str) -> float:
+        """The baseline score without insights: from a replay if one is made, and otherwise a running mean."""
         usual: float = ctx.state.get(key := f"usual#{profile.agent}#{analysis}", 0.5)
         ctx.state.set(key, usual + 0.1 * (episode.credits[credited] - usual))
         replayable = episode.expected is not None and profile in ctx.leads and ctx.can_replay(episode, profile)
@@ -130,7 +144,7 @@ def _fits(ctx: Context, insight: Insight, task: Task, profile: Profile) -> bool:
 
 
 def _gradient(logits: dict[str, float], picks: list[str]) -> dict[str, float]:
-    """Of the log-probability of drawing these in this order, by each logit."""
+    """The gradient, with respect to each logit, of the log-probability of sampling `picks` in this order."""
     slopes, left = dict.fromkeys(logits, 0.0), dict(logits)
     for pick in picks:
         top = max(left.values())

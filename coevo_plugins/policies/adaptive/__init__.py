@@ -1,4 +1,7 @@
-"""`adaptive`, the default: it spends only where the evidence says that it pays."""
+"""The default policy, `adaptive`. It makes extra model calls only where past results show that they help.
+
+Its examples have helped real models. Its lessons have been shown to help only in simulation.
+"""
 
 from coevo_plugins import Policy
 from coevo_plugins.policies.adaptive.codream import CoDream

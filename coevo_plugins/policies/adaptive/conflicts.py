@@ -1,4 +1,4 @@
-"""Examples are retired when later feedback contradicts them."""
+"""Retires examples that later feedback contradicts."""
 
 import hashlib
 from collections import Counter
@@ -12,13 +12,15 @@ from coevo_plugins.policies.adaptive.sequential import fall
 
 
 class Conflicts(Plugin):
-    """Similar tasks often have different answers, so likeness proves no conflict. Only outcomes do."""
+    """Detects outdated examples from scores, not from similarity, since similar tasks often have different answers."""
 
     name = "conflicts"
     fall: float = Field(default=8.0, gt=0)
-    """The log-likelihood ratio at which a fall in the scores counts as a change of rules."""
+    """The log-likelihood ratio at which a drop in scores is taken to mean that the right answers have changed."""
     misleading: float = Field(default=0.02, gt=0, lt=1)
-    """An example goes when its copies have failed so often that the chance of that is below this."""
+    """An example is retired once answers copied from it have failed so often in a row that the chance of that happening
+    by luck is below this.
+    """
 
     @hookimpl
     def coevo_periodic(self, ctx: Context, episode: Episode) -> list[UpdateInsight]:
@@ -30,7 +32,10 @@ class Conflicts(Plugin):
         return [UpdateInsight(insight=id, status="retired", reason=reason) for id, reason in retired.items()]
 
     def _weigh(self, ctx: Context, episode: Episode, attempt: Attempt, nearest: Insight) -> dict[str, str]:
-        """An answer that recurs has a record of its own, so that one rule among many can be seen to change."""
+        """The examples to retire after this attempt, as reasons by id.
+
+        Each recurring answer has its own score history, so a change in one rule among many can be detected.
+        """
         credit, offered = episode.credits[attempt.profile], answer_key(nearest.output)
         right = answer_key(attempt.answer if credit == 1 else episode.expected)
         if offered is not None and offered == answer_key(attempt.answer):
@@ -42,10 +47,13 @@ class Conflicts(Plugin):
     def _outdated(
         self, ctx: Context, episode: Episode, nearest: Insight, answer: str | None, score: float, agent: str = ""
     ) -> dict[str, str]:
-        """After a fall, the earlier examples with this answer go. With none, those whose answers never recur do."""
+        """Record a score. If the scores have dropped, return the earlier examples that give this answer.
+
+        With `answer=None`, return the earlier examples whose answers never recur.
+        """
         z = episode.task.type
         key = hashlib.sha256(repr((z, nearest.signature, answer, agent)).encode()).hexdigest()[:16]
-        if score or ctx.state.get(key):  # what has never been right has nowhere to fall
+        if score or ctx.state.get(key):  # scores that have always been 0 can't drop
             series.write(ctx, key, episode, score, shared=False)
         scores = series.read(ctx, key)
         if not (at := fall(scores, self.fall)):
@@ -66,7 +74,7 @@ class Conflicts(Plugin):
         }
 
     def _misled(self, ctx: Context, episode: Episode, attempt: Attempt, example: Insight) -> dict[str, str]:
-        """Such as one from a mistaken correction."""
+        """Return the example if copying its answer keeps failing, as happens after a mistaken correction."""
         key = f"copied#{example.id}"
         failed = ctx.state.get(key, [])
         if episode.credits[attempt.profile] > 0 or not example.in_use or example.scope != episode.task.scope:

@@ -1,4 +1,4 @@
-"""One member answers where skill is high. A team is called where it is low and teams have been helping."""
+"""Uses a team in place of one agent where skill is low and teams have helped before."""
 
 from math import sqrt
 
@@ -10,21 +10,22 @@ from coevo_plugins.policies.adaptive.beliefs import estimates
 
 
 class Escalation(Plugin):
-    """Each team episode is its own comparison: the team's answer against its leader's first."""
+    """Measures what a team adds by comparing its final answer with its leader's first answer to the same task."""
 
     name = "escalation"
     below: float = Field(default=0.75, ge=0, le=1)
+    """A team is considered only if the best estimated skill on the task type is below this."""
     after: int = Field(default=15, ge=0)
-    """Rated tasks of a type before its skill counts as low."""
+    """How many rated tasks a type needs before a team is considered."""
     margin: float = Field(default=0.15, ge=0)
-    """Members are at most this far below the leader."""
+    """How far a member's skill may be below the leader's."""
     team_size: int = Field(default=3, ge=2)
     structures: dict[str, float] = Field(default={"voting": 1.0, "debate": 2.0, "generator-critic": 1.5})
-    """Those that may be called, each with its model calls for each member beyond the first."""
+    """The team structures that may be used, each with its model calls for each member beyond the first."""
     price: float = Field(default=0.015, ge=0)
-    """The gain in score that an extra call must bring."""
+    """The gain in score that each extra model call must bring."""
     reserve: int = Field(default=10, ge=0)
-    """Calls that teams leave in the budget, for lessons."""
+    """How many calls of the budget are kept back from teams, for writing lessons."""
 
     @hookimpl
     async def coevo_select_team(
@@ -54,10 +55,10 @@ class Escalation(Plugin):
             series.write(ctx, f"{episode.structure}#{episode.task.type}", episode, _gain(episode))
 
     def _draw(self, ctx: Context, task: Task, members: int) -> dict[str, float]:
-        """A plausible gain for each structure, less its price. The same throughout an episode."""
+        """Sample a gain for each structure, minus the price of its calls. The sample is fixed within an episode."""
         draws = {}
         for name, calls in self.structures.items():
-            # Of two votes, the leader's wins. Critics speak through a model.
+            # Voting needs three members, since the leader wins a tie. Critics need a model.
             able = {"voting": members > 2, "generator-critic": ctx.has_model}.get(name, True)
             if able and name in ctx.structures:
                 gains = series.read(ctx, f"{name}#{task.type}")
@@ -68,6 +69,7 @@ class Escalation(Plugin):
 
 
 def _gain(episode: Episode) -> float | None:
+    """How much higher the team scored than its leader would have alone, or None if there is no score."""
     if episode.score is None:
         return None
     alone = answer_key(min(episode.runs, key=lambda run: run.profile != episode.team[0].profile).answer)
@@ -75,4 +77,4 @@ def _gain(episode: Episode) -> float | None:
         return 0.0
     if (right := answer_key(episode.expected)) is not None:
         return episode.score - (alone == right)
-    return episode.score if episode.score > 0.5 else -0.5  # the leader, who differed, may have been right
+    return episode.score if episode.score > 0.5 else -0.5  # the leader's other answer may have been right

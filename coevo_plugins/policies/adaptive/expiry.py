@@ -1,4 +1,4 @@
-"""Insights can expire by age, for work whose facts go stale. Off unless an age is set."""
+"""Retires insights after a set age, for work whose facts go out of date. It is off unless an age is set."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -10,11 +10,13 @@ from coevo_plugins import Context, Insight, Plugin, UpdateInsight, hookimpl
 class Expiry(Plugin):
     name = "expiry"
     example_days: float | None = Field(default=None, gt=0)
+    """The age in days at which an unpinned example expires. None means never."""
     lesson_days: float | None = Field(default=None, gt=0)
+    """The age in days at which an unpinned lesson expires. None means never."""
 
     @hookimpl
     def coevo_rank_insights(self, insights: list[Insight]) -> list[Insight]:
-        # Retiring waits for feedback, which may never come.
+        # Filter here too: insights are retired only after feedback, which may never come.
         return [insight for insight in insights if not self._expired(insight)]
 
     @hookimpl

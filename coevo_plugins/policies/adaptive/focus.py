@@ -1,4 +1,4 @@
-"""When one example is clearly the nearest, an agent that far ones mislead sees only those that agree with it."""
+"""Hides the examples that disagree with a clearly nearest one, from an agent that less similar examples mislead."""
 
 from collections.abc import Sequence
 from itertools import cycle, islice
@@ -11,15 +11,20 @@ from coevo_plugins.policies.adaptive import series
 
 
 class Focus(Plugin):
-    """The agent still decides close calls, and one that beats the nearest example keeps them all. No call is spent."""
+    """Applies only if copying the nearest example has been right more often than the agent.
+
+    The agent still sees every example when none is clearly the nearest. It makes no model calls.
+    """
 
     name = "focus"
     gap: float = Field(default=0.1, ge=0)
-    """An example is clearly the nearest if its cosine leads every example with another answer by this much."""
+    """An example is clearly the nearest if its cosine similarity to the task exceeds that of every example with another
+    answer by this much.
+    """
     lead: float = Field(default=1.0, ge=0)
-    """How far such examples must be ahead of the agent, in standard errors."""
+    """By how many standard errors copying such examples must have beaten the agent."""
     holdout: float = Field(default=0.1, ge=0, le=1)
-    """The share of tasks that keep the comparison up to date."""
+    """The share of tasks that still show every example, to keep the comparison up to date."""
 
     @hookimpl
     def coevo_rank_insights(
@@ -33,7 +38,7 @@ class Focus(Plugin):
         ):
             return None
         agreeing = [one for one in insights if one.kind == "example" and answer_key(one.output) == offers[0][0]]
-        # They are repeated to fill the places: one example alone doesn't hold a weak model to the format.
+        # Repeat them to keep the count: with only one example, a weak model drifts from the format.
         return [one for one in insights if one.kind != "example"] + list(islice(cycle(agreeing), len(offers)))
 
     @hookimpl
@@ -49,21 +54,22 @@ class Focus(Plugin):
                 series.write(ctx, f"lead#{attempt.agent}#{episode.task.type}", episode, lead)
 
     def _clear(self, offers: Sequence[tuple[str | None, float | None]]) -> bool:
-        """From each example's answer and cosine, the nearest first. False where they all agree anyway."""
+        """Whether the first of these (answer, cosine) pairs is clearly the nearest. False if all the answers agree."""
         if not offers or offers[0][0] is None or offers[0][1] is None:
             return False
         others = [cosine or 0.0 for answer, cosine in offers if answer != offers[0][0]]
         return bool(others) and offers[0][1] - max(others) >= self.gap
 
     def _behind(self, ctx: Context, agent: str, task: Task) -> bool:
-        # Where only failures get a right answer, anything would look better than the agent.
+        """Whether the agent has done worse than copying the clearly nearest example would have."""
+        # If people give the right answer only after failures, anything would look better than the agent.
         labelled = series.read(ctx, f"labelled#{agent}")
         if 4 * sum(labelled) < len(labelled) and not series.nearly_all_rated(ctx):
             return False
         own = series.read(ctx, key := f"lead#{agent}#{task.type}")
         if sum(own) < 0 or max(own, default=0) <= 0:
             return False
-        # Types on which copying has never won have answers of another sort, and say nothing about this one.
+        # Skip types on which copying has never won: their answers are of a different kind.
         others = [leads for leads in series.siblings(ctx, f"lead#{agent}#", key) if max(leads, default=0) > 0]
         pooled = own + [lead / 2 for leads in others for lead in leads]
         return any(sum(leads) >= self.lead * sqrt(1 + sum(lead**2 for lead in leads)) for leads in (own, pooled))

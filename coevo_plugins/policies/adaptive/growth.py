@@ -1,4 +1,4 @@
-"""The population grows only on evidence: a persona for a weak type must win its replays, and then keep winning."""
+"""Adds a profile with a new persona for a task type that every profile does badly on."""
 
 from statistics import fmean
 
@@ -11,15 +11,19 @@ from coevo_plugins.policies.common.personas import write_persona
 
 
 class Growth(Plugin):
+    """The persona must first beat its parent on replays of past tasks, and then keep beating it on live tasks."""
+
     name = "growth"
     below: float = Field(default=0.5, ge=0, le=1)
+    """A persona is tried only if the best estimated skill on the type is below this."""
     after: int = Field(default=50, ge=1)
-    """Rated tasks of a type before a persona is tried. It doubles with each try."""
+    """How many rated tasks a type needs before a persona is tried. The number doubles after each try."""
     tasks: int = Field(default=8, ge=1)
+    """How many past tasks are replayed with and without the persona."""
     lead: float = Field(default=3, gt=0)
-    """By how many tasks the persona must win."""
+    """By how much the persona's total score on those replays must be higher."""
     probation: int = Field(default=30, ge=1)
-    """After this many rated tasks, a fork that is no better than its parent is retired."""
+    """After this many rated tasks, a new profile that is no better than its parent is retired."""
 
     @hookimpl
     async def coevo_evolve_population(self, ctx: Context) -> list[Change]:
@@ -46,7 +50,7 @@ class Growth(Plugin):
         before, after = sum(old for old, _ in pairs), sum(new for _, new in pairs)
         finding = f"replays of {len(pairs)} tasks scored {before:.3g} without the persona and {after:.3g} with it"
         if after - before < self.lead:
-            ctx.note(f"no fork: {finding}")
+            ctx.note(f"no profile was added: {finding}")
             return []
         priors = {z: after / len(pairs)}
         return [AddProfile(agent=parent.agent, parent=parent.id, persona=persona, priors=priors, reason=finding)]
@@ -60,7 +64,10 @@ class Growth(Plugin):
         ]
 
     def _failed(self, ctx: Context, fork: Profile, parent: Profile) -> bool:
-        """The selector soon stops trying a poor fork, so the parent's tasks since then count toward the probation."""
+        """Whether a new profile has finished its probation without beating its parent.
+
+        The selector soon stops choosing a poor profile, so the parent's tasks since then also count toward probation.
+        """
         own = {z: skill for z, skill in ctx.skills(fork).items() if skill.recent}
         rated = sum(
             skill.count + sum(number > skill.recent[0][0] for number, _ in ctx.skill(parent, z).recent)

@@ -1,4 +1,7 @@
-"""A new lesson that looks like an old one may repeat it, add to it or reverse it. An embedding can't tell which."""
+"""Handles a new lesson that is similar to an old one.
+
+It may repeat the old lesson, add to it or reverse it, and embeddings can't tell which.
+"""
 
 from pydantic import BaseModel, Field
 
@@ -13,10 +16,14 @@ class _Ruling(BaseModel):
 
 
 class Rivals(Plugin):
-    """A person's newer word supersedes what it overrules. A model's is tried against the old lesson."""
+    """A lesson from a person's comment replaces the old one if the model says that it overrules it.
+
+    A lesson that the model wrote from failures is A/B tested against the old one instead.
+    """
 
     name = "rivals"
     similarity: float = Field(default=0.85, ge=0, le=1)
+    """The cosine similarity at which two lessons are compared."""
 
     @hookimpl
     async def coevo_vet_insight(self, ctx: Context, insight: Insight) -> Insight | str | None:

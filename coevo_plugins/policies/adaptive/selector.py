@@ -1,4 +1,4 @@
-"""Thompson sampling: draw a plausible skill for each candidate, and take the best draws."""
+"""Chooses who answers by Thompson sampling: sample a skill for each candidate, and pick the highest."""
 
 import random
 from collections.abc import Mapping
@@ -18,11 +18,11 @@ class Thompson(Plugin):
     name = "selector"
     team_size: int = Field(default=1, ge=1)
     sharpness: float = Field(default=8.0, ge=1)
-    """Narrows the draws. At 1, it is plain Thompson sampling, which explores more than pays."""
+    """Higher values explore less. 1 is plain Thompson sampling, which explores more than is worthwhile."""
     thrift: float = Field(default=0.03, ge=0)
-    """How much better the dearest agent must look than one that costs nothing."""
+    """How much higher the most expensive agent's sampled skill must be than that of a free agent."""
     prices: dict[str, float] = Field(default_factory=dict)
-    """The relative price of a token, by agent. Those left out cost 1."""
+    """The relative price of a token, by agent name. The default is 1."""
 
     @hookimpl
     async def coevo_select_team(
@@ -32,21 +32,21 @@ class Thompson(Plugin):
         if len(candidates) == 1:
             return candidates
         skills = {profile.id: ctx.skills(profile) for profile in candidates}
-        draws = self.draw(beliefs(skills, z, await _kinship(ctx, task)), ctx.rng)
+        draws = self.draw(beliefs(skills, z, await _type_similarities(ctx, task)), ctx.rng)
         tokens = ctx.state.get("tokens", {})
         costs = {p.id: tokens.get(p.agent, 0) * self.prices.get(p.agent, 1) for p in candidates}
-        dearest = max(costs.values()) or 1
+        top_cost = max(costs.values()) or 1
 
         def merit(profile: Profile) -> tuple[bool, float]:
-            suits = profile.parent is None or z in skills[profile.id]  # a fork keeps to the types it was made for
-            return suits, draws[profile.id] - self.thrift * costs[profile.id] / dearest
+            suits = profile.parent is None or z in skills[profile.id]  # a fork serves only its own types
+            return suits, draws[profile.id] - self.thrift * costs[profile.id] / top_cost
 
         return sorted(candidates, key=merit, reverse=True)[:size]
 
     def draw(self, found: Mapping[str, Belief], rng: random.Random) -> dict[str, float]:
         draws = {}
         for id, (successes, failures) in found.items():
-            # A short record is sharpened less, so that one unlucky start doesn't shut a profile out.
+            # Sharpen less when there are few scores, so that an unlucky start doesn't exclude a profile.
             count = successes + failures - 2
             factor = 1 + (self.sharpness - 1) * count / (count + _SHORT_RECORD)
             draws[id] = rng.betavariate(1 + factor * (successes - 1), 1 + factor * (failures - 1))
@@ -62,8 +62,8 @@ class Thompson(Plugin):
             ctx.state.set("tokens", tokens, shared=True)
 
 
-async def _kinship(ctx: Context, task: Task) -> dict[str, float]:
-    """How near the other types' centres are to this one's."""
+async def _type_similarities(ctx: Context, task: Task) -> dict[str, float]:
+    """The cosine similarity of each task type's centroid to that of this task's type."""
     prefix = f"centre/{ctx.embedder}/"
     if centres.count(ctx, own := f"{prefix}{task.type}") < _CENTRED_AFTER:
         centres.add(ctx, own, (await ctx.embed([task.query]))[0])

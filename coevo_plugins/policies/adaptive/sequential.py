@@ -1,4 +1,4 @@
-"""Tests that stay valid when they are looked at after every task."""
+"""Sequential statistical tests, which stay valid when they are checked after every task."""
 
 from collections.abc import Sequence
 from math import lgamma, log
@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 Trial = Sequence[tuple[int, float, bool, float]]
+"""An A/B test's rows: (episode number, chance of being shown, whether it was shown, score)."""
 
-# The alternatives that a trial weighs: how well tasks go without the lesson, and with it.
+# The alternative hypotheses: pairs of success rates without the lesson and with it.
 _WITHOUT, _WITH = np.array(
     [
         (mid - gap / 2, mid + gap / 2)
@@ -20,10 +21,11 @@ _WITHOUT, _WITH = np.array(
 
 
 def evidence_of(trial: Trial, *, helping: bool) -> float:
-    """An e-value: unless the lesson helps (or harms), the chance that this ever reaches k is at most 1 / k.
+    """The e-value that a lesson helps, or with `helping=False` that it harms. Higher is stronger evidence.
 
-    It bets on the coin, given the score. The coin is ours and fair, so the bet holds however the base rate drifts,
-    and however much more often failures are rated than successes.
+    If it has no such effect, the chance that this ever reaches k is at most 1 / k. The test measures how well each
+    score predicts whether the lesson was shown. We randomize that with a known chance, so the test stays valid when the
+    base rate drifts, and when failures are rated more often than successes.
     """
     if not trial:
         return 1.0
@@ -35,7 +37,7 @@ def evidence_of(trial: Trial, *, helping: bool) -> float:
 
 
 def change_point(scores: Sequence[float], threshold: float) -> int:
-    """Where the scores most plainly changed level, if the log-likelihood ratio passes the threshold. Otherwise 0."""
+    """The index at which the mean score most likely changed, or 0 if no log-likelihood ratio passes `threshold`."""
     if len(scores) < 2:
         return 0
     sums, counts = np.cumsum(scores, dtype=float), np.arange(1.0, len(scores) + 1)
@@ -46,7 +48,7 @@ def change_point(scores: Sequence[float], threshold: float) -> int:
 
 
 def fall(scores: Sequence[float], threshold: float) -> int:
-    """Where the scores changed for the worse, or 0. It looks past a rise, such as early learning."""
+    """The index at which the scores dropped, or 0 if they haven't. Earlier rises, as from learning, are skipped."""
     start = 0
     while at := change_point(scores[start:], threshold):
         if np.mean(scores[start + at :]) < np.mean(scores[start : start + at]):
@@ -56,7 +58,10 @@ def fall(scores: Sequence[float], threshold: float) -> int:
 
 
 def log_evidence_of_difference(a: tuple[float, int], b: tuple[float, int]) -> float:
-    """The log of an e-value against two (total, count) records having one rate, whoever chose which to try next."""
+    """The log of the e-value that two (total, count) records have different success rates.
+
+    It is valid however the next one to try was chosen.
+    """
     apart = sum(lgamma(total + 1) + lgamma(count - total + 1) - lgamma(count + 2) for total, count in (a, b))
     total, count = a[0] + b[0], a[1] + b[1]
     return apart - sum(part * log(part / count) for part in (total, count - total) if part > 0)

@@ -1,4 +1,4 @@
-"""Short records of numbers in a plugin's state, by episode, so that revised feedback replaces its earlier entry."""
+"""Short histories of numbers in a plugin's state. Entries are keyed by episode, so revised feedback replaces one."""
 
 from coevo_plugins import Attempt, Context, Episode, Insight
 
@@ -6,12 +6,12 @@ _KEPT = 100
 
 
 def read(ctx: Context, key: str) -> list[float]:
-    """Oldest first."""
+    """The values under this key, oldest first."""
     return [value for _, value in ctx.state.get(key, [])]
 
 
 def write(ctx: Context, key: str, episode: Episode, value: float | None, *, shared: bool = True) -> None:
-    """None takes the episode's entry out."""
+    """Set this episode's value, or remove it if `value` is None."""
     old = ctx.state.get(key, [])
     new = [row for row in old if row[0] != episode.number] + ([] if value is None else [[episode.number, value]])
     if new != old:
@@ -19,18 +19,21 @@ def write(ctx: Context, key: str, episode: Episode, value: float | None, *, shar
 
 
 def siblings(ctx: Context, prefix: str, key: str) -> list[list[float]]:
-    """The other records whose keys begin the same way."""
+    """The histories of all keys with this prefix, apart from `key`."""
     keys = ctx.state.keys()
     return [read(ctx, other) for other in keys if other.startswith(prefix) and other != key]
 
 
 def examples_shown(ctx: Context, attempt: Attempt) -> list[Insight]:
-    """The nearest comes last."""
+    """The examples that this attempt was shown, with the most similar last."""
     return [one for id in attempt.insights if (one := ctx.insight(id)) and one.kind == "example"]
 
 
 def nearly_all_rated(ctx: Context, window: int = 30) -> bool:
-    """Where people choose what to rate, they choose failures, and any alternative looks good on those."""
+    """Whether at least 80% of the latest tasks were rated.
+
+    People who choose what to rate tend to choose failures, on which any alternative looks good.
+    """
     numbers = {
         n for profile in ctx.profiles for skill in ctx.skills(profile).values() for n, _ in skill.recent[-window:]
     }

@@ -1,4 +1,7 @@
-"""A profile is called a specialist only on evidence that beats chance. Among equals, someone always leads."""
+"""Marks a profile as a specialist in a task type when its lead is statistically significant.
+
+Leading is not enough, because one of several equal profiles always leads by chance.
+"""
 
 from collections.abc import Mapping
 from math import log
@@ -13,7 +16,7 @@ from coevo_plugins.policies.adaptive.sequential import log_evidence_of_differenc
 class Specialists(Plugin):
     name = "specialists"
     risk: float = Field(default=0.05, gt=0, lt=1)
-    """The chance that any claim is ever made in a pool of equals. It is shared out over profiles and types."""
+    """The chance of ever marking a specialist in a pool of equal profiles. It is split over profiles and types."""
 
     @hookimpl
     def coevo_periodic(self, ctx: Context, episode: Episode) -> list[SetSpecialties]:
@@ -24,7 +27,7 @@ class Specialists(Plugin):
         claims = self.claims(skills, z)
         if not claims and not any(z in profile.specialties for profile in profiles):
             return []
-        # A long record may still lead after the profile has fallen behind.
+        # Check current estimates too: all-time totals may still lead after a profile has fallen behind.
         now = estimates(ctx, profiles, z)
         rest = {id: (sum(now.values()) - now[id]) / (len(now) - 1) for id in now}
         changes = []
@@ -37,7 +40,7 @@ class Specialists(Plugin):
         return changes
 
     def claims(self, skills: Mapping[str, Mapping[str, Skill]], z: str) -> dict[str, str]:
-        """Who beats the rest of the pool on a type, with the figures."""
+        """The profiles that significantly beat the rest of the pool on type `z`, each with the figures that show it."""
         tried = {id: own[z].real for id, own in skills.items() if z in own and own[z].real[1]}
         bar = log(len(skills) * max(1, len({type for own in skills.values() for type in own})) / self.risk)
         total, count = sum(total for total, _ in tried.values()), sum(count for _, count in tried.values())

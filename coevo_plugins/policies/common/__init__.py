@@ -1,1 +1,1 @@
-"""Mechanisms that more than one policy uses."""
+"""Plugins and helpers that more than one policy uses."""

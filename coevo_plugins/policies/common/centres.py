@@ -1,4 +1,7 @@
-"""Where each task type lies. Only the sum of its first tasks' vectors is kept, with their count at the end."""
+"""The centroid of each task type's embeddings, kept in a plugin's state.
+
+Only the sum of the first tasks' vectors is stored, with their count as the last element.
+"""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -1,4 +1,4 @@
-"""Finding task types where the user gives none."""
+"""Assigns a type to tasks that come without one."""
 
 from pydantic import Field
 
@@ -7,13 +7,15 @@ from coevo_plugins.policies.common import centres
 
 
 class TypeDiscovery(Plugin):
-    """A task joins the type whose centre is nearest, or founds a new one if none is near."""
+    """Clusters untyped tasks by embedding. A task starts a new cluster if none is similar enough."""
 
     name = "types"
     similarity: float = Field(default=0.2, ge=-1, le=1)
+    """The lowest cosine similarity to a cluster's centroid at which a task joins it."""
     max_types: int = Field(default=32, ge=1)
+    """Once there are this many clusters, every task joins the nearest."""
     settle_after: int = Field(default=50, ge=1)
-    """A centre stops moving after this many tasks, so that skills keep their meaning."""
+    """A centroid stops moving after this many tasks, so that the skills measured on the type stay meaningful."""
 
     @hookimpl
     async def coevo_classify_task(self, ctx: Context, task: Task) -> str:

@@ -1,4 +1,4 @@
-"""Having the model write a persona."""
+"""Asks the model to write a persona."""
 
 from pydantic import BaseModel
 
@@ -15,9 +15,13 @@ class _Persona(BaseModel):
 
 
 async def write_persona(ctx: Context, aim: str, z: str | None, profile: Profile | None = None) -> str | None:
+    """A persona for task type `z`, or None if no usable one was written.
+
+    `aim` is the name of the prompt that says what it is for. If `profile` is given, its persona is rewritten.
+    """
     samples = await ctx.episodes(type=z, limit=_SAMPLES)
     if not samples:
-        ctx.note("no persona was written: a persona is shared, and there is no unscoped task to write it from")
+        ctx.note("no persona was written: all scopes share a persona, so it needs an unscoped task, and there is none")
         return None
     prompt = ctx.prompt(
         "persona",

@@ -1,4 +1,4 @@
-"""What a person has pinned is always shown."""
+"""Always shows the insights that a person has pinned."""
 
 from coevo_plugins import CONTROL, Briefing, Context, Plugin, Profile, Task, hookimpl
 

@@ -1,4 +1,4 @@
-"""Picking out profiles."""
+"""Helpers for choosing among profiles."""
 
 from collections.abc import Sequence
 
@@ -6,5 +6,5 @@ from coevo_plugins import Profile
 
 
 def oldest(profiles: Sequence[Profile]) -> list[Profile]:
-    """Each agent's oldest profile, which is the nearest to the agent as it was written."""
+    """Each agent's oldest profile, which is the closest to the agent as the user wrote it."""
     return list({profile.agent: profile for profile in reversed(profiles)}.values())

@@ -1,4 +1,4 @@
-"""Which of a profile's insights go into its briefing."""
+"""Chooses which of a profile's insights go into its prompt."""
 
 from typing import Any
 
@@ -8,17 +8,23 @@ from coevo_plugins import Context, Insight, Plugin, Profile, Task, hookimpl
 
 
 class Retrieval(Plugin):
-    """Nominates the nearest insights before any other plugin ranks, and cuts the list after the last."""
+    """Finds the insights most similar to the task before other plugins rank them, and trims the list afterwards."""
 
     name = "retrieval"
     lessons: int = Field(default=3, ge=0)
+    """The most lessons to show."""
     examples: int = Field(default=3, ge=0)
+    """The most examples to show."""
     candidates: int = Field(default=12, ge=1)
+    """How many of each kind are retrieved for other plugins to rank."""
     max_chars: int = Field(default=8000, ge=0)
+    """The most characters of lessons and examples to show, together."""
     across_types: float = 0.2
-    """A discovered type is a guess, so an insight of another type is shown too if it is this similar."""
+    """An insight of another type is also shown if its cosine similarity reaches this. That applies only to a task whose
+    type came from clustering, which may be wrong.
+    """
     real_first: float = Field(default=0.2, ge=0)
-    """How much nearer an insight that rests on a judge must be, to come before one from real feedback."""
+    """How much more similar an insight from a judge's score must be to rank above one from real feedback."""
 
     @hookimpl(tryfirst=True)
     async def coevo_rank_insights(
@@ -31,7 +37,7 @@ class Retrieval(Plugin):
         if self.lessons:
             found += await self._nearest(ctx, task.query, limit=limit, kind="lesson", holders=own, types=types)
         if self.examples:
-            # An agent that joins the pool later gets the examples of those in the same kind of seat.
+            # An agent that joins the pool later also gets the examples of agents with the same signature.
             peers = own + [name for name, seat in ctx.seats.items() if seat.signature == signature]
             found += await self._nearest(
                 ctx, task.query, limit=limit, kind="example", holders=peers, types=types, signature=signature

@@ -1,4 +1,4 @@
-"""Four ways for a team to work on a task. The first member leads."""
+"""Four ways for a team to work on a task. The first member is the leader."""
 
 import asyncio
 from collections import Counter
@@ -23,12 +23,12 @@ class Structures(Plugin):
 
 
 async def voting(ctx: Context, task: Task, team: Sequence[Profile]) -> Run:
-    """Everyone answers alone, and the commonest answer wins."""
+    """Each member answers alone, and the most common answer wins."""
     return majority(await _together(ctx.run(member, task) for member in team))
 
 
 async def debate(ctx: Context, task: Task, team: Sequence[Profile]) -> Run:
-    """Everyone answers. Unless they agree, each reads the others and answers again before the vote."""
+    """Each member answers. Unless all agree, each reads the others' answers and answers again, and then they vote."""
     first = await _together(ctx.run(member, task) for member in team)
     keys = {answer_key(run.answer) for run in first}
     if len(first) == 1 or (len(keys) == 1 and None not in keys):
@@ -67,7 +67,10 @@ async def decompose(ctx: Context, task: Task, team: Sequence[Profile]) -> Run:
 
 
 def majority(runs: Sequence[Run]) -> Run:
-    """Ties, and prose, go to the earliest member. An answer with fields is voted on field by field."""
+    """The run with the most common answer. Structured answers are voted on field by field.
+
+    The earliest member wins a tie, and wins if the answers are free text, which can't be compared.
+    """
     runs = [run for run in runs if not run.error] or runs
     fielded = [run.answer for run in runs if isinstance(run.answer, dict)]
     if len(fielded) < len(runs):
@@ -75,7 +78,7 @@ def majority(runs: Sequence[Run]) -> Run:
     voted = {name: fielded[_commonest([fields.get(name) for fields in fielded])].get(name) for name in fielded[0]}
     agreed = [sum(answer_key(fields.get(name)) == answer_key(voted[name]) for name in voted) for fields in fielded]
     closest = agreed.index(max(agreed))
-    # Its prose stays, since that explains its other fields.
+    # Keep the closest run's free-text fields, since they explain its other fields.
     outvoted = {
         name: value for name, value in voted.items() if answer_key(value) != answer_key(fielded[closest].get(name))
     }
@@ -89,7 +92,7 @@ def _commonest(answers: Sequence[JsonValue]) -> int:
 
 
 async def _together(work: Iterable[Awaitable[Run]]) -> list[Run]:
-    """A member whose model is down is left out, unless all are."""
+    """Run concurrently and leave out the members that raise. If all do, raise the first error."""
     results = await asyncio.gather(*work, return_exceptions=True)
     runs = [result for result in results if isinstance(result, Run)]
     if not runs:
@@ -99,7 +102,7 @@ async def _together(work: Iterable[Awaitable[Run]]) -> list[Run]:
 
 
 async def _consult(ctx: Context, member: Profile, task: Task, prompt: str) -> str:
-    """Through the member's model and not its agent, whose output may be typed to answers only."""
+    """Ask the member's model directly, because its agent may have an output type that only fits final answers."""
     return await ctx.ask(prompt, system=(await ctx.brief(member, task)).system(task=task), by=member)
 
 

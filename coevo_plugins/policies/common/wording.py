@@ -1,4 +1,4 @@
-"""Keeping junk out of prompts, at no model cost."""
+"""Filters out unusable model-written text before it reaches a prompt. It makes no model calls."""
 
 import re
 
@@ -18,12 +18,12 @@ _IDENTIFIER = re.compile(r"[\w.+-]+@[\w.-]*\w|\b(?=[\w-]*\d)(?=(?:[\w-]*\d){3})[
 
 
 def words(text: str) -> list[str]:
-    # Scripts without spaces count by the character.
+    # In writing systems without spaces, each character counts as a word.
     return re.findall(r"[\u0e00-\u0eff\u3040-\u9fff]|[^\W_]+", text.casefold())
 
 
 def flaw(text: str, max_chars: int = 400) -> str | None:
-    """Why a text that a model wrote is not fit to be shown to an agent."""
+    """The reason why a model-written text should not be shown to an agent, or None if it is fine."""
     said = words(text)
     if len(text) > max_chars:
         return f"it is longer than {max_chars} characters"
@@ -56,6 +56,7 @@ class Wording(Plugin):
 
 
 def _leak(lesson: str, episode: Episode) -> str | None:
+    """The reason why a lesson reveals too much of the episode that it came from, or None."""
     comment = episode.comment or ""
     said, task = " ".join(words(lesson)), words(episode.task.text)
     right = " ".join(words(as_text(episode.expected)))
@@ -65,7 +66,7 @@ def _leak(lesson: str, episode: Episode) -> str | None:
         restates = len(task) >= 3 and " ".join(task) in said
         if restates or re.search(rf"\banswer (is|was|should be) {re.escape(right)}\b", said):
             return "it gives away its own task's answer"
-    # What a person wrote in a comment is meant to be remembered.
+    # Details that a person put in a comment are allowed, since they are meant to be remembered.
     details = set(_IDENTIFIER.findall(f"{episode.task.query} {as_text(episode.answer)}")) - set(
         _IDENTIFIER.findall(comment)
     )

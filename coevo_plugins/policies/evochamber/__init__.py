@@ -1,4 +1,9 @@
-"""`evochamber`: EVOCHAMBER (arXiv 2605.11136), one plugin a mechanism."""
+"""The `evochamber` policy: EVOCHAMBER (arXiv 2605.11136), with one plugin for each of the paper's mechanisms.
+
+No gain has been shown on a real model: those measured were too small to write or follow lessons.
+
+The paper's own prompts are not used. As in the paper, `z` is a task type and `q` is a profile's skill on it.
+"""
 
 from coevo_plugins import Budget, Policy
 from coevo_plugins.policies.common.discovery import TypeDiscovery

@@ -1,4 +1,8 @@
-"""CoDream: after a failure or a disagreement, the team reflects, contrasts, imagines, debates and crystallizes."""
+"""CoDream: after a failure or a disagreement, the team writes lessons together.
+
+Each member reflects on its answer, and one contrasts the failures with the successes. Each then proposes a strategy,
+all vote on the strategies, and those that remain are written up as lessons.
+"""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -15,19 +19,21 @@ class _Verdict(BaseModel):
     keep: list[int]
 
 
-class _Crystal(BaseModel):
+class _Lesson(BaseModel):
     text: str
     level: Literal["task", "subdomain", "cross-domain"] = "subdomain"
 
 
-class _Crystals(BaseModel):
-    insights: list[_Crystal]
+class _Lessons(BaseModel):
+    insights: list[_Lesson]
 
 
 class CoDream(Plugin):
     name = "codream"
     threshold: float = Field(default=0.6, ge=0, le=1)
+    """A score below this is a failure."""
     max_insights: int = Field(default=2, ge=1)
+    """The most lessons to write from one task."""
 
     def triggered(self, episode: Episode) -> bool:
         return (episode.score is not None and episode.score < self.threshold) or disagreed(episode)
@@ -38,7 +44,7 @@ class CoDream(Plugin):
         if not team or not self.triggered(episode):
             return []
         failed, succeeded = await self._reflect(ctx, episode, team)
-        # Whoever got it right holds the pen.
+        # A member that succeeded writes the lessons, if there is one.
         teacher = team[next(iter(succeeded or team))]
         contrast = (failed or succeeded) and await self._contrast(ctx, episode, teacher, failed, succeeded)
         strategies = await self._imagine(ctx, episode, team.values(), contrast) if contrast else []
@@ -55,6 +61,7 @@ class CoDream(Plugin):
     async def _reflect(
         self, ctx: Context, episode: Episode, team: dict[str, Profile]
     ) -> tuple[dict[str, str], dict[str, str]]:
+        """Each member's diagnosis of its own answer, by profile id: those that failed, and those that succeeded."""
         own = answers(episode)
         failed: dict[str, str] = {}
         succeeded: dict[str, str] = {}
@@ -78,7 +85,7 @@ class CoDream(Plugin):
         return [idea for idea in dict.fromkeys(ideas) if idea]
 
     async def _debate(self, ctx: Context, episode: Episode, team: list[Profile], strategies: list[str]) -> list[str]:
-        """A strategy survives if at least half of those who gave a verdict keep it."""
+        """The strategies that at least half of the members who voted chose to keep."""
         prompt = ctx.prompt("evochamber_debate", task=quote(episode.task.query), strategies=_numbered(strategies))
         verdicts = [
             v for member in team if (v := await ctx.ask_json(prompt, _Verdict, system=member.persona, by=member))
@@ -93,15 +100,15 @@ class CoDream(Plugin):
         prompt = ctx.prompt(
             "evochamber_crystallize", type=quote(task.type), strategies=_numbered(strategies), count=self.max_insights
         )
-        wrote = await ctx.ask_json(prompt, _Crystals, by=teacher)
+        wrote = await ctx.ask_json(prompt, _Lessons, by=teacher)
         return [
             Insight(
-                text=crystal.text.strip(),
-                type=None if crystal.level == "cross-domain" else task.type,
+                text=lesson.text.strip(),
+                type=None if lesson.level == "cross-domain" else task.type,
                 origin=Origin(profile=teacher.id),
-                data={"level": crystal.level, **({"only_for": task.text} if crystal.level == "task" else {})},
+                data={"level": lesson.level, **({"only_for": task.text} if lesson.level == "task" else {})},
             )
-            for crystal in (wrote.insights[: self.max_insights] if wrote else [])
+            for lesson in (wrote.insights[: self.max_insights] if wrote else [])
         ]
 
 

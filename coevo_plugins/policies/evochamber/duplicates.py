@@ -1,4 +1,7 @@
-"""Near-duplicate lessons are merged by the model. Similarity only nominates: it can't tell a rule from its opposite."""
+"""Has the model merge near-duplicate lessons.
+
+Similarity only finds the candidates, because an embedding can't tell a rule from its opposite.
+"""
 
 from pydantic import BaseModel, Field
 
@@ -14,12 +17,13 @@ class _Merged(BaseModel):
 class Duplicates(Plugin):
     name = "duplicates"
     similarity: float = Field(default=0.85, ge=0, le=1)
+    """The cosine similarity at which two lessons are merged."""
 
     @hookimpl
     async def coevo_vet_insight(self, ctx: Context, insight: Insight) -> Insight | str | None:
         if insight.kind != "lesson" or "only_for" in insight.data:
             return None
-        # A private lesson meets only its holder's others, and so stays private.
+        # A private lesson is compared only with the same profile's lessons, so that it stays private.
         nearest = await ctx.search(
             insight.text,
             limit=1,

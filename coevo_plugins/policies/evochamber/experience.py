@@ -1,4 +1,4 @@
-"""Private experience: after each task, each member writes itself one lesson for the type and one for all."""
+"""After each task, each member writes two private lessons: one for the task's type, and one for any task."""
 
 from pydantic import BaseModel
 

@@ -1,4 +1,7 @@
-"""Fork: the top tenth by recent reward are copied with their memory, and rewritten toward their best type."""
+"""Copies the profiles with the best recent rewards.
+
+A copy keeps its parent's insights, and gets a persona that is rewritten for the parent's best task type.
+"""
 
 import math
 
@@ -12,8 +15,11 @@ from coevo_plugins.policies.evochamber.skill import SkillReader, recent_rewards
 class Fork(SkillReader):
     name = "fork"
     share: float = Field(default=0.1, ge=0, le=1)
+    """The share of the pool that is copied."""
     window: int = Field(default=10, ge=1)
+    """How many of a profile's latest rewards are averaged."""
     ceiling: int = Field(default=50, ge=1)
+    """The pool doesn't grow beyond this many profiles."""
 
     @hookimpl
     async def coevo_evolve_population(self, ctx: Context) -> list[AddProfile]:

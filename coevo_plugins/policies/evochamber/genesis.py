@@ -1,4 +1,4 @@
-"""Genesis: a new persona with an empty memory, when the pool is small or a recurring type has nobody."""
+"""Adds a profile with a new persona and no insights, if the pool is small or nobody is good at a recurring type."""
 
 from collections import Counter
 
@@ -12,10 +12,13 @@ from coevo_plugins.policies.evochamber.skill import SkillReader
 class Genesis(SkillReader):
     name = "genesis"
     min_pool: int = Field(default=15, ge=0)
+    """A profile is added while the pool is smaller than this."""
     competent: float = Field(default=0.4, ge=0, le=1)
+    """A profile is added if no skill on a recurring type is above this."""
     recurring: int = Field(default=5, ge=1)
-    """A type recurs once it has had this many tasks."""
+    """A type counts as recurring once it has had this many tasks."""
     ceiling: int = Field(default=50, ge=1)
+    """The pool doesn't grow beyond this many profiles."""
 
     @hookimpl
     async def coevo_evolve_population(self, ctx: Context) -> list[AddProfile]:

@@ -1,4 +1,4 @@
-"""LeadLearn: the leader chooses the structure after reading a pool-wide bank of how others fared."""
+"""LeadLearn: the leader chooses the team's structure, after reading how the pool's teams did on similar tasks."""
 
 from typing import Literal, get_args
 
@@ -23,7 +23,9 @@ class _Choice(BaseModel):
 class LeadLearn(Plugin):
     name = "leadlearn"
     entries: int = Field(default=5, ge=0)
+    """How many past outcomes the leader reads."""
     fallback: str = "voting"
+    """The structure to use if the leader's reply can't be parsed."""
 
     @hookimpl
     async def coevo_choose_structure(self, ctx: Context, task: Task, team: list[Profile]) -> str | None:

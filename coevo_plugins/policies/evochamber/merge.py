@@ -1,4 +1,4 @@
-"""Merge: FAISS nominates profiles that look alike, and their skills must agree too."""
+"""Merges two profiles if their embeddings are similar (by a FAISS search) and their skills agree too."""
 
 from pydantic import Field
 
@@ -9,10 +9,15 @@ from coevo_plugins.policies.evochamber.skill import SkillReader, overlap
 class Merge(SkillReader):
     name = "merge"
     similarity: float = Field(default=0.95, ge=0, le=1)
+    """The cosine similarity that both their embeddings and their skill vectors must exceed."""
     min_tasks: int = Field(default=10, ge=0)
+    """How many rated tasks each profile needs first."""
     skill_gap: float = Field(default=0.15, ge=0, le=1)
-    """A cosine calls 0.9 and 0.1 on one type identical, so no type may differ by more than this."""
+    """The most that their skills may differ on any type. Cosine similarity ignores scale, so alone it would treat 0.9
+    and 0.1 on a single type as identical.
+    """
     floor: int = Field(default=15, ge=1)
+    """Merging doesn't shrink the pool below this many profiles."""
 
     @hookimpl
     async def coevo_evolve_population(self, ctx: Context) -> list[MergeProfiles]:

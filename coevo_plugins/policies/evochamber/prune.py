@@ -1,4 +1,4 @@
-"""Prune: retire a profile that has been below 0.8 of the pool's mean for ten tasks in a row."""
+"""Retires a profile whose rewards stay well below the pool's mean."""
 
 from statistics import fmean
 
@@ -11,7 +11,9 @@ from coevo_plugins.policies.evochamber.skill import recent_rewards, rewards
 class Prune(Plugin):
     name = "prune"
     ratio: float = Field(default=0.8, ge=0)
+    """A reward is low if it is below this share of the pool's mean."""
     streak: int = Field(default=10, ge=1)
+    """How many low rewards in a row retire a profile."""
 
     @hookimpl
     def coevo_evolve_population(self, ctx: Context) -> list[RetireProfile]:

@@ -1,4 +1,4 @@
-"""Strong to weak: a CoDream insight goes to every profile below the pool's median on the type."""
+"""Gives each CoDream lesson to every profile whose skill on the task's type is below the pool's median."""
 
 from statistics import median
 
@@ -16,5 +16,5 @@ class Routing(SkillReader):
         q = {profile.id: self.q(ctx.skill(profile, episode.task.type)) for profile in ctx.profiles}
         middle = median(q.values())
         weak = [id for id, value in q.items() if value < middle]
-        # Where ties leave nobody below the median, a verified insight shouldn't be lost.
+        # If ties leave nobody below the median, give it to the member that it helped, so that it isn't lost.
         return [*insight.holders, *(weak or [str(insight.data.get("helped", episode.team[0].profile))])]

@@ -1,4 +1,8 @@
-"""Team selection: an anchor, a complement and a scout, each chosen greedily."""
+"""Chooses a team greedily, one member at a time.
+
+The anchor has the highest skill, the complement works well with the anchor and differs from it, and each further member
+is a scout, which has had few tasks of the type and differs from the team.
+"""
 
 from collections.abc import Callable
 from statistics import fmean
@@ -17,11 +21,12 @@ class Selector(SkillReader):
     diversity_weight: float = 0.5
     novelty_weight: float = 0.3
     synergy_after: int = Field(default=5, ge=1)
+    """How many tasks two profiles must have shared before their joint record counts."""
 
     @hookimpl
     def coevo_select_team(self, ctx: Context, task: Task, candidates: list[Profile], size: int | None) -> list[Profile]:
         z = task.type
-        left = ctx.rng.sample(candidates, len(candidates))  # shuffled, so that ties fall at random
+        left = ctx.rng.sample(candidates, len(candidates))  # shuffled, to break ties at random
         team: list[Profile] = []
         merits: list[Callable[[Profile], float]] = [
             lambda profile: self.q(ctx.skill(profile, z)),
@@ -46,7 +51,7 @@ class Selector(SkillReader):
         return self.novelty_weight / (1 + ctx.skill(profile, z).count) + self.diversity_weight * (1 - shared)
 
     def synergy(self, ctx: Context, z: str | None, a: Profile, b: Profile) -> float:
-        """The pair's mean reward on the tasks of this type that they shared, once there are enough."""
+        """The pair's mean reward on the tasks of this type that they shared, or 0 if there are too few."""
         theirs = dict(ctx.skill(b, z).recent)
         together = [reward for number, reward in ctx.skill(a, z).recent if number in theirs]
         return fmean(together) if len(together) >= self.synergy_after else 0.0

@@ -1,4 +1,7 @@
-"""Skill: q(z) <- 0.7 q(z) + 0.3 r, from 0.5, for every member of the team."""
+"""Skill as a moving average of rewards.
+
+It starts at 0.5, and each reward r updates it for every member of the team: q(z) <- 0.7 q(z) + 0.3 r.
+"""
 
 import math
 from statistics import fmean
@@ -9,7 +12,7 @@ from coevo_plugins import Context, Episode, Plugin, Profile, Skill, hookimpl
 
 
 class SharedCredit(Plugin):
-    """One reward for the whole team."""
+    """Gives every member the team's score."""
 
     name = "credit"
 
@@ -19,10 +22,12 @@ class SharedCredit(Plugin):
 
 
 class SkillReader(Plugin):
-    """The base of the plugins that read q. It is replayed from the credits, so revised feedback corrects it."""
+    """Base class for plugins that use the skill q. It is recomputed from scores, so revised feedback corrects it."""
 
     start: float = Field(default=0.5, ge=0, le=1)
+    """The skill of a profile that has no scores."""
     rate: float = Field(default=0.3, gt=0, le=1)
+    """The weight of each new reward."""
 
     def q(self, skill: Skill) -> float:
         value = self.start if skill.prior is None else skill.prior
@@ -31,21 +36,21 @@ class SkillReader(Plugin):
         return value
 
     def vector(self, ctx: Context, profile: Profile) -> dict[str, float]:
-        """q for the types that a profile has seen."""
+        """A profile's skill q on each type for which it has scores or a prior."""
         return {z: self.q(skill) for z, skill in ctx.skills(profile).items() if skill.count or skill.prior is not None}
 
 
 def overlap(a: dict[str, float], b: dict[str, float]) -> float:
-    """The cosine of two skill vectors, unseen types as 0."""
+    """The cosine similarity of two skill vectors. A missing type counts as 0."""
     norms = math.hypot(*a.values()) * math.hypot(*b.values())
     return sum(value * b.get(z, 0.0) for z, value in a.items()) / norms if norms else 0.0
 
 
 def rewards(ctx: Context, profile: Profile, last: int) -> list[float]:
-    """A profile's latest rewards, whatever their type, oldest first."""
+    """A profile's latest rewards over all task types, oldest first."""
     return [reward for _, reward in sorted(c for skill in ctx.skills(profile).values() for c in skill.recent)][-last:]
 
 
 def recent_rewards(ctx: Context, last: int) -> dict[str, float]:
-    """The mean latest reward of each profile that has had a task."""
+    """The mean of each profile's latest rewards, by id. Profiles with none are left out."""
     return {profile.id: fmean(own) for profile in ctx.profiles if (own := rewards(ctx, profile, last))}

@@ -1,4 +1,4 @@
-"""Specialize: nudge the strongest profile's persona toward its type, in place and once a type."""
+"""Shifts the strongest profile's persona toward its best task type. This happens once for each profile and type."""
 
 from pydantic import Field
 
@@ -10,7 +10,9 @@ from coevo_plugins.policies.evochamber.skill import SkillReader
 class Specialize(SkillReader):
     name = "specialize"
     strong: float = Field(default=0.8, ge=0, le=1)
+    """The skill that the profile needs on the type."""
     min_tasks: int = Field(default=5, ge=1)
+    """How many rated tasks of the type it needs."""
 
     @hookimpl
     async def coevo_evolve_population(self, ctx: Context) -> list[SetPersona]:

@@ -1,4 +1,4 @@
-"""Verification: a CoDream insight is kept only if a retry with it scores higher."""
+"""Keeps a CoDream lesson only if the weakest member scores higher when it retries the task with that lesson."""
 
 from coevo_plugins import Context, Episode, Evidence, Insight, Plugin, hookimpl
 from coevo_plugins.policies.common.outcomes import answers, own_score

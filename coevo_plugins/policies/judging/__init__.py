@@ -1,1 +1,1 @@
-"""A model as the scorer where no label comes."""
+"""Policies in which a model scores the answers that get no feedback."""

@@ -1,4 +1,7 @@
-"""`judge`: a model scores a share of the answers that have no feedback."""
+"""The `judge` policy: a model scores a sample of the answers that have no feedback.
+
+It has been shown to help only in simulation. It gave no gain with a small real model as the judge.
+"""
 
 import hashlib
 
@@ -12,18 +15,22 @@ _AUDITS, _AUDITS_READ = 10, 30
 
 
 class Judge(Plugin):
+    """Scores answers with a model, and checks that model against real feedback. It has helped only in simulation."""
+
     name = "judge"
     share: float = Field(default=0.3, gt=0, le=1)
-    """Of the answers. Each costs one call, so the default leaves part of the default budget for the rest."""
+    """The share of answers to score. Each costs one call, so the default leaves some of the default budget over."""
     criteria: str = ""
-    """Your own words on what a good answer is."""
+    """Your description of a good answer, which is added to the judge's prompt."""
     agreement: float = Field(default=0.7, ge=0, le=1)
-    """It is also tried on answers with real feedback. While it agrees with less than this share, it scores nothing."""
+    """The judge is also tested on answers that have real feedback. It scores nothing while it agrees with less than
+    this share of them.
+    """
 
     @hookimpl
     def coevo_check_policy(self, policy: Policy) -> None:
         if sum(isinstance(plugin, Judge) for plugin in policy.plugins) > 1:
-            raise SetupError("rqgm is a judge itself, with all the settings of judge. Name only one of the two.")
+            raise SetupError("The plugin 'rqgm' includes 'judge' and all its settings. Name only one of the two.")
 
     @hookimpl
     async def coevo_judge(self, ctx: Context, episode: Episode) -> Score | None:
@@ -33,9 +40,9 @@ class Judge(Plugin):
             ctx.note("the judge has no model. Pass model=")
             return None
         guidance = self.guidance(ctx)
-        if self._doubted(ctx, guidance) or not await ctx.can_afford(1):
+        if self._unreliable(ctx, guidance) or not await ctx.can_afford(1):
             return None
-        verdict = await verdicts.on_episode(ctx, episode, self._words(guidance))
+        verdict = await verdicts.on_episode(ctx, episode, self._with_criteria(guidance))
         return Score(value=verdict.score, comment=verdict.reason or None, judge=self.version(guidance))
 
     @hookimpl
@@ -46,27 +53,29 @@ class Judge(Plugin):
         due = len(series.read(ctx, version)) < _AUDITS or ctx.rng.random() < self.share
         if not due or not await ctx.can_afford(1):
             return []
-        doubted = self._doubted(ctx, guidance)
+        unreliable = self._unreliable(ctx, guidance)
         series.write(ctx, version, episode, await self.agrees(ctx, episode, guidance))
-        if doubted or not self._doubted(ctx, guidance):
+        if unreliable or not self._unreliable(ctx, guidance):
             return []
         audits = series.read(ctx, version)[-_AUDITS_READ:]
-        reason = f"the judge is set aside: it agreed with real feedback on {sum(audits):g} of {len(audits)} answers"
+        reason = f"the judge is suspended: it agreed with real feedback on {sum(audits):g} of {len(audits)} answers"
         return [VoidScores(judge=version, reason=reason)]
 
     def guidance(self, ctx: Context) -> str:
-        """What has been learned about judging."""
+        """Learned instructions for the judge. There are none here, and `rqgm` overrides this."""
         return ""
 
     def version(self, guidance: str) -> str:
+        """The name under which this guidance's scores are stored, so that they can be discarded together."""
         return f"{self.name}-{hashlib.sha256(guidance.encode()).hexdigest()[:6]}" if guidance else self.name
 
     async def agrees(self, ctx: Context, episode: Episode, guidance: str) -> bool:
-        return await verdicts.agrees(ctx, episode, self._words(guidance))
+        return await verdicts.agrees(ctx, episode, self._with_criteria(guidance))
 
-    def _words(self, guidance: str) -> str:
+    def _with_criteria(self, guidance: str) -> str:
         return "\n".join(filter(None, (self.criteria, guidance)))
 
-    def _doubted(self, ctx: Context, guidance: str) -> bool:
+    def _unreliable(self, ctx: Context, guidance: str) -> bool:
+        """Whether the judge has recently disagreed with real feedback too often to be used."""
         audits = series.read(ctx, self.version(guidance))[-_AUDITS_READ:]
         return len(audits) >= _AUDITS and sum(audits) < self.agreement * len(audits)

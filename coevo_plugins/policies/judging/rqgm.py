@@ -1,4 +1,8 @@
-"""`rqgm`: the Red Queen Gödel Machine (arXiv 2606.26294). The judge evolves, one epoch at a time."""
+"""The `rqgm` policy: the Red Queen Gödel Machine (arXiv 2606.26294). It has been shown to help only in simulation.
+
+At the end of each epoch, a model rewrites the judge's guidance from its mistakes. The new version replaces the current
+one if it agrees with held-out real feedback more often.
+"""
 
 import zlib
 
@@ -7,7 +11,7 @@ from pydantic import BaseModel, Field
 from coevo_plugins import Change, Context, Episode, VoidScores, hookimpl
 from coevo_plugins.policies.common.wording import flaw
 from coevo_plugins.policies.judging.judge import Judge
-from coevo_plugins.policies.judging.verdicts import is_good, shielded
+from coevo_plugins.policies.judging.verdicts import is_good, quote_untagged
 
 _READ = 400
 
@@ -24,12 +28,12 @@ class _Version(BaseModel):
 
 
 class _Contest(BaseModel):
-    """It may take several turns of the lifecycle, as the budget allows."""
+    """A comparison of new guidance with the current one. On a tight budget it spans several calls of the hook."""
 
     challenger: int
     left: list[str]
     marks: dict[str, tuple[bool, bool]] = Field(default_factory=dict)
-    """By episode, whether the incumbent and the challenger agreed with the real feedback."""
+    """By episode id, whether the current and the new guidance each agreed with the real feedback."""
 
 
 class _Lineage(BaseModel):
@@ -39,19 +43,24 @@ class _Lineage(BaseModel):
     began: int = 0
     """How many real ratings there were when the epoch began."""
     fooled: list[str] = Field(default_factory=list)
+    """The episodes that either version got wrong in the last contest. They are used again in the next."""
     contest: _Contest | None = None
 
 
 class RedQueen(Judge):
+    """A judge whose guidance is improved from real feedback. It has been shown to help only in simulation."""
+
     name = "rqgm"
     first_epoch: int = Field(default=20, ge=1)
-    """In unscoped episodes with a real score. Each epoch is twice as long as the last."""
+    """The first epoch's length, in unscoped episodes with a real score. Each epoch is twice as long as the last."""
     held_out: int = Field(default=20, ge=1)
+    """How many of the latest held-out ratings the two versions are compared on."""
     least: int = Field(default=8, ge=1)
-    """The fewest held-out ratings on which a judge can be replaced."""
+    """The fewest held-out ratings that are needed to replace the judge."""
     studied: int = Field(default=8, ge=1)
-    """Rated answers on which the parent is tried, to find its mistakes."""
+    """How many rated answers the version being rewritten is run on, to find its mistakes."""
     quantile: float = Field(default=0.05, gt=0, lt=1)
+    """The versions are compared by this lower quantile of their estimated accuracy."""
 
     def guidance(self, ctx: Context) -> str:
         lineage = _load(ctx)
@@ -70,7 +79,7 @@ class RedQueen(Judge):
         if not over or not ctx.has_model or not await ctx.can_afford(2 if lineage.contest else self.studied + 1):
             return []
         rated = [one for one in await ctx.episodes(limit=_READ, real=True) if one.score is not None]
-        # By the text, so that a task that recurs stays on one side.
+        # Split by a hash of the text, so that a repeated task is either always held out or never.
         held = {one.id: one for one in rated if zlib.crc32(one.task.text.encode()) % 3}
         if lineage.contest is None:
             if len(held) < self.least:
@@ -92,13 +101,13 @@ class RedQueen(Judge):
         cases = "\n\n".join(
             ctx.prompt(
                 "rqgm_case",
-                task=shielded(one.task.query),
-                answer=shielded(one.answer),
+                task=quote_untagged(one.task.query),
+                answer=quote_untagged(one.answer),
                 truth="good" if is_good(one) else "bad",
             )
             for one in missed[:4]
         )
-        prompt = ctx.prompt("rqgm", guidance=shielded(guidance or "none"), cases=cases)
+        prompt = ctx.prompt("rqgm", guidance=quote_untagged(guidance or "none"), cases=cases)
         wrote = await ctx.ask_json(prompt, _Guidance, role="meta")
         if wrote is None or flaw(wrote.guidance, 800) or wrote.guidance == self.guidance(ctx):
             ctx.note("the judge stays: no usable new guidance was written")
@@ -140,7 +149,7 @@ def _load(ctx: Context) -> _Lineage:
 
 
 def _draw_parent(ctx: Context, versions: list[_Version]) -> int:
-    """Thompson sampling, in which a version has the record of all its descendants too."""
+    """Choose the version to rewrite by Thompson sampling. A version's record includes its descendants' records."""
     rights, wrongs = [one.right for one in versions], [one.wrong for one in versions]
     for at in reversed(range(len(versions))):
         if (parent := versions[at].parent) is not None:

@@ -1,4 +1,4 @@
-"""Asking a model for a score, and reading tagged replies."""
+"""Asks a model for a score, and parses replies that use tags such as <score>."""
 
 import re
 from dataclasses import dataclass
@@ -29,21 +29,22 @@ def tagged_parts(reply: str, tag: str) -> list[str]:
 
 
 def format_reward(reply: str, tag: str) -> float:
+    """1 if the reply has exactly one such tag, 0.5 if it has several, and 0 if it has none."""
     return {0: 0.0, 1: 1.0}.get(len(tagged_parts(reply, tag)), 0.5)
 
 
-def shielded(value: JsonValue) -> str:
-    """Quoted, and with no tag left in it that a model might echo as its own."""
+def quote_untagged(value: JsonValue) -> str:
+    """Quote a value and disable our tags in it, so that a model can't echo one as its own verdict."""
     return re.sub(r"<(/?(?:score|question|answer))>", r"(\1)", quote(value), flags=re.I)
 
 
 def setting_of(ctx: Context, task: Task, agent: str) -> str:
-    """What an agent was told apart from the task's text: its instructions, and inputs such as retrieved context."""
+    """Prompt lines for what an agent got besides the task: instructions, and inputs such as retrieved context."""
     told = task.instructions or (ctx.seats[agent].description if agent in ctx.seats else "")
-    lines = [ctx.prompt("judge_instructions", instructions=shielded(told))] if told else []
+    lines = [ctx.prompt("judge_instructions", instructions=quote_untagged(told))] if told else []
     inputs = inputs_of(task)
     if others := {name: value for name, value in inputs.items() if as_text(value) not in task.text}:
-        lines += [ctx.prompt("judge_inputs", inputs=shielded(others))] * (len(others) < len(inputs))
+        lines += [ctx.prompt("judge_inputs", inputs=quote_untagged(others))] * (len(others) < len(inputs))
     return "".join(f"{line}\n" for line in lines)
 
 
@@ -52,7 +53,7 @@ def inputs_of(task: Task) -> dict[str, JsonValue]:
 
 
 def speaker(run: Run) -> Attempt:
-    """The seat whose answer is the run's."""
+    """The attempt that gave the run's final answer."""
     return next((one for one in reversed(run.attempts) if one.final), None) or Attempt(agent="", profile=run.profile)
 
 
@@ -61,8 +62,8 @@ def about_answer(ctx: Context, task: Task, run: Run, answer: JsonValue, guidance
         "judge",
         guidance=f"{guidance}\n" if guidance else "",
         setting=setting_of(ctx, task, speaker(run).agent),
-        task=shielded(task.query),
-        answer=shielded(answer),
+        task=quote_untagged(task.query),
+        answer=quote_untagged(answer),
     )
 
 
@@ -71,7 +72,7 @@ async def on_episode(ctx: Context, episode: Episode, guidance: str) -> Verdict:
 
 
 async def agrees(ctx: Context, episode: Episode, guidance: str) -> bool:
-    """Whether it puts a rated answer on the same side as the real feedback."""
+    """Whether the judge's score and the real score of a rated answer are on the same side of 0.5."""
     score = (await on_episode(ctx, episode, guidance)).score
     return score is not None and (score >= 0.5) == is_good(episode)
 
@@ -88,7 +89,7 @@ async def ask(ctx: Context, prompt: str) -> Verdict:
 
 
 def _score_in(reply: str) -> float | None:
-    """The last tagged number. Small models drop the tags, so a bare number or "Score: 7" also counts."""
+    """The last tagged score, scaled to 0 to 1. Small models omit tags, so a bare number or "Score: 7" counts too."""
     found = (_NUMBER.fullmatch(part) for part in tagged_parts(reply, "score") or [reply])
     numbers = [one[1] for one in found if one] or _UNTAGGED.findall(reply)
     return max(0.0, (float(numbers[-1]) - 1) / 9) if numbers and float(numbers[-1]) <= 10 else None

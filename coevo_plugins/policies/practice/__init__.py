@@ -1,1 +1,1 @@
-"""Practice: the tasks evolve too."""
+"""Policies that generate practice tasks for the agents to learn from. They have helped only in simulation."""

@@ -1,4 +1,7 @@
-"""`challenger`: a role that is rewarded for valid tasks that the pool gets wrong."""
+"""The `challenger` policy: a model is rewarded for writing valid practice tasks that the agents get wrong.
+
+It has been shown to help only in simulation.
+"""
 
 from statistics import fmean
 from typing import ClassVar
@@ -13,12 +16,17 @@ from coevo_plugins.policies.practice.roles import Round
 
 
 class Challenger(MultiAgentEvolve):
-    """A task is valid if it passes the filter and someone's answer to it is judged right, so nonsense earns nothing."""
+    """Writes practice tasks that target the agents' weaknesses. It has been shown to help only in simulation.
+
+    A task is valid if it passes the quality filter and some answer to it is judged right, so nonsense earns nothing.
+    """
 
     name = "challenger"
     samples: int = Field(default=3, ge=1)
     partners: int = Field(default=2, ge=0)
-    """Past profiles that try each task too. A task that beats only today's pool, by some quirk of it, earns half."""
+    """How many past profiles also try each task. A task that only the current profiles fail, perhaps through a quirk of
+    theirs, earns half the reward.
+    """
 
     role: ClassVar[str] = "challenger"
     aim: ClassVar[str] = "practice_challenger"
@@ -28,20 +36,20 @@ class Challenger(MultiAgentEvolve):
 
     async def play(self, ctx: Context, round: Round, proposal: Proposal) -> tuple[float, str]:
         if (task := proposal.task) is None or not (now := await self.sample(ctx, round, task)):
-            return 0.0, "it set no task that could be judged"
-        tries = [await round.solve(profile, task, briefing) for profile, briefing in self._sparring(ctx)]
+            return 0.0, "it wrote no task that could be judged"
+        tries = [await round.solve(profile, task, briefing) for profile, briefing in self._past_profiles(ctx)]
         past = [(run, score) for run, score in tries if score is not None]
         answers: list[tuple[JsonValue, float]] = [(run.answer, score) for run, score in now + past]
         for own in tagged_parts(proposal.reply, "answer")[-1:]:
             answers.append((own, await round.grade(task, now[0][0], own) or 0.0))
         if max(score for _, score in answers) < self.teach:
-            return 0.0, "nobody's answer was judged right, so the task may have none"
+            return 0.0, "no answer was judged right, so the task may be unanswerable"
         self.keep(round, task, now[0], answers)
         beaten, beaten_before = (1 - fmean(score for _, score in runs) for runs in (now, past or now))
         return beaten * (1 + beaten_before) / 2, f"the pool lost {beaten:.2f}, and past profiles {beaten_before:.2f}"
 
-    def _sparring(self, ctx: Context) -> list[tuple[Profile, Briefing | None]]:
-        """Retired profiles, and each agent as it was before it had learned anything."""
+    def _past_profiles(self, ctx: Context) -> list[tuple[Profile, Briefing | None]]:
+        """A sample of the retired profiles, and of the agents as they were before they learned anything."""
         past: list[tuple[Profile, Briefing | None]] = [(profile, None) for profile in ctx.retired]
         past += [(profile, Briefing()) for profile in oldest(ctx.leads)]
         return ctx.rng.sample(past, min(self.partners, len(past)))

@@ -1,4 +1,8 @@
-"""`mae`: Multi-Agent Evolve (arXiv 2510.23595). A Proposer, the agents as Solver, and a Judge, with no labels."""
+"""The `mae` policy: Multi-Agent Evolve (arXiv 2510.23595), which practises without labelled data.
+
+One model role proposes tasks, the agents solve them, and another role judges both. It has been shown to help only in
+simulation, and gave no gain with a small real model.
+"""
 
 from itertools import cycle, islice
 from math import ceil
@@ -9,7 +13,7 @@ from pydantic import Field, JsonValue
 
 from coevo_plugins import Change, Context, Plugin, RecordPractice, Run, Task, hookimpl
 from coevo_plugins.policies.common.wording import words
-from coevo_plugins.policies.judging.verdicts import agrees, format_reward, inputs_of, shielded, tagged_parts
+from coevo_plugins.policies.judging.verdicts import agrees, format_reward, inputs_of, quote_untagged, tagged_parts
 from coevo_plugins.policies.practice.roles import Round, job_of
 
 _RECALLED, _SHOWN, _AUDITS = 30, 2, 10
@@ -19,22 +23,26 @@ class Proposal(NamedTuple):
     prompt: str
     reply: str
     task: Task | None
-    """None if it didn't pass the filter."""
+    """None if the task didn't pass the quality filter."""
     quality: float
 
 
 class MultiAgentEvolve(Plugin):
+    """Proposes, answers and judges one practice task a round. It has been shown to help only in simulation."""
+
     name = "mae"
     samples: int = Field(default=5, ge=1)
+    """How many times each task is answered."""
     quality: float = Field(default=0.7, ge=0, le=1)
-    """The filter: a task that is judged below this is dropped unanswered."""
+    """The quality filter: a task that the judge scores below this is dropped without being answered."""
     with_reference: float = Field(default=0.5, ge=0, le=1)
+    """The share of rounds in which the proposer is shown a task to imitate."""
     teach: float = Field(default=0.8, ge=0, le=1)
-    """An answer that is judged at least this good stands as the task's right answer."""
+    """An answer that the judge scores at least this high is used as the task's right answer."""
     criteria: str = ""
-    """Your own words on what a good answer is."""
+    """Your description of a good answer, which is added to the judge's prompt."""
     agreement: float = Field(default=0.7, ge=0, le=1)
-    """Where there is real feedback, practice stops unless its judge agrees with this share of the latest."""
+    """If there is real feedback, practice stops unless the judge agrees with this share of the latest ratings."""
 
     role: ClassVar[str] = "proposer"
     aim: ClassVar[str] = "practice_mae"
@@ -43,7 +51,8 @@ class MultiAgentEvolve(Plugin):
     @hookimpl
     async def coevo_practice(self, ctx: Context, seed: Task | None) -> list[Change] | None:
         if seed is None or not ctx.has_model:
-            ctx.note("there is no seed task, and no past unscoped one" if ctx.has_model else "it needs model=")
+            no_seed = "there is no seed task, and no past unscoped task to use as one"
+            ctx.note(no_seed if ctx.has_model else "practice needs model= to write and judge tasks")
             return None
         if not await self._has_room(ctx, 0) or not await self._trusted(ctx):
             return None
@@ -56,11 +65,11 @@ class MultiAgentEvolve(Plugin):
         return round.changes
 
     def cost(self, answer: int) -> int:
-        """Of a round, given the calls that one answer takes."""
+        """The model calls in one round, given the calls that one answer takes."""
         return 2 + (answer + 1) * self.samples
 
     async def play(self, ctx: Context, round: Round, proposal: Proposal) -> tuple[float, str]:
-        """The proposer's reward, and the reason for it."""
+        """Have the agents answer the proposed task. Returns the proposer's reward, and the reason for it."""
         difficulty, form = 0.0, format_reward(proposal.reply, "question")
         if proposal.task and (judged := await self.sample(ctx, round, proposal.task)):
             difficulty = 1 - fmean(score for _, score in judged)
@@ -74,7 +83,10 @@ class MultiAgentEvolve(Plugin):
         return [(run, score) for run, score in tries if score is not None]
 
     def keep(self, round: Round, task: Task, first: tuple[Run, float], answers: list[tuple[JsonValue, float]]) -> None:
-        """The first try is the episode, so that skills aren't flattered. The best answer corrects it."""
+        """Record the first answer as the episode, with the best answer as its correction if it needs one.
+
+        Recording the best answer as the episode would inflate the measured skill.
+        """
         (run, score), (best, top) = first, max(answers, key=lambda pair: pair[1])
         expected = best if score < self.teach <= top else None
         reason = f"the first answer was judged {score:.2f}, and the best {top:.2f}"
@@ -84,12 +96,12 @@ class MultiAgentEvolve(Plugin):
         calls = more + self.cost(ceil(len(ctx.seats) / len({lead.agent for lead in ctx.leads})))
         if not (room := await ctx.can_afford(calls)):
             spent = not await ctx.can_afford(0) and ctx.policy.budget.daily_tokens is not None
-            mend = "Raise daily_tokens, or wait a day" if spent else "Grant more with calls= (--calls)"
-            ctx.note(f"the budget has no room for another round, of about {calls} model calls. {mend}")
+            advice = "Raise daily_tokens, or wait a day" if spent else "Allow more with calls= (--calls)"
+            ctx.note(f"the budget has no room for another round, of about {calls} model calls. {advice}")
         return room
 
     async def _trusted(self, ctx: Context) -> bool:
-        """The judge is tried on real feedback, and again whenever that has doubled."""
+        """Whether the judge agrees with real feedback. It is tested again each time the amount of feedback doubles."""
         rated = sum(skill.real[1] for profile in ctx.profiles for skill in ctx.skills(profile).values())
         if not self.agreement or rated < max(_AUDITS, 2 * ctx.state.get("audited", 0)):
             return True
@@ -109,13 +121,13 @@ class MultiAgentEvolve(Plugin):
         reference = ""
         if ctx.rng.random() < self.with_reference or not own:
             like = ctx.rng.choice([seed.text] * max(1, len(own)) + [note.text for note in own])
-            reference = ctx.prompt("practice_reference", task=shielded(like)) + "\n"
-        best = "".join(ctx.prompt("practice_best", task=shielded(note.text)) + "\n" for note in own[:_SHOWN])
+            reference = ctx.prompt("practice_reference", task=quote_untagged(like)) + "\n"
+        best = "".join(ctx.prompt("practice_best", task=quote_untagged(note.text)) + "\n" for note in own[:_SHOWN])
         prompt = ctx.prompt("practice_propose", job=job, reference=reference, best=best, aim=ctx.prompt(self.aim))
         reply = await ctx.ask(prompt, role=self.role)
         question = next((part for part in reversed(tagged_parts(reply, "question")) if part), None)
         if question is None or any(words(question) == words(note.text) for note in own):
-            ctx.note("the task was dropped: it is already known" if question else "the reply held no task in its tags")
+            ctx.note("the task was dropped: it is already known" if question else "the reply had no <question> tags")
             return Proposal(prompt, reply, None, 0.0)
         quality = await round.quality(question)
         if quality is None or quality < self.quality:
@@ -126,7 +138,7 @@ class MultiAgentEvolve(Plugin):
 
 
 def _in_place_of(seed: Task, text: str) -> Task:
-    """A seed with named inputs keeps all but the one that is its text."""
+    """A task like `seed` with new text. If the seed has named inputs, only the one that held its text changes."""
     inputs = inputs_of(seed)
     data = {name: text if value == seed.text else value for name, value in inputs.items()}
     kind = seed.model_dump(include={"type", "discovered", "instructions"})

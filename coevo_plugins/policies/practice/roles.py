@@ -1,4 +1,7 @@
-"""The roles in a round of practice. Each is rewarded, and shown what it did best before."""
+"""The roles in a practice round: proposer, solver and judge.
+
+Each role's replies are rewarded, and its best earlier work is shown to it in later rounds.
+"""
 
 from statistics import fmean
 
@@ -6,18 +9,19 @@ from pydantic import JsonValue
 
 from coevo_plugins import AddInsight, Briefing, Change, Context, Evidence, Insight, Profile, Reward, Run, Task, as_text
 from coevo_plugins.policies.judging import verdicts
-from coevo_plugins.policies.judging.verdicts import shielded
+from coevo_plugins.policies.judging.verdicts import quote_untagged
 
 _JUDGE_PROFILE = "role:judge#1"
 """The profile that the engine credits with each `Reward(role="judge")`."""
 
 
 def job_of(ctx: Context, seed: Task) -> str:
+    """Prompt lines that describe the agent's instructions and inputs for this task."""
     return verdicts.setting_of(ctx, seed, ctx.leads[0].agent)
 
 
 def solver_reward(ctx: Context, task: Task, run: Run, reward: float, reason: str) -> Reward:
-    """For the seat that gave the answer, with what that seat was told and what it said."""
+    """The reward for the agent that gave the run's answer, with the messages that it got and its reply."""
     said = verdicts.speaker(run)
     briefing = said.briefing(ctx.insight).model_copy(update={"heading": ctx.prompt("lessons_heading")})
     heard = task.model_copy(update={"text": as_text(said.input) or task.text})
@@ -33,7 +37,7 @@ def solver_reward(ctx: Context, task: Task, run: Run, reward: float, reason: str
 
 
 class Round:
-    """Gathers one round's rewards and notes."""
+    """Collects one practice round's rewards and notes in `changes`."""
 
     def __init__(self, ctx: Context, seed: Task, criteria: str) -> None:
         self.changes: list[Change] = []
@@ -62,7 +66,7 @@ class Round:
         self.changes.append(AddInsight(insight=note, reason=evidence.vetting))
 
     async def recall(self, role: str, limit: int) -> list[Insight]:
-        """Its notes on the seed's type, the best rewarded first."""
+        """A role's notes for the seed task's type, with the highest reward first."""
         near = await self._ctx.search(
             self._seed.text, limit=limit, kind="note", holders=[f"role:{role}"], types=[self._seed.type]
         )
@@ -70,11 +74,11 @@ class Round:
 
     async def quality(self, question: str) -> float | None:
         job, guidance = job_of(self._ctx, self._seed), await self._guidance()
-        prompt = self._ctx.prompt("practice_quality", guidance=guidance, job=job, task=shielded(question))
+        prompt = self._ctx.prompt("practice_quality", guidance=guidance, job=job, task=quote_untagged(question))
         return await self._judge(prompt)
 
     async def grade(self, task: Task, run: Run, answer: JsonValue) -> float | None:
-        """An answer that recurs is judged once."""
+        """The judge's score for an answer. Identical answers are judged only once."""
         if (said := as_text(answer)) not in self._scores:
             guidance = f"{self._criteria}\n{await self._guidance()}".strip()
             prompt = verdicts.about_answer(self._ctx, task, run, answer, guidance)
@@ -82,7 +86,10 @@ class Round:
         return self._scores[said]
 
     async def solve(self, profile: Profile, task: Task, briefing: Briefing | None = None) -> tuple[Run, float | None]:
-        """The solver is the user's agent, whose format is its own: it earns that half by answering at all."""
+        """Have a profile answer the task. Returns the run and the judge's score.
+
+        Half of the solver's reward is for format. The user's agent has its own format, so any answer earns that half.
+        """
         run = await self._ctx.run(profile, task, briefing)
         if (score := await self.grade(task, run, run.answer)) is not None:
             reward = fmean((score, bool(as_text(run.answer).strip())))
@@ -90,7 +97,10 @@ class Round:
         return run, score
 
     async def _guidance(self) -> str:
-        """The judge is rewarded for its format alone, so what it learns is a reply of its own that had it right."""
+        """One of the judge's own well-formatted replies, shown as a sample once it has got the format wrong.
+
+        The judge is rewarded only for format, so that is all it learns.
+        """
         if self._sample is None:
             self._sample = next((note.text for note in await self.recall("judge", 1)), "")
         skills = self._ctx.skills(_JUDGE_PROFILE).values()

@@ -1,4 +1,7 @@
-"""`world`: the user's own task generator, with its difficulty kept at the edge of the pool's ability."""
+"""The `world` policy: practises on tasks from your own generator, and adjusts their difficulty to the agents.
+
+It has been shown to help only in simulation.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,16 +14,21 @@ from coevo_plugins.policies.practice.roles import solver_reward
 
 
 class World(Plugin):
-    """A weighted staircase: a success turns one knob up and a failure turns one down, which balances at `target`."""
+    """Keeps generated tasks at the limit of the agents' ability. It has been shown to help only in simulation.
+
+    A success makes one difficulty parameter harder and a failure makes one easier (a weighted staircase), so the mean
+    score settles at `target`.
+    """
 
     name = "world"
     generator: ImportString[Callable[..., Any]] | None = None
-    """`(rng, **knobs) -> (text or named inputs, right answer)`, or its name as "module:attr"."""
+    """A function `(rng, **knobs) -> (text or named inputs, right answer)`, or its import path as "module:attr"."""
     knobs: dict[str, tuple[int, int] | tuple[float, float]] = Field(default_factory=dict)
-    """Each knob's easiest and hardest value. Whole numbers give whole numbers."""
+    """The generator's difficulty parameters, each as (easiest, hardest). Two integers give integer values."""
     target: float = Field(default=0.5, gt=0, lt=1)
+    """The mean score to aim for."""
     step: float = Field(default=0.1, gt=0, le=1)
-    """As a share of a knob's range."""
+    """How far a parameter moves after a task, as a share of its range."""
     type: str | None = None
     instructions: str | None = None
 
@@ -28,13 +36,13 @@ class World(Plugin):
     @classmethod
     def _named(cls, knobs: dict[str, Any]) -> dict[str, Any]:
         if bad := [name for name in knobs if not name.isidentifier()]:
-            raise ValueError(f"{bad[0]!r} can't be the name of an argument")
+            raise ValueError(f"{bad[0]!r} can't be the name of an argument. Name each knob with a Python identifier")
         return knobs
 
     @hookimpl
     def coevo_check_policy(self) -> None:
         if self.generator is None:
-            raise SetupError("The plugin 'world' needs its setting generator, a function that makes tasks.")
+            raise SetupError("The plugin 'world' needs its setting generator. Set it to a function that makes tasks.")
 
     @hookimpl
     async def coevo_practice(self, ctx: Context) -> list[Change]:
@@ -66,7 +74,7 @@ class World(Plugin):
 
     def _value(self, ctx: Context, name: str) -> float:
         easiest, hardest = self.knobs[name]
-        # Or it would visit only the values that whole steps reach.
+        # Add jitter, or only multiples of the step would ever be tried.
         place: float = min(1.0, max(0.0, ctx.state.get(name, 0.0) + ctx.rng.uniform(-self.step, self.step) / 2))
         value = easiest + place * (hardest - easiest)
         return round(value) if isinstance(easiest, int) and isinstance(hardest, int) else value

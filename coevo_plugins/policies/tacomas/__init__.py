@@ -1,4 +1,8 @@
-"""`tacomas`: TacoMAS (arXiv 2605.09539). A graph of agents evolves within one task, and forgets afterwards."""
+"""The `tacomas` policy: TacoMAS (arXiv 2605.09539). It has been shown to help only in simulation.
+
+A graph of agents works on one task over several rounds, and is revised between them. The changes are discarded when the
+task ends.
+"""
 
 from coevo_plugins import Budget, Policy
 from coevo_plugins.policies.common.discovery import TypeDiscovery

@@ -1,4 +1,7 @@
-"""The slow loop's edits. Whatever is proposed, what comes out is a valid graph and the reasons for what was dropped."""
+"""Applies the controller's proposed edits to the graph (the paper's slow loop).
+
+Invalid edits are dropped with a reason, so the result is always a valid graph.
+"""
 
 from dataclasses import dataclass
 
@@ -10,7 +13,10 @@ _NAME_CHARS, _ROLE_CHARS = 40, 400
 
 
 class Birth(BaseModel):
-    """One parent gives a clone, or with a role a mutant. Two give a hybrid."""
+    """A node to add.
+
+    With one parent it is a copy, with a new role if one is given. With two it combines their roles.
+    """
 
     name: str
     role: str = ""
@@ -35,7 +41,7 @@ class Bounds:
 
 
 def apply(graph: Graph, edit: Edit, bounds: Bounds) -> tuple[Graph, list[str], list[str]]:
-    """The new graph, what was done, and what was dropped."""
+    """Returns the new graph, the changes that were made, and those that were dropped with their reasons."""
     draft = _Draft(graph, bounds)
     for birth in edit.add:
         draft.log(f"add {birth.name[:_NAME_CHARS]}", draft.add(birth))
@@ -46,16 +52,16 @@ def apply(graph: Graph, edit: Edit, bounds: Bounds) -> tuple[Graph, list[str], l
             draft.log(
                 f"{verb} {edge[0][:_NAME_CHARS]} -> {edge[1][:_NAME_CHARS]}", draft.rewire(edge, verb == "connect")
             )
-    # A node that the sink can't hear would only cost calls. Those that nobody reads go first, and bring their sources.
-    while unheard := [name for name in draft.nodes if name not in draft.graph().order()]:
-        name = min(unheard, key=lambda name: any(source == name for source, _ in draft.edges))
+    # A node with no path to the sink would waste calls. Connect unread nodes first, which also connects their sources.
+    while unconnected := [name for name in draft.nodes if name not in draft.graph().order()]:
+        name = min(unconnected, key=lambda name: any(source == name for source, _ in draft.edges))
         draft.edges.append((name, graph.sink))
         draft.done.append(f"reconnect {name} -> {graph.sink}")
     return draft.graph(), draft.done, draft.dropped
 
 
 class _Draft:
-    """Each change returns the reason why it can't be made, or makes it."""
+    """A graph being edited. Each editing method makes its change and returns None, or returns why it can't."""
 
     def __init__(self, graph: Graph, bounds: Bounds) -> None:
         self.nodes, self.edges = dict(graph.nodes), list(graph.edges)
@@ -84,9 +90,9 @@ class _Draft:
             return "it has neither a role nor a parent"
         if old is None and len(self.nodes) >= self._bounds.max_nodes:
             return "the graph is full"
-        if problem := self._spent() or (old is not None and self._needed(old)):
+        if problem := self._over_limit() or (old is not None and self._cannot_remove(old)):
             return problem
-        # No memory is inherited: it holds what the parent's edges showed, and the child has edges of its own.
+        # The parent's memory isn't inherited: it came from the parent's inputs, and the new node has other inputs.
         self.nodes[name] = Node(
             role=role[:_ROLE_CHARS], profile=(parents or [self.nodes[old or self._sink]])[0].profile
         )
@@ -97,7 +103,7 @@ class _Draft:
         return None
 
     def remove(self, name: str) -> str | None:
-        if problem := self._spent() or self._needed(name):
+        if problem := self._over_limit() or self._cannot_remove(name):
             return problem
         if len(self.nodes) <= self._bounds.min_nodes:
             return "the graph is at its smallest"
@@ -119,8 +125,14 @@ class _Draft:
         self._edge_changes += 1
         return None
 
-    def _spent(self) -> str | None:
-        return "too many births and deaths" if self._node_changes >= self._bounds.node_changes else None
+    def _over_limit(self) -> str | None:
+        return "too many node changes" if self._node_changes >= self._bounds.node_changes else None
 
-    def _needed(self, name: str) -> str | None:
-        return "the sink stays" if name == self._sink else None if name in self.nodes else "there is no such node"
+    def _cannot_remove(self, name: str) -> str | None:
+        return (
+            "the sink can't be removed"
+            if name == self._sink
+            else None
+            if name in self.nodes
+            else "there is no such node"
+        )

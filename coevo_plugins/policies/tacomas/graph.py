@@ -1,4 +1,4 @@
-"""The graph: nodes with roles, and edges that say who reads whom."""
+"""The graph of agents. Each node has a role, edges say whose output it reads, and the sink gives the final answer."""
 
 from collections.abc import Mapping, Sequence
 from typing import Self
@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from coevo_plugins import Policy, Profile
 
 Edge = tuple[str, str]
-"""The second node reads the first."""
+"""(source, reader): the second node reads the first one's output."""
 
 ROLES = {
     name: Policy().prompt(f"tacomas_{name}") for name in ("planner", "searcher", "calculator", "verifier", "reflector")
@@ -40,14 +40,16 @@ class Graph(BaseModel):
 
     @classmethod
     def of_roles(cls, staff: Sequence[Profile], roles: Mapping[str, str] = ROLES) -> Self:
-        """The paper's five roles. The first profile gives the answer, and the others are dealt out backward from it."""
+        """A graph of the paper's five roles. The first profile is the sink, and the rest fill the roles backward from
+        it.
+        """
         profiles = {name: staff[at % len(staff)].id for at, name in enumerate(reversed([*roles]))}
         nodes = {name: Node(role=role, profile=profiles[name]) for name, role in roles.items()}
         return cls(nodes=nodes, edges=_EDGES, sink="reflector")
 
     @classmethod
     def of_agents(cls, roles: Sequence[tuple[Profile, str]]) -> Self:
-        """A node for each agent. The last reads all the others, and gives the answer."""
+        """A graph with one node for each agent. The last is the sink, and reads all the others."""
         nodes = {profile.agent: Node(role=role, profile=profile.id) for profile, role in roles}
         *others, sink = nodes
         return cls(nodes=nodes, edges=tuple((name, sink) for name in others), sink=sink)
@@ -56,7 +58,7 @@ class Graph(BaseModel):
         return [source for source, reader in self.edges if reader == name]
 
     def order(self) -> list[str]:
-        """The nodes that reach the sink, each after its sources. A cycle is cut where it closes."""
+        """The nodes that have a path to the sink, each after its sources. An edge that closes a cycle is ignored."""
         seen, order = set(), []
 
         def visit(name: str) -> None:
@@ -69,7 +71,7 @@ class Graph(BaseModel):
         visit(self.sink)
         return order
 
-    def forgetful(self) -> Self:
-        """Its shape alone."""
+    def without_memory(self) -> Self:
+        """A copy without the nodes' instructions and memory."""
         nodes = {name: Node(role=node.role, profile=node.profile) for name, node in self.nodes.items()}
         return self.model_copy(update={"nodes": nodes})

@@ -1,4 +1,7 @@
-"""One task's rounds: run the graph, judge it, and let both loops change it."""
+"""Runs one task in rounds: run the graph, judge the output, and revise the graph.
+
+The fast loop rewrites each node's instructions and memory. The slow loop adds and removes nodes and edges.
+"""
 
 import asyncio
 from collections.abc import Mapping
@@ -26,20 +29,20 @@ class _Verdict(BaseModel):
 
 
 class Rounds:
-    """Holds all that the nodes remember, so that nothing outlives the task."""
+    """The state of one task's rounds. The nodes' memory is kept only here, so it ends with the task."""
 
     def __init__(self, settings: Settings, ctx: Context, task: Task, graph: Graph) -> None:
         self._settings, self._ctx, self._task, self._graph = settings, ctx, task, graph
-        self._said: dict[str, Run] = {}
-        self._heard: dict[str, str] = {}
+        self._outputs: dict[str, Run] = {}
+        self._inputs: dict[str, str] = {}
         self._calls = 0
         self._costs: dict[str, int] = ctx.state.get("costs", {})
-        """The most calls that each profile's run has been seen to take."""
+        """The most calls that one run of each profile has taken so far."""
 
     async def play(self) -> Run:
         settings = self._settings
         if not self._fits():
-            answer = await self._speak(self._graph.sink)
+            answer = await self._run_node(self._graph.sink)
             self._record(1, self._graph, stop="the cap on calls has no room for a round, so the sink answered alone")
             return answer
         answers: list[tuple[float, int, Run]] = []
@@ -73,16 +76,16 @@ class Rounds:
         self._ctx.record(round=number, graph=graph.model_dump(mode="json"), **blank | facts)
 
     async def _round(self) -> Run:
-        """Each node starts once its sources have spoken. Along an edge that closes a cycle, it hears the last round."""
+        """Run each node once its sources have finished. An edge that closes a cycle carries the last round's output."""
         started: dict[str, asyncio.Task[Run | None]] = {}
         cap = self._settings.max_calls
 
         async def after(sources: list[asyncio.Task[Run | None]], name: str) -> Run | None:
-            await asyncio.gather(*sources, return_exceptions=True)  # a node that is down just says nothing new
-            # An agent may have turned out to cost more than was planned for. Then the sink's turn comes first.
+            await asyncio.gather(*sources, return_exceptions=True)  # a node that fails gives no new output
+            # If an agent cost more calls than planned, skip nodes so that enough are left for the sink.
             if name != self._graph.sink and self._calls + self._cost(name) + self._cost(self._graph.sink) > cap:
                 return None
-            return await self._speak(name)
+            return await self._run_node(name)
 
         for name in self._graph.order():
             sources = [started[source] for source in self._graph.sources(name) if source in started]
@@ -91,24 +94,24 @@ class Rounds:
             if isinstance(result, Exception):
                 self._ctx.note(f"the node {name} raised {type(result).__name__}: {result}")
         started[self._graph.sink].result()
-        return self._said[self._graph.sink]
+        return self._outputs[self._graph.sink]
 
-    async def _speak(self, name: str) -> Run:
+    async def _run_node(self, name: str) -> Run:
         ctx, node, sink = self._ctx, self._graph.nodes[name], name == self._graph.sink
         profile = ctx.profile(node.profile) or ctx.leads[0]
         self._calls += (planned := self._cost(name))
-        said = {source: self._said[source].answer for source in self._graph.sources(name) if source in self._said}
-        self._heard[name] = "\n".join(f"- {source}: {quote(answer)}" for source, answer in said.items())
+        said = {source: self._outputs[source].answer for source in self._graph.sources(name) if source in self._outputs}
+        self._inputs[name] = "\n".join(f"- {source}: {quote(answer)}" for source, answer in said.items())
         role = ctx.prompt("tacomas_role", role=node.role), node.instructions, ctx.prompt("tacomas_sink") if sink else ""
         notes = [
             " ".join(filter(None, role)),
             *([ctx.prompt("tacomas_memory", memory=quote(node.memory))] if node.memory else []),
-            *([ctx.prompt("tacomas_inputs", inputs=self._heard[name])] if said else []),
+            *([ctx.prompt("tacomas_inputs", inputs=self._inputs[name])] if said else []),
         ]
         briefing = await ctx.brief(profile, self._task)
         if not sink:  # an example shows a final answer, which is not this node's job
             briefing = briefing.model_copy(update={"examples": []})
-        run = self._said[name] = await ctx.run(profile, self._task, briefing, notes=notes, step=name, answers=sink)
+        run = self._outputs[name] = await ctx.run(profile, self._task, briefing, notes=notes, step=name, answers=sink)
         self._calls += max(1, run.usage.calls) - planned
         if run.usage.calls > self._costs.get(node.profile, 1):
             self._costs[node.profile] = run.usage.calls
@@ -116,7 +119,7 @@ class Rounds:
         return run
 
     async def _judge(self, answer: Run, *, last: bool) -> tuple[float | None, dict[str, _Verdict]]:
-        """The answer first: if it is good enough, the other nodes' scores would change nothing."""
+        """Score the final answer, and then the other nodes. Those are skipped if the answer is good enough."""
         settings, sink = self._settings, self._graph.sink
         if settings.checker is None:
             verdicts = await self._verdicts([sink])
@@ -125,14 +128,14 @@ class Rounds:
             verdicts, quality = {}, await self._check(answer)
         if last or (quality or 0) >= settings.threshold or not (settings.fast_loop or settings.slow_loop):
             return quality, verdicts
-        rest = [name for name in self._graph.nodes if name in self._said and (name != sink or settings.checker)]
+        rest = [name for name in self._graph.nodes if name in self._outputs and (name != sink or settings.checker)]
         return quality, verdicts | (await self._verdicts(rest) if self._fits(len(rest)) else {})
 
     async def _check(self, answer: Run) -> float:
         assert self._settings.checker is not None
         try:
             found = await self._ctx.call(self._settings.checker, self._task, answer.answer)
-        except Exception as error:  # as a failed assertion does
+        except Exception as error:  # such as a failed assertion
             self._ctx.note(f"the checker raised {type(error).__name__}, which counts as a score of 0: {error}")
             return 0.0
         found = found.value if isinstance(found, Score) else found
@@ -141,7 +144,7 @@ class Rounds:
         return float(found if isinstance(found, Real) else bool(found))
 
     async def _verdicts(self, names: list[str]) -> dict[str, _Verdict]:
-        """One call a node, on that node's view alone, so that no advice carries what its edges don't."""
+        """Judge each node in its own call, on its own inputs, so that advice can't leak what its edges don't carry."""
 
         def prompt(name: str) -> str:
             node = self._graph.nodes[name]
@@ -150,8 +153,8 @@ class Rounds:
                 task=quote(self._task.query),
                 role=quote(node.role),
                 instructions=quote(" ".join(filter(None, (self._task.instructions, node.instructions)))),
-                inputs=self._heard[name] or "(nothing)",
-                output=quote(self._said[name].answer),
+                inputs=self._inputs[name] or "(nothing)",
+                output=quote(self._outputs[name].answer),
                 aim=self._ctx.prompt("tacomas_judge_answer" if name == self._graph.sink else "tacomas_judge_part"),
             )
 
@@ -159,7 +162,7 @@ class Rounds:
         return {name: verdict for name, verdict in zip(names, found, strict=True) if verdict}
 
     def _revise(self, verdicts: Mapping[str, _Verdict]) -> None:
-        """The fast loop."""
+        """The fast loop: give each node the judge's new instructions and memory."""
         nodes = dict(self._graph.nodes)
         for name, verdict in verdicts.items() if self._settings.fast_loop else ():
             wrote = {"memory": verdict.memory, "instructions": verdict.instructions}
@@ -170,7 +173,7 @@ class Rounds:
         self._graph = self._graph.model_copy(update={"nodes": nodes})
 
     async def _restructure(self, verdicts: Mapping[str, _Verdict]) -> tuple[str | None, JsonValue]:
-        """The slow loop. Returns the reason to stop, if there is one, and the record of the edit."""
+        """The slow loop: ask the controller to edit the graph. Returns any reason to stop, and the edit's record."""
         settings, graph = self._settings, self._graph
         if not self._fits(1):
             return None, None
@@ -192,10 +195,12 @@ class Rounds:
         if (edit := await self._ask(prompt, edits.Edit, "meta")) is None:
             return None, {"done": [], "dropped": ["the controller gave no edit that could be read"]}
         if edit.stop:
-            return "the controller's word", None
+            return "the controller chose to stop", None
         bounds = edits.Bounds(settings.min_nodes, settings.max_nodes, settings.node_changes, settings.edge_changes)
         self._graph, done, dropped = edits.apply(graph, edit, bounds)
-        self._said = {name: run for name, run in self._said.items() if self._graph.nodes.get(name) == graph.nodes[name]}
+        self._outputs = {
+            name: run for name, run in self._outputs.items() if self._graph.nodes.get(name) == graph.nodes[name]
+        }
         return None, {"done": [*done], "dropped": [*dropped]}
 
     async def _ask(self, prompt: str, shape: type[T], role: str) -> T | None:
@@ -212,11 +217,11 @@ class Rounds:
         if quality is not None and quality >= self._settings.threshold:
             return "the answer is good enough"
         if blind >= self._settings.blind_rounds:
-            return "the judge gives no score to steer by"
+            return "the judge gave no score that could be read"
         return "the last round" if number == self._settings.rounds else None
 
     def _fits(self, first: int = 0) -> bool:
-        """Whether the cap has room for so many calls, and then for a round and the judging of its answer."""
+        """Whether `max_calls` has room for `first` calls, then one round, and then judging its answer."""
         calls = first + sum(map(self._cost, self._graph.nodes)) + (self._settings.checker is None)
         return self._calls + calls <= self._settings.max_calls
 

@@ -1,4 +1,4 @@
-"""TacoMAS as a structure: when it takes a task, who staffs its nodes, and which graph it starts from."""
+"""The `tacomas` plugin: which tasks it handles, which profiles fill the nodes, and which graph it starts from."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,11 @@ _ROLE_CHARS = 300
 
 
 class TacoMAS(Settings):
-    """The defaults suit it as an addition to another policy. Its own policy gives it every task, unstaffed."""
+    """Solves a task with a graph of agents that is revised between rounds. It has helped only in simulation.
+
+    The defaults suit adding it to another policy, for hard tasks only. The `tacomas` policy sets `below=None` and
+    `staffed=False`, so it handles every task.
+    """
 
     name = DataKey.TACOMAS
 
@@ -30,7 +34,9 @@ class TacoMAS(Settings):
             return self.name
         if hard and not ctx.state.get(key := f"told#{task.type}"):
             ctx.state.set(key, True)
-            ctx.note(f"a hard type went without TacoMAS: it needs room for {self.max_calls} calls. Raise extra_calls")
+            ctx.note(
+                f"TacoMAS skipped a hard task: the budget has no room for {self.max_calls} calls. Raise extra_calls"
+            )
         return None
 
     @hookimpl
@@ -40,7 +46,7 @@ class TacoMAS(Settings):
             return
         key = _key(ctx, episode.task)
         if (episode.score or 0) >= self.worked:
-            graph = Graph.model_validate(best["graph"]).forgetful()
+            graph = Graph.model_validate(best["graph"]).without_memory()
             ctx.state.set(key, {"episode": episode.number, "graph": graph.model_dump(mode="json")})
         elif ctx.state.get(key, {}).get("episode") == episode.number:  # the feedback was revised
             ctx.state.set(key, None)
@@ -62,7 +68,7 @@ class TacoMAS(Settings):
         firsts = {profile.agent: profile for profile in oldest(able)}
         agents = [firsts[name] for name in ctx.seats if name in firsts]
         roles = [(one, " ".join(ctx.seats[one.agent].description.split())[:_ROLE_CHARS]) for one in agents]
-        # Agents that aren't told apart, such as bare models, have no roles of their own.
+        # Agents with identical descriptions, such as bare models, get the paper's roles instead.
         if len({role for _, role in roles}) > 1:
             if len(roles) > self.max_nodes:
                 ctx.note(f"only the last {self.max_nodes} of {len(roles)} agents are nodes. Raise max_nodes")

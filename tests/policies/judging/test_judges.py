@@ -80,7 +80,7 @@ async def test_a_judge_that_real_feedback_contradicts_is_set_aside(coevo_engine,
         await teach(evo, f"task {number}", score=0)
     assert "0 of 10" in reasons(evo, "scores_voided")[0]
     assert ((await serve(evo, "later")).score, evo.status().judged, evo.insights()) == (None, 0, [])
-    assert "the judge is set aside" in evo.status().warnings[0]
+    assert "the judge is suspended" in evo.status().warnings[0]
 
 
 def test_two_judges_are_refused(coevo_engine):

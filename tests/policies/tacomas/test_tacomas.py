@@ -93,7 +93,7 @@ def test_children_and_replacements():
     graph, done, dropped = edits.apply(START, edits.Edit(add=add, remove=["planner"]), BOUNDS)
     assert graph.nodes["both"].role == f"{ROLES['planner']} {ROLES['searcher']}"
     assert (graph.sources("new"), graph.sources("verifier")) == (["planner"], ["searcher", "new"])
-    assert (done[-1], dropped) == ("reconnect both -> reflector", ["remove planner: too many births and deaths"])
+    assert (done[-1], dropped) == ("reconnect both -> reflector", ["remove planner: too many node changes"])
 
 
 async def test_a_node_sees_only_what_its_edges_allow_and_a_cycle_reads_the_last_round(engine):
@@ -128,7 +128,7 @@ async def test_rounds_are_on_record_and_memory_ends_with_the_task(engine):
     assert rounds[0]["scores"] == dict.fromkeys(ROLES, 0.2)
     assert rounds[1]["edit"] == {
         "done": ["add auditor", "connect auditor -> verifier"],
-        "dropped": ["remove reflector: the sink stays"],
+        "dropped": ["remove reflector: the sink can't be removed"],
     }
     await evo.solve("sum", type="t")
     assert ["a note" in seen and "Try harder" in seen for seen in nodes.seen["planner"][:4]] == [
@@ -154,9 +154,9 @@ async def test_an_unreadable_edit_is_recorded_and_changes_nothing(engine, reply)
     ("qualities", "meta", "stop", "answer"),
     [
         ([0.2, 0.95], "", "the answer is good enough", 2),
-        ([0.7, 0.3], {"stop": True}, "the controller's word", 1),
+        ([0.7, 0.3], {"stop": True}, "the controller chose to stop", 1),
         ([0.2, 0.6, 0.1, 0.3], "", "the last round", 2),
-        ([None, None], "", "the judge gives no score to steer by", 2),
+        ([None, None], "", "the judge gave no score that could be read", 2),
     ],
 )
 async def test_the_stopping_rules_return_the_best_round(engine, qualities, meta, stop, answer):
@@ -295,4 +295,4 @@ async def test_it_says_once_when_the_budget_keeps_it_from_a_hard_type(coevo_engi
     evo = coevo_engine({"a": Nodes()}, plugins=["tacomas"], repeatable=True)
     for number in range(14):
         await teach(evo, f"sum {number}", score=0)
-    assert sum("went without TacoMAS" in event.reason for event in evo.events("note")) == 1
+    assert sum("TacoMAS skipped a hard task" in event.reason for event in evo.events("note")) == 1
