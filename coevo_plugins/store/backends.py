@@ -25,10 +25,10 @@ class SQLite:
     def __init__(self, url: sa.URL) -> None:
         self.name = url.database or ":memory:"
         self.in_memory = self.name == ":memory:"
-        if url.query.get("uri") is None and not self.in_memory and _is_sealed(Path(self.name)):
+        if url.query.get("uri") is None and not self.in_memory and _is_read_only(Path(self.name)):
             # To read a WAL store, SQLite makes files beside it, unless it is told that nothing will change.
-            sealed = {"uri": "true", "immutable": "1"}
-            url = url.set(database=Path(self.name).absolute().as_uri(), query=sealed)
+            read_only = {"uri": "true", "immutable": "1"}
+            url = url.set(database=Path(self.name).absolute().as_uri(), query=read_only)
         # With no isolation level the driver leaves BEGIN to us.
         connect = {"check_same_thread": False, "timeout": BUSY_SECONDS, "isolation_level": None}
         pool: dict[str, Any] = {"poolclass": sa.StaticPool} if self.in_memory else {}
@@ -124,7 +124,7 @@ def backend_for(location: str | os.PathLike[str]) -> SQLite | PostgreSQL:
     raise StoreError(f"A store must use SQLite or PostgreSQL, not {url.get_backend_name()}.")
 
 
-def _is_sealed(path: Path) -> bool:
+def _is_read_only(path: Path) -> bool:
     """Whether it is in a read-only folder, with no writer at work."""
     writable = os.access(path.parent, os.W_OK, effective_ids=os.access in os.supports_effective_ids)
     return not writable and path.exists() and not Path(f"{path}-wal").exists()

@@ -45,7 +45,7 @@ def is_oversized(task: Task) -> bool:
 
 
 async def plan(step: Step, bindings: Sequence[Binding], task: Task, seatings: list[Seating]) -> TurnPlan:
-    """This never fails: at worst, the first agent runs unbriefed. `seatings` shares the seating with each `ctx`."""
+    """This never fails: at worst, the first agent runs with no briefing. `seatings` is shared with each `ctx`."""
     try:
         previous = await _previous_turn(step, task)
         task = _continue(step, task, previous) if previous else await _classify(step, task)
