@@ -87,18 +87,16 @@ def run(
         "feedback_rate": feedback_rate,
         "repeatable": repeatable or None,
     }
-    make_agents = partial(choose_agents, agent, model or [], base_url, max_tokens, scorer is ScorerName.exact)
+    build = partial(choose_agents, agent, model or [], base_url, max_tokens, scorer is ScorerName.exact)
     agents: Any = []
     # The user's agent may print, and standard output is for the result.
     with redirect_stdout(sys.stderr):
         try:
             with progress(stream.name, len(items)) as show:
                 if ray:
-                    result = run_on_ray(
-                        partial(_player, make_agents, items, scorer, **options), items, ray, workers, show
-                    )
+                    result = run_on_ray(partial(_player, build, items, scorer, **options), items, ray, workers, show)
                 else:
-                    agents, reflecting = make_agents()
+                    agents, reflecting = build()
                     work = run_stream(
                         agents, items, scorers.SCORERS[scorer], model=reflecting, progress=show, **options
                     )
@@ -115,10 +113,8 @@ def run(
     print(json.dumps(result.summary) if as_json else _describe(result))
 
 
-def _player(
-    make_agents: Callable[[], tuple[Any, Chat | None]], items: list[Item], scorer: str, **options: Any
-) -> Player:
-    agents, reflecting = make_agents()
+def _player(build: Callable[[], tuple[Any, Chat | None]], items: list[Item], scorer: str, **options: Any) -> Player:
+    agents, reflecting = build()
     return Player(agents, items, scorers.SCORERS[scorer], model=reflecting, **options)
 
 

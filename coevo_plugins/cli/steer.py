@@ -69,7 +69,7 @@ def review(store: Store, off: Off = False, to_json: Json = False) -> None:
 
 def checkpoint(
     store: Store,
-    name: Annotated[str | None, Argument(help="A new name. Omit it to list.")] = None,
+    name: Annotated[str | None, Argument(help="A name. Omit it to list all.")] = None,
     to_json: Json = False,
 ) -> None:
     """Name the current state of what was learned, to roll back to later."""

@@ -89,9 +89,7 @@ def _deal(
             actor, next_item = idle.pop(), waiting.popleft()
             running[actor.play.remote(next_item)] = (actor, next_item)
         if not running:
-            raise CoevoError(
-                "Every Ray worker has died permanently. Finished tasks are saved: the same command resumes."
-            )
+            raise CoevoError("Every Ray worker has been lost. Finished tasks are saved: the same command resumes.")
         (done,), _ = ray.wait(list(running))
         actor, item = running.pop(done)
         try:

@@ -67,9 +67,7 @@ def check(policy: Policy, hooks: Hooks) -> None:
             try:
                 amended(policy, amendment)
             except SetupError as error:
-                raise SetupError(
-                    f"The plugin {impl.plugin_name!r} declares an invalid policy override: {error}"
-                ) from None
+                raise SetupError(f"The plugin {impl.plugin_name!r} has a bad policy override: {error}") from None
 
 
 def prompt_named(name: str) -> Template:
@@ -160,9 +158,7 @@ def _load(plugin: Any) -> Any:
     try:
         return plugin() if isinstance(plugin, type) else plugin
     except Exception as error:
-        raise SetupError(
-            f"The plugin {name_of(plugin)!r} can't be created without arguments: {explain(error)}"
-        ) from error
+        raise SetupError(f"The plugin {name_of(plugin)!r} can't be made without arguments: {explain(error)}") from error
 
 
 def _configure(plugin: Any, settings: dict[str, Any] | None) -> Any:

@@ -62,9 +62,7 @@ async def plan(step: Step, bindings: Sequence[Binding], task: Task, seatings: li
 async def _previous_turn(step: Step, task: Task) -> Episode | None:
     """Catch up with the store, and find the turn before this one."""
     if is_oversized(task):
-        raise CoevoError(
-            f"The task is over the limit of {TEXT_CHARS:,} characters, so it is answered but not recorded."
-        )
+        raise CoevoError(f"The task is over the limit of {TEXT_CHARS:,} characters, so it is answered, not recorded.")
     if step.knowledge.frozen:
         return None
     core = step.core
