@@ -20,8 +20,8 @@ from coevo_plugins.engine.work import state
 from coevo_plugins.records import episode, gain, profile, status
 
 PINNED = Path(__file__).with_name("surface.txt")
-NOT_MADE_BY_USERS = ("Adapter", "Context", "Pool", "Turn")
-PACKAGES = ("coevo_plugins", "coevo_plugins.testing", "coevo_autogen", "coevo_dspy")
+NOT_MADE_BY_USERS = ("Adapter", "Context", "EvolvingAgent", "EvolvingTeam", "Pool", "Turn")
+PACKAGES = ("coevo_plugins", "coevo_plugins.kit", "coevo_plugins.testing", "coevo_autogen", "coevo_dspy")
 
 
 def parameters(name, function):

@@ -11,9 +11,10 @@ from pydantic import ValidationError
 
 from coevo_plugins.engine.agents.binding import bind
 from coevo_plugins.engine.learning.worker import Settled, Worker
+from coevo_plugins.engine.options import reject_unknown, suggests_options
 from coevo_plugins.engine.oversight.api import Oversight
 from coevo_plugins.engine.plugins.hooks import Hooks
-from coevo_plugins.engine.plugins.policy_loading import check, resolve_policy, suggest
+from coevo_plugins.engine.plugins.policy_loading import check, resolve_policy
 from coevo_plugins.engine.plugins.redaction import redacted
 from coevo_plugins.engine.pool import Pool
 from coevo_plugins.engine.runtime.loops import run_sync
@@ -77,6 +78,7 @@ class Evolution(Oversight):
         ```
     """
 
+    @suggests_options
     def __init__(
         self,
         agents: Any = None,
@@ -128,11 +130,24 @@ class Evolution(Oversight):
         return pool
 
     @classmethod
-    def for_wrapper(cls, adapters: Sequence[Adapter], options: dict[str, Any]) -> tuple["Evolution", Pool]:
-        """What every integration's `coevolve` does with its options: make an engine, or bind to `evolution=`."""
-        known = {"evolution", *inspect.signature(cls).parameters} - {"agents"}
-        for name in options.keys() - known:
-            raise SetupError(f"coevolve has no option {name!r}. {suggest(name, known)}")
+    def for_wrapper(
+        cls, adapters: Sequence[Adapter], options: dict[str, Any], *, own_options: Collection[str] = ()
+    ) -> tuple["Evolution", Pool]:
+        """Make an engine for a wrapper, or use the one in `evolution=`. Integrations call it through `kit.connect`.
+
+        Args:
+            adapters: The agents to bind.
+            options: This class's options, or `evolution=` and at most `repeatable=`.
+            own_options: The names of the options that the wrapper has already taken, to suggest for a misspelt one.
+
+        Returns:
+            The engine, and the pool of these adapters.
+
+        Raises:
+            SetupError: An option is unknown or invalid, or there is neither `store=` nor `evolution=`.
+        """
+        known = {"evolution", *own_options, *inspect.signature(cls).parameters} - {"agents"}
+        reject_unknown("coevolve", options, known, SetupError)
         options = dict(options)
         shared, repeatable = options.pop("evolution", None), options.pop("repeatable", None)
         if shared is not None and options:
@@ -326,7 +341,7 @@ def _opened(store: str | os.PathLike[str]) -> Database:
     try:
         database.open()
     except StoreUnavailable as error:
-        warnings.warn(f"{error} Until it is back, agents answer without briefings.", RuntimeWarning, stacklevel=3)
+        warnings.warn(f"{error} Until it is back, agents answer without briefings.", RuntimeWarning, stacklevel=4)
     except BaseException:
         database.close()
         raise

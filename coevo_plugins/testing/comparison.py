@@ -51,8 +51,21 @@ def compare(
     """Run both policies on the same simulated tasks, whose right answer is `SimulatedAgent.RIGHT`.
 
     Args:
-        agents: From a seed to a fresh pool. By default, five agents with a skill from 0.3 to 0.9 on each type.
-        options: `Evolution`'s, for both. By default, agents are repeatable and the model gives empty replies.
+        policy: The policy to test: a name, a `Policy` or the path of a TOML file.
+        baseline: The policy to compare it with.
+        agents: A function from a seed to new agents. By default, five with a skill from 0.3 to 0.9 on each type.
+        types: The task types, which are drawn at random.
+        tasks: The number of tasks in each run.
+        seeds: The number of runs of each policy.
+        **options: Options of `Evolution`, for both. By default, agents are repeatable and the model says nothing.
+
+    Returns:
+        The mean `score` and `baseline` over the second half of each run, the `gain` with its 95% interval from `low`
+        to `high`, and the model `calls` and `baseline_calls` for each task.
+
+    Raises:
+        SetupError: There are fewer than two seeds or two tasks.
+        CoevoError: A plugin failed during a run.
     """
     if seeds < 2 or tasks < 2:
         raise SetupError("A comparison needs at least two seeds and two tasks.")

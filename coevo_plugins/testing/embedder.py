@@ -7,7 +7,14 @@ from numpy.typing import NDArray
 
 
 def bag_of_words(texts: list[str]) -> list[NDArray[np.float64]]:
-    """Texts are as alike as their words."""
+    """An embedder for tests that loads no model. Texts are similar if they share words.
+
+    Args:
+        texts: The texts to embed.
+
+    Returns:
+        One vector for each text, the same in every process.
+    """
     return [np.sum([_direction(word) for word in text.split() or [""]], axis=0) for text in texts]
 
 

@@ -8,9 +8,16 @@ from coevo_plugins import Reply, Usage
 
 
 class ScriptedModel:
-    """Replies by the first rule whose key is in the last message, or else with the default.
+    """A model for tests, with replies that are fixed in advance.
 
     A reply is text, JSON data, an exception to raise, or a function from the messages to one of those.
+
+    Args:
+        rules: Replies by keyword. The first keyword that is in the last message decides the reply.
+        default: The reply when no keyword matches.
+
+    Attributes:
+        calls: The messages of each call so far.
     """
 
     def __init__(self, rules: Mapping[str, Any] | None = None, *, default: Any = "") -> None:

@@ -7,12 +7,13 @@ from coevo_plugins import Briefing, Task
 
 
 class SimulatedAgent:
-    """Answers `RIGHT` or `WRONG`.
+    """A simulated agent that answers `RIGHT` or `WRONG` at random.
 
     Args:
         skill: Its chance of being right, for all types or for each.
         lessons: What a lesson that contains one of these phrases adds to that chance.
         examples: What being shown any example adds.
+        seed: The seed of its random choices.
     """
 
     RIGHT, WRONG = "right", "wrong"
@@ -31,6 +32,7 @@ class SimulatedAgent:
         self._rng = random.Random(seed)
 
     def chance(self, task: Task, briefing: Briefing) -> float:
+        """Return its chance of being right on a task, given a briefing."""
         base = self.skill.get(task.type or "", 0.0) if isinstance(self.skill, Mapping) else self.skill
         read = " ".join(lesson.text for lesson in briefing.lessons)
         gain = sum(gain for phrase, gain in self.lessons.items() if phrase in read)

@@ -9,7 +9,6 @@ if find_spec("autogen_agentchat") is None:
     )
 
 from coevo_autogen.client import briefed
-from coevo_autogen.marks import episode_id
-from coevo_autogen.wrappers import coevolve
+from coevo_autogen.wrappers import EvolvingAgent, EvolvingTeam, coevolve, episode_id
 
-__all__ = ["briefed", "coevolve", "episode_id"]
+__all__ = ["EvolvingAgent", "EvolvingTeam", "briefed", "coevolve", "episode_id"]

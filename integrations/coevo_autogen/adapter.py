@@ -1,4 +1,4 @@
-"""An AutoGen agent or team, as the engine sees it."""
+"""The `Adapter` through which the engine runs an AutoGen agent or team."""
 
 import asyncio
 import inspect
@@ -15,7 +15,7 @@ from autogen_core import CancellationToken
 
 from coevo_autogen import answers, internals
 from coevo_autogen.client import as_model
-from coevo_autogen.rig import Rig, takes_a_seat
+from coevo_autogen.working_copy import WorkingCopy, takes_a_seat
 from coevo_plugins import Call, Model, Outcome, Seat, SetupError
 
 _GRACE_SECONDS = 0.25
@@ -23,7 +23,7 @@ _GRACE_SECONDS = 0.25
 
 @dataclass
 class Request:
-    """A wrapper's task, for the members of a team, who each run on a copy of the conversation."""
+    """A wrapper's task where several members answer, each on its own copy of the conversation."""
 
     token: CancellationToken
     messages: dict["AutoGenAdapter", Sequence[BaseChatMessage]] = field(default_factory=dict)
@@ -31,7 +31,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Played:
+class MemberRun:
     """One member's run, for the wrapper to pass on if it wins."""
 
     adapter: "AutoGenAdapter"
@@ -45,7 +45,6 @@ class AutoGenAdapter:
         original: ChatAgent | Team,
         *,
         name: str | None = None,
-        version: str | None = None,
         answer: answers.Choice = None,
         interchangeable: bool | Collection[str] = False,
         team_size: int | None = None,
@@ -57,66 +56,67 @@ class AutoGenAdapter:
         """Held while a custom agent runs, since there is only the one."""
         self._name = name
         self._group = _group(original, interchangeable, team_size)
-        self.live = Rig(original, name, self._group, fresh=False)
+        self.live = WorkingCopy(original, name, self._group, fresh=False)
         self.repeatable = self.live.repeatable
-        if not self.live.places:
-            raise SetupError(f"{original.name} has no participant with a model, so there is nothing that could learn.")
-        speakers = [place.agent.name for place in self.live.places.values()]
+        if not self.live.seated:
+            raise SetupError(
+                f"{original.name} has no participant with a model, so there is nothing that could learn. Add one."
+            )
+        speakers = [seated.agent.name for seated in self.live.seated.values()]
         if isinstance(answer, str) and answer not in speakers:
-            raise SetupError(f"answer= names {answer!r}, who is not among: {', '.join(speakers)}.")
-        alone = len(self.live.places) == 1 and not self.native
+            raise SetupError(f"answer= names {answer!r}, who is not a participant. Use one of: {', '.join(speakers)}.")
+        alone = len(self.live.seated) == 1 and not self.native
         self.seats: Sequence[Seat] = [
             Seat(
                 name=seat,
-                description=_description(place.agent),
-                signature=(internals.output_type(place.agent) or "chat") if alone else seat,
-                tools=place.tools,
-                version=version,
+                description=_description(seated.agent),
+                signature=(internals.output_type(seated.agent) or "chat") if alone else seat,
+                tools=seated.tools,
                 places=(team_size or 1) if seat.removeprefix(self.live.prefix) in self._group else None,
             )
-            for seat, place in self.live.places.items()
+            for seat, seated in self.live.seated.items()
         ]
 
     def model(self, episode: str, seat: str) -> Model | None:
-        client = self.live.places[seat].client
+        client = self.live.seated[seat].client
         return as_model(client) if client else None
 
     async def run(self, call: Call) -> Outcome:
         request = call.task.input if isinstance(call.task.input, Request) else None
         token = linked(request.token if request else None)
         async with AsyncExitStack() as stack:
-            rig = await self._fork(stack, call.replay)
+            working = await self._fork(stack, call.replay)
             if request:
-                await rig.root.load_state(request.states[self])
-            rig.desk.start(call)
+                await working.root.load_state(request.states[self])
+            working.transcript.start(call)
             messages = request.messages[self] if request else _messages(call)
 
-            async def play() -> list[Any]:
-                return [item async for item in rig.stream(messages, token, echo=request is None)]
+            async def collect() -> list[Any]:
+                return [item async for item in working.stream(messages, token, echo=request is None)]
 
-            items = await until_cancelled(asyncio.ensure_future(play()), token)
-            result = Played(self, items, await rig.root.save_state()) if request else items[-1]
-            found = answers.outcome(rig, items[-1], self.answer)
+            items = await until_cancelled(asyncio.ensure_future(collect()), token)
+            result = MemberRun(self, items, await working.root.save_state()) if request else items[-1]
+            found = answers.outcome(working, items[-1], self.answer)
             return Outcome(found.answer, found.attempts, found.usage, result)
 
     async def recover(self) -> None:
         """A team that was cut short still waits for its speaker, so move its state to a new copy."""
         if self.live.teams:
-            broken, self.live = self.live, Rig(self.original, self._name, self._group, fresh=False)
-            await self.live.succeed(broken)
+            broken, self.live = self.live, WorkingCopy(self.original, self._name, self._group, fresh=False)
+            await self.live.continue_from(broken)
 
-    async def _fork(self, stack: AsyncExitStack, replay: bool) -> Rig:
+    async def _fork(self, stack: AsyncExitStack, replay: bool) -> WorkingCopy:
         clients = {}
         if replay:
-            own = (place.client for place in self.live.places.values() if place.client)
+            own = (seated.client for seated in self.live.seated.values() if seated.client)
             clients = {id(client): await stack.enter_async_context(internals.opened(client)) for client in own}
-        rig = Rig(self.original, self._name, self._group, fresh=True, clients=clients)
-        if rig.custom:
+        working = WorkingCopy(self.original, self._name, self._group, fresh=True, clients=clients)
+        if working.custom:
             await stack.enter_async_context(self.lock)
-        for agent in rig.custom:
+        for agent in working.custom:
             stack.push_async_callback(agent.load_state, await agent.save_state())
             await (agent.reset() if isinstance(agent, Team) else agent.on_reset(CancellationToken()))
-        return rig
+        return working
 
 
 def linked(outer: CancellationToken | None) -> CancellationToken:
@@ -158,7 +158,7 @@ def _group(team: Any, interchangeable: bool | Collection[str], size: int | None)
     if not interchangeable and size is None:
         return []
     if not isinstance(team, BaseGroupChat):
-        raise SetupError("interchangeable= and team_size= are for a group chat. The members of a list already compete.")
+        raise SetupError("interchangeable= and team_size= are only for a group chat. Remove them here.")
     if not isinstance(team, RoundRobinGroupChat | SelectorGroupChat):
         why = {
             "Swarm": "its agents hand off to each other by name",
@@ -166,15 +166,16 @@ def _group(team: Any, interchangeable: bool | Collection[str], size: int | None)
             "MagenticOneGroupChat": "its orchestrator plans for the whole team",
         }
         reason = next(
-            (why[kind.__name__] for kind in type(team).__mro__ if kind.__name__ in why), "its flow is its own"
+            (why[kind.__name__] for kind in type(team).__mro__ if kind.__name__ in why),
+            "it chooses its speakers in its own way",
         )
         raise SetupError(
             f"Nobody can be left out of a {type(team).__name__}: {reason}. Drop team_size= and interchangeable=."
         )
     able = [one.name for one in internals.participants(team) if isinstance(one, ChatAgent) and takes_a_seat(one)]
     names = able if isinstance(interchangeable, bool) else list(dict.fromkeys(interchangeable))
-    if strangers := [name for name in names if name not in able]:
-        raise SetupError(f"interchangeable= names {strangers[0]!r}, which is not among the agents: {', '.join(able)}.")
+    if unknown := [name for name in names if name not in able]:
+        raise SetupError(f"interchangeable= names {unknown[0]!r}, which is not among the agents: {', '.join(able)}.")
     if not 1 <= (1 if size is None else size) <= len(names):
         raise SetupError(f"team_size= must be from 1 to {len(names)}, the number of interchangeable agents.")
     return names

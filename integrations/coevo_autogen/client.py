@@ -1,4 +1,4 @@
-"""The seam: a model client that adds a seat's briefing to each request, and meters it."""
+"""A model client that adds a seat's briefing to each request, and reports the call to the run's log."""
 
 from collections.abc import AsyncGenerator, Sequence
 from typing import Any
@@ -17,27 +17,26 @@ from autogen_core.models import (
 from pydantic_core import to_json
 
 from coevo_autogen import internals
-from coevo_autogen.desk import Desk
+from coevo_autogen.transcript import Transcript
 from coevo_plugins import Insight, Model, Reply, Usage
+from coevo_plugins.kit import RunLog
 
 
 class BriefedClient(ChatCompletionClient):
     """The briefing lives on this object, so it enters no saved state, and reaches no other agent."""
 
-    def __init__(self, inner: ChatCompletionClient, desk: Desk | None = None, seat: str | None = None) -> None:
+    def __init__(
+        self, inner: ChatCompletionClient, transcript: Transcript | None = None, seat: str | None = None
+    ) -> None:
         self.inner = inner
-        self.desk = desk
+        self.transcript = transcript
         self.seat = seat
 
     async def create(self, messages: Sequence[LLMMessage], **options: Any) -> CreateResult:
         while True:
-            try:
+            with self._log.retry_on_overflow(self.seat):
                 result = await self.inner.create(self._brief(messages), **options)
-            except Exception as error:
-                if not self._lighten(error):
-                    raise
-            else:
-                self._meter(result)
+                self._log.record_model_call(self.seat, _usage(result))
                 return result
 
     async def create_stream(
@@ -45,37 +44,26 @@ class BriefedClient(ChatCompletionClient):
     ) -> AsyncGenerator[str | CreateResult, None]:
         begun = False
         while True:
-            try:
+            with self._log.retry_on_overflow(self.seat, unless=lambda _: begun):  # noqa: B023
                 async for chunk in self.inner.create_stream(self._brief(messages), **options):
                     begun = True
                     if isinstance(chunk, CreateResult):
-                        self._meter(chunk)
+                        self._log.record_model_call(self.seat, _usage(chunk))
                     yield chunk
                 return
-            except Exception as error:
-                if begun or not self._lighten(error):
-                    raise
 
-    def _lighten(self, error: Exception) -> bool:
-        return bool(self.desk and self.desk.call and self.desk.call.lighten(self.seat, error))
+    @property
+    def _log(self) -> RunLog:
+        return self.transcript.log if self.transcript else RunLog(None)
 
     def _brief(self, messages: Sequence[LLMMessage]) -> Sequence[LLMMessage]:
-        call = self.desk.call if self.desk else None
-        if call is None or self.seat is None or (briefing := call.briefings.get(self.seat)) is None:
-            return messages
-        briefed = list(messages)
-        if briefing.system(task=call.task):
-            # Several providers refuse a second system message.
-            at = next((at for at, message in enumerate(briefed) if isinstance(message, SystemMessage)), None)
-            own = None if at is None else str(briefed.pop(at).content)
-            briefed.insert(at or 0, SystemMessage(content=briefing.system(own, call.task)))
-        start = next((at for at, message in enumerate(briefed) if not isinstance(message, SystemMessage)), len(briefed))
-        briefed[start:start] = [turn for example in briefing.examples for turn in _turns(example)]
-        return briefed
-
-    def _meter(self, result: CreateResult) -> None:
-        if self.desk:
-            self.desk.usage[self.seat] += _usage(result)
+        return self._log.add_briefing(
+            self.seat,
+            messages,
+            read_system=lambda message: message.content if isinstance(message, SystemMessage) else None,
+            make_system=lambda text: _message("system", text),
+            make_example=_turns,
+        )
 
     async def close(self) -> None:
         await self.inner.close()
@@ -105,7 +93,14 @@ class BriefedClient(ChatCompletionClient):
 
 
 def briefed(client: ChatCompletionClient) -> ChatCompletionClient:
-    """A client to build a custom agent with, so that it can be briefed. Outside a wrapper it changes nothing."""
+    """Wrap a model client so that a custom agent built with it can be given lessons and examples.
+
+    Args:
+        client: The client that the agent would have used. Keep the result as an attribute of the agent.
+
+    Returns:
+        A client that adds the briefing while a wrapper runs the agent, and changes nothing at other times.
+    """
     return BriefedClient(client)
 
 

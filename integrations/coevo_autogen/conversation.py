@@ -1,9 +1,8 @@
 """A wrapper's live conversation, cut into episodes: one for each user turn."""
 
-import asyncio
 import logging
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
-from contextlib import aclosing, nullcontext
+from contextlib import AsyncExitStack, aclosing, nullcontext
 from typing import Any
 
 from autogen_agentchat.base import Response, TaskResult
@@ -11,9 +10,9 @@ from autogen_agentchat.messages import BaseChatMessage, StructuredMessage, TextM
 from autogen_core import CancellationToken
 
 from coevo_autogen import answers, internals
-from coevo_autogen.adapter import AutoGenAdapter, Played, Request
-from coevo_autogen.marks import mark
+from coevo_autogen.adapter import AutoGenAdapter, MemberRun, Request
 from coevo_plugins import Pool, Task, Turn
+from coevo_plugins.kit import OpenTurn, attach_episode, current_tags
 
 TaskText = Callable[[Sequence[BaseChatMessage]], str]
 
@@ -32,11 +31,13 @@ class Conversation:
         self._missed: dict[AutoGenAdapter, list[BaseChatMessage]] = {adapter: [] for adapter in adapters}
 
     async def stream(
-        self, messages: Sequence[BaseChatMessage], token: CancellationToken, tags: Task, echo: bool = False
+        self, messages: Sequence[BaseChatMessage], token: CancellationToken, tags: dict[str, Any], echo: bool = False
     ) -> AsyncGenerator[Any, None]:
         """Events, then the `Response` or `TaskResult` of whoever answered."""
         await self._ready()
         messages, request = list(messages), Request(token)
+        # A stream may be made inside `tagged` and read outside it, or the other way round. All its turns get both sets.
+        tags = dict.fromkeys(("type", "scope", "conversation", "key")) | current_tags() | tags
         turn = await self._begin(messages, tags, request)
         if isinstance(adapter := turn.adapter, AutoGenAdapter):
             items = self._alone(adapter, turn, messages, token, tags, echo)
@@ -88,7 +89,7 @@ class Conversation:
                 if len(self.adapters) == 1 and (had_history or not (adapter.native or adapter.live.custom)):
                     self._earlier = _user_turns(adapter, await adapter.live.root.save_state())
 
-    async def _begin(self, messages: list[BaseChatMessage], tags: Task, request: Request | None) -> Turn:
+    async def _begin(self, messages: list[BaseChatMessage], tags: dict[str, Any], request: Request | None) -> Turn:
         assert self._earlier is not None
         text = answers.text_of(messages)
         if self._task_text:
@@ -97,7 +98,7 @@ class Conversation:
             except Exception:
                 log.exception("task_text= failed, so the whole task is embedded")
         plain = all(type(message) is TextMessage for message in messages)
-        task = {
+        task: dict[str, Any] = {
             "text": text,
             "earlier": tuple(self._earlier),
             "input": request,
@@ -107,7 +108,7 @@ class Conversation:
             # A replay would have to reset a custom agent in the middle of its conversation.
             "replayable": plain and not any(adapter.live.custom for adapter in self.adapters),
         }
-        turn = await self._pool.begin(tags.model_copy(update=task))
+        turn = await self._pool.begin(Task.model_construct(**tags, **task))
         self._earlier += [text] if text else []
         return turn
 
@@ -117,57 +118,61 @@ class Conversation:
         first: Turn,
         messages: list[BaseChatMessage],
         token: CancellationToken,
-        tags: Task,
+        tags: dict[str, Any],
         echo: bool,
     ) -> AsyncGenerator[Any, None]:
-        """On the live copy, so that streaming, pausing and history are AutoGen's own."""
-        rig, desk = adapter.live, adapter.live.desk
+        """Run one member on its live copy, so that streaming, pausing and history are AutoGen's own."""
+        working, transcript = adapter.live, adapter.live.transcript
         turn: Turn | None = first
         last = first.id
+
+        async def start(begun: Turn) -> None:
+            nonlocal turn
+            turn = begun if begun.adapter is adapter else None
+            transcript.start(turn.call if turn else None)
+            await open_turns.enter_async_context(OpenTurn(begun, transcript.log))
 
         async def close(result: Any) -> None:
             nonlocal turn, last
             ending, turn = turn, None
             if ending is not None:
-                outcome = answers.outcome(rig, result, adapter.answer)
-                desk.start(None)
+                outcome = answers.outcome(working, result, adapter.answer)
+                transcript.start(None)
                 if outcome.attempts or outcome.answer is not None:
                     last = (await ending.finish(outcome)).id
                 else:
                     await ending.abandon(usage=outcome.usage)
 
         async def on_user(said: BaseChatMessage | None) -> None:
-            nonlocal turn
             await close(None)
             if said is not None:
-                turn = await self._begin([said], tags, None)
-                turn = turn if turn.adapter is adapter else None
-                desk.start(turn.call if turn else None)
+                await start(await self._begin([said], tags, None))
 
-        async with adapter.lock if rig.custom else nullcontext():
-            desk.start(first.call)
-            desk.on_user = on_user
+        async with adapter.lock if working.custom else nullcontext(), AsyncExitStack() as open_turns:
+            await start(first)
+            transcript.on_user = on_user
             try:
-                async with aclosing(rig.stream([*self._missed[adapter], *messages], token, echo)) as items:
+                async with aclosing(working.stream([*self._missed[adapter], *messages], token, echo)) as items:
                     async for item in items:
                         if isinstance(item, Response | TaskResult):
                             await close(item)
-                            self._spread(adapter, messages, item)
-                            mark(item, last)
+                            self._share_with_others(adapter, messages, item)
+                            attach_episode(item, last)
                         else:
-                            mark(item, desk.episode if not any(item is message for message in messages) else None)
+                            attach_episode(
+                                item, transcript.episode if not any(item is message for message in messages) else None
+                            )
                         yield item
-            except BaseException as error:
+            except BaseException:
                 if turn is not None:
                     token.cancel()
                     await adapter.recover()
-                    await asyncio.shield(turn.abandon(error, desk.total))
                 raise
 
     async def _together(
         self, turn: Turn, messages: list[BaseChatMessage], request: Request
     ) -> AsyncGenerator[Any, None]:
-        """Members run on copies. Only the winner is heard, and the conversation goes on from its state."""
+        """Run several members on copies. Only the winner's messages are yielded, and its state is kept."""
         for adapter in self.adapters:
             request.messages[adapter] = [*self._missed[adapter], *messages]
             request.states[adapter] = await adapter.live.root.save_state()
@@ -176,17 +181,19 @@ class Conversation:
         finally:
             for stop in (s for a in self.adapters for team in a.live.teams for s in internals.external_stops(team)):
                 await stop.reset()
-        played: Played = episode.result
-        await played.adapter.live.root.load_state(played.state)
-        final = played.items[-1]
+        winner: MemberRun = episode.result
+        await winner.adapter.live.root.load_state(winner.state)
+        final = winner.items[-1]
         if isinstance(final, Response) and isinstance(said := final.chat_message, StructuredMessage):
             _take_vote(said, episode.answer, episode.runs[episode.chosen].answer)
-        self._spread(played.adapter, messages, final)
-        for item in played.items:
-            mark(item, episode.id)
+        self._share_with_others(winner.adapter, messages, final)
+        for item in winner.items:
+            attach_episode(item, episode.id)
             yield item
 
-    def _spread(self, speaker: AutoGenAdapter, messages: list[BaseChatMessage], result: Response | TaskResult) -> None:
+    def _share_with_others(
+        self, speaker: AutoGenAdapter, messages: list[BaseChatMessage], result: Response | TaskResult
+    ) -> None:
         said = [result.chat_message] if isinstance(result, Response) else result.messages[-1:]
         turn = [m for m in (*messages, *said) if isinstance(m, BaseChatMessage)]
         for adapter, missed in self._missed.items():

@@ -81,17 +81,17 @@ def copy_agent(
     fresh: bool,
 ) -> Any:
     """A stock agent with a context of its own. `inner` copies what it holds: a "filtered" agent, "team" or "tool"."""
-    twin = copy.copy(agent)
+    copied = copy.copy(agent)
     if isinstance(agent, MessageFilterAgent):
-        twin._wrapped_agent = inner(agent._wrapped_agent, "filtered")
-        return twin
-    twin._model_context = _copy_context(agent._model_context, fresh)
-    twin._model_client = agent._model_client and client(agent._model_client)
+        copied._wrapped_agent = inner(agent._wrapped_agent, "filtered")
+        return copied
+    copied._model_context = _copy_context(agent._model_context, fresh)
+    copied._model_client = agent._model_client and client(agent._model_client)
     if isinstance(agent, SocietyOfMindAgent):
-        twin._team = inner(agent._team, "team")
+        copied._team = inner(agent._team, "team")
     if isinstance(agent, AssistantAgent):
-        twin._workbench = [_copy_workbench(bench, inner) for bench in agent._workbench]
-    return twin
+        copied._workbench = [_copy_workbench(bench, inner) for bench in agent._workbench]
+    return copied
 
 
 def participants(team: BaseGroupChat) -> list[Any]:
@@ -106,10 +106,10 @@ def copy_team(
     team: Any, members: list[Any], client: Callable[[ChatCompletionClient], ChatCompletionClient], fresh: bool
 ) -> Any:
     """The same team around other participants. The live copy keeps the user's termination object and runtime."""
-    twin = copy.copy(team)
+    copied = copy.copy(team)
     termination = team._termination_condition
     BaseGroupChat.__init__(
-        twin,
+        copied,
         name=team.name,
         description=team.description,
         participants=members,
@@ -120,12 +120,12 @@ def copy_team(
         runtime=None if fresh or team._embedded_runtime else team._runtime,
         emit_team_events=team._emit_team_events,
     )
-    twin._message_factory = team._message_factory
+    copied._message_factory = team._message_factory
     if own := client_of(team):
-        twin._model_client = client(own)
+        copied._model_client = client(own)
     if isinstance(team, SelectorGroupChat) and team._model_context is not None:
-        twin._model_context = _copy_context(team._model_context, fresh)
-    return twin
+        copied._model_context = _copy_context(team._model_context, fresh)
+    return copied
 
 
 def watch_manager(team: Any, seen: Callable[[Any], None]) -> None:
@@ -229,31 +229,31 @@ def _conditions(condition: Any) -> Iterator[TerminationCondition]:
 def _copy_termination(condition: Any) -> Any:
     if isinstance(condition, ExternalTermination):
         return _Follower(condition)
-    twin = copy.copy(condition)
-    for name, value in getattr(twin, "__dict__", {}).items():
+    copied = copy.copy(condition)
+    for name, value in getattr(copied, "__dict__", {}).items():
         if name == "_conditions":
-            twin._conditions = [_copy_termination(part) for part in value]
+            copied._conditions = [_copy_termination(part) for part in value]
         elif isinstance(value, list | dict | set):
-            setattr(twin, name, copy.copy(value))
-    return twin
+            setattr(copied, name, copy.copy(value))
+    return copied
 
 
 def _copy_context(context: Any, fresh: bool) -> Any:
-    twin = copy.copy(context)
+    copied = copy.copy(context)
     # Not `clear()`, which would erase the few-shot messages too.
-    twin._messages = list(context._initial_messages or [] if fresh else context._messages)
-    return twin
+    copied._messages = list(context._initial_messages or [] if fresh else context._messages)
+    return copied
 
 
 def _copy_workbench(bench: Any, inner: Callable[[Any, str], Any]) -> Any:
     if not isinstance(bench, StaticWorkbench):
         return bench
-    twin = copy.copy(bench)
-    twin._tools = list(bench._tools)
+    copied = copy.copy(bench)
+    copied._tools = list(bench._tools)
     for at, tool in enumerate(bench._tools):
         if isinstance(tool, AgentTool | TeamTool):
             own: Any = copy.copy(tool)
             own._task_runner = inner(tool._task_runner, "tool")
             setattr(own, "_agent" if isinstance(tool, AgentTool) else "_team", own._task_runner)
-            twin._tools[at] = own
-    return twin
+            copied._tools[at] = own
+    return copied

@@ -1,4 +1,4 @@
-"""A stand-in for one participant, which passes everything on and notes who said what."""
+"""A proxy for one participant, which forwards every call and records what it received and replied."""
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
@@ -10,8 +10,8 @@ from autogen_agentchat.messages import BaseAgentEvent, BaseChatMessage, ToolCall
 from autogen_core import CancellationToken
 
 from coevo_autogen.client import BriefedClient
-from coevo_autogen.desk import Desk, Speech
-from coevo_autogen.marks import mark
+from coevo_autogen.transcript import Contribution, Transcript
+from coevo_plugins.kit import attach_episode
 
 Streamed = BaseAgentEvent | BaseChatMessage | Response
 
@@ -28,11 +28,16 @@ class StreamingAgent(BaseChatAgent):
 
 class Participant(StreamingAgent):
     def __init__(
-        self, agent: ChatAgent, desk: Desk, seat: str | None, tools: bool, clients: Sequence[BriefedClient] = ()
+        self,
+        agent: ChatAgent,
+        transcript: Transcript,
+        seat: str | None,
+        tools: bool,
+        clients: Sequence[BriefedClient] = (),
     ) -> None:
         super().__init__(agent.name, agent.description)
         self.agent = agent
-        self._desk = desk
+        self._transcript = transcript
         self._seat = seat
         self._tools = tools
         self._clients = clients
@@ -44,11 +49,11 @@ class Participant(StreamingAgent):
     async def on_messages_stream(
         self, messages: Sequence[BaseChatMessage], cancellation_token: CancellationToken
     ) -> AsyncGenerator[Streamed, None]:
-        desk, heard, tools = self._desk, list(messages), self._tools
-        on_user = desk.on_user if isinstance(self.agent, UserProxyAgent) else None
+        transcript, heard, tools = self._transcript, list(messages), self._tools
+        on_user = transcript.on_user if isinstance(self.agent, UserProxyAgent) else None
         if on_user:
             await on_user(None)
-        self._seat_clients(desk)
+        self._seat_clients(transcript)
         try:
             async with aclosing(self.agent.on_messages_stream(messages, cancellation_token)) as stream:
                 async for item in stream:
@@ -56,18 +61,18 @@ class Participant(StreamingAgent):
                     if isinstance(item, Response) and on_user:
                         await on_user(item.chat_message)
                     elif isinstance(item, Response) and not isinstance(self.agent, UserProxyAgent):
-                        desk.speeches.append(Speech(self._seat, heard, item.chat_message, tools))
-                        mark(item.chat_message, desk.episode)
+                        transcript.contributions.append(Contribution(self._seat, heard, item.chat_message, tools))
+                        attach_episode(item.chat_message, transcript.episode)
                     elif not isinstance(item, Response):
-                        mark(item, desk.episode)
+                        attach_episode(item, transcript.episode)
                     yield item
         finally:
             self._seat_clients(None)
 
-    def _seat_clients(self, desk: Desk | None) -> None:
-        """A custom agent's clients are briefed only while it speaks for us."""
+    def _seat_clients(self, transcript: Transcript | None) -> None:
+        """A custom agent's clients are briefed only while the wrapper is running it."""
         for client in self._clients:
-            client.desk, client.seat = desk, self._seat
+            client.transcript, client.seat = transcript, self._seat
 
     async def on_reset(self, cancellation_token: CancellationToken) -> None:
         await self.agent.on_reset(cancellation_token)

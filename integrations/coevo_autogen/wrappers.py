@@ -4,7 +4,7 @@ import asyncio
 import weakref
 from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from contextlib import aclosing
-from typing import Any, overload
+from typing import Any, Unpack, overload
 
 from autogen_agentchat.base import ChatAgent, Response, TaskResult, Team
 from autogen_agentchat.messages import BaseChatMessage, TextMessage
@@ -15,14 +15,25 @@ from coevo_autogen.adapter import AutoGenAdapter, linked, stop
 from coevo_autogen.answers import Choice
 from coevo_autogen.client import as_model
 from coevo_autogen.conversation import Conversation, TaskText
-from coevo_autogen.marks import episode_id
 from coevo_autogen.participant import Streamed, StreamingAgent
-from coevo_plugins import Evolution, SetupError, Task, tagged
+from coevo_plugins import Evolution, Model, SetupError
+from coevo_plugins.kit import Options, Wrapper, connect, current_tags, find_episode, keep_tags, members_of
 
 Given = str | BaseChatMessage | Sequence[BaseChatMessage] | None
 
 
-class Evolving:
+class AutoGenOptions(Options[ChatCompletionClient], total=False):
+    """All the options of `coevolve`, for type checkers."""
+
+    name: str | None
+    version: str | int | None
+    task_text: TaskText | None
+    answer: Choice
+    interchangeable: bool | Collection[str]
+    team_size: int | None
+
+
+class Evolving(Wrapper):
     """What a wrapped agent and a wrapped team have in common."""
 
     def __init__(self, evolution: Evolution, conversation: Conversation) -> None:
@@ -35,35 +46,31 @@ class Evolving:
 
     @property
     def unwrapped(self) -> Any:
-        """The user's own object, or their list."""
+        """The agent or team that was passed to `coevolve`, or the list of them."""
         originals = [adapter.original for adapter in self._conversation.adapters]
         return originals if len(originals) > 1 else originals[0]
 
-    async def feedback(
-        self,
-        result: Any = None,
-        *,
-        key: str | int | None = None,
-        score: float | bool | None = None,
-        expected: Any = None,
-        comment: str | None = None,
-    ) -> None:
-        """Say how an answer turned out. `result` is a result, a streamed message or an episode's id."""
-        id = result if result is None or isinstance(result, str) else episode_id(result)
-        await self.evolution.feedback(id, key=key, score=score, expected=expected, comment=comment)
+    def _episode_of(self, result: Any) -> str | None:
+        return result if result is None or isinstance(result, str) else episode_id(result)
 
     async def reset(self) -> None:
         """End the conversation. What was learned stays."""
         await self._conversation.reset()
 
     async def save_state(self) -> Mapping[str, Any]:
+        """Return the state of the conversation. It holds no lessons or examples: those are in the store."""
         return await self._conversation.save_state()
 
     async def load_state(self, state: Mapping[str, Any]) -> None:
+        """Continue the conversation from what `save_state` returned."""
         await self._conversation.load_state(state)
 
     def dump_component(self) -> ComponentModel:
-        """The unwrapped object's configuration. Wrap it again after loading."""
+        """Return the unwrapped object's configuration. Call `coevolve` on it again after loading.
+
+        Raises:
+            NotImplementedError: A list was wrapped.
+        """
         if len(self._roots) > 1:
             raise NotImplementedError("A wrapped list has no single configuration. Dump each of its agents.")
         return self._conversation.adapters[0].original.dump_component()
@@ -74,6 +81,12 @@ class Evolving:
 
 
 class EvolvingAgent(Evolving, StreamingAgent):
+    """What `coevolve` returns for an agent or a list of agents: an AutoGen `ChatAgent` that also takes feedback.
+
+    Attributes:
+        evolution: The engine, for seeing and changing what was learned.
+    """
+
     def __init__(self, evolution: Evolution, conversation: Conversation, name: str, description: str) -> None:
         Evolving.__init__(self, evolution, conversation)
         StreamingAgent.__init__(self, name, description)
@@ -90,17 +103,17 @@ class EvolvingAgent(Evolving, StreamingAgent):
         return list(dict.fromkeys(kind for kinds in own for kind in kinds))
 
     def run_stream(self, **arguments: Any) -> AsyncGenerator[Any, None]:
-        return _with_tags(super().run_stream(**arguments), Task(text=""))
+        return keep_tags(super().run_stream(**arguments))
 
     def on_messages_stream(
         self, messages: Sequence[BaseChatMessage], cancellation_token: CancellationToken
     ) -> AsyncGenerator[Streamed, None]:
-        return self._respond(list(messages), cancellation_token, Task(text=""))
+        return self._respond(list(messages), cancellation_token, current_tags())
 
     async def _respond(
-        self, messages: list[BaseChatMessage], token: CancellationToken, tags: Task
+        self, messages: list[BaseChatMessage], token: CancellationToken, tags: dict[str, Any]
     ) -> AsyncGenerator[Streamed, None]:
-        async with aclosing(self._conversation.stream(messages, linked(token), _joined(tags))) as items:
+        async with aclosing(self._conversation.stream(messages, linked(token), tags)) as items:
             async for item in items:
                 if isinstance(item, TaskResult):  # a team in a list of agents
                     said = next(m for m in reversed(item.messages) if isinstance(m, BaseChatMessage))
@@ -126,6 +139,12 @@ class EvolvingAgent(Evolving, StreamingAgent):
 
 
 class EvolvingTeam(Evolving, Team):
+    """What `coevolve` returns for a team or a list of teams: an AutoGen `Team` that also takes feedback.
+
+    Attributes:
+        evolution: The engine, for seeing and changing what was learned.
+    """
+
     def __init__(self, evolution: Evolution, conversation: Conversation, name: str, description: str) -> None:
         super().__init__(evolution, conversation)
         self._name = name
@@ -160,12 +179,12 @@ class EvolvingTeam(Evolving, Team):
         output_task_messages: bool = True,
     ) -> AsyncGenerator[Any, None]:
         reader: list[weakref.ref[Any]] = []
-        stream = self._relay(task, linked(cancellation_token), output_task_messages, Task(text=""), reader)
+        stream = self._relay(task, linked(cancellation_token), output_task_messages, current_tags(), reader)
         reader.append(weakref.ref(stream))
         return stream
 
     async def _relay(
-        self, task: Given, token: CancellationToken, echo: bool, tags: Task, reader: list[weakref.ref[Any]]
+        self, task: Given, token: CancellationToken, echo: bool, tags: dict[str, Any], reader: list[weakref.ref[Any]]
     ) -> AsyncGenerator[Any, None]:
         """The team runs in a task of its own, so that we can stop it when its reader goes away."""
         messages = _as_messages(task)
@@ -177,7 +196,7 @@ class EvolvingTeam(Evolving, Team):
         async def pump() -> None:
             for message in messages if pool and echo else ():
                 queue.put_nowait(message)
-            async for item in self._conversation.stream(messages, token, _joined(tags), echo and not pool):
+            async for item in self._conversation.stream(messages, token, tags, echo and not pool):
                 if isinstance(item, TaskResult) and pool and echo:
                     item.messages = [*messages, *item.messages]
                 queue.put_nowait(item)
@@ -219,9 +238,9 @@ class EvolvingTeam(Evolving, Team):
 
 
 @overload
-def coevolve(agent: Team | Sequence[Team], /, **options: Any) -> EvolvingTeam: ...
+def coevolve(agent: Team | Sequence[Team], /, **options: Unpack[AutoGenOptions]) -> EvolvingTeam: ...  # type: ignore[overload-overlap]
 @overload
-def coevolve(agent: ChatAgent | Sequence[ChatAgent | Team], /, **options: Any) -> EvolvingAgent: ...
+def coevolve(agent: ChatAgent | Sequence[ChatAgent | Team], /, **options: Unpack[AutoGenOptions]) -> EvolvingAgent: ...
 def coevolve(
     agent: Any,
     /,
@@ -234,59 +253,63 @@ def coevolve(
     team_size: int | None = None,
     **options: Any,
 ) -> EvolvingAgent | EvolvingTeam:
-    """Wrap an agent, a team, or a list of them, which makes a pool. The original is left as it is.
+    """Wrap an AutoGen agent or team so that it learns from feedback. The original is not changed.
 
     Args:
+        agent: An agent or a team. With a list of them, the policy chooses who answers each task.
         name: Its identity in the store. By default, its own name, and each participant's.
-        version: Change it when the agent changes. Its insights stay, and its skills become uncertain again.
-        task_text: From a turn's messages to the text that is embedded and compared.
-        answer: Whose last message is the team's answer, or a function from a `TaskResult` to the answer.
-        interchangeable: The participants that can stand in for each other, or True for all.
+        version: Change it when the agent changes. Its insights are kept, and its skills are measured again.
+        task_text: A function from a turn's messages to the text that is used to find similar tasks.
+        answer: The participant whose last message is the team's answer, or a function from a `TaskResult` to it.
+        interchangeable: The names of the participants that can replace each other, or True for all.
         team_size: How many of those take part in a task. One, by default.
-        options: `Evolution`'s, or `evolution=` to share one. `model=` may be an AutoGen model client.
+        **options: The options of `Evolution`, such as `store=`, or `evolution=` to share an existing one.
+            `model=` may be an AutoGen model client.
+
+    Returns:
+        An `EvolvingTeam` for a team or a list of teams, and an `EvolvingAgent` otherwise.
+
+    Raises:
+        SetupError: The object can't be wrapped, or an option is unknown or invalid.
     """
     listed = isinstance(agent, list | tuple)
-    members = [_checked(member) for member in (agent if listed else [agent])]
-    if not members:
-        raise SetupError("coevolve was given an empty list.")
-    own = {"answer": answer, "interchangeable": interchangeable, "team_size": team_size}
+    members: list[ChatAgent | Team] = members_of(agent, ChatAgent | Team, "an AutoGen agent or team")
+    for member in (member for member in members if isinstance(member, Evolving)):
+        raise SetupError(f"{member.name} is already wrapped. Use it as it is, or wrap its `.unwrapped`.")
     adapters = [
-        AutoGenAdapter(member, name=identity, version=None if version is None else str(version), **own)  # type: ignore[arg-type]
+        AutoGenAdapter(member, name=identity, answer=answer, interchangeable=interchangeable, team_size=team_size)
         for member, identity in zip(members, _identities(members, name) if listed else [name], strict=True)
     ]
-    if isinstance(model := options.get("model"), ChatCompletionClient):
-        options["model"] = as_model(model)
-    elif isinstance(model, Mapping):
-        options["model"] = {
-            role: as_model(m) if isinstance(m, ChatCompletionClient) else m for role, m in model.items()
-        }
-    evolution, pool = Evolution.for_wrapper(adapters, options)
+    evolution, pool = connect(coevolve, adapters, options, version=version, as_model=_as_model)
     kind = EvolvingTeam if all(isinstance(member, Team) for member in members) else EvolvingAgent
     title = name if listed and name and name.isidentifier() else "pool" if len(members) > 1 else members[0].name
     return kind(evolution, Conversation(pool, adapters, task_text), title, members[0].description)
 
 
-def _checked(member: Any) -> ChatAgent | Team:
-    if isinstance(member, Evolving):
-        raise SetupError(f"{member.name} is already wrapped. Use it as it is, or wrap its `.unwrapped`.")  # type: ignore[attr-defined]
-    if isinstance(member, ChatAgent | Team):
-        return member
-    packages = {kind.__module__.partition(".")[0] for kind in type(member).__mro__}
-    if packages & {"autogen", "ag2"}:
-        advice = "It comes from AG2 or AutoGen 0.2, which have another API. Use autogen-agentchat 0.7's agents"
-    elif "dspy" in packages:
-        advice = "For a DSPy program, use coevo_dspy.coevolve"
-    elif isinstance(member, type):
-        advice = "Pass an instance, not the class"
-    else:
-        advice = "For a plain function, use coevo_plugins.Evolution"
-    raise SetupError(f"coevo_autogen.coevolve takes an AutoGen agent or team, not a {type(member).__name__}. {advice}.")
+def episode_id(result: Any) -> str:
+    """Return the id of the episode that produced a result. Keep it to give feedback later.
+
+    Args:
+        result: A `TaskResult`, a `Response` or a streamed message.
+
+    Raises:
+        FeedbackError: It did not come from a wrapper, or is a copy of something that did.
+    """
+    if isinstance(result, Response):
+        return find_episode(result, result.chat_message)
+    return find_episode(result, *(reversed(result.messages) if isinstance(result, TaskResult) else ()))
+
+
+def _as_model(given: Any) -> Model | None:
+    return as_model(given) if isinstance(given, ChatCompletionClient) else None
 
 
 def _identities(members: list[ChatAgent | Team], name: str | None) -> list[str]:
     names = [member.name for member in members]
     if twice := next((one for one in names if names.count(one) > 1), None):
-        raise SetupError(f"Two members of the list are called {twice!r}. A name is an identity: give each its own.")
+        raise SetupError(
+            f"Two members of the list are called {twice!r}. The store tells them apart by name, so rename one."
+        )
     return [f"{name}/{own}" if name else own for own in names]
 
 
@@ -299,18 +322,3 @@ def _as_messages(task: Given) -> list[BaseChatMessage]:
     if not isinstance(messages, list) or not messages or not all(isinstance(m, BaseChatMessage) for m in messages):
         raise ValueError("Task must be a string, a BaseChatMessage, or a non-empty list of BaseChatMessage.")
     return list(messages)
-
-
-def _joined(tags: Task) -> Task:
-    """A stream may be made inside `tagged` and read outside it, as by a web framework, or the other way round."""
-    return Task(**tags.model_dump(exclude_none=True))
-
-
-async def _with_tags(stream: AsyncGenerator[Any, None], tags: Task) -> AsyncGenerator[Any, None]:
-    async with aclosing(stream):
-        while True:
-            with tagged(type=tags.type, scope=tags.scope, conversation=tags.conversation, key=tags.key):
-                item = await anext(stream, None)
-            if item is None:
-                return
-            yield item

@@ -6,6 +6,6 @@ if find_spec("dspy") is None:
     raise ImportError("coevo_dspy needs DSPy. Install coevo-plugins with its [dspy] extra.")
 
 from coevo_dspy.optimizer import CoEvolve
-from coevo_dspy.wrappers import coevolve, episode_id
+from coevo_dspy.wrappers import EvolvingProgram, coevolve, episode_id
 
-__all__ = ["CoEvolve", "coevolve", "episode_id"]
+__all__ = ["CoEvolve", "EvolvingProgram", "coevolve", "episode_id"]

@@ -1,11 +1,9 @@
-"""A DSPy program, as the engine sees it."""
+"""The `Adapter` through which the engine runs a DSPy program."""
 
 import asyncio
 import copy
 import inspect
-import threading
 import warnings
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -16,11 +14,10 @@ from dspy.utils.exceptions import AdapterParseError
 
 from coevo_dspy import fields, outcomes
 from coevo_dspy.cloning import clone, mixed, plain_class
-from coevo_dspy.models import as_model, aside
-from coevo_dspy.steering import Steered, Steering
+from coevo_dspy.models import as_model, untraced
+from coevo_dspy.steering import BriefedPredictor, ProgramRun
 from coevo_plugins import Attempt, Call, Model, Outcome, Seat, SetupError, Task
-
-_SETTINGS_KEPT = 10_000
+from coevo_plugins.kit import ModelsByScope
 
 
 @dataclass
@@ -42,13 +39,12 @@ class DSPyAdapter:
         program: Any,
         *,
         name: str | None = None,
-        version: str | None = None,
         answer: str | Callable[[Any], Any] | None = None,
         whole: bool = False,
     ) -> None:
         kind = plain_class(program)
         if not hasattr(kind, "forward") and not hasattr(kind, "aforward"):
-            raise SetupError(f"{kind.__name__} has no forward or aforward method, so it can't be run.")
+            raise SetupError(f"{kind.__name__} has no forward or aforward method, so it can't be run. Define one.")
         found: list[tuple[str, Any]] = []
         self.program = clone(program, lambda path, predictor: found.append((path, predictor)))
         self.repeatable = kind in (dspy.Predict, dspy.ChainOfThought) and not fields.uses_tools(found[0][1].signature)
@@ -56,39 +52,30 @@ class DSPyAdapter:
         self._name = name or default_name(program)
         self._answer = answer
         self._whole = whole
-        self._settings: OrderedDict[str, tuple[str | None, dict[str, Any]]] = OrderedDict()
-        self._lock = threading.Lock()
+        self._served = ModelsByScope[dict[str, Any]]()
         self._warned = False
         self.predictors = {f"{self._name}/{path}" if self.native else self._name: one for path, one in found}
         for seat, predictor in self.predictors.items():
-            predictor.__class__, predictor._coevo_seat = mixed(Steered, type(predictor)), seat
+            predictor.__class__, predictor._coevo_seat = mixed(BriefedPredictor, type(predictor)), seat
         self.seats: Sequence[Seat] = [
             Seat(
                 name=seat,
                 description=one.signature.instructions,
                 signature=f"{seat}: {fields.shape(one.signature)}" if self.native else fields.shape(one.signature),
                 tools=fields.uses_tools(one.signature),
-                version=version,
             )
             for seat, one in self.predictors.items()
-        ] or [Seat(name=self._name, version=version)]
+        ] or [Seat(name=self._name)]
         signatures = [vars(module).get("signature") for _, module in self.program.named_sub_modules()]
         self._signatures: list[Any] = [
             one for one in signatures if isinstance(one, type) and issubclass(one, dspy.Signature)
         ]
-        # The outermost signature has the last word.
+        # Where two signatures share a field name, the outermost one gives its type.
         self.annotations = {n: f.annotation for one in reversed(self._signatures) for n, f in one.fields.items()}
 
     def settings(self, episode: str = "", scope: str | None = None) -> dict[str, Any]:
         """The LM and the adapter that served an episode. Failing that, the latest that can't be another customer's."""
-        with self._lock:
-            if episode in self._settings:
-                return self._settings[episode][1]
-            served_for: dict[int, str | None] = {}
-            for own, settings in reversed(self._settings.values()):
-                if own in (None, scope) or served_for.setdefault(id(settings["lm"]), own) != own:
-                    return settings
-            return {}
+        return self._served.find(episode, scope) or {}
 
     def model(self, episode: str, seat: str) -> Model:
         own = self.predictors.get(seat)
@@ -101,7 +88,7 @@ class DSPyAdapter:
         trace: list[Any] = []
         with ExitStack() as stack:
             if call.replay:
-                stack.enter_context(aside(self.settings(call.episode, call.task.scope)))
+                stack.enter_context(untraced(self.settings(call.episode, call.task.scope)))
             elif request is None or not request.alone:
                 # A member's trace, stream and history are its own until it has won.
                 stack.enter_context(dspy.context(trace=trace, send_stream=None))
@@ -116,16 +103,12 @@ class DSPyAdapter:
             request.traces[id(result)] = (trace, [*args, *kwargs.values()])
         return self.conclude(run, result)
 
-    def start(self, program: Any, call: Call) -> Steering:
-        if not call.replay:
-            with self._lock:
-                settings = {name: dspy.settings.get(name) for name in ("lm", "adapter", "rm")}
-                self._settings[call.episode] = (call.task.scope, settings)
-                if len(self._settings) > _SETTINGS_KEPT:
-                    self._settings.popitem(last=False)
-        return Steering(program, call)
+    def start(self, program: Any, call: Call) -> ProgramRun:
+        settings = {name: dspy.settings.get(name) for name in ("lm", "adapter", "rm")}
+        self._served.remember(call, settings["lm"], settings)
+        return ProgramRun(program, call)
 
-    def conclude(self, run: Steering, result: Any) -> Outcome:
+    def conclude(self, run: ProgramRun, result: Any) -> Outcome:
         """A reply that can't be parsed is the agent's own failure, and can be learned from."""
         error = result if isinstance(result, AdapterParseError) else None
         answer = None if error else outcomes.answer_of(result, self._answer, self._whole)
@@ -135,15 +118,15 @@ class DSPyAdapter:
             # A bare right answer is for the last step, not for an earlier one that broke.
             attempts[-1] = attempts[-1].model_copy(update={"final": False, "fields": {}})
         if not attempts:
-            attempts = [Attempt(agent=self.seats[0].name, final=False, usage=run.total)]
-            if run.total.calls and not self._warned:
+            attempts = [Attempt(agent=self.seats[0].name, final=False, usage=run.log.total)]
+            if run.log.total.calls and not self._warned:
                 self._warned = True
                 warnings.warn(
                     f"{self._name} ran none of the predictors that it had when it was wrapped, so nothing was "
                     "injected. Create predictors in __init__, not in forward.",
                     stacklevel=2,
                 )
-        return Outcome(answer, attempts, run.total, result, error)
+        return Outcome(answer, attempts, run.log.total, result, error)
 
     def input_names(self) -> list[str]:
         named = [one.name for one in self._parameters()]

@@ -5,14 +5,14 @@ from itertools import chain, zip_longest
 from typing import Any
 
 from coevo_dspy.cloning import clone
-from coevo_dspy.link import Link
+from coevo_dspy.connection import Connection
 from coevo_dspy.steering import demos
 from coevo_plugins import Briefing, Insight, Profile
 
 
-def bake(link: Link, programs: Sequence[Any], lessons: int, examples: int) -> Any:
+def bake(connection: Connection, programs: Sequence[Any], lessons: int, examples: int) -> Any:
     """The pool's best program, with each predictor's best profile written in. Scoped insights stay out."""
-    profiles, skills, insights = link.pool.profiles(), link.pool.skills(), link.pool.insights()
+    profiles, skills, insights = connection.pool.profiles(), connection.pool.skills(), connection.pool.insights()
 
     def merit(profile: Profile) -> float:
         own = [skill for skill in skills if skill.profile == profile.id]
@@ -21,8 +21,8 @@ def bake(link: Link, programs: Sequence[Any], lessons: int, examples: int) -> An
     def best(seat: str) -> Profile:
         return max((profile for profile in profiles if profile.agent == seat), key=merit)
 
-    at = max(range(len(programs)), key=lambda at: merit(best(link.adapters[at].seats[0].name)))
-    seats = iter(link.adapters[at].seats)
+    at = max(range(len(programs)), key=lambda at: merit(best(connection.adapters[at].seats[0].name)))
+    seats = iter(connection.adapters[at].seats)
 
     def write(path: str, predictor: Any) -> None:
         if (seat := next(seats, None)) is None:

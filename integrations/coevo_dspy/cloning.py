@@ -49,18 +49,18 @@ def clone(program: Any, visit: Callable[[str, Any], None]) -> Any:
         return value
 
     def module(original: Any, path: str) -> Any:
-        twin: Any = object.__new__(plain_class(original))
-        copies[id(original)] = twin
-        own = vars(twin)
+        copied: Any = object.__new__(plain_class(original))
+        copies[id(original)] = copied
+        own = vars(copied)
         for name, value in vars(original).items():
             if not name.startswith("_coevo"):
                 own[name] = walk(value, f"{path}.{name}".lstrip("."))
         if own.get("history") is None or isinstance(own["history"], list):
             own["history"] = []
         own["callbacks"] = list(own.get("callbacks") or [])
-        if isinstance(twin, dspy.Predict):
+        if isinstance(copied, dspy.Predict):
             own.update({name: copy.copy(own[name]) for name in _PREDICTOR_STATE if name in own})
-            visit(path, twin)
-        return twin
+            visit(path, copied)
+        return copied
 
     return walk(program, "")

@@ -13,8 +13,8 @@ from coevo_plugins import Model, ModelError, Reply, Score, Task, Usage
 
 
 @contextmanager
-def aside(settings: Mapping[str, Any]) -> Iterator[Callable[[], Usage]]:
-    """Yields a function that gives the usage so far."""
+def untraced(settings: Mapping[str, Any]) -> Iterator[Callable[[], Usage]]:
+    """Keep LM calls out of the user's trace, stream and history. Yields a function that gives their usage."""
     quiet: dict[str, Any] = {"trace": [], "send_stream": None, "disable_history": True, "coevo_run": None}
     with dspy.context(**settings, **quiet), dspy.track_usage() as tracker:
 
@@ -31,8 +31,8 @@ def aside(settings: Mapping[str, Any]) -> Iterator[Callable[[], Usage]]:
 def as_model(find_lm: Callable[[], Any]) -> Model:
     def model(messages: list[dict[str, str]]) -> Reply:
         if (lm := find_lm()) is None:
-            raise ModelError("No DSPy LM is configured yet, so there is none to reflect with.")
-        with aside({}) as usage:
+            raise ModelError("Learning needs a language model, and DSPy has none. Call dspy.configure or pass model=.")
+        with untraced({}) as usage:
             # Uncached, or an unusable reply would come back for ever.
             output = lm("\n\n".join(message["content"] for message in messages), cache=False)[0]
         text = output.get("text") if isinstance(output, dict) else output
@@ -63,7 +63,7 @@ def as_scorer(
         labels = expected if isinstance(expected, dict) else {last: expected}
         example = dspy.Example(fields.decode(inputs | labels, annotations)).with_inputs(*inputs)
         prediction = dspy.Prediction(fields.decode(answer, annotations)) if isinstance(answer, dict) else answer
-        with aside(settings()) as usage:
+        with untraced(settings()) as usage:
             result = metric(example, prediction, *unused)
         # A Prediction(score=0) is truthy, so read its field.
         value, comment = (

@@ -1,24 +1,52 @@
 """A warm start from labelled data, in the shape of a DSPy optimiser."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Unpack
 
+import dspy
 from dspy.teleprompt import Teleprompter
 from dspy.utils.exceptions import AdapterParseError
 
-from coevo_dspy.wrappers import Evolving, coevolve, episode_id
+from coevo_dspy.connection import TaskText
+from coevo_dspy.wrappers import Evolving, EvolvingProgram, coevolve, episode_id
 from coevo_plugins import SetupError
+from coevo_plugins.kit import Options
+
+
+class OptimizerOptions(Options[dspy.BaseLM], total=False):
+    """The options of `coevolve` other than `metric`, for type checkers."""
+
+    name: str | None
+    version: str | int | None
+    task_text: TaskText
+    answer: str | Callable[[Any], Any] | None
 
 
 class CoEvolve(Teleprompter):
-    """Takes `coevolve`'s options. Without `store=` or `evolution=`, what it learns is kept in memory."""
+    """A DSPy optimiser that wraps a program and teaches it from labelled examples.
 
-    def __init__(self, metric: Callable[..., Any] | None = None, **options: Any) -> None:
+    Args:
+        metric: A DSPy metric, which scores each answer against its example.
+        **options: The options of `coevolve`. Without `store=` or `evolution=`, what is learned is kept in memory.
+    """
+
+    def __init__(self, metric: Callable[..., Any] | None = None, **options: Unpack[OptimizerOptions]) -> None:
         self.metric = metric
-        self.options = options if "evolution" in options else {"store": ":memory:", **options}
+        self.options: OptimizerOptions = options if "evolution" in options else {"store": ":memory:", **options}
 
-    def compile(self, student: Any, *, trainset: Iterable[Any]) -> Any:
-        """Answer each example, then learn from its labels. The wrapper that is returned goes on learning."""
+    def compile(self, student: Any, *, trainset: Iterable[Any]) -> EvolvingProgram:
+        """Answer each example, then learn from its labels.
+
+        Args:
+            student: The program. It is not changed.
+            trainset: `dspy.Example`s with labels, made with `.with_inputs(...)`.
+
+        Returns:
+            The wrapped program, which goes on learning from feedback.
+
+        Raises:
+            SetupError: An option is invalid, or an example has no labels or can't be scored.
+        """
         examples = list(trainset)
         for number, example in enumerate(examples):
             if not _is_labelled(example):
@@ -32,7 +60,11 @@ class CoEvolve(Teleprompter):
             Evolving.feedback(program, result, expected=dict(example.labels().items()))
             program.evolution.settle_sync()
             episode = program.evolution.episode(episode_id(result))
-            if episode.score is None and (failures := program.evolution.events("failure", episode=episode.id)):
+            if (
+                episode
+                and episode.score is None
+                and (failures := program.evolution.events("failure", episode=episode.id))
+            ):
                 raise SetupError(f"trainset[{number}] couldn't be scored. {failures[-1].reason}")
         program._compiled = True
         return program

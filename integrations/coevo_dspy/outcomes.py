@@ -1,4 +1,4 @@
-"""From what a program's predictors did to its answer, and to one attempt a seat."""
+"""Turning a program's run into its answer, and one attempt for each seat."""
 
 import logging
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import dspy
 from pydantic import JsonValue
 
 from coevo_dspy import fields
-from coevo_dspy.steering import Prompting, Steering
+from coevo_dspy.steering import PredictorCall, ProgramRun
 from coevo_plugins import Attempt, DataKey, answer_key
 
 _WORKING = {"reasoning", "termination_reason", "trajectory"}
@@ -33,16 +33,20 @@ def answer_of(result: Any, choice: str | Callable[[Any], Any] | None, whole: boo
     return {name: value for name, value in values.items() if name in working and (whole or not proper)} | proper
 
 
-def attempts(run: Steering, answer: JsonValue, unparsed: bool) -> list[Attempt]:
+def attempts(run: ProgramRun, answer: JsonValue, unparsed: bool) -> list[Attempt]:
     """For a predictor that ran several times: the call that made part of the answer, or else its last."""
     sources: dict[int, dict[str, str]] = {}
-    if unparsed and run.promptings:
-        sources[id(run.promptings[-1])] = {name: name for name in fields.outputs_of(run.promptings[-1].signature)}
+    if unparsed and run.predictor_calls:
+        sources[id(run.predictor_calls[-1])] = {
+            name: name for name in fields.outputs_of(run.predictor_calls[-1].signature)
+        }
     else:
         for name, value in answer.items() if isinstance(answer, dict) else [("", answer)]:
-            if name not in _WORKING and (found := _source(run.promptings, name, value)):
+            if name not in _WORKING and (found := _source(run.predictor_calls, name, value)):
                 sources.setdefault(id(found[0]), {})[name] = found[1]
-    shown = {one.seat: one for one in run.promptings} | {one.seat: one for one in run.promptings if id(one) in sources}
+    shown = {one.seat: one for one in run.predictor_calls} | {
+        one.seat: one for one in run.predictor_calls if id(one) in sources
+    }
     return [
         Attempt(
             agent=seat,
@@ -52,19 +56,19 @@ def attempts(run: Steering, answer: JsonValue, unparsed: bool) -> list[Attempt]:
             fields=sources.get(id(one), {}),
             tools=one.tools,
             error="its reply could not be parsed" if one.outputs is None else None,
-            usage=run.usage[seat],
+            usage=run.log.usage(seat),
             data={DataKey.MEDIA: True} if fields.is_media(one.inputs) else {},
         )
         for seat, one in shown.items()
     ]
 
 
-def _source(promptings: list[Prompting], name: str, value: JsonValue) -> tuple[Prompting, str] | None:
+def _source(predictor_calls: list[PredictorCall], name: str, value: JsonValue) -> tuple[PredictorCall, str] | None:
     """The last call that produced this value: under the same name, or else under one that the program changed."""
     key = answer_key(value)
     matches = [
         (one, own)
-        for one in reversed(promptings)
+        for one in reversed(predictor_calls)
         for own, made in fields.encode(one.outputs or {}).items()
         if made == value or (key is not None and answer_key(made) == key)
     ]

@@ -1,9 +1,7 @@
-"""The seam: a cloned `Predict` reads its briefing from DSPy's context, and passes it as per-call arguments."""
+"""Briefing predictors: a cloned `Predict` reads its briefing from DSPy's context, and passes it as arguments."""
 
-import threading
-from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -15,13 +13,14 @@ from dspy.utils.exceptions import AdapterParseError
 from coevo_dspy.cloning import mixed, plain_class
 from coevo_dspy.fields import uses_tools
 from coevo_plugins import Briefing, Call, Insight, Usage
+from coevo_plugins.kit import RunLog
 
 # DSPy's own words for a missing field. It moves a demo that lacks one to the front, away from the task.
 _NOT_SUPPLIED = "Not supplied for this particular example. "
 
 
 @dataclass(eq=False)
-class Prompting:
+class PredictorCall:
     """One call of one predictor."""
 
     seat: str
@@ -31,20 +30,15 @@ class Prompting:
     outputs: dict[str, Any] | None = None
 
 
-class Steering(BaseCallback):
+class ProgramRun(BaseCallback):
     """One run of a program: what its predictors are told, and what they did."""
 
     def __init__(self, program: Any, call: Call) -> None:
         self.program = program
         self.call = call
-        self.promptings: list[Prompting] = []
-        self.usage: defaultdict[str | None, Usage] = defaultdict(Usage)
+        self.log = RunLog(call)
+        self.predictor_calls: list[PredictorCall] = []
         self.tools = False
-        self._lock = threading.Lock()
-
-    @property
-    def total(self) -> Usage:
-        return sum(self.usage.values(), Usage())
 
     def active(self) -> Any:
         return dspy.context(coevo_run=self, coevo_seat=None, callbacks=[*dspy.settings.callbacks, self])
@@ -56,17 +50,11 @@ class Steering(BaseCallback):
         if exception is None:
             used = getattr(outputs, "usage", None)
             prompt, completion = (used.input_tokens or 0, used.output_tokens or 0) if used else (0, 0)
-            with self._lock:
-                self.usage[dspy.settings.get("coevo_seat")] += Usage(
-                    calls=1, prompt_tokens=prompt, completion_tokens=completion
-                )
+            usage = Usage(calls=1, prompt_tokens=prompt, completion_tokens=completion)
+            self.log.record_model_call(dspy.settings.get("coevo_seat"), usage)
 
 
-class _Lightened(Exception):
-    """The prompt was too long, and the predictor's call is to be repeated with less of its briefing."""
-
-
-class Steered:
+class BriefedPredictor:
     """Mixed into each cloned predictor."""
 
     _coevo_seat: str
@@ -77,34 +65,34 @@ class Steered:
 
     def forward(self, **kwargs: Any) -> Any:
         while True:
-            with suppress(_Lightened), self._coevo_steer(steered := dict(kwargs)) as prompting:
-                prediction = super().forward(**steered)  # type: ignore[misc]
-                prompting.outputs = _outputs(prediction)
+            with self._coevo_brief(briefed := dict(kwargs)) as predictor_call:
+                prediction = super().forward(**briefed)  # type: ignore[misc]
+                predictor_call.outputs = _outputs(prediction)
                 return prediction
 
     async def aforward(self, **kwargs: Any) -> Any:
         while True:
-            with suppress(_Lightened), self._coevo_steer(steered := dict(kwargs)) as prompting:
-                prediction = await super().aforward(**steered)  # type: ignore[misc]
-                prompting.outputs = _outputs(prediction)
+            with self._coevo_brief(briefed := dict(kwargs)) as predictor_call:
+                prediction = await super().aforward(**briefed)  # type: ignore[misc]
+                predictor_call.outputs = _outputs(prediction)
                 return prediction
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        # Our subclass has no importable name, so say how to make it again.
+        # Our subclass has no importable name, so say how to make it again. Pickles name this module and `_revive`.
         return _revive, (plain_class(self),), self.__getstate__()
 
     @contextmanager
-    def _coevo_steer(self, kwargs: dict[str, Any]) -> Iterator[Prompting]:
-        run: Steering | None = dspy.settings.get("coevo_run")
+    def _coevo_brief(self, kwargs: dict[str, Any]) -> Iterator[PredictorCall]:
+        run: ProgramRun | None = dspy.settings.get("coevo_run")
         seat = self._coevo_seat
         own = dspy.ensure_signature(kwargs.get("signature", self.signature))
         inputs = {name: kwargs[name] for name in own.input_fields if name in kwargs}
-        prompting = Prompting(seat, own, inputs, tools=uses_tools(own) or bool(run and run.tools))
-        if run is None or (briefing := run.call.briefings.get(seat)) is None:
-            yield prompting
+        predictor_call = PredictorCall(seat, own, inputs, tools=uses_tools(own) or bool(run and run.tools))
+        if run is None or (briefing := run.log.briefing(seat)) is None:
+            yield predictor_call
             return
-        run.tools = prompting.tools
-        run.promptings.append(prompting)
+        run.tools = predictor_call.tools
+        run.predictor_calls.append(predictor_call)
         if advice := briefing.system(task=run.call.task):
             kwargs["signature"] = _advised(own, own.instructions, advice)
         if extra := demos(briefing, own):
@@ -115,17 +103,15 @@ class Steered:
             lm = kwargs.get("lm", self.lm) or dspy.settings.lm
             outer = {**getattr(lm, "kwargs", {}), **self.config, **config}.get("rollout_id")
             kwargs["config"] = {**config, "rollout_id": sample if outer is None else f"{outer}/{sample}"}
-        try:
-            with dspy.context(coevo_seat=seat):
-                yield prompting
-        except AdapterParseError as error:
-            error.signature = own
-            raise
-        except Exception as error:
-            if not run.call.lighten(seat, error):
+        with run.log.retry_on_overflow(seat, unless=lambda error: isinstance(error, AdapterParseError)):
+            try:
+                with dspy.context(coevo_seat=seat):
+                    yield predictor_call
+                return
+            except AdapterParseError as error:
+                error.signature = own
                 raise
-            run.promptings.remove(prompting)
-            raise _Lightened from None
+        run.predictor_calls.remove(predictor_call)  # the prompt was too long, and the caller's loop tries again
 
 
 def demos(briefing: Briefing, signature: Any) -> list[Any]:
@@ -152,4 +138,4 @@ def _outputs(prediction: Any) -> dict[str, Any]:
 
 
 def _revive(plain: type) -> Any:
-    return object.__new__(mixed(Steered, plain))
+    return object.__new__(mixed(BriefedPredictor, plain))

@@ -4,8 +4,8 @@ import asyncio
 import copy
 import warnings
 import weakref
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Unpack
 
 import dspy
 from dspy.utils.exceptions import AdapterParseError
@@ -13,88 +13,101 @@ from dspy.utils.exceptions import AdapterParseError
 from coevo_dspy import baking
 from coevo_dspy.adapter import DSPyAdapter, Request, default_name, invoke
 from coevo_dspy.cloning import mixed, plain_class
-from coevo_dspy.link import Link, TaskText
+from coevo_dspy.connection import Connection, TaskText
 from coevo_dspy.models import as_model, as_scorer, is_metric
-from coevo_plugins import Evolution, FeedbackError, SetupError
-
-_COPIED = "A copy of a wrapped program is a frozen snapshot, which learns nothing. Call coevolve on it again."
+from coevo_plugins import Evolution, FeedbackError, Model, SetupError, tagged
+from coevo_plugins.kit import FeedbackArguments, OpenTurn, Options, connect, feedback_method, find_episode, members_of
 
 _wrapped: weakref.WeakValueDictionary[tuple[str, str, str | None], DSPyAdapter] = weakref.WeakValueDictionary()
 
 
 class Evolving:
-    """Mixed into the clone of the user's program, which so keeps its class, attributes and saved state."""
+    """The methods that `coevolve` adds to the clone of the user's program."""
 
-    _coevo: Link
+    _coevo: Connection
 
     @property
     def evolution(self) -> Evolution:
+        """The engine, for seeing and changing what was learned."""
         return self._coevo.evolution
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if self._coevo_inside():
             return self._coevo_forward(*args, **kwargs)
-        link, request = self._coevo, Request(args, kwargs, self._coevo_target)
-        turn = link.pool.begin_sync(link.task(request))
+        connection, request = self._coevo, Request(args, kwargs, self._coevo_target)
+        turn = connection.pool.begin_sync(connection.task(request))
         request.alone = turn.call is not None
-        return link.deliver(turn.solve_sync(), request)
+        return connection.deliver(turn.solve_sync(), request)
 
     async def aforward(self, *args: Any, **kwargs: Any) -> Any:
         if self._coevo_inside():
             return await super().aforward(*args, **kwargs)  # type: ignore[misc]
-        link, request = self._coevo, Request(args, kwargs, self._coevo_target)
-        turn = await link.pool.begin(link.task(request))
+        connection, request = self._coevo, Request(args, kwargs, self._coevo_target)
+        turn = await connection.pool.begin(connection.task(request))
         request.alone = turn.call is not None
         adapter = turn.adapter
         if not isinstance(adapter, DSPyAdapter) or turn.call is None:
-            return link.deliver(await turn.solve(), request)
+            return connection.deliver(await turn.solve(), request)
         program = self._coevo_target(adapter)[0]
         if not hasattr(plain_class(program), "aforward"):
-            return link.deliver(await dspy.asyncify(turn.solve_sync)(), request)
+            async with OpenTurn(turn):  # a thread can't be cancelled, but its turn can
+                return connection.deliver(await dspy.asyncify(turn.solve_sync)(), request)
         run = adapter.start(program, turn.call)
-        try:
-            with run.active():
-                result = await (super().aforward if program is self else program.acall)(*args, **kwargs)  # type: ignore[misc]
-        except AdapterParseError as error:
-            result = error
-        except Exception as error:
-            await turn.abandon(error, run.total)
-            raise
-        return link.deliver(await turn.finish(adapter.conclude(run, result)), request)
+        async with OpenTurn(turn, run.log):
+            try:
+                with run.active():
+                    result = await (super().aforward if program is self else program.acall)(*args, **kwargs)  # type: ignore[misc]
+            except AdapterParseError as error:
+                result = error
+            return connection.deliver(await turn.finish(adapter.conclude(run, result)), request)
 
-    def feedback(
-        self,
-        prediction: Any = None,
-        *,
-        key: str | int | None = None,
-        score: float | bool | None = None,
-        expected: Any = None,
-        comment: str | None = None,
-    ) -> None:
-        """Say how an answer turned out. `prediction` is a prediction, an `AdapterParseError` or an episode's id."""
-        link = self._coevo
-        if link.frozen:
-            raise FeedbackError(_COPIED)
+    @feedback_method
+    def feedback(self, prediction: Any = None, **given: Unpack[FeedbackArguments]) -> None:
+        """Say how an answer turned out.
+
+        Args:
+            prediction: A prediction, an `AdapterParseError` or an episode's id. Leave it out to use `key`.
+            **given: `score`, `expected`, `comment`, `key` and `scope`, as for `Evolution.feedback`. `expected` may
+                be a dict of output fields or a `dspy.Example`, and is checked against the signature.
+
+        Raises:
+            FeedbackError: The episode can't be found, the feedback is invalid, or this program is a frozen copy.
+        """
+        connection = self._coevo
+        if connection.frozen:
+            raise FeedbackError("A copy of a wrapped program is frozen and learns nothing. Call coevolve on it again.")
         id = prediction if prediction is None or isinstance(prediction, str) else episode_id(prediction)
-        if expected is not None:
-            expected = link.expected(expected, link.evolution.episode(id, key=key))
-        link.evolution.feedback_sync(id, key=key, score=score, expected=expected, comment=comment)
+        if given.get("expected") is not None:
+            with tagged(scope=given.get("scope")):
+                episode = connection.evolution.episode(id, key=given.get("key"))
+            given["expected"] = connection.expected(given["expected"], episode)
+        connection.evolution.feedback_sync(id, **given)
 
     def bake(self, *, lessons: int = 5, examples: int = 8) -> Any:
-        """A plain program with the best insights written into it, which runs without this library."""
-        link = self._coevo
-        return baking.bake(link, [self._coevo_target(adapter)[0] for adapter in link.adapters], lessons, examples)
+        """Write the best unscoped insights into a plain copy of the program.
+
+        Args:
+            lessons: The most lessons to add to each predictor's instructions.
+            examples: The most examples to add to each predictor's demos.
+
+        Returns:
+            A `dspy.Module` that runs without this library, and learns nothing more.
+        """
+        connection = self._coevo
+        return baking.bake(
+            connection, [self._coevo_target(adapter)[0] for adapter in connection.adapters], lessons, examples
+        )
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        twin: Any = object.__new__(type(self))
-        memo[id(self)] = twin
-        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
-        return twin
+        copied: Any = object.__new__(type(self))
+        memo[id(self)] = copied
+        copied.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return copied
 
     def __copy__(self) -> Any:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _coevo=copy.deepcopy(self._coevo))
-        return twin
+        copied = object.__new__(type(self))
+        vars(copied).update(vars(self), _coevo=copy.deepcopy(self._coevo))
+        return copied
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # A store can't be pickled, so a saved program is the baked one.
@@ -114,7 +127,14 @@ class Evolving:
         return asyncio.run(super().aforward(*args, **kwargs))  # type: ignore[misc]
 
 
-class ProgramPool(Evolving, dspy.Module):
+class EvolvingProgram(Evolving, dspy.Module):
+    """What `coevolve` returns: a `dspy.Module` that also has `feedback`, `bake` and `evolution`.
+
+    A wrapped program is still an instance of its own class, with the same attributes and saved state.
+    """
+
+
+class ProgramPool(EvolvingProgram):
     """A wrapped list."""
 
     def __init__(self, members: list[Any]) -> None:
@@ -134,66 +154,70 @@ def coevolve(
     task_text: TaskText = None,
     answer: str | Callable[[Any], Any] | None = None,
     metric: Callable[..., Any] | None = None,
-    **options: Any,
-) -> Any:
-    """Wrap a DSPy module, or a list of them, which makes a pool. The original is left as it is.
+    **options: Unpack[Options[dspy.BaseLM]],
+) -> EvolvingProgram:
+    """Wrap a DSPy module so that it learns from feedback. The original is not changed.
 
     Args:
+        program: A module. With a list of them, the policy chooses which answers each task.
         name: Its identity in the store. By default, its class, with the signature for DSPy's own modules.
-        version: Change it when the program changes. Its insights stay, and its skills become uncertain again.
-        task_text: The input field that is embedded and compared, or a function from the inputs to that text.
-        answer: The output field that is scored, or a function from the prediction to what is.
+        version: Change it when the program changes. Its insights are kept, and its skills are measured again.
+        task_text: The input field that is used to find similar tasks, or a function from the inputs to that text.
+        answer: The output field that is scored, or a function from the prediction to the value to score.
         metric: A DSPy metric, which scores feedback that has `expected`. `scorer=` takes one too.
-        options: `Evolution`'s, or `evolution=` to share one. `model=` may be a `dspy.LM`.
+        **options: The options of `Evolution`, such as `store=`, or `evolution=` to share an existing one.
+            `model=` may be a `dspy.LM`.
+
+    Returns:
+        A module that is called like the original.
+
+    Raises:
+        SetupError: The object can't be wrapped, or an option is unknown or invalid.
     """
     listed = isinstance(program, list | tuple)
-    members = [_checked(member) for member in (program if listed else [program])]
-    if not members:
-        raise SetupError("coevolve was given an empty list.")
+    for member in program if listed else [program]:
+        if isinstance(member, ProgramPool):
+            raise SetupError("This is already a wrapped list. Use it as it is, or wrap its `.members`.")
+        if isinstance(member, type) and issubclass(member, dspy.Signature):
+            raise SetupError("coevolve takes a dspy.Module, not a signature. Wrap it in dspy.Predict first.")
+    members = members_of(program, dspy.Module, "a dspy.Module")
     if metric is None and callable(options.get("scorer")) and is_metric(options["scorer"]):
         metric = options.pop("scorer")
     adapters = [
-        DSPyAdapter(
-            member, name=own, version=None if version is None else str(version), answer=answer, whole=bool(metric)
-        )
+        DSPyAdapter(member, name=own, answer=answer, whole=bool(metric))
         for member, own in zip(members, _identities(members, name) if listed else [name], strict=True)
     ]
     if metric is not None:
         if "scorer" in options:
             raise SetupError("Give metric= or scorer=, not both.")
         options["scorer"] = as_scorer(metric, adapters[0].annotations, adapters[0].settings)
-    if "model" in options:
-        options["model"] = _models(options["model"])
-    evolution, pool = Evolution.for_wrapper(adapters, options)
+    evolution, pool = connect(coevolve, adapters, options, version=version, as_model=_as_model)
     if name is None and options.get("store", ":memory:") != ":memory:":
-        _warn_of_namesakes(str(options["store"]), adapters)
+        _warn_of_shared_names(str(options["store"]), adapters)
     if listed:
-        wrapper = ProgramPool([adapter.program for adapter in adapters])
+        wrapper: EvolvingProgram = ProgramPool([adapter.program for adapter in adapters])
     else:
         wrapper = adapters[0].program
         if clash := sorted({"feedback", "bake", "evolution"} & vars(wrapper).keys()):
             warnings.warn(f"The program's own `{clash[0]}` hides the wrapper's. Rename it to use ours.", stacklevel=2)
-        wrapper.__class__ = mixed(Evolving, type(wrapper))
-    wrapper._coevo = Link(evolution, pool, adapters, task_text, has_metric=metric is not None)
+        wrapper.__class__ = mixed(EvolvingProgram, type(wrapper))
+    wrapper._coevo = Connection(evolution, pool, adapters, task_text, has_metric=metric is not None)
     return wrapper
 
 
 def episode_id(prediction: Any) -> str:
-    """The episode of a prediction, or of an `AdapterParseError`. Keep it to give feedback later."""
-    carrier = prediction[0] if isinstance(prediction, tuple) and prediction else prediction
-    own = getattr(carrier, "__dict__", {})
-    for attribute in ("_coevo_episode", "coevo_episode"):
-        if attribute in own:
-            if own[attribute] is None:
-                raise FeedbackError(_COPIED)
-            return str(own[attribute])
-    raise FeedbackError(
-        f"This {type(prediction).__name__} carries no episode. Only a Prediction that a wrapped program returned does. "
-        "For anything else, call the program inside `with tagged(key=...)`, and give feedback by key=."
-    )
+    """Return the id of the episode that produced a prediction. Keep it to give feedback later.
+
+    Args:
+        prediction: A `Prediction` that a wrapped program returned, or an `AdapterParseError` that it raised.
+
+    Raises:
+        FeedbackError: It is something else, or came from a frozen copy of the program.
+    """
+    return find_episode(prediction[0] if isinstance(prediction, tuple) and prediction else prediction)
 
 
-def _warn_of_namesakes(store: str, adapters: list[DSPyAdapter]) -> None:
+def _warn_of_shared_names(store: str, adapters: list[DSPyAdapter]) -> None:
     """Instructions aren't part of the name, or editing them would lose all that was learned."""
     for adapter in adapters:
         seat = adapter.seats[0]
@@ -206,22 +230,6 @@ def _warn_of_namesakes(store: str, adapters: list[DSPyAdapter]) -> None:
             )
 
 
-def _checked(member: Any) -> Any:
-    if isinstance(member, ProgramPool):
-        raise SetupError("This is already a wrapped list. Use it as it is, or wrap its `.members`.")
-    if isinstance(member, dspy.Module):
-        return member
-    if isinstance(member, type):
-        advice = (
-            "Wrap it in dspy.Predict first" if issubclass(member, dspy.Signature) else "Pass an instance, not the class"
-        )
-    elif any(kind.__module__.startswith("autogen") for kind in type(member).__mro__):
-        advice = "For an AutoGen agent or team, use coevo_autogen.coevolve"
-    else:
-        advice = "For a plain function, use coevo_plugins.Evolution"
-    raise SetupError(f"coevo_dspy.coevolve takes a dspy.Module, not a {type(member).__name__}. {advice}.")
-
-
 def _identities(members: list[Any], name: str | None) -> list[str]:
     """Members that would share a name are told apart by their own LM, and failing that by their order."""
     names = []
@@ -232,7 +240,5 @@ def _identities(members: list[Any], name: str | None) -> list[str]:
     return [f"{own}-{names[: at + 1].count(own)}" if own in names[:at] else own for at, own in enumerate(names)]
 
 
-def _models(given: Any) -> Any:
-    if isinstance(given, Mapping):
-        return {role: _models(model) for role, model in given.items()}
-    return as_model(lambda: given) if isinstance(given, dspy.BaseLM) else given
+def _as_model(given: Any) -> Model | None:
+    return as_model(lambda: given) if isinstance(given, dspy.BaseLM) else None

@@ -1,5 +1,7 @@
 """Running one planned task, and recording it as an episode."""
 
+import asyncio
+import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import cast
@@ -44,6 +46,7 @@ class Turn:
         context = partial(Context, seatings=self._seatings)
         self._step = Step(core, bindings, SERVE, self.id, task.scope, context, knowledge)
         self._span = Span("coevo.serve")
+        self._ending = threading.Lock()  # taken once, by whichever thread ends the turn first
         if not knowledge.frozen:
             core.open[self.id] = self
 
@@ -56,12 +59,17 @@ class Turn:
         """The adapter that `call` is for."""
         return self._run.binding.adapter if self._run else None
 
+    @property
+    def ended(self) -> bool:
+        """Whether the turn has been finished or abandoned. Only the first of those is recorded."""
+        return self._ending.locked()
+
     async def solve(self) -> Episode:
         """Run the team and record the episode. An agent's own exception is raised unchanged."""
         try:
             run = await (self._run.perform("answer") if self._run else self._collaborate())
-        except Exception as error:
-            await self.abandon(error)
+        except (Exception, asyncio.CancelledError) as error:
+            await asyncio.shield(self.abandon(error))
             raise
         return await self._record(run)
 
@@ -72,7 +80,7 @@ class Turn:
             return run_sync(self.solve())
         try:
             outcome = run.binding.adapter.run(run.call)
-        except Exception as error:
+        except BaseException as error:
             run_sync(self.abandon(error))
             raise
         assert isinstance(outcome, Outcome)
@@ -85,6 +93,8 @@ class Turn:
 
     async def abandon(self, error: BaseException | None = None, usage: Usage | None = None) -> None:
         """End with no episode, so that an outage counts against nobody. Only the cost is kept."""
+        if not self._ending.acquire(blocking=False):
+            return
         step = self._step
         step.meter.usage += usage or Usage()
         if error is not None:
@@ -136,6 +146,8 @@ class Turn:
             data=step.staged.data,
             result=run.result,
         )
+        if not self._ending.acquire(blocking=False):  # it was cancelled, and its thread ran on
+            return episode
         return episode.model_copy(update={"number": await self._save(episode) or episode.number})
 
     async def _save(self, episode: Episode | None) -> int | None:

@@ -14,13 +14,13 @@ from autogen_core.models import ChatCompletionClient
 
 from coevo_autogen import internals
 from coevo_autogen.client import BriefedClient
-from coevo_autogen.desk import Desk
 from coevo_autogen.participant import Participant
+from coevo_autogen.transcript import Transcript
 
 
 @dataclass(frozen=True)
-class Place:
-    """What was found in one seat."""
+class SeatedAgent:
+    """The user's agent in one seat, its model client, and whether it has tools."""
 
     agent: Any
     client: ChatCompletionClient | None
@@ -33,7 +33,7 @@ def takes_a_seat(agent: Any) -> bool:
     return not bare and not isinstance(agent, UserProxyAgent)
 
 
-class Rig:
+class WorkingCopy:
     def __init__(
         self,
         original: ChatAgent | Team,
@@ -43,11 +43,11 @@ class Rig:
         fresh: bool,
         clients: Mapping[int, ChatCompletionClient] | None = None,
     ) -> None:
-        self.desk = Desk()
-        self.places: dict[str, Place] = {}
+        self.transcript = Transcript()
+        self.seated: dict[str, SeatedAgent] = {}
         self.teams: list[BaseGroupChat] = []
         self.custom: list[Any] = []
-        """Objects that can't be copied safely, and so are the user's own."""
+        """Custom agents. They can't be copied safely, so these are the user's own objects."""
         self.users: set[str] = set()
         self.repeatable = True
         self.prefix = f"{name}/" if name else ""
@@ -66,8 +66,8 @@ class Rig:
         """Carry on from where the user's team was. False if it had never run."""
         had_any = bool(self._histories)
         while self._histories:
-            original, twin = self._histories.pop()
-            await twin.load_state(await original.save_state())
+            original, copied = self._histories.pop()
+            await copied.load_state(await original.save_state())
         return had_any
 
     def stream(
@@ -83,8 +83,8 @@ class Rig:
     async def reset(self) -> None:
         await (self.root.reset() if isinstance(self.root, Team) else self.root.on_reset(CancellationToken()))
 
-    async def succeed(self, broken: "Rig") -> None:
-        """Carry on from another rig, in place of the user's team."""
+    async def continue_from(self, broken: "WorkingCopy") -> None:
+        """Take over the state of another working copy, instead of that of the user's team."""
         self._histories.clear()
         await self.root.load_state(await broken.root.save_state())
         for team in self.teams:
@@ -95,11 +95,13 @@ class Rig:
         members = [
             self._member(one, None if prefix is None else prefix + one.name) for one in internals.participants(team)
         ]
-        twin: BaseGroupChat = internals.copy_team(team, members, lambda client: self._client(client, None), self._fresh)
+        copied: BaseGroupChat = internals.copy_team(
+            team, members, lambda client: self._client(client, None), self._fresh
+        )
         self.teams.append(team)
         if internals.has_run(team) and not self._fresh:
-            self._histories.append((team, twin))
-        return twin
+            self._histories.append((team, copied))
+        return copied
 
     def _member(self, agent: Any, seat: str | None) -> Any:
         if isinstance(agent, BaseGroupChat):
@@ -109,14 +111,16 @@ class Rig:
             self.repeatable = False
             if isinstance(agent, UserProxyAgent):
                 self.users.add(agent.name)
-            return Participant(agent, self.desk, None, tools) if seat else agent
+            return Participant(agent, self.transcript, None, tools) if seat else agent
         if seat:
-            self.places[seat] = Place(agent, internals.client_of(agent), tools)
+            self.seated[seat] = SeatedAgent(agent, internals.client_of(agent), tools)
         own: list[BriefedClient] = []
-        twin = self._copy(agent, seat, own)
+        copied = self._copy(agent, seat, own)
         if seat and own:
-            self.places[seat] = Place(agent, own[0], tools)
-        return Participant(twin, self.desk, seat, tools, own) if seat and isinstance(twin, ChatAgent) else twin
+            self.seated[seat] = SeatedAgent(agent, own[0], tools)
+        return (
+            Participant(copied, self.transcript, seat, tools, own) if seat and isinstance(copied, ChatAgent) else copied
+        )
 
     def _copy(self, agent: Any, seat: str | None, own: list[BriefedClient]) -> Any:
         if not internals.is_stock(agent):
@@ -140,13 +144,13 @@ class Rig:
         return internals.copy_agent(agent, lambda client: self._client(client, seat), inner, self._fresh)
 
     def _client(self, client: ChatCompletionClient, seat: str | None) -> BriefedClient:
-        return BriefedClient(self._clients.get(id(client), client), self.desk, seat)
+        return BriefedClient(self._clients.get(id(client), client), self.transcript, seat)
 
     def _bench(self, group: Sequence[str]) -> None:
-        desk, prefix = self.desk, self.prefix
+        transcript, prefix = self.transcript, self.prefix
 
         def benched() -> Collection[str]:
-            return {seat.removeprefix(prefix) for seat in desk.call.benched} if desk.call else ()
+            return {seat.removeprefix(prefix) for seat in transcript.log.call.benched} if transcript.log.call else ()
 
         if isinstance(self.root, RoundRobinGroupChat):
             internals.watch_manager(self.root, lambda manager: internals.skip_benched(manager, benched))

@@ -1,4 +1,4 @@
-"""What ties a wrapper to its engine: turning a call into a task, and an episode back into a result."""
+"""A wrapper's connection to its engine: turning a call into a task, and an episode back into a result."""
 
 import copy
 import logging
@@ -12,20 +12,21 @@ from pydantic import TypeAdapter, ValidationError
 from coevo_dspy import fields
 from coevo_dspy.adapter import DSPyAdapter, Request
 from coevo_plugins import Episode, Evolution, FeedbackError, Pool, Task, carry_tags
+from coevo_plugins.kit import attach_episode, current_tags
 
 TaskText = str | Callable[[dict[str, Any]], str] | None
 
 log = logging.getLogger("coevo_plugins")
 
 
-_TAGS, _TAG_NAMES = "coevo_tags", {"type", "scope", "conversation", "key"}
+_TAGS = "coevo_tags"
 
 # DSPy's threads (batch, Evaluate, Parallel) keep its own settings and drop ours. A lost scope would leak a customer.
 carry_tags(lambda tags: dspy.context(**{_TAGS: dspy.settings.get(_TAGS, {}) | tags}))
 
 
 @dataclass(frozen=True)
-class Link:
+class Connection:
     evolution: Evolution
     pool: Pool
     adapters: Sequence[DSPyAdapter]
@@ -33,7 +34,7 @@ class Link:
     has_metric: bool
     frozen: bool = False
 
-    def __deepcopy__(self, memo: Any) -> "Link":
+    def __deepcopy__(self, memo: Any) -> "Connection":
         """Optimisers copy a program and run it many times over. None of that may teach it."""
         return replace(self, pool=self.pool.frozen(), frozen=True)
 
@@ -49,7 +50,7 @@ class Link:
         turns = [{name: turn[name] for name in inputs if name in turn} for one in histories for turn in one.messages]
         data = fields.encode(inputs)
         return Task(
-            **dspy.settings.get(_TAGS, {}) | Task(text="").model_dump(include=_TAG_NAMES, exclude_none=True),
+            **dspy.settings.get(_TAGS, {}) | current_tags(),
             text=self._text(inputs),
             earlier=tuple(self._text(turn) for turn in turns if turn),
             input=request,
@@ -61,12 +62,11 @@ class Link:
         result = episode.result
         if not request.alone:
             self._adopt(episode, request)
-        if isinstance(result, Exception):
-            result.coevo_episode = None if self.frozen else episode.id  # type: ignore[attr-defined]
-            raise result
         carrier = result[0] if isinstance(result, tuple) and result else result
-        if isinstance(carrier, dspy.Example):
-            carrier._coevo_episode = None if self.frozen else episode.id  # an attribute, not a field
+        if isinstance(carrier, dspy.Example | Exception):
+            attach_episode(carrier, None if self.frozen else episode.id, as_attribute=True)
+        if isinstance(result, Exception):
+            raise result
         return result
 
     def expected(self, expected: Any, episode: Episode | None) -> Any:

@@ -1,0 +1,29 @@
+"""Errors for misspelt options that suggest the right name."""
+
+import functools
+import inspect
+from collections.abc import Callable, Collection, Iterable
+from typing import ParamSpec
+
+from coevo_plugins.engine.plugins.policy_loading import suggest
+
+P = ParamSpec("P")
+
+
+def reject_unknown(owner: str, given: Iterable[str], known: Collection[str], error: type[Exception]) -> None:
+    """Raise `error` for the first name that is not known, and suggest the closest one that is."""
+    for name in given:
+        if name not in known:
+            raise error(f"{owner} has no option {name!r}. {suggest(name, known)}")
+
+
+def suggests_options(init: Callable[P, None]) -> Callable[P, None]:
+    """Make a constructor's `TypeError` for an unknown keyword suggest the right one. Its signature is unchanged."""
+    known = list(inspect.signature(init).parameters)[1:]
+
+    @functools.wraps(init)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> None:
+        reject_unknown(type(args[0]).__name__, kwargs, known, TypeError)
+        init(*args, **kwargs)
+
+    return checked

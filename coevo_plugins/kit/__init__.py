@@ -1,0 +1,25 @@
+"""The parts of an integration that don't depend on its framework. docs/adapters.md shows how they fit together."""
+
+from coevo_plugins.kit.answers import AnswerChooser, ChatMessage
+from coevo_plugins.kit.feedback import FeedbackArguments, Wrapper, attach_episode, feedback_method, find_episode
+from coevo_plugins.kit.options import Options, connect, members_of
+from coevo_plugins.kit.runs import OpenTurn, RunLog
+from coevo_plugins.kit.scopes import ModelsByScope, current_tags, keep_tags
+
+__all__ = [
+    "AnswerChooser",
+    "ChatMessage",
+    "FeedbackArguments",
+    "ModelsByScope",
+    "OpenTurn",
+    "Options",
+    "RunLog",
+    "Wrapper",
+    "attach_episode",
+    "connect",
+    "current_tags",
+    "feedback_method",
+    "find_episode",
+    "keep_tags",
+    "members_of",
+]

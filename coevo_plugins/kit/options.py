@@ -1,0 +1,100 @@
+"""Handling the arguments of an integration's `coevolve`."""
+
+import inspect
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Generic, Literal, TypedDict, TypeVar
+
+from coevo_plugins import Adapter, Evolution, Model, Policy, Pool, SetupError
+from coevo_plugins.memory.embedder import Encoder
+
+M = TypeVar("M")
+
+# By the top-level package that an object's class comes from.
+_OLD_AUTOGEN = "It comes from AG2 or AutoGen 0.2, which have another API. Use the agents of autogen-agentchat 0.7"
+_ADVICE = {
+    "autogen": _OLD_AUTOGEN,
+    "ag2": _OLD_AUTOGEN,
+    "autogen_agentchat": "For an AutoGen agent or team, use coevo_autogen.coevolve",
+    "dspy": "For a DSPy program, use coevo_dspy.coevolve",
+}
+
+
+class Options(TypedDict, Generic[M], total=False):
+    """The options that every `coevolve` takes: those of `Evolution`, or `evolution=` to share an existing one.
+
+    Declare them as `**options: Unpack[Options[Client]]`, where `Client` is the framework's class of models.
+    """
+
+    evolution: Evolution | None
+    store: str | os.PathLike[str]
+    policy: str | os.PathLike[str] | Policy
+    plugins: Sequence[Any]
+    scorer: Callable[..., Any] | None
+    model: str | Model | M | Mapping[str, str | Model | M] | None
+    embedder: str | Encoder | None
+    seed: int
+    repeatable: bool | Collection[str] | None
+    learning: Literal["background", "manual", "off"]
+    retention: int | None
+
+
+def members_of(given: Any, kinds: Any, expected: str) -> list[Any]:
+    """Check the first argument of `coevolve`, and return it as a list.
+
+    Args:
+        given: One agent, or a list or tuple of them.
+        kinds: The classes that can be wrapped, as for `isinstance`.
+        expected: Those classes in words, for the error, such as "a dspy.Module".
+
+    Raises:
+        SetupError: The list is empty, or an object is of another class. The message says what to use for it.
+    """
+    members = list(given) if isinstance(given, list | tuple) else [given]
+    if not members:
+        raise SetupError(f"coevolve was given an empty list. Pass {expected}, or a list of them.")
+    for member in (member for member in members if not isinstance(member, kinds)):
+        packages = (kind.__module__.partition(".")[0] for kind in type(member).__mro__)
+        advice = next(
+            (_ADVICE[p] for p in packages if p in _ADVICE), "For a plain function, use coevo_plugins.Evolution"
+        )
+        advice = "Pass an instance, not the class" if isinstance(member, type) else advice
+        raise SetupError(f"This coevolve takes {expected}, not a {type(member).__name__}. {advice}.")
+    return members
+
+
+def connect(
+    coevolve: Callable[..., Any],
+    adapters: Sequence[Adapter],
+    options: Mapping[str, Any],
+    *,
+    version: str | int | None = None,
+    as_model: Callable[[Any], Model | None] | None = None,
+) -> tuple[Evolution, Pool]:
+    """Make an engine from the options, or use the one in `evolution=`, and bind the adapters to it.
+
+    Args:
+        coevolve: The calling function. Its own keyword arguments are among those suggested for a misspelt option.
+        adapters: One for each member.
+        options: The caller's `**options`.
+        version: The user's `version=`, which is put on every seat.
+        as_model: Turns one of the framework's models into a `Model`, and returns None for anything else. It is
+            applied to `model=`, or to each role's model if that is a dict.
+
+    Returns:
+        The engine, and the pool to begin turns on.
+
+    Raises:
+        SetupError: An option is unknown or invalid, or there is neither `store=` nor `evolution=`.
+    """
+
+    def convert(model: Any) -> Any:
+        if isinstance(model, Mapping):
+            return {role: convert(one) for role, one in model.items()}
+        return (as_model and as_model(model)) or model
+
+    for adapter in adapters if version is not None else ():
+        adapter.seats = [seat.model_copy(update={"version": str(version)}) for seat in adapter.seats]
+    converted = {name: convert(value) if name == "model" else value for name, value in options.items()}
+    own = [one.name for one in inspect.signature(coevolve).parameters.values() if one.kind is one.KEYWORD_ONLY]
+    return Evolution.for_wrapper(adapters, converted, own_options=own)

@@ -1,0 +1,125 @@
+"""One run of an agent: what its model calls are told, what they cost, and ending its turn."""
+
+import asyncio
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+from coevo_plugins import Briefing, Call, Insight, Turn, Usage
+from coevo_plugins.engine.runtime.loops import run_sync
+
+M = TypeVar("M")
+
+
+class RunLog:
+    """The model calls of one run, by seat. It may be used from several threads.
+
+    Args:
+        call: What the engine asked for. With None, nothing is briefed and usage is still counted.
+    """
+
+    def __init__(self, call: Call | None) -> None:
+        self.call = call
+        self._usage: defaultdict[str | None, Usage] = defaultdict(Usage)
+        self._lock = threading.Lock()
+
+    def record_model_call(self, seat: str | None, usage: Usage) -> None:
+        """Report a finished model call. `seat` is None for one that no seat made, such as a speaker selection."""
+        with self._lock:
+            self._usage[seat] += usage
+
+    def usage(self, seat: str | None) -> Usage:
+        """Return what one seat has used so far."""
+        with self._lock:
+            return self._usage.get(seat, Usage())
+
+    @property
+    def total(self) -> Usage:
+        """What the whole run has used so far."""
+        with self._lock:
+            return sum(self._usage.values(), Usage())
+
+    def briefing(self, seat: str | None) -> Briefing | None:
+        """Return a seat's briefing, or None if it runs as the user wrote it. Read it again for each model call."""
+        return self.call.briefings.get(seat) if self.call and seat else None
+
+    def add_briefing(
+        self,
+        seat: str | None,
+        messages: Sequence[M],
+        *,
+        read_system: Callable[[M], str | None],
+        make_system: Callable[[str], M],
+        make_example: Callable[[Insight], Iterable[M]],
+    ) -> Sequence[M]:
+        """Put a seat's briefing into a request: advice in the system message, examples before the conversation.
+
+        Args:
+            seat: Whose briefing to add.
+            messages: The framework's own messages. The list is not changed.
+            read_system: Gives the text of a system message, and None for any other message.
+            make_system: Makes a system message from text.
+            make_example: Makes the messages that show one example.
+
+        Returns:
+            The messages to send. Don't keep them in the agent's history.
+        """
+        if self.call is None or (briefing := self.briefing(seat)) is None:
+            return messages
+        briefed = list(messages)
+        if briefing.system(task=self.call.task):
+            # Several providers refuse a second system message.
+            at = next((at for at, message in enumerate(briefed) if read_system(message) is not None), None)
+            own = None if at is None else read_system(briefed.pop(at))
+            briefed.insert(at or 0, make_system(briefing.system(own, self.call.task)))
+        start = next((at for at, message in enumerate(briefed) if read_system(message) is None), len(briefed))
+        briefed[start:start] = [message for example in briefing.examples for message in make_example(example)]
+        return briefed
+
+    @contextmanager
+    def retry_on_overflow(self, seat: str | None, unless: Callable[[Exception], bool] | None = None) -> Iterator[None]:
+        """Suppress a context overflow and shorten the seat's briefing. Use it around one model call, in `while True`.
+
+        Any other error is raised, and so is an overflow once nothing is left to drop.
+
+        Args:
+            seat: Whose briefing to shorten.
+            unless: Returns True where the call must not be repeated, as when a stream has already yielded text.
+        """
+        try:
+            yield
+        except Exception as error:
+            if (unless and unless(error)) or not (self.call and self.call.lighten(seat, error)):
+                raise
+
+
+class OpenTurn:
+    """A context manager, sync or async, that makes sure that a turn ends. It yields the turn's `RunLog`.
+
+    Finish or solve the turn inside the block. If the block ends first, by an error, a cancellation or a return, the
+    turn is abandoned: its cost is kept, and no episode is recorded. The error is raised unchanged.
+
+    Args:
+        turn: From `Pool.begin`.
+        log: The log to use, if it is already made.
+    """
+
+    def __init__(self, turn: Turn, log: RunLog | None = None) -> None:
+        self._turn = turn
+        self._log = log or RunLog(turn.call)
+
+    def __enter__(self) -> RunLog:
+        return self._log
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not self._turn.ended:
+            run_sync(self._turn.abandon(error, self._log.total))
+
+    async def __aenter__(self) -> RunLog:
+        return self._log
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not self._turn.ended:
+            await asyncio.shield(self._turn.abandon(error, self._log.total))

@@ -1,0 +1,66 @@
+"""Keeping a task's tags with it, and keeping one scope's model away from another scope's tasks."""
+
+import threading
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any, Generic, TypeVar
+
+from cachetools import FIFOCache
+
+from coevo_plugins import Call, tagged
+from coevo_plugins.records.task import _tags
+
+T = TypeVar("T")
+
+_EPISODES_KEPT = 10_000
+
+
+def current_tags() -> dict[str, Any]:
+    """Return the tags that the enclosing `tagged` blocks have set, as keyword arguments for `Task` or `tagged`."""
+    return dict(_tags.get())
+
+
+def keep_tags(stream: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
+    """Return a stream that runs under the current tags, even if a web framework reads it outside `tagged`."""
+    tags = current_tags()
+
+    async def read() -> AsyncGenerator[T, None]:
+        async with aclosing(stream):
+            while True:
+                try:
+                    with tagged(**tags):
+                        item = await anext(stream)
+                except StopAsyncIteration:
+                    return
+                yield item
+
+    return read()
+
+
+class ModelsByScope(Generic[T]):
+    """Remembers which model served each recent episode, for frameworks that choose the model for each request.
+
+    A model may hold one customer's API key. So learning may use it for another scope only if it has served an
+    unscoped task, or more than one scope.
+    """
+
+    def __init__(self) -> None:
+        self._served: FIFOCache[str, tuple[str | None, object, T]] = FIFOCache(_EPISODES_KEPT)
+        self._lock = threading.Lock()
+
+    def remember(self, call: Call, model: object, settings: T) -> None:
+        """Note that `model` serves a call. `settings` is what `find` returns for it. Replays are ignored."""
+        if not call.replay:
+            with self._lock:
+                self._served[call.episode] = (call.task.scope, model, settings)
+
+    def find(self, episode: str = "", scope: str | None = None) -> T | None:
+        """Return the settings that served an episode, or else the latest that `scope` may use, or else None."""
+        with self._lock:
+            if episode in self._served:
+                return self._served[episode][2]
+            scope_of: dict[int, str | None] = {}
+            for own, model, settings in (self._served[key] for key in reversed(list(self._served))):
+                if own in (None, scope) or scope_of.setdefault(id(model), own) != own:
+                    return settings
+            return None

@@ -1,0 +1,33 @@
+import pytest
+from autogen_agentchat.teams import RoundRobinGroupChat
+from autogen_core.models import FunctionExecutionResultMessage
+
+from autogen_support import agent, call
+from coevo_autogen import coevolve
+from coevo_plugins import SetupError
+from coevo_plugins.testing import ADAPTER_CHECKS, AdapterHarness, check_adapter
+
+
+def build_agent(model, tool):
+    def reply(messages):
+        if tool and not isinstance(messages[-1], FunctionExecutionResultMessage):
+            return call(tool.__name__)
+        return model(repr(messages))
+
+    return agent("a", reply, tools=[tool] if tool else None, reflect_on_tool_use=True)
+
+
+def build_team(model, tool):
+    return RoundRobinGroupChat([build_agent(model, tool)], max_turns=1)
+
+
+@pytest.mark.parametrize("check", ADAPTER_CHECKS)
+@pytest.mark.parametrize("build", [build_agent, build_team])
+async def test_it_conforms(build, check):
+    harness = AdapterHarness(build, coevolve, lambda one, text: one.run(task=text), lambda one: one.save_state())
+    await check_adapter(harness, check)
+
+
+def test_a_misspelt_option_of_its_own_is_suggested(wrap):
+    with pytest.raises(SetupError, match=r"no option 'team_sise'\. Did you mean 'team_size'"):
+        wrap(agent("a"), team_sise=2)

@@ -1,0 +1,75 @@
+import asyncio
+import threading
+
+import dspy
+import pytest
+
+from coevo_dspy import EvolvingProgram, coevolve
+from coevo_plugins import SetupError, tagged
+from coevo_plugins.testing import ADAPTER_CHECKS, AdapterHarness, check_adapter
+from dspy_support import Engine, TwoStep
+
+
+class AwaitingEngine:
+    def __init__(self, model):
+        self.model = model
+
+    async def complete(self, request):
+        said = await self.model(repr([request.system, *((one.role, one.text) for one in request.messages)]))
+        return Engine({"answer": said}).complete(request)
+
+
+class Program(dspy.Module):
+    def __init__(self, model, tool):
+        self.tool, self.predict = tool, dspy.Predict("question -> answer")
+        self.predict.set_lm(dspy.LM("m", engine=Engine(""), async_engine=AwaitingEngine(model), cache=False))
+
+    async def aforward(self, question):
+        if self.tool:
+            dspy.Tool(self.tool)()
+        return await self.predict.acall(question=question)
+
+
+async def state(program):
+    return program.predict.demos, program.predict.signature.instructions
+
+
+@pytest.mark.parametrize("check", ADAPTER_CHECKS)
+async def test_it_conforms(check):
+    harness = AdapterHarness(Program, coevolve, lambda one, text: one.acall(question=text), state, concurrent=True)
+    await check_adapter(harness, check)
+
+
+async def test_a_cancelled_sync_program_is_abandoned_though_its_thread_runs_on(wrap):
+    started, release = threading.Event(), threading.Event()
+
+    class Slow(dspy.Module):
+        def forward(self, question):
+            started.set()
+            release.wait()
+            return dspy.Prediction(answer="late")
+
+    program = wrap(Slow())
+    running = asyncio.ensure_future(program.acall(question="q"))
+    await asyncio.to_thread(started.wait)
+    running.cancel()
+    await asyncio.wait([running])
+    release.set()
+    assert (running.cancelled(), len(program.evolution.events("abandoned"))) == (True, 1)
+
+
+def test_feedback_by_key_is_checked_against_the_episode_of_its_scope(wrap):
+    program = wrap(dspy.Predict("question -> answer"))
+    for scope in "ab":
+        with tagged(scope=scope, key=1):
+            program(question="q")
+    program.feedback(key=1, scope="a", expected="x")
+    assert [episode.expected for episode in program.evolution.episodes()] == [{"answer": "x"}, None]
+
+
+def test_the_wrapper_has_its_declared_type_and_suggests_its_own_options(wrap):
+    program = wrap(TwoStep())
+    assert [isinstance(program, kind) for kind in (EvolvingProgram, TwoStep)] == [True, True]
+    assert isinstance(wrap([TwoStep(), TwoStep()]), EvolvingProgram)
+    with pytest.raises(SetupError, match=r"no option 'metrc'\. Did you mean 'metric'"):
+        wrap(TwoStep(), metrc=print)

@@ -1,0 +1,88 @@
+"""The adapter in the guide passes the suite, and each check catches an adapter that breaks its duty."""
+
+import ast
+import inspect
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from coevo_plugins import SetupError
+from coevo_plugins.testing import ADAPTER_CHECKS, check_adapter
+
+GUIDE = "\n".join(
+    re.findall(r"^```python\n(.*?)^```", (Path(__file__).parents[2] / "docs/adapters.md").read_text(), re.S | re.M)
+)
+
+# The check, a piece of the guide, what replaces it, and the complaint.
+FAULTS = [
+    ("unchanged_request", "self.brief(log, messages))", "self.brief(log, messages)[1:])", "requests differ"),
+    ("clean_history", "self.brief(log, messages))", "messages)", "exactly once"),
+    ("clean_history", "    return reply\n", "    history[:] = self.brief(log, messages); return reply\n", "history"),
+    ("tools_run_once", "self.repeatable = bot.tool is None", "self.repeatable = True", "not be repeatable"),
+    ("tools_run_once", "            while True:\n", "            while self.bot.tool():\n", "ran 3 times"),
+    ("cancellation", "async with OpenTurn(turn) as log:", "for log in [RunLog(turn.call)]:", "abandoned"),
+    (
+        "concurrent_runs",
+        "log.record_model_call(self.name, Usage(calls=1))",
+        "vars(Bot.ask).setdefault('log', log).record_model_call(self.name, Usage(calls=1))",
+        "mixed up",
+    ),
+    ("scopes", "Task(text=text,", "Task(scope=None, text=text,", "lost its scope"),
+    (
+        "scopes",
+        "    async def ask(self, text):\n        earlier",
+        "    def feedback(self, result, scope, **given):\n        return super().feedback(result, **given)\n"
+        "    async def ask(self, text):\n        earlier",
+        "another scope",
+    ),
+    ("own_failure", "episode.result, episode.id)", "episode.result, self.evolution.episode(episode.id).id)", "store="),
+    (
+        "own_failure",
+        "        return episode.result",
+        "        return None if self.evolution.events('failure') else episode.result",
+        "plugins=",
+    ),
+]
+
+
+async def run(code):
+    names = {"__name__": __name__}
+    result = eval(compile(code, "adapters.md", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
+    if inspect.iscoroutine(result):
+        await result
+    return names
+
+
+async def test_the_guide_passes_and_its_list_of_bots_votes(coevo_engine):
+    names = await run(GUIDE)
+
+    async def model(request):
+        return "yes"
+
+    evolution = coevo_engine(policy="evochamber")
+    pool = names["coevolve"]([names["build"](model, None) for _ in range(3)], evolution=evolution, version=2)
+    pool.feedback_sync(answer := await pool.ask("Is it?"), score=1)
+    (episode,) = evolution.episodes()
+    assert (answer.text, len(episode.runs) > 1, episode.feedback.score) == ("yes", True, 1)
+
+
+@pytest.mark.parametrize(("check", "old", "new", "complaint"), FAULTS, ids=[f"{f[0]}: {f[3]}" for f in FAULTS])
+async def test_a_faulty_adapter_fails(check, old, new, complaint):
+    assert GUIDE.count(old) == 1
+    names = await run(GUIDE.replace(old, new).replace("await check_adapter(harness)", ""))
+    with pytest.raises(AssertionError, match=complaint):
+        await check_adapter(names["harness"], check)
+
+
+async def test_every_check_has_a_fault_and_an_unknown_one_is_refused():
+    assert {fault[0] for fault in FAULTS} == set(ADAPTER_CHECKS)
+    with pytest.raises(SetupError, match="choices are: unchanged_request"):
+        await check_adapter(None, "scope")
+
+
+def test_the_suite_can_be_imported_without_pytest():
+    script = "import sys; sys.modules['pytest'] = None; from coevo_plugins.testing import check_adapter; print('ok')"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "ok\n"
