@@ -27,6 +27,7 @@ nav:
       - prompts.md
       - plugins.md
       - hooks.md
+      - adapters.md
   - Reference:
       - api.md
   - The project:

@@ -1,4 +1,4 @@
-"""The parts of an integration that don't depend on its framework. docs/adapters.md shows how they fit together."""
+"""The parts of an integration that don't depend on its framework. See "Writing an adapter" in the docs."""
 
 from coevo_plugins.kit.answers import AnswerChooser, ChatMessage
 from coevo_plugins.kit.feedback import FeedbackArguments, Wrapper, attach_episode, feedback_method, find_episode
