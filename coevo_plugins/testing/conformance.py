@@ -78,7 +78,7 @@ class _Checks:
         return _REPLY
 
     def engine(self, **options: Any) -> Evolution:
-        usual = {"store": ":memory:", "learning": "manual", "embedder": bag_of_words}
+        usual: dict[str, Any] = {"store": ":memory:", "learning": "manual", "embedder": bag_of_words}
         return self.cleanup.enter_context(Evolution(model=ScriptedModel(), **usual | options))
 
     def wrapped(self, evolution: Evolution, tool: Callable[[], str] | None = None) -> Any:
@@ -110,13 +110,13 @@ class _Checks:
             if "lesson-for" in self.requests[-1]:
                 raise RuntimeError("The prompt is too long.")
 
+        with suppress(SetupError):
+            self.wrapped(self.engine(policy="evochamber"), look_up)
+            _require(False, "An agent with tools must not be repeatable unless the user says so.")
         self.before_reply = overflow
         wrapper = self.wrapped(self.engine(plugins=[_Lessons()]), look_up)
         await _feedback(wrapper, await self.ask(wrapper, "first"), expected="other")
         _require(len(runs) == 1, f"A tool ran {len(runs)} times. After an overflow, repeat only the model call.")
-        with suppress(SetupError):
-            self.wrapped(self.engine(policy="evochamber"), look_up)
-            _require(False, "An agent with tools must not be repeatable unless the user says so.")
 
     async def cancellation(self) -> None:
         wrapper = self.wrapped(evolution := self.engine())
