@@ -59,6 +59,7 @@ plugins:
             inherited_members: true
             members_order: source
             merge_init_into_class: true
+            preload_modules: [coevo_plugins]  # the wrappers inherit from its kit
             separate_signature: true
             show_bases: false
             show_if_no_docstring: true

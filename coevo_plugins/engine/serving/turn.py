@@ -30,8 +30,8 @@ from coevo_plugins.records.task import Task
 class Turn:
     """A task that is planned and ready to run.
 
-    `solve()` does the rest. Where one run is all it takes, `call` says what to run, and an integration may
-    do that itself, on its own thread and with live streaming, and then hand the outcome to `finish()`.
+    `solve()` runs and records it. If one run is enough, `call` is set, and an integration may instead make that run
+    itself, for example to stream it, and pass the outcome to `finish()`. `kit.OpenTurn` makes sure that a turn ends.
     """
 
     def __init__(
@@ -52,6 +52,7 @@ class Turn:
 
     @property
     def call(self) -> Call | None:
+        """What to run, or None if the task needs several runs."""
         return self._run.call if self._run else None
 
     @property
@@ -65,7 +66,13 @@ class Turn:
         return self._ending.locked()
 
     async def solve(self) -> Episode:
-        """Run the team and record the episode. An agent's own exception is raised unchanged."""
+        """Run the team and record the episode.
+
+        If the agent raises or the task is cancelled, the turn is abandoned and the exception is raised unchanged.
+
+        Returns:
+            The episode. Its `result` is the framework's own output.
+        """
         try:
             run = await (self._run.perform("answer") if self._run else self._collaborate())
         except (Exception, asyncio.CancelledError) as error:
@@ -74,7 +81,7 @@ class Turn:
         return await self._record(run)
 
     def solve_sync(self) -> Episode:
-        """Like `solve`. A lone sync agent runs on the caller's thread."""
+        """The same as `solve`, for synchronous code. A single synchronous agent runs on the caller's thread."""
         run = self._run
         if run is None or is_async(run.binding.adapter.run):
             return run_sync(self.solve())
@@ -87,12 +94,24 @@ class Turn:
         return run_sync(self.finish(outcome))
 
     async def finish(self, outcome: Outcome) -> Episode:
-        """Record the outcome of `call`."""
+        """Record a run that the integration made itself.
+
+        Args:
+            outcome: What came of running `call`.
+
+        Returns:
+            The episode, even if the store could not record it.
+        """
         assert self._run is not None, "This turn has no single call. Use solve()."
         return await self._record(self._run.conclude(outcome, "answer"))
 
     async def abandon(self, error: BaseException | None = None, usage: Usage | None = None) -> None:
-        """End with no episode, so that an outage counts against nobody. Only the cost is kept."""
+        """End the turn without an episode, so that an outage counts against no agent. Only its cost is kept.
+
+        Args:
+            error: Why it ended. If given, an "abandoned" event is recorded.
+            usage: What the integration's own run had used so far.
+        """
         if not self._ending.acquire(blocking=False):
             return
         step = self._step
