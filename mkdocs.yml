@@ -3,6 +3,7 @@ use_directory_urls: false  # so that site/index.html works without a server
 theme:
   name: readthedocs
   highlightjs: false  # it would be fetched from a CDN
+extra_css: [site.css]
 hooks: [docs/mkdocs_hooks.py]
 exclude_docs: |
   *.py
