@@ -7,7 +7,7 @@ from coevo_plugins.engine.work.context import Context
 from coevo_plugins.hookspecs import Structure, hookimpl
 from coevo_plugins.models.endpoint import OpenAIModel
 from coevo_plugins.models.local import LocalModel
-from coevo_plugins.records.adapter import Adapter, Call, Model, Outcome, Reply, Seat
+from coevo_plugins.records.adapter import Adapter, Call, Model, Outcome, Rehearser, Reply, Seat
 from coevo_plugins.records.answers import answer_key, as_json, as_text
 from coevo_plugins.records.base import Usage
 from coevo_plugins.records.changes import (
@@ -25,14 +25,16 @@ from coevo_plugins.records.changes import (
     UpdateInsight,
     VoidScores,
 )
-from coevo_plugins.records.episode import Attempt, Episode, Run, Score
+from coevo_plugins.records.episode import Attempt, Blame, Episode, Run, Score
 from coevo_plugins.records.errors import CoevoError, FeedbackError, ModelError, SetupError, StoreError, UnknownEpisode
 from coevo_plugins.records.gain import CONTROL, EVOLVED
 from coevo_plugins.records.insight import Briefing, Evidence, Insight, Origin
 from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.policy import Budget, Plugin, Policy
 from coevo_plugins.records.profile import Profile, Skill
+from coevo_plugins.records.shortening import shorten
 from coevo_plugins.records.task import Task, carry_tags, tagged
+from coevo_plugins.records.trace import Rehearsal, Setup, Tool, ToolCall, TraceStep
 from coevo_plugins.report import write_insights, write_report
 
 __all__ = [
@@ -42,6 +44,7 @@ __all__ = [
     "AddInsight",
     "AddProfile",
     "Attempt",
+    "Blame",
     "Briefing",
     "Budget",
     "Call",
@@ -68,6 +71,8 @@ __all__ = [
     "Profile",
     "RecordControl",
     "RecordPractice",
+    "Rehearsal",
+    "Rehearser",
     "Reply",
     "RetireProfile",
     "Reward",
@@ -76,11 +81,15 @@ __all__ = [
     "Seat",
     "SetPersona",
     "SetSpecialties",
+    "Setup",
     "SetupError",
     "Skill",
     "StoreError",
     "Structure",
     "Task",
+    "Tool",
+    "ToolCall",
+    "TraceStep",
     "Turn",
     "UnknownEpisode",
     "UpdateInsight",
@@ -91,6 +100,7 @@ __all__ = [
     "as_text",
     "carry_tags",
     "hookimpl",
+    "shorten",
     "tagged",
     "write_insights",
     "write_report",

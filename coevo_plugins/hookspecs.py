@@ -21,7 +21,7 @@ from coevo_plugins.engine.plugins.specs import hookspec
 from coevo_plugins.engine.work.context import Context
 from coevo_plugins.records.adapter import Adapter
 from coevo_plugins.records.changes import Change, Event
-from coevo_plugins.records.episode import Episode, Run, Score
+from coevo_plugins.records.episode import Blame, Episode, Run, Score
 from coevo_plugins.records.insight import Briefing, Insight
 from coevo_plugins.records.limits import TAG_CHARS
 from coevo_plugins.records.policy import Policy
@@ -140,6 +140,14 @@ def coevo_judge(ctx: Context, episode: Episode) -> float | Score | None:
 @hookspec(InstanceOf[Score] | _Unit, "a score from 0 to 1", firstresult=True)
 def coevo_score(ctx: Context, episode: Episode, answer: JsonValue) -> float | Score | None:
     """First result. Score `answer` to the episode's task, from 0 to 1. The `scorer` option is tried last."""
+
+
+@hookspec(InstanceOf[Blame], "a Blame", firstresult=True)
+def coevo_assign_blame(ctx: Context, episode: Episode) -> Blame | None:
+    """First result. Say which seats of a team caused a bad outcome. Later hooks find it in `episode.blame`.
+
+    It is asked after scoring and before credit, unless the feedback names a seat.
+    """
 
 
 @hookspec(dict[_Name, _Unit], "a dict of scores from 0 to 1 by profile id", firstresult=True)

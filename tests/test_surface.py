@@ -20,7 +20,7 @@ from coevo_plugins.engine.work import state
 from coevo_plugins.records import episode, gain, profile, status
 
 PINNED = Path(__file__).with_name("surface.txt")
-NOT_MADE_BY_USERS = ("Adapter", "Context", "EvolvingAgent", "EvolvingTeam", "Pool", "Turn")
+NOT_MADE_BY_USERS = ("Adapter", "Context", "EvolvingAgent", "EvolvingTeam", "Pool", "Rehearser", "Turn")
 PACKAGES = ("coevo_plugins", "coevo_plugins.kit", "coevo_plugins.testing", "coevo_autogen", "coevo_dspy")
 
 
@@ -43,7 +43,7 @@ def members(name, kind):
         yield from parameters(name, kind.__init__)
     for base in (base for base in kind.__mro__ if base.__module__.startswith("coevo_")):
         for attr, value in vars(base).items():
-            if attr.startswith("_"):
+            if attr.startswith("_") or attr == "model_rebuild":  # pydantic's own
                 continue
             if isinstance(value, property | cached_property):
                 yield f"{name}.{attr}"

@@ -15,7 +15,6 @@ from coevo_plugins.engine.options import reject_unknown, suggests_options
 from coevo_plugins.engine.oversight.api import Oversight
 from coevo_plugins.engine.plugins.hooks import Hooks
 from coevo_plugins.engine.plugins.policy_loading import check, resolve_policy
-from coevo_plugins.engine.plugins.redaction import redacted
 from coevo_plugins.engine.pool import Pool
 from coevo_plugins.engine.runtime.loops import run_sync
 from coevo_plugins.engine.runtime.threads import in_thread, submit
@@ -42,6 +41,7 @@ class _Fields(TypedDict, total=False):
     key: str | int | None
     instructions: str | None
     input: Any
+    tools: Sequence[Any] | None
 
 
 class Evolution(Oversight):
@@ -62,6 +62,8 @@ class Evolution(Oversight):
         repeatable: True if all agents are safe to run more than once on a task, or the names of those that are.
         learning: When to learn: "background", "manual" (only in `settle`), or "off" (leave it to another process).
         retention: Keep about this many episodes, and as many examples. By default nothing is ever deleted.
+        traces: Whether to store each seat's model calls, tool calls and results. Without them there is no rehearsal,
+            and tool calls are learned only from `expected_calls`.
 
     Raises:
         SetupError: An option, agent, policy or plugin is invalid.
@@ -93,6 +95,7 @@ class Evolution(Oversight):
         repeatable: bool | Collection[str] | None = None,
         learning: Literal["background", "manual", "off"] = "background",
         retention: int | None = None,
+        traces: bool = True,
     ) -> None:
         if learning not in ("background", "manual", "off"):
             raise SetupError(f'learning= takes "background", "manual" or "off", not {learning!r}.')
@@ -104,7 +107,9 @@ class Evolution(Oversight):
         """The policy in use, with `extends` resolved and its plugins loaded."""
         check(self.policy, hooks := Hooks(self.policy.plugins, self.policy.hook_seconds))
         encoder, models = resolve_embedder(embedder), resolve_models(model)
-        self._core = Core(_opened(store), self.policy, hooks, encoder, models, scorer, seed, learning, retention)
+        self._core = Core(
+            _opened(store), self.policy, hooks, encoder, models, scorer, seed, learning, retention, traces
+        )
         self._worker = Worker(self._core)
         self._repeatable = repeatable
         self._pool: Pool | None = None
@@ -165,7 +170,7 @@ class Evolution(Oversight):
 
         Args:
             task: The task, or its text.
-            **fields: Fields of `Task` to set: `type`, `scope`, `conversation`, `key`, `instructions` or `input`.
+            **fields: Fields of `Task`: `type`, `scope`, `conversation`, `key`, `instructions`, `input` or `tools`.
 
         Returns:
             The episode. Read its `answer`, and pass it to `feedback`.
@@ -188,8 +193,10 @@ class Evolution(Oversight):
         score: float | bool | None = None,
         expected: Any = None,
         comment: str | None = None,
+        seat: str | None = None,
+        expected_calls: Sequence[Any] | None = None,
     ) -> None:
-        """Report how an answer turned out, with at least one of `score`, `expected` and `comment`.
+        """Report how an answer turned out, with one or more of `score`, `expected`, `expected_calls`, `comment`.
 
         The feedback is safely stored when this returns. Later feedback on the same episode replaces it.
 
@@ -200,10 +207,14 @@ class Evolution(Oversight):
             score: A number from 0 (wrong) to 1 (right), or a bool.
             expected: The correct answer.
             comment: What was right or wrong, in words. It can become a lesson.
+            seat: The team member or predictor that the feedback is about. No other is marked down or taught, and
+                `expected` is then what this seat should have said.
+            expected_calls: Every tool call that should have been made, as `{"name": ..., "arguments": {...}}` or in
+                OpenAI's form. An empty list means that no tool should have been called.
 
         Raises:
             UnknownEpisode: There is no such episode, or it is in another scope.
-            FeedbackError: The feedback is empty or invalid.
+            FeedbackError: The feedback is empty or invalid, or names a seat or tool that the episode doesn't have.
             StoreError: The feedback could not be stored.
 
         Example:
@@ -213,7 +224,7 @@ class Evolution(Oversight):
             ```
         """
         self._core.bind_loops()
-        await self._feedback(episode, key, scope, score, expected, comment)
+        await self._feedback(episode, key, scope, (score, expected, comment, seat, expected_calls))
 
     def feedback_sync(
         self,
@@ -224,9 +235,11 @@ class Evolution(Oversight):
         score: float | bool | None = None,
         expected: Any = None,
         comment: str | None = None,
+        seat: str | None = None,
+        expected_calls: Sequence[Any] | None = None,
     ) -> None:
         """The blocking version of `feedback`."""
-        run_sync(self._feedback(episode, key, scope, score, expected, comment))
+        run_sync(self._feedback(episode, key, scope, (score, expected, comment, seat, expected_calls)))
 
     async def settle(self, timeout: float | None = None, *, retry: bool = False) -> Settled:
         """Wait until this process has done all the queued learning that it can.
@@ -311,7 +324,7 @@ class Evolution(Oversight):
             raise SetupError("This Evolution has no agents, so it can't answer tasks. Pass them as its first argument.")
         return self._pool
 
-    async def _feedback(self, episode: Any, key: Any, scope: Any, score: Any, expected: Any, comment: Any) -> None:
+    async def _feedback(self, episode: Any, key: Any, scope: Any, parts: tuple[Any, ...]) -> None:
         id = episode.id if isinstance(episode, Episode) else episode
         if (id is None) == (key is None) or not isinstance(id, str | None):
             raise FeedbackError(
@@ -319,8 +332,7 @@ class Evolution(Oversight):
                 "episode_id(result) gives a result's id."
             )
         core, scope = self._core, _task("", {"scope": scope}).scope
-        given = await redacted(core.hooks, ledger.parse(score, expected, comment))
-        events = await ledger.give(core, id, None if key is None else str(key), scope, given)
+        events = await ledger.give(core, id, None if key is None else str(key), scope, parts)
         self._worker.wake()
         await core.announce(events)
 
@@ -352,12 +364,19 @@ def _task(task: str | Task, fields: Mapping[str, Any]) -> Task:
     fields = {name: value for name, value in fields.items() if value is not None}
     if "input" in fields:
         data = as_json(fields["input"])
-        exact = isinstance(fields["input"], dict | list | str | int | float) and data == fields["input"]
+        exact = isinstance(fields["input"], dict | list | str | int | float) and _equal(data, fields["input"])
         fields |= {"data": data if exact else None, "replayable": exact}
     try:
         return Task(**{**(dict(task) if isinstance(task, Task) else {"text": task}), **fields})
     except ValidationError as error:
         raise SetupError(f"Bad task ({explain(error)}).") from None
+
+
+def _equal(data: Any, given: Any) -> bool:
+    try:
+        return bool(data == given)
+    except ValueError:  # arrays refuse to be compared
+        return False
 
 
 def _raise_if_failed(episode: Episode) -> Episode:

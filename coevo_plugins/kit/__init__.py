@@ -4,7 +4,8 @@ from coevo_plugins.kit.answers import AnswerChooser, ChatMessage
 from coevo_plugins.kit.feedback import FeedbackArguments, Wrapper, attach_episode, feedback_method, find_episode
 from coevo_plugins.kit.options import Options, connect, members_of
 from coevo_plugins.kit.runs import OpenTurn, RunLog
-from coevo_plugins.kit.scopes import ModelsByScope, current_tags, keep_tags
+from coevo_plugins.kit.scopes import ModelsByScope, keep_tags
+from coevo_plugins.records.task import current_tags
 
 __all__ = [
     "AnswerChooser",

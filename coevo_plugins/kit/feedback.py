@@ -2,7 +2,7 @@
 
 import inspect
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypedDict, TypeVar, Unpack
 
@@ -22,6 +22,8 @@ class FeedbackArguments(TypedDict, total=False):
         score: How good the answer was, from 0 to 1.
         expected: The right answer.
         comment: What was wrong or right, in words.
+        seat: The team member or predictor that the feedback is about.
+        expected_calls: Every tool call that should have been made.
     """
 
     key: str | int | None
@@ -29,6 +31,8 @@ class FeedbackArguments(TypedDict, total=False):
     score: float | bool | None
     expected: Any
     comment: str | None
+    seat: str | None
+    expected_calls: Sequence[Any] | None
 
 
 def feedback_method(method: F) -> F:
@@ -52,7 +56,8 @@ class Wrapper:
 
         Args:
             result: What the wrapper returned or streamed, or an episode's id. Leave it out to use `key`.
-            **given: `score`, `expected`, `comment`, `key` and `scope`, as for `Evolution.feedback`.
+            **given: `score`, `expected`, `expected_calls`, `comment`, `seat`, `key` and `scope`, as for
+                `Evolution.feedback`.
 
         Raises:
             FeedbackError: The episode can't be found, or the feedback is empty or invalid.

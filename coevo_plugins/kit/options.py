@@ -37,6 +37,7 @@ class Options(TypedDict, Generic[M], total=False):
     repeatable: bool | Collection[str] | None
     learning: Literal["background", "manual", "off"]
     retention: int | None
+    traces: bool
 
 
 def members_of(given: Any, kinds: Any, expected: str) -> list[Any]:

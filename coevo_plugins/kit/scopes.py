@@ -3,21 +3,16 @@
 import threading
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from cachetools import FIFOCache
 
 from coevo_plugins import Call, tagged
-from coevo_plugins.records.task import _tags
+from coevo_plugins.records.task import current_tags
 
 T = TypeVar("T")
 
 _EPISODES_KEPT = 10_000
-
-
-def current_tags() -> dict[str, Any]:
-    """Return the tags that the enclosing `tagged` blocks have set, as keyword arguments for `Task` or `tagged`."""
-    return dict(_tags.get())
 
 
 def keep_tags(stream: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:

@@ -5,13 +5,14 @@ import json
 from array import array
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from coevo_plugins.records.base import load
 from coevo_plugins.records.insight import Insight
 
 Rows = NDArray[np.int64]
@@ -31,7 +32,7 @@ class Catalog:
         self._groups: dict[str, int] = {}
         self._members: list[set[int]] = []
         self._tagged: dict[tuple[str, Any], set[int]] = defaultdict(set)
-        self._parse = lru_cache(maxsize=2048)(Insight.model_validate_json)
+        self._parse = lru_cache(maxsize=2048)(partial(load, Insight))
 
     def copy(self) -> "Catalog":
         clone = copy.copy(self)

@@ -2,11 +2,14 @@
 
 import json
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from coevo_plugins.records.adapter import Reply
 from coevo_plugins.records.base import Usage
+from coevo_plugins.records.chat import read_call
 from coevo_plugins.records.errors import ModelError
+from coevo_plugins.records.trace import Tool
 
 
 class OpenAIModel:
@@ -49,7 +52,7 @@ class OpenAIModel:
         self._clients: dict[int, Any] = {}
         """By process, since a forked child must leave its parent's connections alone."""
 
-    def __call__(self, messages: list[dict[str, str]]) -> Reply:
+    def __call__(self, messages: list[dict[str, Any]], tools: Sequence[Any] = ()) -> Reply:
         import openai
 
         if (client := self._clients.get(os.getpid())) is None:
@@ -57,8 +60,11 @@ class OpenAIModel:
             client = self._clients.setdefault(os.getpid(), client)
         url = client.base_url
         place = f"{self.name} at {url.scheme}://{url.netloc.decode()}{url.path}"
+        offered: dict[str, Any] = {"tools": [Tool.model_validate(tool).as_openai() for tool in tools]} if tools else {}
         try:
-            response = client.chat.completions.create(model=self.name, messages=_encodable(messages), **self._options)
+            response = client.chat.completions.create(
+                model=self.name, messages=_encodable(messages), **offered, **self._options
+            )
         except openai.OpenAIError as error:
             cause = str(error) if self._key == "none" else str(error).replace(self._key, "[key]")
             raise ModelError(f"The model {place} failed: {cause}") from None
@@ -69,6 +75,7 @@ class OpenAIModel:
         return Reply(
             text=choice.message.content or "",
             usage=Usage(calls=1, prompt_tokens=prompt, completion_tokens=completion),
+            tool_calls=tuple(read_call(call.model_dump()) for call in choice.message.tool_calls or ()),
             truncated=choice.finish_reason == "length",
         )
 

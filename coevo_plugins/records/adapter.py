@@ -7,9 +7,11 @@ from typing import Any, Protocol, runtime_checkable
 from pydantic import Field, JsonValue
 
 from coevo_plugins.records.base import Record, Usage
+from coevo_plugins.records.chat import recorded_messages
 from coevo_plugins.records.episode import Attempt
 from coevo_plugins.records.insight import Briefing
 from coevo_plugins.records.task import Task
+from coevo_plugins.records.trace import Tool, ToolCall, TraceStep
 
 
 class Reply(Record):
@@ -21,6 +23,15 @@ class Reply(Record):
     """What the reply cost. By default, one call with an unknown number of tokens."""
     truncated: bool = False
     """Whether the reply was cut off at the model's token limit."""
+    tool_calls: tuple[ToolCall, ...] = ()
+    """The tools that the model asked for in this reply. With an empty `text`, they are a function agent's answer."""
+    messages: Sequence[Any] = ()
+    """From a function agent: the chat that led to this reply, in OpenAI's form, with its tool calls and results.
+
+    The trace is made from it, and the briefing is taken out.
+    """
+    tools: tuple[Tool, ...] | None = None
+    """From a function agent: the tools that its model was offered, as `Tool` objects or in OpenAI's form."""
 
 
 Model = Callable[[list[dict[str, str]]], str | Reply | Awaitable[str | Reply]]
@@ -79,6 +90,16 @@ class Call:
         self.briefings[seat] = less
         return True
 
+    def rehearsal_messages(self, attempt: Attempt) -> list[dict[str, Any]]:
+        """Build the chat messages, in OpenAI's form, that ask the last step of an attempt's trace again.
+
+        They hold the seat's recorded instructions, its briefing in this call, and the recorded conversation.
+        """
+        briefing = self.briefings.get(attempt.agent, Briefing())
+        system = briefing.system(attempt.setup.instructions if attempt.setup else None, self.task)
+        examples = briefing.example_messages([tool.name for tool in attempt.tools_offered])
+        return [*[{"role": "system", "content": system}] * bool(system), *examples, *recorded_messages(attempt.trace)]
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -115,3 +136,23 @@ class Adapter(Protocol):
 
     def model(self, episode: str, seat: str) -> Model | None:
         """Return the model that a seat used in an episode, so that learning can call it, or None if there is none."""
+
+
+@runtime_checkable
+class Rehearser(Protocol):
+    """Two more methods that an `Adapter` may have, so that a recorded step can be asked again with no tool running."""
+
+    def can_rehearse(self, seat: str) -> bool:
+        """Return whether this seat's model can be called on its own."""
+
+    def rehearse(self, call: Call, attempt: Attempt) -> TraceStep | Awaitable[TraceStep]:
+        """Make exactly one model call, and run no tool. It may be sync or async.
+
+        Args:
+            call: The task, and the briefing to try for the seat `attempt.agent`.
+            attempt: The last step of its trace has only an input, and is the one to ask. The steps before it are what
+                the seat has done so far. Its `setup` has the instructions and tools.
+
+        Returns:
+            A step with the model's `output` (without stop words), its `tool_calls`, and the call's `usage`.
+        """

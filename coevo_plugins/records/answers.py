@@ -20,10 +20,15 @@ _STATED = re.compile(r"\\boxed\{([^{}]+)\}|(?:####|\banswer(?: is)?:|\banswer is
 def as_json(value: Any) -> JsonValue:
     """Convert any value to JSON data. Anything that JSON can't represent becomes its `str`."""
     try:
-        data: JsonValue = to_jsonable_python(value, fallback=str, inf_nan_mode="strings")
+        data: JsonValue = to_jsonable_python(value, fallback=_unknown, inf_nan_mode="strings")
     except ValueError:
         return str(value)
     return data
+
+
+def _unknown(value: Any) -> Any:
+    """Arrays and their scalars, such as NumPy's, can list themselves."""
+    return value.tolist() if callable(getattr(value, "tolist", None)) else str(value)
 
 
 def as_text(value: JsonValue) -> str:

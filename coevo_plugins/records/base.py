@@ -2,14 +2,32 @@
 
 import re
 import uuid
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+
+from coevo_plugins import forks
 
 
 class Record(BaseModel):
     """An immutable value. Derive a changed one with `model_copy(update=...)`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    @classmethod
+    def model_rebuild(cls, **options: Any) -> bool | None:
+        # pydantic holds a global lock meanwhile, which a forked child would inherit and never get.
+        with forks.delayed():
+            depth = options.pop("_parent_namespace_depth", 2)
+            return super().model_rebuild(_parent_namespace_depth=depth and depth + 1, **options)
+
+
+R = TypeVar("R", bound=Record)
+
+
+def load(kind: type[R], body: str | bytes) -> R:
+    """Read a stored record. Fields that a later version has added are ignored."""
+    return kind.model_validate_json(body, extra="ignore")
 
 
 class Usage(Record):

@@ -100,6 +100,8 @@ class RecordControl(Change):
     """The score of the answer that the user was given."""
     chance: float = Field(gt=0, le=1)
     """The probability that this episode had of being sampled for the comparison."""
+    rehearsed: bool = False
+    """True if the control is one seat's rehearsed step, and not the whole task. Those give a gain of their own."""
 
 
 class AddInsight(Change):

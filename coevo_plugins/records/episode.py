@@ -1,6 +1,6 @@
 """One task's record: who tried what, and how it turned out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ from coevo_plugins.records.insight import Briefing, Insight
 from coevo_plugins.records.limits import TAG_CHARS
 from coevo_plugins.records.profile import Member
 from coevo_plugins.records.task import Task
+from coevo_plugins.records.trace import Setup, Tool, ToolCall, TraceStep, calls_in, same_calls
 
 
 class Attempt(Record):
@@ -35,6 +36,11 @@ class Attempt(Record):
     data: dict[str, JsonValue] = Field(default_factory=dict)
     """Copied into an example made from this attempt, for the adapter that renders it."""
 
+    trace: tuple[TraceStep, ...] = ()
+    """The seat's model calls in order, each with its tool calls and their results. Empty if traces are off."""
+    setup: Setup | None = None
+    """The seat's own instructions and tools at the time, if the adapter knows them."""
+
     profile: str = ""
     """The id of the profile that filled the seat."""
     insights: tuple[str, ...] = ()
@@ -49,6 +55,16 @@ class Attempt(Record):
     """By insight id, the cosine similarity to the task."""
     trials: dict[str, float] = Field(default_factory=dict)
     """By id, the probability of being shown, for each insight that was shown or withheld at random."""
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """Every tool call in the trace, in order."""
+        return calls_in(self.trace)
+
+    @property
+    def tools_offered(self) -> tuple[Tool, ...]:
+        """The tools in its `setup`, if any."""
+        return (self.setup and self.setup.tools) or ()
 
     def briefing(self, find: Callable[[str], Insight | None]) -> Briefing:
         """Rebuild the briefing that the seat was given.
@@ -99,6 +115,10 @@ class Feedback(Record):
     """The correct answer."""
     comment: str | None = None
     """A person's remark on the answer."""
+    seat: str | None = None
+    """The seat that the feedback is about, if it is about one only."""
+    expected_calls: tuple[ToolCall, ...] | None = None
+    """Every tool call that should have been made. Empty means that none should have been."""
 
 
 class Score(Record):
@@ -112,6 +132,17 @@ class Score(Record):
     """What scoring cost. It counts against the budget."""
     judge: str | None = Field(default=None, min_length=1, max_length=TAG_CHARS)
     """For `coevo_judge`: a name for this version of the judge, used by `VoidScores`. By default, the plugin's name."""
+    seats: dict[str, "Score"] = Field(default_factory=dict)
+    """From a scorer that can tell the seats of a team apart: each one's own score and comment, by seat name."""
+
+
+class Blame(Record):
+    """Which seats of a team caused a bad outcome. The others are not marked down, and don't get the lesson."""
+
+    seats: tuple[str, ...] = Field(min_length=1)
+    """The names of the seats at fault."""
+    reason: str = Field(min_length=1)
+    """How that is known."""
 
 
 class Plan(Record):
@@ -184,6 +215,10 @@ class Episode(Record):
     """The feedback's score, or the scorer's once learning has run."""
     critique: str | None = None
     """The scorer's comment. Unlike a person's comment, it doesn't become a lesson by itself."""
+    seat_scores: dict[str, Score] = Field(default_factory=dict)
+    """The scorer's score and comment for each seat, if it gave any."""
+    blame: Blame | None = None
+    """Which seats the feedback is about, once learning has run and if that could be told."""
     credits: dict[str, float] = Field(default_factory=dict)
     """By profile id, the score that each member was credited with."""
     learning: Usage = Field(default_factory=Usage)
@@ -216,3 +251,72 @@ class Episode(Record):
         For the member whose answer was given, it is the chosen run.
         """
         return list({run.profile: run for run in (*self.runs, self.runs[self.chosen]) if run.answers}.values())
+
+    def expected_of(self, attempt: Attempt) -> JsonValue:
+        """Return what the feedback says that one seat should have produced, or None if it doesn't say.
+
+        Fields are under the seat's own names. They may be intermediate ones, such as a search query.
+        """
+        expected, named = self.expected, self.feedback and self.feedback.seat
+        own = attempt.answer if isinstance(attempt.answer, dict) else {}
+        if expected is None or named not in (None, attempt.agent):
+            return None
+        if not attempt.fields and (attempt.final or not own):
+            return expected if attempt.final or named else None
+        final = self.answer if isinstance(self.answer, dict) else {}
+        if not isinstance(expected, dict):  # a bare value is for the last field
+            if not attempt.fields:
+                return {list(own)[-1]: expected} if named else None
+            expected = {list(final or attempt.fields)[-1]: expected}
+        inner = {name: value for name, value in expected.items() if name in own and (named or name not in final)}
+        return (
+            inner | {attempt.fields[name]: value for name, value in expected.items() if name in attempt.fields} or None
+        )
+
+    def expected_calls_of(self, attempt: Attempt) -> list[ToolCall] | None:
+        """Return the tool calls that the feedback says one seat should have made, or None if it doesn't say.
+
+        A call belongs to the seat that the feedback names, or else to the one that had the tool.
+        """
+        given = self.feedback
+        if given is None or given.expected_calls is None or given.seat not in (None, attempt.agent):
+            return None
+        if given.seat or not given.expected_calls:
+            return (
+                list(given.expected_calls)
+                if given.seat or attempt.tool_calls or attempt.tools_offered or attempt.final
+                else None
+            )
+        team = next((run.attempts for run in self.runs if attempt in run.attempts), (attempt,))
+        return [call for call in given.expected_calls if _owner(call, team).agent == attempt.agent] or None
+
+    def made_expected_calls(self, attempt: Attempt) -> bool | None:
+        """Return whether a seat made just the calls expected of it, or None if that isn't known.
+
+        Order doesn't count, and handoffs count only if one is expected.
+        """
+        if (wanted := self.expected_calls_of(attempt)) is None or not attempt.trace:
+            return None
+        handoffs = {tool.name for tool in attempt.tools_offered if tool.handoff}
+        ignored = set() if any(call.name in handoffs for call in wanted) else handoffs
+        return same_calls([call for call in attempt.tool_calls if call.name not in ignored], wanted)
+
+
+def _owner(call: ToolCall, team: Sequence[Attempt]) -> Attempt:
+    """Of the seats that had the tool: one that used it, or else used any tool, or else gave the answer."""
+
+    def claim(attempt: Attempt) -> tuple[bool, ...]:
+        used = [one.name for one in attempt.tool_calls]
+        return (
+            any(tool.name == call.name for tool in attempt.tools_offered),
+            call.name in used,
+            bool(used),
+            attempt.final,
+        )
+
+    return max(reversed(team), key=claim)
+
+
+def with_attempts(episode: Episode, change: Callable[[Attempt], Attempt]) -> Episode:
+    runs = tuple(run.model_copy(update={"attempts": tuple(map(change, run.attempts))}) for run in episode.runs)
+    return episode.model_copy(update={"runs": runs})

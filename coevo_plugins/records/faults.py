@@ -20,6 +20,11 @@ def is_overflow(error: BaseException) -> bool:
     return any(_OVERFLOW.search(f"{type(one).__name__} {one}") for one in _chain(error))
 
 
+def is_role_order(error: BaseException) -> bool:
+    """Whether a provider refused a user message right after a tool's result, as Mistral does."""
+    return any(re.search(r"role\W+user\W+after role\W+tool", str(one), re.I) for one in _chain(error))
+
+
 def retry_after(error: BaseException) -> float:
     """The seconds that the provider asked us to wait, or 0."""
     for one in _chain(error):

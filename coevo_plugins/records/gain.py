@@ -19,7 +19,7 @@ class Gain(Record):
     """The lower end of the 95% confidence interval."""
     high: float | None = None
     """The upper end of the 95% confidence interval."""
-    method: Literal["replay", "holdout"] | None = None
+    method: Literal["replay", "holdout", "rehearsal"] | None = None
     """"replay" if the unwrapped agents answered the same tasks again, or "holdout" if they served some live ones."""
     controls: int = 0
     """The number of tasks that the unwrapped agents answered and were scored on."""

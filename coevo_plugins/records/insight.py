@@ -1,16 +1,19 @@
 """Insights, and the briefings that carry them to an agent."""
 
+from collections.abc import Collection
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field, JsonValue
 
 from coevo_plugins.prompts import LESSONS_HEADING, render
 from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.base import Record, new_id
-from coevo_plugins.records.faults import is_overflow
+from coevo_plugins.records.chat import call_messages
+from coevo_plugins.records.faults import is_overflow, is_role_order
 from coevo_plugins.records.profile import Profile
 from coevo_plugins.records.task import Task
+from coevo_plugins.records.trace import ToolCall
 
 Kind = Literal["lesson", "example", "note"]
 Status = Literal["pending", "active", "trial", "proven", "retired", "withdrawn"]
@@ -100,6 +103,8 @@ class Insight(Record):
     """An example's input, as text or fields."""
     output: JsonValue = None
     """An example's answer, as text or fields."""
+    tool_calls: tuple[ToolCall, ...] = ()
+    """In an example of actions: the calls to make, in order. Their results and the final answer are not kept."""
     data: dict[str, JsonValue] = Field(default_factory=dict)
     """Extra data for the plugin or adapter that created it."""
     similarity: float | None = Field(default=None, exclude=True)
@@ -112,8 +117,8 @@ class Insight(Record):
 
     @property
     def answer(self) -> str:
-        """An example's output, as text."""
-        return as_text(self.output)
+        """An example's output as text, or its tool calls as JSON."""
+        return as_text([call.model_dump(include={"name", "arguments"}) for call in self.tool_calls] or self.output)
 
     @property
     def in_use(self) -> bool:
@@ -149,9 +154,16 @@ class Briefing(Record):
     def lighter(self, error: BaseException) -> "Briefing | None":
         """Return a shorter briefing to retry with, after a prompt overflowed the model's context window.
 
+        If the provider refused a user message right after a tool's result, the examples of actions get a closing reply.
+
         Returns:
-            None if `error` is not a context overflow, or if there is nothing left to drop.
+            None if `error` is neither of those, or if there is nothing left to drop.
         """
+        if is_role_order(error) and any(one.tool_calls and not one.output for one in self.examples):
+            # Some providers want a reply between a tool's result and the next question. Others are spared it,
+            # since a small model copies it.
+            closed = [one.model_copy(update={"output": one.output or "Done."}) for one in self.examples]
+            return self.model_copy(update={"examples": closed})
         if not is_overflow(error):
             return None
         if self.examples:
@@ -174,7 +186,7 @@ class Briefing(Record):
         parts = (own, task.instructions if task else None, self.persona, advice, *self.notes)
         return "\n\n".join(part for part in parts if part)
 
-    def messages(self, task: Task | str, system: str | None = None) -> list[dict[str, str]]:
+    def messages(self, task: Task | str, system: str | None = None) -> list[dict[str, Any]]:
         """Build chat messages: a system message if needed, the examples as earlier turns, then the task.
 
         Args:
@@ -182,7 +194,7 @@ class Briefing(Record):
             system: The agent's own system prompt.
 
         Returns:
-            Dicts with "role" and "content", as chat APIs expect.
+            Messages in OpenAI's form. An example of actions is a tool call followed by a placeholder result.
 
         Example:
             ```python
@@ -193,7 +205,21 @@ class Briefing(Record):
         task = Task(text=task) if isinstance(task, str) else task
         prompt = self.system(system, task)
         messages = [{"role": "system", "content": prompt}] if prompt else []
+        tools = None if task.tools is None else [tool.name for tool in task.tools]
+        return [*messages, *self.example_messages(tools), {"role": "user", "content": task.text}]
+
+    def example_messages(self, tools: Collection[str] | None = None) -> list[dict[str, Any]]:
+        """Build only the examples' chat messages, in OpenAI's form.
+
+        Args:
+            tools: The names of the tools on offer, if known. An example that calls any other tool is left out.
+        """
+        messages: list[dict[str, Any]] = []
         for example in self.examples:
-            messages.append({"role": "user", "content": example.task})
-            messages.append({"role": "assistant", "content": example.answer})
-        return [*messages, {"role": "user", "content": task.text}]
+            if tools is None or all(call.name in tools for call in example.tool_calls):
+                messages.append({"role": "user", "content": example.task})
+                for call in example.tool_calls:
+                    messages += call_messages([call], None, "demo", len(messages))
+                if example.output or not example.tool_calls:
+                    messages.append({"role": "assistant", "content": as_text(example.output)})
+        return messages

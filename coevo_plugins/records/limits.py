@@ -9,3 +9,9 @@ BRIEFING_CHARS = 200_000
 QUEUED_JOBS = 100_000
 HELD_WRITES = 1_000
 """Episodes that wait in memory while the store can't be written."""
+TRACE_VALUE_CHARS = 8_000
+"""Of one input, reply, set of arguments or tool result in a trace. A longer one loses its middle."""
+TRACE_CHARS = 200_000
+"""Of one seat's whole trace, about."""
+TRACE_STEPS = 200
+"""Model calls in one seat's trace. Past this, those in the middle are dropped."""

@@ -7,6 +7,7 @@ from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.gain import Gain
 from coevo_plugins.records.insight import Briefing
+from coevo_plugins.records.trace import TraceStep
 
 
 class Health(Record):
@@ -22,6 +23,8 @@ class Health(Record):
     """The number of practice tasks. They count towards `usage`, but no other figure."""
     gain: Gain
     """The measured improvement over the unwrapped agents."""
+    rehearsed_gain: Gain | None = None
+    """The improvement on rehearsed steps, for agents that can't be run again. None until a step has been rehearsed."""
     usage: dict[str, Usage]
     """Model calls and tokens, under "serving" and "learning"."""
     insights: dict[str, int]
@@ -37,7 +40,7 @@ class Health(Record):
     failures: list[Event]
     """The latest few "failure" events."""
     idle: list[str]
-    """Why nothing has been learned, if nothing has."""
+    """Why nothing has been learned: by the whole store, or by an agent that has had feedback."""
     warnings: list[str]
     """Problems that need attention, such as a falling score."""
 
@@ -59,6 +62,8 @@ class Prompted(Record):
     """The number of insights that were shown, and have since been erased."""
     answer: JsonValue
     """What the seat produced."""
+    trace: tuple[TraceStep, ...] = ()
+    """The seat's model calls, tool calls and results."""
 
 
 class Explanation(Record):

@@ -6,18 +6,21 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any
+from uuid import UUID
 
 from pydantic import ConfigDict, Field, JsonValue, field_validator
 
 from coevo_plugins.records.base import Record
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.limits import TAG_CHARS
+from coevo_plugins.records.trace import Tool
 
 Carrier = Callable[[dict[str, str]], AbstractContextManager[Any]]
 
 _tags: ContextVar[Mapping[str, str]] = ContextVar("coevo_tags", default=MappingProxyType({}))
 _carriers: list[Carrier] = []
 _TURNS_EMBEDDED = 4
+_SELF_CONTAINED_CHARS = 40
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -61,6 +64,11 @@ def tagged(
             yield
     finally:
         _tags.reset(token)
+
+
+def current_tags() -> dict[str, Any]:
+    """Return the tags that the enclosing `tagged` blocks have set, as keyword arguments for `Task` or `tagged`."""
+    return dict(_tags.get())
 
 
 def is_tag(text: str) -> bool:
@@ -108,6 +116,13 @@ class Task(Record):
     """The input as JSON, from which an adapter can replay it."""
     replayable: bool = True
     """Whether enough of the input is stored to run the task again."""
+    tools: tuple[Tool, ...] | None = Field(default=None, exclude=True, repr=False)
+    """Tools that come with this task, for a function agent to offer its model. Stored only in the seat's `Setup`."""
+
+    @field_validator("type", "scope", "conversation", "key", mode="before")
+    @classmethod
+    def _from_uuid(cls, tag: Any) -> Any:
+        return str(tag) if isinstance(tag, UUID) else tag
 
     @field_validator("type", "scope", "conversation", "key")
     @classmethod
@@ -118,5 +133,10 @@ class Task(Record):
 
     @property
     def query(self) -> str:
-        """The text that is embedded for search: up to three earlier turns, then the task's text."""
+        """Up to three earlier turns, then the task's text."""
         return "\n".join((*self.earlier, self.text)[-_TURNS_EMBEDDED:])
+
+    @property
+    def topic(self) -> str:
+        """What this turn is about, for search: its text, or `query` if it is a short reply such as "Yes, on Friday"."""
+        return self.text if len(self.text) >= _SELF_CONTAINED_CHARS else self.query

@@ -3,7 +3,10 @@
 import os
 import re
 import sqlite3
+import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +48,24 @@ class SQLite:
 
     def begin_snapshot(self, connection: sa.Connection) -> None:
         connection.exec_driver_sql("BEGIN")
+
+    @contextmanager
+    def migrating(self) -> Iterator[sa.Connection]:
+        """A store in a read-only folder can't be upgraded, so a temporary copy is, and is read in its place."""
+        if self.engine.url.query.get("immutable") is None:
+            with self.engine.connect() as connection:
+                yield connection
+            return
+        self._copy = tempfile.TemporaryDirectory(prefix="coevo-")
+        copy = Path(self._copy.name, "store.db")
+        with self.engine.connect() as connection:
+            connection.exec_driver_sql("VACUUM INTO ?", (str(copy),))
+        writable = SQLite(sa.URL.create("sqlite", database=str(copy))).engine
+        with writable.connect() as connection:
+            yield connection
+        writable.dispose()
+        self.engine.dispose()
+        self.engine = SQLite(self.engine.url.set(database=copy.as_uri())).engine
 
     def begin_migration(self, connection: sa.Connection) -> None:
         """The busy timeout doesn't cover the switch to WAL, which processes that start together all make."""
@@ -96,6 +117,9 @@ class PostgreSQL:
 
     def begin_snapshot(self, connection: sa.Connection) -> None:
         connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+
+    def migrating(self) -> AbstractContextManager[sa.Connection]:
+        return self.engine.connect()
 
     def begin_migration(self, connection: sa.Connection) -> None:
         connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")

@@ -6,9 +6,12 @@ from coevo_plugins.store.database import Transaction
 from coevo_plugins.store.tables import controls, episodes
 
 
-def pairs(tx: Transaction) -> list[tuple[float, float]]:
+def pairs(tx: Transaction, rehearsed: bool = False) -> list[tuple[float, float]]:
     """For each replayed task, the answer's score minus its control's, and its probability of being replayed."""
-    return [(row.evolved - row.control, row.chance) for row in tx.execute(controls.select())]
+    return [
+        (row.evolved - row.control, row.chance)
+        for row in tx.execute(controls.select().where(controls.c.rehearsed == rehearsed))
+    ]
 
 
 def scores(tx: Transaction, variant: str) -> list[float]:

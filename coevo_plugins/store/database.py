@@ -145,18 +145,24 @@ class Database:
         return kind(f"Can't use the store {self.name}: {str(cause).partition(chr(10))[0].rstrip('.')}.")
 
     def _open(self) -> None:
-        with self._turn(), self._connect() as connection:
-            if not self._opened and self._format(connection) != tables.FORMAT:
-                from alembic import command, config
-
-                settings = config.Config(attributes={"connection": connection})
-                folder = Path(__file__).with_name("migrations")
-                settings.set_main_option("script_location", str(folder).replace("%", "%%"))
-                with _migrating:
-                    self._backend.begin_migration(connection)
-                    command.upgrade(settings, "head")
-                    connection.commit()
+        with self._turn():
+            with self._connect() as connection:
+                outdated = not self._opened and self._format(connection) != tables.FORMAT
+            if outdated:
+                with self._backend.migrating() as connection:
+                    self._migrate(connection)
+                self._engine = self._backend.engine
         self._opened = True
+
+    def _migrate(self, connection: sa.Connection) -> None:
+        from alembic import command, config
+
+        settings = config.Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+        with _migrating:
+            self._backend.begin_migration(connection)
+            command.upgrade(settings, "head")
+            connection.commit()
 
     def _format(self, connection: sa.Connection) -> str | None:
         names = sa.inspect(connection).get_table_names()

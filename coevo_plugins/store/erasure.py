@@ -5,10 +5,11 @@ from collections.abc import Collection, Sequence
 
 import sqlalchemy as sa
 
-from coevo_plugins.records.episode import Episode
+from coevo_plugins.records.base import load
+from coevo_plugins.records.episode import Episode, with_attempts
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.profile import Profile
-from coevo_plugins.store import credits, history, journal, learned, tables
+from coevo_plugins.store import credits, history, journal, learned, setups, tables
 from coevo_plugins.store.batching import delete_where
 from coevo_plugins.store.database import Transaction
 
@@ -31,12 +32,20 @@ def in_scope(tx: Transaction, scope: str) -> list[Episode]:
 
 
 def with_follow_ups(tx: Transaction, episode: Episode) -> list[Episode]:
-    """The later turns of its conversation hold its text."""
-    task, rows = episode.task, tables.episodes
-    quoting = rows.select().where(rows.c.number > episode.number, rows.c.scope == task.scope, _holds(rows, task.text))
-    later = (Episode.model_validate_json(row.body) for row in tx.execute(quoting))
-    own = [one for one in later if task.text in one.task.earlier and one.task.conversation == task.conversation]
-    return [episode, *own]
+    """The later turns of its conversation hold its text: in their earlier turns, and for longer in their traces."""
+    task, rows, found = episode.task, tables.episodes, [episode]
+    follow_ups = (rows.c.number > episode.number) & (rows.c.scope == task.scope) & rows.c.body.contains('"earlier":["')
+    for row in tx.execute(sa.select(rows.c.body).where(follow_ups).order_by(rows.c.number)):
+        later = load(Episode, row.body)
+        quotes = task.text in later.task.earlier or any(_continues(later, one) for one in found)
+        if quotes and later.task.conversation == task.conversation:
+            found.append(later)
+    return found
+
+
+def _continues(later: Episode, episode: Episode) -> bool:
+    """Only the last few turns are stored with a task, so a long conversation is followed link by link."""
+    return (*episode.task.earlier, episode.task.text)[-len(later.task.earlier) :] == later.task.earlier
 
 
 def has_traces(tx: Transaction, episode: str) -> bool:
@@ -68,6 +77,7 @@ def erase(tx: Transaction, episodes: Sequence[Episode], scope: str | None, trimm
     for column in (tables.episodes.c.id, tables.feedback.c.episode, tables.jobs.c.episode, tables.events.c.episode):
         delete_where(tx, column, ids)
     delete_where(tx, tables.credits.c.episode, [episode.number for episode in episodes])
+    setups.drop_unused(tx)
     _scrub_versions(tx, ids)
     _scrub_events(tx, ids | insights)
     _scrub_teamwork(tx, insights)
@@ -90,20 +100,17 @@ def _scrub_teamwork(tx: Transaction, insights: set[str]) -> None:
     """What teammates said to each other, where they had been shown one of these."""
     rows = tables.episodes
     for row in tx.execute(rows.select().where(rows.c.body.contains('"notes":["'))).all():
-        episode = Episode.model_validate_json(row.body)
+        episode = load(Episode, row.body)
         if any(not insights.isdisjoint(ids) for ids in episode.plan.briefed.values()):
-            runs = [
-                run.model_copy(update={"attempts": tuple(one.model_copy(update={"notes": ()}) for one in run.attempts)})
-                for run in episode.runs
-            ]
-            history.update_episode(tx, episode.model_copy(update={"runs": tuple(runs), "data": {}}))
+            quiet = with_attempts(episode, lambda one: one.model_copy(update={"notes": ()}))
+            history.update_episode(tx, quiet.model_copy(update={"data": {}}))
 
 
 def _scrub_versions(tx: Transaction, ids: set[str]) -> None:
     personas: set[str] = set()
 
     def profile(body: str) -> str:
-        one = Profile.model_validate_json(body)
+        one = load(Profile, body)
         if ids.isdisjoint(one.episodes):
             return body
         personas.add(one.persona)
@@ -113,8 +120,8 @@ def _scrub_versions(tx: Transaction, ids: set[str]) -> None:
         one = json.loads(body)
         return (
             body
-            if ids.isdisjoint(one["episodes"])
-            else learned.Entry(**one | {"value": None, "episodes": []}).model_dump_json()
+            if ids.isdisjoint(one.get("episodes", ()))
+            else load(learned.Entry, json.dumps(one | {"value": None, "episodes": []})).model_dump_json()
         )
 
     journal.rewrite(tx, "Profile", profile)

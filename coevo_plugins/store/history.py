@@ -4,13 +4,16 @@ import hashlib
 import json
 import time
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
+from coevo_plugins.records.base import load
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode, Feedback
 from coevo_plugins.records.errors import FeedbackError
 from coevo_plugins.records.task import Task, is_tag
+from coevo_plugins.store import setups
 from coevo_plugins.store.database import Transaction
 from coevo_plugins.store.tables import counters, episodes, events, feedback
 
@@ -18,7 +21,7 @@ PERSON = "person"
 HIGHEST = "episodes.highest"  # so that a forgotten episode's number isn't used again
 
 # Statements that run for every task are built once: building one costs more than running it.
-_NEWEST = sa.select(episodes.c.number, episodes.c.body).order_by(episodes.c.number.desc())
+_NEWEST = sa.select(episodes.c.number, episodes.c.body, episodes.c.setups).order_by(episodes.c.number.desc())
 _BY_ID = _NEWEST.where(episodes.c.id == sa.bindparam("id"))
 _LAST_NUMBERS = sa.select(
     sa.select(sa.func.max(episodes.c.number)).scalar_subquery(),
@@ -60,18 +63,18 @@ def add_episode(tx: Transaction, episode: Episode, thread: str, needs: Collectio
         "learned": False,
     }
     row = {"number": episode.number, "id": episode.id, "needs": json.dumps(sorted(needs)), **columns}
-    tx.execute(_ADD_EPISODE, {**row, "body": episode.model_dump_json()})
+    tx.execute(_ADD_EPISODE, {**row, "setups": setups.add(tx, episode), "body": setups.body_of(episode)})
     return episode
 
 
 def update_episode(tx: Transaction, episode: Episode) -> None:
     score, judged = (episode.score, None) if episode.rated else (None, episode.score)
     values = {"rated": episode.rated, "score": score, "judge": episode.judge, "judged": judged}
-    tx.execute(_UPDATE, {"at": episode.id, **values, "body": episode.model_dump_json()})
+    tx.execute(_UPDATE, {"at": episode.id, **values, "body": setups.body_of(episode)})
 
 
 def get_episode(tx: Transaction, id: str) -> Episode | None:
-    return _first(tx.execute(_BY_ID, {"id": id}).first()) if is_tag(id) else None
+    return _first(tx, tx.execute(_BY_ID, {"id": id}).first()) if is_tag(id) else None
 
 
 def by_key(tx: Transaction, key: str, scope: str | None) -> Episode | None:
@@ -83,11 +86,11 @@ def by_key(tx: Transaction, key: str, scope: str | None) -> Episode | None:
         keyed &= episodes.c.scope == scope
     elif len(tx.execute(sa.select(episodes.c.scope).where(keyed).distinct().limit(2)).all()) > 1:
         raise FeedbackError(f"Several scopes use the key {key!r}. Say which: --scope, or `with tagged(scope=...)`.")
-    return _first(tx.execute(_NEWEST.where(keyed).limit(1)).first())
+    return _first(tx, tx.execute(_NEWEST.where(keyed).limit(1)).first())
 
 
 def last_in_thread(tx: Transaction, thread: str) -> Episode | None:
-    return _first(tx.execute(_NEWEST.where(episodes.c.thread == thread).limit(1)).first())
+    return _first(tx, tx.execute(_NEWEST.where(episodes.c.thread == thread).limit(1)).first())
 
 
 def first_time_learned(tx: Transaction, id: str) -> bool:
@@ -119,19 +122,19 @@ def recent_episodes(
         query = query.where(episodes.c.rated | episodes.c.judged.is_not(None) if judged else episodes.c.rated)
     if purpose is not None:
         query = query.where(episodes.c.practice == (purpose == "practice"))
-    return [Episode.model_validate_json(row.body) for row in tx.execute(query)]
+    return setups.episodes_of(tx, tx.execute(query).all())
 
 
 def judged_by(tx: Transaction, judge: str) -> list[Episode]:
     """Newest first, with those whose score is already void and hasn't been redone."""
     query = _NEWEST.where(episodes.c.judge == judge, ~episodes.c.practice)
-    return [Episode.model_validate_json(row.body) for row in tx.execute(query)]
+    return setups.episodes_of(tx, tx.execute(query).all())
 
 
 def latest_feedback(tx: Transaction, episode: str) -> tuple[int, Feedback | None]:
     """The ledger's last revision for an episode, with its number."""
     row = tx.execute(_LATEST_FEEDBACK, {"at": episode}).first()
-    return (row.revision, Feedback.model_validate_json(row.body)) if row else (0, None)
+    return (row.revision, load(Feedback, row.body)) if row else (0, None)
 
 
 def rolled_back_since_feedback(tx: Transaction, episode: str) -> bool:
@@ -141,7 +144,7 @@ def rolled_back_since_feedback(tx: Transaction, episode: str) -> bool:
 
 
 def by_number(tx: Transaction, number: int) -> Episode | None:
-    return _first(tx.execute(_NEWEST.where(episodes.c.number == min(number, 2**31 - 1))).first())
+    return _first(tx, tx.execute(_NEWEST.where(episodes.c.number == min(number, 2**31 - 1))).first())
 
 
 def add_judgement(tx: Transaction, episode: str, judge: str, given: Feedback) -> None:
@@ -174,8 +177,8 @@ def read_events(
         query = query.where(events.c.kind.in_(kinds))
     if episode is not None:
         query = query.where(events.c.episode == episode)
-    return [Event.model_validate({**json.loads(row.body), "number": row.number}) for row in tx.execute(query)][::-1]
+    return [load(Event, row.body).model_copy(update={"number": row.number}) for row in tx.execute(query)][::-1]
 
 
-def _first(row: sa.Row[int, str] | None) -> Episode | None:
-    return Episode.model_validate_json(row.body) if row else None
+def _first(tx: Transaction, row: Any) -> Episode | None:
+    return setups.episodes_of(tx, [row])[0] if row else None

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from numpy.typing import NDArray
 from pydantic import JsonValue
 
-from coevo_plugins.records.base import Record
+from coevo_plugins.records.base import Record, load
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.profile import Profile, Skill
 from coevo_plugins.store import journal
@@ -80,7 +80,7 @@ _ADD, _ADD_SOURCES = learned.insert().returning(learned.c.position), sources.ins
 
 def get(tx: Transaction, kind: type[T], *identity: str | None) -> T | None:
     body = tx.execute(_GET, {"of": kind.__name__, "at": json.dumps(identity)}).scalar()
-    return None if body is None else _parse(kind, body)
+    return None if body is None else load(kind, body)
 
 
 def every(tx: Transaction, kind: type[T], mentioning: str | None = None) -> list[T]:
@@ -88,7 +88,7 @@ def every(tx: Transaction, kind: type[T], mentioning: str | None = None) -> list
     query = sa.select(learned.c.body).where(learned.c.kind == kind.__name__).order_by(learned.c.position)
     if mentioning is not None:
         query = query.where(learned.c.body.contains(json.dumps(mentioning, ensure_ascii=False), autoescape=True))
-    return [_parse(kind, body) for body in tx.execute(query).scalars()]
+    return [load(kind, body) for body in tx.execute(query).scalars()]
 
 
 def key_of(item: Item) -> str:
@@ -106,7 +106,7 @@ def facets_of(item: Item) -> str | None:
 
 
 def parse(kind: str, body: str) -> Item:
-    return KINDS[kind].model_validate_json(body)
+    return load(KINDS[kind], body)
 
 
 def put(tx: Transaction, item: Item) -> None:
@@ -150,7 +150,3 @@ def survivor(tx: Transaction, id: str) -> Profile | None:
     """A profile, or the one that it has since been merged into."""
     profile = get(tx, Profile, id)
     return survivor(tx, profile.merged_into) if profile and profile.merged_into else profile
-
-
-def _parse(kind: type[T], body: str) -> T:
-    return kind.model_validate_json(body)  # type: ignore[return-value]

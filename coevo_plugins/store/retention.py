@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.insight import PERSON
-from coevo_plugins.store import credits, history, journal, learned, tables
+from coevo_plugins.store import credits, history, journal, learned, setups, tables
 from coevo_plugins.store.batching import delete_where
 from coevo_plugins.store.database import Transaction
 
@@ -28,6 +28,7 @@ def trim(tx: Transaction, keep: int) -> tuple[Event, bool]:
     for column in (rows.c.id, tables.feedback.c.episode):
         delete_where(tx, column, [row.id for row in gone])
     delete_where(tx, tables.controls.c.episode, [row.number for row in gone])
+    setups.drop_unused(tx)
 
     horizon = max((row.revision for row in gone), default=0)
     journal.start_at(tx, horizon)

@@ -36,4 +36,7 @@ def scores(tx: Transaction, limit: int | None = None) -> list[tuple[int, float, 
 
 
 def control_scores(tx: Transaction) -> list[tuple[int, float]]:
-    return [(row.episode, row.control) for row in tx.execute(controls.select().order_by(controls.c.episode))]
+    return [
+        (row.episode, row.control)
+        for row in tx.execute(controls.select().where(~controls.c.rehearsed).order_by(controls.c.episode))
+    ]

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-FORMAT = "0001"
+FORMAT = "0002"
 VERSION_TABLE = "coevo_format"
 
 _SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")  # SQLite numbers only rows of this exact type
@@ -83,6 +83,15 @@ episodes = sa.Table(
     sa.Column("learned", sa.Boolean, nullable=False),
     sa.Column("needs", sa.String, nullable=False),
     sa.Column("body", sa.Text, nullable=False),
+    sa.Column("setups", sa.Text),
+)
+
+# Seats' instructions and tools, under a hash of their body. An episode's `setups` lists one for each attempt.
+setups = sa.Table(
+    "coevo_setups",
+    metadata,
+    sa.Column("id", sa.String, primary_key=True),
+    sa.Column("body", sa.Text, nullable=False),
 )
 
 feedback = sa.Table(
@@ -118,6 +127,7 @@ controls = sa.Table(
     sa.Column("evolved", sa.Float, nullable=False),
     sa.Column("control", sa.Float, nullable=False),
     sa.Column("chance", sa.Float, nullable=False),
+    sa.Column("rehearsed", sa.Boolean, nullable=False, server_default=sa.false()),
 )
 
 jobs = sa.Table(

@@ -5,18 +5,21 @@ import json
 from typing import Any
 
 import sqlalchemy as sa
+from pydantic_core import to_json
 
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode, Feedback
 from coevo_plugins.records.errors import StoreError
 from coevo_plugins.records.profile import Profile
+from coevo_plugins.records.trace import Setup
 from coevo_plugins.store import journal, learned, tables
 from coevo_plugins.store.database import Transaction
 
 _MARK = "coevo_export"
 # Vectors are a cache, and the next search makes them again.
 _TABLES = {t.name.removeprefix("coevo_"): t for t in tables.metadata.sorted_tables if t is not tables.vectors}
-_RECORDS: dict[str, Any] = {"episodes": Episode, "feedback": Feedback, "events": Event}
+_SINCE = {"setups": "0002"}  # tables that the exports of earlier formats lack
+_RECORDS: dict[str, Any] = {"episodes": Episode, "feedback": Feedback, "events": Event, "setups": Setup}
 
 
 def dump(tx: Transaction) -> dict[str, Any]:
@@ -47,7 +50,9 @@ def load(tx: Transaction, data: Any) -> None:
     for name, table in _TABLES.items():
         tx.execute(table.delete())
         try:
-            if rows := [_stored(name, row) for row in data[name]]:
+            if rows := [
+                _stored(name, row) for row in (data.get(name, ()) if data[_MARK] < _SINCE.get(name, "") else data[name])
+            ]:
                 tx.execute(table.insert(), rows)
         except (KeyError, TypeError, ValueError, AttributeError, sa.exc.StatementError) as error:
             raise StoreError(f"The export's {name!r} is damaged: {getattr(error, 'orig', None) or error!r}") from None
@@ -86,8 +91,10 @@ def _stored(table: str, row: dict[str, Any]) -> dict[str, Any]:
     row = dict(row)
     if "body" in row:
         record = _RECORDS.get(table) or learned.KINDS[row["kind"]]
-        item = record.model_validate(row["body"])
-        row["body"] = item.model_dump_json(exclude={"number"} if record is Event else None)
+        item = record.model_validate(row["body"], extra="ignore")
+        # What was learned is kept to the byte, since its earlier versions are stored as differences from it.
+        exact = table == "learned"
+        row["body"] = to_json(row["body"]).decode() if exact else item.model_dump_json(exclude={"number"})
         if table == "learned":
             row["facets"] = learned.facets_of(item)
     if "needs" in row:

@@ -8,7 +8,7 @@ from coevo_plugins.engine.evolution import Evolution
 from coevo_plugins.engine.writes import feedback
 from coevo_plugins.records.answers import normalise
 from coevo_plugins.records.errors import FeedbackError
-from coevo_plugins.records.task import Task, tagged
+from coevo_plugins.records.task import current_tags, tagged
 from coevo_plugins.streams.files import Columns, Row, StreamError, read_rows
 from coevo_plugins.streams.reader import EXPECTED
 
@@ -70,7 +70,7 @@ def _outcome(evolution: Evolution, row: Row) -> dict[str, Any] | None:
     if value is None:
         raise FeedbackError("The row has neither an episode id nor a key.")
     with tagged(scope=fields.get("scope")):
-        episode, scope = evolution.episode(**{name: str(value)}), Task(text="").scope
+        episode, scope = evolution.episode(**{name: str(value)}), current_tags().get("scope")
     if episode and scope not in (None, episode.task.scope):
         raise FeedbackError(f"The episode {episode.id} is not in the scope {scope!r}.")
     if episode is None:

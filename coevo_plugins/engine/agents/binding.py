@@ -2,20 +2,17 @@
 
 import hashlib
 import inspect
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import entry_points
 from typing import Any
 
+from coevo_plugins.engine.agents import functions
 from coevo_plugins.engine.plugins.hooks import Hooks
 from coevo_plugins.engine.plugins.policy_loading import GROUP, suggest
-from coevo_plugins.engine.runtime.loops import OwnerLoop, run_sync
-from coevo_plugins.engine.runtime.threads import is_async
-from coevo_plugins.records.adapter import Adapter, Call, Outcome, Reply, Seat
-from coevo_plugins.records.answers import as_json
-from coevo_plugins.records.base import Usage
-from coevo_plugins.records.episode import Attempt
+from coevo_plugins.engine.runtime.loops import OwnerLoop
+from coevo_plugins.records.adapter import Adapter, Seat
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.profile import ROLE
 
@@ -102,48 +99,10 @@ def _adapt(agent: Any, name: str | None, hooks: Hooks) -> Adapter:
             f"Can't use {getattr(agent, '__name__', None) or type(agent).__name__} as an agent. Pass a function that "
             "takes (task, briefing), an AutoGen agent or team, a DSPy module, or an Adapter."
         ) from None
-    kind = _AsyncFunction if is_async(agent) else _Function
-    return kind(agent, name or getattr(agent, "__name__", type(agent).__name__))
+    return functions.adapt(agent, name or getattr(agent, "__name__", type(agent).__name__))
 
 
 def _checked(adapter: Any) -> Adapter:
     if not isinstance(adapter, Adapter) or not adapter.seats:
         raise SetupError("coevo_adapt must return an Adapter: seats (at least one), native, repeatable, run and model.")
     return adapter
-
-
-class _FunctionBase:
-    native = False
-    repeatable = False  # any function might send an email
-
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
-        self._function = function
-        self.seats: Sequence[Seat] = [Seat(name=name, description=_description(function))]
-
-    def model(self, episode: str, seat: str) -> None:
-        return None
-
-    def _start(self, call: Call) -> Any:
-        task = call.task.model_copy(update={"input": call.task.data}) if call.replay else call.task
-        return self._function(task, call.briefings[self.seats[0].name])
-
-    def _outcome(self, result: Any) -> Outcome:
-        # We can't see inside a function, so one that doesn't say counts as one call.
-        answer, usage = (result.text, result.usage) if isinstance(result, Reply) else (as_json(result), Usage(calls=1))
-        return Outcome(answer, [Attempt(agent=self.seats[0].name, answer=answer, usage=usage)], usage, result)
-
-
-class _Function(_FunctionBase):
-    def run(self, call: Call) -> Outcome:
-        result = self._start(call)
-        return self._outcome(run_sync(result) if inspect.iscoroutine(result) else result)
-
-
-class _AsyncFunction(_FunctionBase):
-    async def run(self, call: Call) -> Outcome:
-        return self._outcome(await self._start(call))
-
-
-def _description(function: Callable[..., Any]) -> str:
-    """A callable object's docstring describes its class, and not this agent."""
-    return (inspect.getdoc(function) or "") if inspect.isroutine(function) else ""

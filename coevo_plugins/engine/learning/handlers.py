@@ -17,9 +17,10 @@ from coevo_plugins.engine.work.step import Step
 from coevo_plugins.engine.writes import ratings
 from coevo_plugins.engine.writes.changes import commit_step
 from coevo_plugins.records.changes import AddInsight, Change, Event
-from coevo_plugins.records.episode import Episode, Score
+from coevo_plugins.records.episode import Blame, Episode, Score
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.insight import Insight
+from coevo_plugins.records.profile import agent_of
 from coevo_plugins.store import credits, history, jobs, retention
 from coevo_plugins.store.database import Transaction
 
@@ -137,7 +138,10 @@ def _may_wait(hook: str, impl: pluggy.HookImpl) -> bool:
 async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
     assert episode.feedback is not None
     score = await score_answer(step, episode, episode.answer)
-    episode = episode.model_copy(update={"score": score.value, "critique": score.comment or episode.critique})
+    step.meter.granted = step.meter.usage.calls  # the user asked for this score, whatever their scorer spends on it
+    scored = {"score": score.value, "critique": score.comment or episode.critique, "seat_scores": score.seats}
+    episode = episode.model_copy(update=scored)
+    episode = episode.model_copy(update={"blame": await _blame(step, episode)})
     members = {member.profile for member in episode.team}
 
     def check(shares: dict[str, float]) -> str | None:
@@ -145,6 +149,8 @@ async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
         return f"it credited {min(unknown)}, who was not in the team." if unknown else None
 
     shares = await step.caller.first("coevo_assign_credit", check, episode=episode) or {}
+    if seat := episode.feedback.seat if episode.feedback else None:
+        shares = {id: share for id, share in shares.items() if agent_of(id) == seat}
     rated = episode.model_copy(update={"credits": shares})
     if score.value is None:
         step.staged.note("note", "the feedback gives no score: a long text answer needs score= or a scorer")
@@ -166,6 +172,18 @@ async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
         return commit_step(tx, step)
 
     return commit
+
+
+async def _blame(step: Step, episode: Episode) -> Blame | None:
+    if episode.feedback and episode.feedback.seat:
+        return Blame(seats=(episode.feedback.seat,), reason="the feedback names this seat")
+
+    def check(blame: Blame) -> str | None:
+        strangers = set(blame.seats) - {attempt.agent for attempt in episode.attempts}
+        return f"it blamed {min(strangers)!r}, which is not a seat that took part." if strangers else None
+
+    blame: Blame | None = await step.caller.first("coevo_assign_blame", check, episode=episode)
+    return blame
 
 
 def _has_notes(tx: Transaction) -> bool:
@@ -197,6 +215,6 @@ async def _admit(step: Step, episode: Episode, insight: Insight) -> list[Change]
 
     holders = await step.caller.first("coevo_route_insight", check, episode=episode, insight=insight)
     if holders is None:
-        holders = insight.holders or list(step.seats)
+        holders = insight.holders or (episode.blame.seats if episode.blame else list(step.seats))
     reason = insight.evidence.vetting or f"a new {insight.kind}"
     return [AddInsight(insight=insight.model_copy(update={"holders": tuple(holders)}), reason=reason)]

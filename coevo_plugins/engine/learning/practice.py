@@ -23,6 +23,7 @@ from coevo_plugins.records.errors import ModelError, SetupError
 from coevo_plugins.records.profile import Member, agent_of
 from coevo_plugins.records.status import Practiced
 from coevo_plugins.records.task import Task
+from coevo_plugins.records.trace import bounded
 from coevo_plugins.store import history, spending, switches
 from coevo_plugins.store.database import Transaction
 
@@ -161,7 +162,11 @@ def _last_undoing(tx: Transaction) -> list[Event]:
 
 
 def _episode(step: Step, kept: RecordPractice) -> Episode:
-    run = kept.run.model_copy(update={"number": 0})
+    attempts = (
+        one.model_copy(update={"trace": bounded(one.trace)} if step.core.traces else {"trace": (), "setup": None})
+        for one in kept.run.attempts
+    )
+    run = kept.run.model_copy(update={"number": 0, "attempts": tuple(attempts)})
     return Episode(
         id=step.episode,
         number=step.number,

@@ -234,6 +234,8 @@ def _charge(tx: Transaction, step: Step) -> None:
     """Calls cost the same whether or not their job came to anything."""
     if step.meter.usage.calls and (episode := history.get_episode(tx, step.episode)):
         spending.add(tx, "learning", step.meter.usage)
+        if step.meter.granted:
+            tx.count(spending.GRANTED, step.meter.granted)
         history.update_episode(tx, episode.model_copy(update={"learning": episode.learning + step.meter.usage}))
 
 

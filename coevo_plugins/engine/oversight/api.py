@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from coevo_plugins.engine.oversight import edit_insights, inspection, training_export, undo
-from coevo_plugins.engine.oversight.gain import measure
+from coevo_plugins.engine.oversight.gain import measure, measure_rehearsed
 from coevo_plugins.engine.plugins.policy_loading import suggest
 from coevo_plugins.engine.services.core import Core
 from coevo_plugins.records.answers import as_json
@@ -20,7 +20,7 @@ from coevo_plugins.records.gain import Gain
 from coevo_plugins.records.insight import Insight, Kind, Status
 from coevo_plugins.records.profile import Profile, Skill
 from coevo_plugins.records.status import Explanation, Health
-from coevo_plugins.records.task import Task
+from coevo_plugins.records.task import current_tags
 from coevo_plugins.store import checkpoints, history, spending, switches, transfer
 from coevo_plugins.store.database import Transaction
 
@@ -47,6 +47,14 @@ class Oversight:
     def gain(self) -> Gain:
         """Measure how much better the answers have been than the unwrapped agents', with a 95% confidence interval."""
         return self._core.read_now(measure)
+
+    def rehearsed_gain(self) -> Gain | None:
+        """Return how much more often a step is right than when it is rehearsed unbriefed, with a 95% interval.
+
+        This is the measure for agents that can't be run again, such as those with tools. It is None until a step has
+        been rehearsed.
+        """
+        return self._core.read_now(measure_rehearsed)
 
     def usage(self) -> dict[str, Usage]:
         """Return the store's total model calls and tokens, under "serving" and "learning"."""
@@ -111,7 +119,7 @@ class Oversight:
         """Find an episode by its id or number, or the latest one with your `key`. Return None if there is none."""
         self._core.recorder.flush()
         if key is not None:
-            return self._core.read_now(lambda tx: history.by_key(tx, str(key), Task(text="").scope))
+            return self._core.read_now(lambda tx: history.by_key(tx, str(key), current_tags().get("scope")))
         if isinstance(id, int):
             return self._core.read_now(lambda tx: history.by_number(tx, id))
         return self._core.read_now(lambda tx: history.get_episode(tx, id or ""))

@@ -1,17 +1,21 @@
 """What a person can do to insights by hand."""
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from pydantic import JsonValue
 
 from coevo_plugins.engine.plugins.policy_loading import suggest
 from coevo_plugins.engine.writes.changes import admit, ban
+from coevo_plugins.engine.writes.targets import read_calls
 from coevo_plugins.records.base import new_id
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.insight import PERSON, Evidence, Insight, Origin
 from coevo_plugins.records.profile import ROLE
+from coevo_plugins.records.trace import ToolCall
 from coevo_plugins.store import history, learned
 from coevo_plugins.store.database import Transaction
 
@@ -47,7 +51,7 @@ def edit(tx: Transaction, id: str, text: str | None, answer: JsonValue) -> Insig
     if old.kind == "lesson" and text is not None and answer is None:
         changed = {"text": _lesson(text)}
     elif old.kind == "example" and text is None and answer not in (None, ""):
-        changed = {"output": _shaped(old, answer)}
+        changed = {"tool_calls": _calls(answer)} if old.tool_calls else {"output": _shaped(old, answer)}
     else:
         raise SetupError(f"{id} is of the kind {old.kind!r}. A lesson takes a new text, and an example a new answer.")
     learned.put(tx, old.model_copy(update={"status": "retired"}))
@@ -101,3 +105,10 @@ def _shaped(example: Insight, answer: JsonValue) -> JsonValue:
     if len(example.output) > 1:
         raise SetupError(f"This example's answer has the fields {', '.join(example.output)}. Give a JSON object.")
     return dict.fromkeys(example.output, answer)
+
+
+def _calls(answer: JsonValue) -> tuple[ToolCall, ...]:
+    with suppress(ValueError):
+        if calls := read_calls(json.loads(answer) if isinstance(answer, str) else answer):
+            return calls
+    raise SetupError('This example shows tool calls. Give them as [{"name": ..., "arguments": {...}}].')

@@ -16,6 +16,7 @@ _NO_CONTROL = (
     "The gain can't be measured yet: no task has a control (an answer from the unwrapped agent). That needs a "
     "repeatable agent with expected= in its feedback, or a live holdout (the proof plugin's `holdout` setting)."
 )
+_STEPS_ONLY = "It covers single steps, such as choosing a tool call, and not whole tasks."
 _SKEW = (
     "Only {rated:.0%} of tasks have a score. If failures are rated more often than successes, the rated tasks are a "
     "skewed sample, and the report can't correct for that."
@@ -36,6 +37,18 @@ def measure(tx: Transaction) -> Gain:
     value, low, high = paired(pairs) if replayed else unpaired(served, held)
     method = "replay" if replayed else "holdout"
     return Gain(value=value, low=low, high=high, method=method, controls=count, rated=rated, caveat=skew or None)
+
+
+def measure_rehearsed(tx: Transaction) -> Gain | None:
+    if not (pairs := comparisons.pairs(tx, rehearsed=True)):
+        return None
+    rated = comparisons.scored_share(tx)
+    caveat = f"{_STEPS_ONLY} {_SKEW.format(rated=rated) if rated < _NEARLY_ALL else ''}".strip()
+    if len(pairs) < _ENOUGH:
+        early = f"It is too early to state a gain: {len(pairs)} steps have been rehearsed, and it takes {_ENOUGH}."
+        return Gain(controls=len(pairs), rated=rated, method="rehearsal", caveat=early)
+    value, low, high = paired(pairs)
+    return Gain(value=value, low=low, high=high, method="rehearsal", controls=len(pairs), rated=rated, caveat=caveat)
 
 
 def paired(pairs: Sequence[tuple[float, float]]) -> tuple[float, float, float]:

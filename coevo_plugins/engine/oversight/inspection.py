@@ -3,7 +3,7 @@
 from collections import Counter
 from statistics import fmean
 
-from coevo_plugins.engine.oversight.gain import measure, unpaired
+from coevo_plugins.engine.oversight.gain import measure, measure_rehearsed, unpaired
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.episode import Attempt, Episode, Run
 from coevo_plugins.records.gain import CONTROL
@@ -26,6 +26,7 @@ def health(tx: Transaction, knowledge: Knowledge, trouble: str | None) -> Health
         judged=tasks.judged,
         practiced=tasks.practiced,
         gain=measure(tx),
+        rehearsed_gain=measure_rehearsed(tx),
         usage=spending.totals(tx),
         insights=dict(sorted(counts.items())),
         waiting=waiting,
@@ -36,7 +37,28 @@ def health(tx: Transaction, knowledge: Knowledge, trouble: str | None) -> Health
         idle=[],
         warnings=[warning for warning in (trouble, voided, _falling(tx), _collapsed(tx, knowledge)) if warning],
     )
-    return found if knowledge.has(kind=["lesson", "example"]) else found.model_copy(update={"idle": _idle(tx, found)})
+    idle = _idle_agents(tx, knowledge) if knowledge.has(kind=["lesson", "example"]) else _idle(tx, found)
+    return found.model_copy(update={"idle": idle})
+
+
+def _idle_agents(tx: Transaction, knowledge: Knowledge) -> list[str]:
+    """Why an agent or team that has lately had feedback holds no insight, while others on the store do."""
+    latest = {episode.pool: episode for episode in history.recent_episodes(tx, _WINDOW, rated=True)[::-1]}
+    reasons = []
+    for pool, episode in latest.items():
+        holders = [*pool, *(profile.id for profile in knowledge.profiles() if profile.agent in pool)]
+        if not knowledge.has(kind=["lesson", "example"], holder=holders):
+            logged = [event.reason for event in history.read_events(tx, _REASONS, episode.id)]
+            reasons.append(
+                f"Nothing has been learned for {', '.join(pool)}. {logged[-1] if logged else _what_it_takes(episode)}"
+            )
+    return reasons
+
+
+def _what_it_takes(episode: Episode | None) -> str:
+    tools = episode and any(attempt.tools for attempt in episode.attempts)
+    example = "a tool call that was rated good, or expected_calls=" if tools else "a success or expected="
+    return f"An example needs {example}. A lesson needs a model, and a comment or several failures."
 
 
 def _idle(tx: Transaction, found: Health) -> list[str]:
@@ -53,11 +75,7 @@ def _idle(tx: Transaction, found: Health) -> list[str]:
         f"{why} ({n} times)" for why, n in logged.most_common(3)
     ]
     latest = history.recent_episodes(tx, 1, rated=True)
-    if not reasons and any(attempt.tools for episode in latest for attempt in episode.attempts):
-        return ["Agents with tools get no examples, and a lesson needs a comment or several failures."]
-    return reasons or [
-        "An example needs a success or expected=. A lesson needs a model, and a comment or several failures."
-    ]
+    return reasons or [_what_it_takes(latest[0] if latest else None)]
 
 
 def _voided(tx: Transaction) -> str | None:
@@ -113,6 +131,8 @@ def _why(episode: Episode) -> list[str]:
     else:
         why.append(f"{team}: {'kept from the turn before' if task.earlier else 'the default choice'}.")
     why += [f"{id} then had {total:.4g} of {count} right on the type." for id, (total, count) in plan.standings.items()]
+    if episode.blame:
+        why.append(f"The feedback is about {', '.join(episode.blame.seats)}: {episode.blame.reason}.")
     chooser = f", chosen by {by['choose_structure']}" if "choose_structure" in by else ""
     return [*why, f"The structure was {episode.structure}{chooser}."]
 
@@ -128,4 +148,5 @@ def _prompted(knowledge: Knowledge, run: Run, attempt: Attempt) -> Prompted:
         withheld=[one.text for one in left_out if one],
         forgotten=sum(id not in made and knowledge.insight(id) is None for id in attempt.insights),
         answer=attempt.answer,
+        trace=attempt.trace,
     )

@@ -1,7 +1,7 @@
 """Passing text through `coevo_redact` on its way into the store."""
 
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from coevo_plugins.engine.plugins.hooks import Hooks, PluginError
 from coevo_plugins.records.base import Record
@@ -10,9 +10,14 @@ from coevo_plugins.records.limits import EPISODE_CHARS
 
 R = TypeVar("R", bound=Record)
 
-# Everything under these names is the users' text. The rest is ids and labels.
-_TEXT = {"text", "instructions", "earlier", "data", "input", "answer", "error", "expected", "comment"}
-_TEXT |= {"step", "reason", "value", "persona", "notes", "output", "content", "reply"}  # what plugins write
+# The fields of records that hold ids and labels, which the engine looks things up by. Every other string is redacted,
+# so a new field is safe by default.
+_LABELS = {
+    *("id", "key", "kind", "name", "type", "types", "scope", "conversation", "status", "former", "signature"),
+    *("agent", "profile", "parent", "keep", "drop", "holders", "add_holders", "seat", "role", "plugin", "judge"),
+    *("episode", "episodes", "sources", "read", "insight", "insights", "replaces", "similarities", "trials"),
+    *("plan", "policy", "pool", "purpose", "structure", "variant", "fields", "credits", "priors"),
+}
 
 
 async def redacted(hooks: Hooks, record: R) -> R:
@@ -44,10 +49,13 @@ async def redacted(hooks: Hooks, record: R) -> R:
         return done[text]
 
     async def walk(value: Any, text: bool) -> Any:
+        if isinstance(value, Record):
+            stored = [name for name, field in type(value).model_fields.items() if not field.exclude]
+            return type(value)(**{name: await walk(getattr(value, name), name not in _LABELS) for name in stored})
         if isinstance(value, dict):
-            return {await walk(key, text): await walk(part, text or key in _TEXT) for key, part in value.items()}
+            return {await walk(key, text): await walk(part, text) for key, part in value.items()}
         if isinstance(value, list | tuple):
             return [await walk(part, text) for part in value]
         return await clean(value) if text and isinstance(value, str) else value
 
-    return record.model_validate(await walk(record.model_dump(), False))
+    return cast(R, await walk(record, True))

@@ -37,7 +37,7 @@ LOOK_UP_SECONDS = 5.0
 FEEDBACK_SECONDS = 10.0
 EMBEDDING_SECONDS = 10.0
 _AMENDMENTS_KEPT = 32
-_ROLES = {"reflection", "judge", "meta"}  # plugins may have others
+_ROLES = {"reflection", "judge", "meta", "world"}  # plugins may have others
 
 log = logging.getLogger("coevo_plugins")
 log.addHandler(logging.NullHandler())
@@ -55,6 +55,7 @@ class Core:
         seed: int,
         learning: str,
         retention: int | None,
+        traces: bool,
     ) -> None:
         self.database = database
         self.policy = policy
@@ -66,6 +67,7 @@ class Core:
         self.seed = seed
         self.learning = learning
         self.retention = retention
+        self.traces = traces
         self.paused_until = 0.0
         """Learning calls no model before this time, because a provider has asked for a pause."""
         self._amended = LRUCache[str, Hooks](_AMENDMENTS_KEPT)

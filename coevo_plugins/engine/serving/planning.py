@@ -48,7 +48,7 @@ async def plan(step: Step, bindings: Sequence[Binding], task: Task, seatings: li
     """This never fails: at worst, the first agent runs with no briefing. `seatings` is shared with each `ctx`."""
     try:
         previous = await _previous_turn(step, task)
-        task = _continue(step, task, previous) if previous else await _classify(step, task)
+        task = await step.classify(_continue(step, task, previous) if previous else await _begin(step, task))
         seatings.append(seating := Seating(step, task))
         return await _choose(step, bindings, seating, previous)
     except Exception as error:
@@ -86,14 +86,15 @@ def _continue(step: Step, task: Task, previous: Episode) -> Task:
     with suppress(SetupError):  # the application's policy has changed since
         step.amend(previous.plan.amendment)
     earlier = task.earlier or (*previous.task.earlier, previous.task.text)
-    kind = {} if task.type else {"type": previous.task.type, "discovered": previous.task.discovered}
-    return task.model_copy(update={"earlier": earlier, **kind})
+    # A type that the user gave holds for the conversation. A discovered one may have come from a mere greeting.
+    type = task.type or (None if previous.task.discovered else previous.task.type)
+    return task.model_copy(update={"earlier": earlier, "type": type})
 
 
-async def _classify(step: Step, task: Task) -> Task:
+async def _begin(step: Step, task: Task) -> Task:
     step.variant = await step.caller.first("coevo_choose_variant", task=task)
     await step.caller.first("coevo_amend_policy", partial(_accept, step), task=task)
-    return await step.classify(task)
+    return task
 
 
 def _accept(step: Step, policy: Policy) -> str | None:
@@ -113,7 +114,7 @@ def _accept(step: Step, policy: Policy) -> str | None:
 async def _choose(step: Step, bindings: Sequence[Binding], seating: Seating, previous: Episode | None) -> TurnPlan:
     team, structure = list[Profile](), "native" if is_native(bindings) else "solo"
     if previous:
-        seating.follow(previous.plan, insights=True)
+        seating.follow(previous.plan)
         team = list({lead.id: lead for lead in map(step.profile, previous.plan.leads) if lead}.values())
     if is_native(bindings):
         await seating.seat(bindings[0])

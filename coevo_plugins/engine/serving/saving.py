@@ -13,7 +13,8 @@ from coevo_plugins.engine.work.step import Step
 from coevo_plugins.engine.writes import feedback, ratings
 from coevo_plugins.engine.writes.changes import commit_step
 from coevo_plugins.records.changes import Event
-from coevo_plugins.records.episode import Episode
+from coevo_plugins.records.episode import Episode, with_attempts
+from coevo_plugins.records.trace import bounded
 from coevo_plugins.store import history, jobs, retention, spending, switches
 from coevo_plugins.store.database import Transaction
 
@@ -67,11 +68,21 @@ async def _storable(step: Step, episode: Episode | None) -> Episode | None:
         if episode is None:
             return None
         short = episode.task.model_copy(update={"earlier": episode.task.earlier[-_TURNS_KEPT:]})
-        return await redacted(hooks, episode.model_copy(update={"task": short}))
+        episode = episode.model_copy(update={"task": short})
+        if not step.core.traces:
+            return await redacted(
+                hooks, with_attempts(episode, lambda one: one.model_copy(update={"trace": (), "setup": None}))
+            )
+        # Cut loosely first and exactly last, so that no cut splits a secret before the redactor has seen it whole.
+        return _bounded(await redacted(hooks, _bounded(episode, slack=4)))
     except Exception as error:
         step.staged.events, step.staged.entries = [], []
         step.staged.failed(error)
         return None
+
+
+def _bounded(episode: Episode, slack: int = 1) -> Episode:
+    return with_attempts(episode, lambda one: one.model_copy(update={"trace": bounded(one.trace, slack)}))
 
 
 def _write(tx: Transaction, step: Step, episode: Episode | None, thread: str) -> _Saved:

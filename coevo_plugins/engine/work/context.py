@@ -1,7 +1,7 @@
 """`ctx`: all that a hook or a structure can see and do."""
 
 import random
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -10,6 +10,7 @@ from pydantic import BaseModel, JsonValue
 from coevo_plugins.engine.runtime.loops import JobDeferred, OwnerLoop
 from coevo_plugins.engine.runtime.threads import call
 from coevo_plugins.engine.services.job_requirements import BUDGET, agent_for_scope
+from coevo_plugins.engine.work import rehearsal
 from coevo_plugins.engine.work.scoring import score_answer
 from coevo_plugins.engine.work.seating import Seating
 from coevo_plugins.engine.work.state import State
@@ -17,15 +18,16 @@ from coevo_plugins.engine.work.step import Step
 from coevo_plugins.memory.catalog import Filter
 from coevo_plugins.memory.embedder import Vectors
 from coevo_plugins.models import replies
-from coevo_plugins.records.adapter import Model, Reply, Seat
+from coevo_plugins.records.adapter import Call, Model, Reply, Seat
 from coevo_plugins.records.answers import as_json
 from coevo_plugins.records.base import explain
-from coevo_plugins.records.episode import Episode, Run
+from coevo_plugins.records.episode import Attempt, Episode, Run
 from coevo_plugins.records.errors import CoevoError, ModelError
 from coevo_plugins.records.insight import Briefing, Insight, Kind
 from coevo_plugins.records.policy import Policy
 from coevo_plugins.records.profile import Profile, Skill
 from coevo_plugins.records.task import Task
+from coevo_plugins.records.trace import Rehearsal, ToolCall
 from coevo_plugins.store import history
 
 T = TypeVar("T", bound=BaseModel)
@@ -279,7 +281,7 @@ class Context:
             CoevoError: `can_replay` is false.
         """
         seating = self._seating_for_replay(episode, profile)
-        seating.follow(episode.plan, insights=False)
+        seating.follow(episode.plan)
         usual = await seating.brief(profile)
         return await (await seating.prepare(profile, amend(usual) if amend else usual)).perform("replay")
 
@@ -292,6 +294,46 @@ class Context:
         seating = self._seating_for_replay(episode, profile)
         seating.as_written()
         return await (await seating.prepare(profile)).perform("control")
+
+    def can_rehearse(self, episode: Episode, attempt: Attempt) -> bool:
+        """Return whether `rehearse` can ask this attempt's recorded steps again. It never can while serving."""
+        return rehearsal.is_possible(self._step, episode, attempt)
+
+    async def rehearse(
+        self,
+        episode: Episode,
+        attempt: Attempt,
+        amend: Callable[[Briefing], Briefing] | None = None,
+        *,
+        start: int = 0,
+        steps: int = 1,
+        simulate: Callable[[ToolCall], Awaitable[str | None]] | None = None,
+    ) -> Rehearsal:
+        """Ask one seat's recorded step again. Only its model is called, so this is safe for an agent with tools.
+
+        Args:
+            episode: A past episode. The seat isn't shown what that episode taught.
+            attempt: One of the episode's attempts, or a changed copy of one.
+            amend: Changes the seat's briefing, to test that change. Return `Briefing()` for the seat as it was written.
+            start: The place in `attempt.trace` of the step to begin with.
+            steps: The most model calls to make. Tool calls between them are answered from the recording, and the
+                rehearsal stops at the first call that the recording lacks.
+            simulate: Makes up the result of such a call, or returns None to stop there.
+
+        Raises:
+            CoevoError: The attempt can't be rehearsed. Ask `can_rehearse` first.
+            ModelError: The seat's model failed.
+        """
+        if not self.can_rehearse(episode, attempt) or steps < 1 or not 0 <= start < len(attempt.trace):
+            raise CoevoError(
+                f"Step {start} of {attempt.agent} in episode {episode.id} can't be rehearsed. See ctx.can_rehearse."
+            )
+        task, seat = _with_tools(episode), attempt.agent
+        profile = self.profile(attempt.profile) or self._step.profiles(seat)[0]
+        usual = await Seating(self._step, task, hidden=episode.id).brief(profile)
+        briefings, samples = {seat: amend(usual) if amend else usual}, {seat: f"{profile.id}/rehearsal"}
+        call = Call(episode.id, task, briefings, samples=samples, replay=True)
+        return await rehearsal.rehearse(self._step, call, attempt, start, steps, simulate)
 
     async def score(self, episode: Episode, answer: JsonValue) -> float | None:
         """Score any answer to a rated episode's task, from 0 to 1. Return None if the feedback can't decide it."""
@@ -389,7 +431,7 @@ class Context:
     def _seating_for_replay(self, episode: Episode, profile: Profile) -> Seating:
         if not self.can_replay(episode, profile):
             raise CoevoError(f"Episode {episode.id} can't be replayed by {profile.agent}. Check ctx.can_replay first.")
-        return Seating(self._step, episode.task, hidden=episode.id)
+        return Seating(self._step, _with_tools(episode), hidden=episode.id)
 
     def _seating(self, task: Task) -> Seating:
         return next((one for one in self._seatings if one.task is task), None) or Seating(self._step, task)
@@ -397,3 +439,13 @@ class Context:
     @property
     def _scopes(self) -> set[str | None]:
         return {None, self._step.scope}
+
+
+def _with_tools(episode: Episode) -> Task:
+    """A task's own tools are stored in the setup of the seat that was given them."""
+    setup = episode.attempts[0].setup if episode.attempts else None
+    return (
+        episode.task.model_copy(update={"tools": setup.tools})
+        if setup and episode.structure != "native"
+        else episode.task
+    )

@@ -23,13 +23,15 @@ class Meter:
     usage: Usage = field(default_factory=Usage)
     allowance: float | None = None
     """Calls that a person has granted the step, in place of its share of the budget."""
+    granted: int = 0
+    """The part of `usage.calls` that doesn't count against the budget."""
 
     async def can_afford(self, calls: int) -> bool:
         if not self.recorded or (self.serving and self.core.recorder.trouble):
             return False  # nothing is being recorded, so its spending couldn't be capped
         left, tokens = await self.core.read(lambda tx: spending.left(tx, self.core.policy.budget))
         left = left if self.allowance is None else self.allowance
-        return left - self.usage.calls >= calls and tokens > self.usage.tokens
+        return left + self.granted - self.usage.calls >= calls and tokens > self.usage.tokens
 
     async def check(self) -> None:
         """Call this before a model call. Learning stops at the budget. Serving never stops, but counts against it."""

@@ -1,5 +1,10 @@
 """Scoring an answer from an episode's feedback."""
 
+import inspect
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
 from pydantic import JsonValue, ValidationError
 
 from coevo_plugins.engine.plugins.hooks import PluginError
@@ -18,14 +23,42 @@ async def score_answer(step: Step, episode: Episode, answer: JsonValue) -> Score
     if same and episode.score is not None:
         return Score(value=episode.score)
     result = await step.caller.first("coevo_score", episode=episode, answer=answer)
-    if result is None and episode.expected is not None:
-        result = await _by_scorer(step, episode, answer, episode.expected)
+    by_plugin = result is not None
+    if not by_plugin and (expected := _expected_answer(episode)) is not None:
+        result = await _by_scorer(step, episode, answer, expected)
     try:
         score = result if isinstance(result, Score) else Score(value=result)
     except ValidationError:
         raise PluginError("scorer", "scoring", f"it returned {result!r}, not a score from 0 to 1 or None.") from None
     step.meter.usage += score.usage
-    return score
+    if by_plugin or not same:
+        return score
+    known = [part for part in (score.value, *_scores_of_steps(episode)) if part is not None]
+    return score.model_copy(update={"value": min(known, default=None)})
+
+
+def _expected_answer(episode: Episode) -> JsonValue:
+    """`expected`, without what it says of the seats that didn't give the answer."""
+    expected = episode.expected
+    inner = [episode.expected_of(one) for one in episode.runs[episode.chosen].attempts if not one.final]
+    if not (inner := [own for own in inner if own is not None]):
+        return expected
+    if not isinstance(expected, dict) or (episode.feedback and episode.feedback.seat):
+        return None
+    return {
+        name: value
+        for name, value in expected.items()
+        if not any(isinstance(own, dict) and name in own for own in inner)
+    } or None
+
+
+def _scores_of_steps(episode: Episode) -> Iterator[float | None]:
+    """How the tool calls and the intermediate outputs compare with those that the feedback gives."""
+    for attempt in episode.runs[episode.chosen].attempts:
+        if (right := episode.made_expected_calls(attempt)) is not None:
+            yield float(right)
+        if not attempt.final and (expected := episode.expected_of(attempt)) is not None:
+            yield compare(attempt.answer, expected)
 
 
 async def _by_scorer(step: Step, episode: Episode, answer: JsonValue, expected: JsonValue) -> object:
@@ -34,9 +67,19 @@ async def _by_scorer(step: Step, episode: Episode, answer: JsonValue, expected: 
     if answer is None:
         return 0.0
     try:
-        return await step.call_user_code(step.core.loop, step.core.scorer, episode.task, answer, expected)
+        scorer = partial(step.core.scorer, episode=episode) if _takes_episode(step.core.scorer) else step.core.scorer
+        return await step.call_user_code(step.core.loop, scorer, episode.task, answer, expected)
     except JobDeferred:
         raise
     except Exception as error:
         # A scorer may call a model, so its failure is worth a retry.
         raise ModelError(f"The scorer failed: {explain(error)}") from error
+
+
+def _takes_episode(scorer: Callable[..., Any]) -> bool:
+    """A scorer that has a keyword-only argument `episode` is also given the episode, with its traces."""
+    try:
+        found = inspect.signature(scorer).parameters.get("episode")
+    except (TypeError, ValueError):
+        return False
+    return found is not None and found.kind is found.KEYWORD_ONLY

@@ -27,18 +27,13 @@ class Seating:
         self._benched: set[str] = set()
         self._briefings: dict[str, Briefing] = {}
         self._standings: dict[str, tuple[float, int]] = {}
-        self._kept: dict[str, list[Insight]] = {}
 
-    def follow(self, plan: Plan, *, insights: bool) -> None:
-        """Keep an earlier episode's profiles, and perhaps its insights, as far as they are still in use."""
-        knowledge = self._step.knowledge
+    def follow(self, plan: Plan) -> None:
+        """Keep an earlier episode's profiles, as far as they are still active. Their briefings are composed afresh."""
         self._benched = set(plan.benched)
-        for id, shown in plan.briefed.items():
-            if (profile := knowledge.survivor(id)) and profile.active:
+        for id in plan.briefed:
+            if (profile := self._step.knowledge.survivor(id)) and profile.active:
                 self._seated[profile.agent] = profile
-                if insights:
-                    found = (knowledge.insight(insight) for insight in shown)
-                    self._kept[profile.id] = [one for one in found if one and one.in_use]
 
     def as_written(self) -> None:
         """Set up a control run: every seat takes part, with an empty briefing."""
@@ -131,9 +126,7 @@ class Seating:
 
     async def _compose(self, profile: Profile) -> Briefing:
         step, about = self._step, {"task": self.task, "profile": profile}
-        ranked = self._kept.get(profile.id)
-        if ranked is None:
-            ranked = await step.caller.chain("coevo_rank_insights", "insights", [], **about)
+        ranked = await step.caller.chain("coevo_rank_insights", "insights", [], **about)
         briefing = Briefing(
             persona=profile.persona,
             lessons=[insight for insight in ranked if insight.kind == "lesson"],

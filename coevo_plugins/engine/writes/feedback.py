@@ -5,7 +5,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from coevo_plugins.engine.plugins.redaction import redacted
 from coevo_plugins.engine.services.core import Core
+from coevo_plugins.engine.writes import targets
 from coevo_plugins.engine.writes.ratings import rate
 from coevo_plugins.records import limits
 from coevo_plugins.records.answers import as_json, as_text
@@ -18,16 +20,18 @@ from coevo_plugins.store import history, jobs
 from coevo_plugins.store.database import Transaction
 
 
-def parse(score: Any, expected: Any, comment: Any) -> Feedback:
+def parse(score: Any, expected: Any, comment: Any, seat: Any = None, expected_calls: Any = None) -> Feedback:
     # A form sends the fields that were left blank.
-    expected, comment = (None if isinstance(one, str) and not one.strip() else one for one in (expected, comment))
-    if score is None and expected is None and not comment:
-        raise FeedbackError("Feedback needs at least one of score=, expected= and comment=.")
+    parts = (expected, comment, seat, expected_calls)
+    expected, comment, seat, calls = (None if isinstance(one, str) and not one.strip() else one for one in parts)
+    calls = targets.read_calls(calls)
+    if score is None and expected is None and calls is None and not comment:
+        raise FeedbackError("Feedback needs at least one of score=, expected=, expected_calls= and comment=.")
     expected = as_json(expected)
-    if (size := len(as_text(expected)) + len(str(comment or ""))) > limits.TEXT_CHARS:
+    if (size := len(as_text(expected)) + len(str(comment or "")) + len(as_text(as_json(calls)))) > limits.TEXT_CHARS:
         raise FeedbackError(f"The feedback has {size:,} characters, and the limit is {limits.TEXT_CHARS:,}.")
     try:
-        return Feedback(score=score, expected=expected, comment=comment or None)
+        return Feedback(score=score, expected=expected, comment=comment or None, seat=seat, expected_calls=calls)
     except ValidationError as error:
         raise FeedbackError(f"Bad feedback ({explain(error)}). A score is a number from 0 to 1, or a bool.") from None
 
@@ -37,15 +41,20 @@ def needs(core: Core, episode: Episode) -> set[str]:
     agent = agent_of(episode.runs[episode.chosen].profile)
     return {
         f"agent:{agent}",
-        *(f"plugin:{name}" for name in core.hooks.plugins("coevo_score", "coevo_assign_credit")),
+        *(f"plugin:{name}" for name in core.hooks.plugins("coevo_score", "coevo_assign_blame", "coevo_assign_credit")),
         *(["scorer"] if core.scorer else []),
         *(["model"] if core.models else []),
     }
 
 
-async def give(core: Core, id: str | None, key: str | None, scope: str | None, given: Feedback) -> list[Event]:
+async def give(core: Core, id: str | None, key: str | None, scope: str | None, parts: tuple[Any, ...]) -> list[Event]:
     """Record feedback. Wait while the store is making progress, and fail at once if it is known to have stalled."""
     timeout, wanted = core.ratings, True
+    try:
+        given = await redacted(core.hooks, parse(*parts))
+    except targets.MalformedCalls as error:
+        episode = await core.read(lambda tx: _find(tx, core, id, key, scope)[1])
+        raise FeedbackError(f"{error} {targets.list_tools(episode.attempts) if episode else ''}".strip()) from None
 
     def change(tx: Transaction) -> list[Event]:
         return _record(tx, core, id, key, scope, given) if wanted else []
@@ -59,9 +68,10 @@ async def give(core: Core, id: str | None, key: str | None, scope: str | None, g
     )
 
 
-def _record(
-    tx: Transaction, core: Core, id: str | None, key: str | None, scope: str | None, given: Feedback
-) -> list[Event]:
+def _find(
+    tx: Transaction, core: Core, id: str | None, key: str | None, scope: str | None
+) -> tuple[str, Episode | None]:
+    """The episode's id, and the episode unless it is still running."""
     place = core.database.name if scope is None else f"the scope {scope!r} of {core.database.name}"
     if key is not None:
         running = [t for t in list(core.open.values()) if t.task.key == key and scope in (None, t.task.scope)]
@@ -74,6 +84,17 @@ def _record(
     if (known := episode or core.open.get(id)) is None or scope not in (None, known.task.scope):
         why = "" if known else f" {_why_unknown(tx, id)}"
         raise UnknownEpisode(f"There is no episode {id!r:.80} in {place}.{why}")
+    return id, episode
+
+
+def _record(
+    tx: Transaction, core: Core, id: str | None, key: str | None, scope: str | None, given: Feedback
+) -> list[Event]:
+    id, episode = _find(tx, core, id, key, scope)
+    if episode:
+        given = targets.checked(given, episode)
+    elif given.seat is not None and (running := core.open.get(id)):
+        given = given.model_copy(update={"seat": targets.find_seat(given.seat, running._step.seats)})
     if episode and episode.purpose == "practice":
         raise FeedbackError(f"The episode {id} is practice, which takes no feedback. Edit or retire its example.")
     revision, earlier = history.latest_feedback(tx, id)
@@ -101,6 +122,10 @@ def _why_unknown(tx: Transaction, id: str) -> str:
 def catch_up(tx: Transaction, episode: Episode) -> bool:
     """Apply feedback that came while the episode was still running."""
     _, given = history.latest_feedback(tx, episode.id)
-    if given is not None:
-        rate(tx, episode, given)
-    return given is not None
+    if given is None:
+        return False
+    try:
+        rate(tx, episode, targets.checked(given, episode))
+    except FeedbackError as error:  # it couldn't be checked when it came, and there is no caller to tell now
+        history.add_event(tx, Event(kind="failure", reason=f"Early feedback was not used: {error}", episode=episode.id))
+    return True

@@ -12,7 +12,14 @@ from coevo_plugins.store import credits, history, jobs, learned, switches
 from coevo_plugins.store.database import Transaction
 
 _JUDGING_BACKLOG = 1_000  # jobs; judging is optional, and must leave the queue to real feedback
-_UNRATED: dict[str, Any] = {"feedback": None, "score": None, "critique": None, "credits": {}}
+_UNRATED: dict[str, Any] = {
+    "feedback": None,
+    "score": None,
+    "critique": None,
+    "seat_scores": {},
+    "blame": None,
+    "credits": {},
+}
 
 
 def rate(tx: Transaction, episode: Episode, given: Feedback, **more: str | None) -> list[Event]:

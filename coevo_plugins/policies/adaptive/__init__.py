@@ -4,6 +4,7 @@ Its examples have helped real models. Its lessons have been shown to help only i
 """
 
 from coevo_plugins import Policy
+from coevo_plugins.policies.adaptive.blame import Blaming
 from coevo_plugins.policies.adaptive.codream import CoDream
 from coevo_plugins.policies.adaptive.conflicts import Conflicts
 from coevo_plugins.policies.adaptive.credit import MemberCredit
@@ -37,6 +38,7 @@ POLICY = Policy(
         Retrieval(),
         Pins(),
         Expiry(),
+        Blaming(),
         MemberCredit(),
         Examples(),
         Focus(),

@@ -1,9 +1,7 @@
 """Credit each member for its own answer where that can be scored, by agreement where not, and share otherwise."""
 
-from statistics import fmean
-
-from coevo_plugins import Attempt, Context, Episode, Plugin, answer_key, hookimpl
-from coevo_plugins.policies.common.outcomes import own_fields, own_score
+from coevo_plugins import Attempt, Context, Episode, Plugin, Run, answer_key, hookimpl
+from coevo_plugins.policies.common.outcomes import field_score, own_score
 
 
 class MemberCredit(Plugin):
@@ -19,27 +17,39 @@ class MemberCredit(Plugin):
             if score is None and not (answer_key(run.answer) and answer_key(episode.answer)):
                 score = episode.score  # prose can't be told apart
             for attempt in run.attempts:
-                if not attempt.final:
-                    shares[attempt.profile] = await self._seat(ctx, episode, attempt, score)
-                elif sum(other.final for other in run.attempts) > 1:
-                    shares[attempt.profile] = self._part(episode, attempt, score)
-                else:
-                    shares[attempt.profile] = score
-        # Who differed from a wrong answer may or may not have been right, and gets nothing.
+                blamed = episode.blame is None or attempt.agent in episode.blame.seats
+                own = await self._own(ctx, episode, run, attempt, score)
+                # A seat that isn't at fault keeps only a score of its own that it earned in full.
+                shares[attempt.profile] = (score if own is None else own) if blamed else own if own == 1 else None
+        # A member that differed from a wrong answer may or may not have been right, and gets nothing.
         return {profile: share for profile, share in shares.items() if share is not None}
 
-    def _part(self, episode: Episode, attempt: Attempt, share: float | None) -> float | None:
-        """Where several seats made the answer, each answers for its own fields."""
-        given = attempt.answer if isinstance(attempt.answer, dict) else {}
-        keys = {name: key for name, value in own_fields(episode, attempt).items() if (key := answer_key(value))}
-        return fmean(answer_key(given.get(name)) == key for name, key in keys.items()) if keys and share != 1 else share
+    async def _own(
+        self, ctx: Context, episode: Episode, run: Run, attempt: Attempt, team: float | None
+    ) -> float | None:
+        """The score of a seat's own work, where the feedback gives one apart from the team's."""
+        chosen, several = run.number == episode.chosen, len(run.attempts) > 1
+        if (
+            chosen
+            and several
+            and (own := episode.seat_scores.get(attempt.agent))
+            and len({one.value for one in episode.seat_scores.values()}) > 1
+        ):
+            return own.value
+        if (several or not chosen) and (right := episode.made_expected_calls(attempt)) is not None:
+            return float(right)
+        expected = episode.expected_of(attempt)
+        if not attempt.final:
+            return await self._seat(ctx, episode, attempt) if expected is None else field_score(attempt, expected)
+        shared = sum(other.final for other in run.attempts) > 1
+        return field_score(attempt, expected) if shared and attempt.fields and team != 1 else None
 
-    async def _seat(self, ctx: Context, episode: Episode, attempt: Attempt, share: float | None) -> float | None:
+    async def _seat(self, ctx: Context, episode: Episode, attempt: Attempt) -> float | None:
         """A seat that didn't give the answer may do other work, like planning. One that has ever matched it doesn't."""
         if not isinstance(attempt.answer, str) or attempt.agent not in ctx.seats:
-            return share
+            return None
         own = await own_score(ctx, episode, attempt.answer)
         answers_too = ctx.seats[attempt.agent].places or ctx.state.get(attempt.agent)
         if own == 1 and not answers_too:
             ctx.state.set(attempt.agent, answers_too := True, shared=True)
-        return own if answers_too and own is not None else share
+        return own if answers_too else None

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from typing import NamedTuple
 
 from pydantic import Field, JsonValue
 
@@ -16,64 +17,101 @@ from coevo_plugins import (
     Plugin,
     Profile,
     Task,
+    ToolCall,
     answer_key,
     as_text,
     hookimpl,
 )
-from coevo_plugins.policies.common.outcomes import own_fields
+from coevo_plugins.policies.common import grounding
+from coevo_plugins.policies.common.actions import right_calls, showable, uses_tools
+from coevo_plugins.policies.common.quoting import quote
 
 _NUMBER = re.compile(r"-?\d+(?:[.,]\d+)*")
+_QUESTION = re.compile(r"(?:^|(?<=[.!?\n]))[^.!?\n]*[?\uff1f]")
 _WORKING_WORDS, _WORKING_NUMBERS = 20, 3
 _ENOUGH = 3
-_CORRECTED = "it was corrected"
+_GOOD, _CORRECTED = "it was answered well", "it was corrected"
+_TURNS, _TURN_CHARS = 4, 300
+_SHORTENED = 0.8  # of max_chars, so that three examples fit a briefing
+
+
+class _Shown(NamedTuple):
+    output: JsonValue
+    calls: list[ToolCall]
+    why: str
 
 
 class Examples(Plugin):
     name = "examples"
     success: float = Field(default=0.8, ge=0, le=1)
+    """The least score with which a seat's own work becomes an example."""
     max_chars: int = Field(default=3000, ge=1)
+    """Retrieved context is shortened to fit this. A task that is longer by itself gives no example."""
     with_tools: bool = False
-    """An old answer shown to a tool agent replays last week's price in place of a fresh look-up."""
+    """Whether an agent with tools is shown old answers too. It may then repeat an old price, and skip the look-up."""
 
     @hookimpl
     async def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Insight]:
-        task = episode.task
-        if task.earlier:
-            ctx.note("a follow-up is no example. If the tasks are independent, reset the agent between them")
-            return []
-        best: dict[str, tuple[Attempt, JsonValue, str]] = {}
+        best: dict[str, tuple[Attempt, _Shown]] = {}
         # One example for each kind of seat: a success if any member had one, else a correction.
         attempts = [attempt for run in episode.last_runs for attempt in run.attempts if attempt.agent in ctx.seats]
         for attempt in sorted(attempts, key=lambda attempt: -episode.credits.get(attempt.profile, 0)):
-            if (self.with_tools or not attempt.tools) and (shown := self._output(ctx, episode, attempt)):
-                best.setdefault(ctx.seats[attempt.agent].signature, (attempt, *shown))
+            if (signature := ctx.seats[attempt.agent].signature) not in best and (
+                shown := await self._shown(ctx, episode, attempt)
+            ):
+                best[signature] = attempt, shown
         made = [await self._example(ctx, episode, signature, *found) for signature, found in best.items()]
         return [example for example in made if example]
 
     @hookimpl
     def coevo_rank_insights(self, ctx: Context, task: Task, profile: Profile, insights: list[Insight]) -> list[Insight]:
         others = [insight for insight in insights if insight.kind != "example"]
-        if ctx.seats[profile.agent].tools and not self.with_tools:
-            return others
+        insights = [one for one in insights if self._suits(ctx, task, profile, one)]
         # A task with other instructions was another job, however alike it reads. It only fills spare places.
         job = _job(task).items()
         same = [one for one in insights if one.kind == "example" and job <= one.data.items()]
         spare = [one for one in insights if one.kind == "example" and one not in same] if len(same) < _ENOUGH else []
         return others + same + spare
 
+    def _suits(self, ctx: Context, task: Task, profile: Profile, example: Insight) -> bool:
+        has_tools = ctx.seats[profile.agent].tools or bool(task.tools)
+        if not example.tool_calls:
+            return self.with_tools or not has_tools
+        if task.tools is not None:
+            return {call.name for call in example.tool_calls} <= {tool.name for tool in task.tools}
+        return has_tools or example.held_by(profile)
+
+    async def _shown(self, ctx: Context, episode: Episode, attempt: Attempt) -> _Shown | None:
+        """What an example of this attempt would show: its tool calls if it has tools, and otherwise its answer."""
+        good = episode.credits.get(attempt.profile, 0) >= self.success
+        if episode.blame and attempt.agent not in episode.blame.seats and not good:
+            return None  # a correction is for the seat at fault
+        corrected = episode.expected_calls_of(attempt) is not None
+        calls = right_calls(episode, attempt, self.success) if corrected or not self.with_tools else None
+        if calls := showable(calls or (), attempt, [episode.task.query, attempt.input]):
+            return _Shown(None, calls, _CORRECTED if corrected and not episode.made_expected_calls(attempt) else _GOOD)
+        # A seat that was only handed a tool's result has that in its input, which then supports its answer.
+        acts = uses_tools(attempt) or ctx.seats[attempt.agent].tools or (attempt.tools and attempt.input is None)
+        if acts and not self.with_tools:
+            return None
+        if (found := self._output(ctx, episode, attempt)) is None:
+            return None
+        if found[1] == _CORRECTED and await _unsupported(ctx, episode, attempt, found[0]):
+            ctx.note("a correction is no example if its context doesn't hold the right answer", skipped="unsupported")
+            return None
+        return _Shown(found[0], [], found[1])
+
     def _output(self, ctx: Context, episode: Episode, attempt: Attempt) -> tuple[JsonValue, str] | None:
-        right = episode.expected if attempt.final else None
-        if right is not None and attempt.fields:
-            right = own_fields(episode, attempt) or None
+        right = episode.expected_of(attempt)
         credit = episode.credits.get(attempt.profile, 0)
         # Partial credit means that some field is wrong, which the correction mends.
         if attempt.answer not in (None, "") and credit >= (self.success if right is None else 1):
             if isinstance(attempt.answer, dict) and isinstance(right, dict):
-                return attempt.answer | right, "it was answered well"
+                return attempt.answer | right, _GOOD
             bare = isinstance(attempt.answer, str) and len(attempt.answer) <= len(as_text(right)) + 4
             same = bare and answer_key(attempt.answer) == answer_key(right)
-            return right if same else attempt.answer, "it was answered well"  # in the house's own spelling
-        if right is not None and not attempt.fields and not _same_shape(attempt.answer, right):
+            return right if same else attempt.answer, _GOOD  # in the house's own spelling
+        if right is not None and attempt.final and not attempt.fields and not _same_shape(attempt.answer, right):
             ctx.note("a correction of a structured answer is an example only if it has every field", skipped="partial")
             return None
         if _worked(attempt.answer, right) and len(as_text(right)) < len(as_text(attempt.answer)) / 4:
@@ -82,33 +120,76 @@ class Examples(Plugin):
         return None if right is None else (right, _CORRECTED)
 
     async def _example(
-        self, ctx: Context, episode: Episode, signature: str, attempt: Attempt, output: JsonValue, why: str
+        self, ctx: Context, episode: Episode, signature: str, attempt: Attempt, shown: _Shown
     ) -> Insight | None:
         task = episode.task
-        given = task.text if attempt.input is None else attempt.input
+        given: JsonValue = task.text if attempt.input is None else attempt.input
+        data = attempt.data
+        answer: JsonValue = [call.arguments for call in shown.calls] or shown.output
         if not task.text.strip() or attempt.data.get(DataKey.MEDIA):
             ctx.note("a task that text alone can't show is no example", skipped="media")
             return None
-        if (size := len(as_text(given)) + len(as_text(output))) > self.max_chars:
+        room = int(_SHORTENED * self.max_chars) - len(as_text(answer))
+        if len(as_text(given)) + len(as_text(answer)) > self.max_chars and len(task.text) < room:
+            given = grounding.shorten_context(given, room, task.text, answer)
+            data = {name: grounding.shorten_context(part, room, task.text, answer) for name, part in data.items()}
+        if (size := len(as_text(given)) + len(as_text(answer))) > self.max_chars:
             ctx.note(f"an example of {size} characters was skipped: the limit is {self.max_chars}", skipped="oversized")
             return None
-        holders = [name for name, seat in ctx.seats.items() if seat.signature == signature]
-        nearest = await ctx.search(task.text, kind="example", holders=holders, signature=signature)
+        if task.earlier:
+            told = ctx.prompt("example_follow_up", earlier=_earlier(task, attempt), text=task.text)
+            given, data = (
+                _retold(given, task.text, told),
+                {name: _retold(part, task.text, told) for name, part in data.items()},
+            )
+        peers = [seat for seat in ctx.seats.values() if seat.signature == signature]
+        holders = [s.name for s in peers if not shown.calls or s.tools or task.tools or s.name == attempt.agent]
+        nearest = await ctx.search(task.topic, kind="example", holders=holders, signature=signature)
         return Insight(
             kind="example",
-            text=task.text,
+            text=task.topic,
             type=task.type,
             signature=signature,
             input=given,
-            output=output,
-            data=attempt.data | _job(task),
+            output=shown.output,
+            tool_calls=tuple(shown.calls),
+            data=data | _job(task),
             holders=tuple(holders),
-            origin=Origin(profile=None if why == _CORRECTED else attempt.profile),
-            evidence=Evidence(vetting=why),
+            origin=Origin(profile=None if shown.why == _CORRECTED else attempt.profile),
+            evidence=Evidence(vetting=shown.why),
             replaces=tuple(
                 old.id for old, _ in nearest if old.input == given and (task.discovered or old.type == task.type)
             ),
         )
+
+
+async def _unsupported(ctx: Context, episode: Episode, attempt: Attempt, right: JsonValue) -> bool:
+    """A right answer beside context that lacks it would teach the model to make things up."""
+    if not grounding.has_context(episode, attempt) or grounding.holds(grounding.seen_by(attempt), right):
+        return False
+    return not await grounding.is_label(ctx, episode, attempt, right)
+
+
+def _earlier(task: Task, attempt: Attempt) -> str:
+    """The last few turns. Of a tool agent's replies only the questions are kept, since the rest hold tools' results."""
+    heard = attempt.trace[0].input if attempt.trace and isinstance(attempt.trace[0].input, list) else []
+    chat = [(one.get("role"), as_text(one.get("content"))) for one in heard if isinstance(one, dict)]
+    now = max((at for at, (_, text) in enumerate(chat) if task.text in text), default=0)
+    turns = [(role, text) for role, text in chat[:now] if text and role in ("user", "assistant")]
+    if attempt.tools:
+        asked = [(role, " ".join(_QUESTION.findall(text)).strip() if role != "user" else text) for role, text in turns]
+        turns = [(role, text) for role, text in asked if text and (role != "user" or text in task.earlier)]
+    turns = turns or [("user", text) for text in task.earlier]
+    return "\n".join(f"{role}: {quote(text, _TURN_CHARS)}" for role, text in turns[-_TURNS:])
+
+
+def _retold(value: JsonValue, text: str, told: str) -> JsonValue:
+    """With the turns before it put in front of the task's text, wherever that stands."""
+    if isinstance(value, dict):
+        return {name: _retold(part, text, told) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_retold(part, text, told) for part in value]
+    return told + value[len(text) :] if isinstance(value, str) and value.startswith(text) else value
 
 
 def _worked(answer: JsonValue, right: JsonValue) -> bool:
@@ -124,4 +205,8 @@ def _same_shape(answer: JsonValue, right: JsonValue) -> bool:
 
 
 def _job(task: Task) -> dict[str, JsonValue]:
-    return {"instructions": hashlib.sha256(task.instructions.encode()).hexdigest()[:12]} if task.instructions else {}
+    return (
+        {"instructions": hashlib.sha256(task.instructions.encode(errors="replace")).hexdigest()[:12]}
+        if task.instructions
+        else {}
+    )

@@ -3,7 +3,12 @@
 from pydantic import Field
 
 from coevo_plugins import CONTROL, EVOLVED, Briefing, Context, Episode, Plugin, Profile, RecordControl, hookimpl
+from coevo_plugins.policies.adaptive import series
+from coevo_plugins.policies.common.actions import right_calls, uses_tools
 from coevo_plugins.policies.common.pools import oldest
+from coevo_plugins.policies.common.rehearsing import Exercise
+
+_NEARLY_ALL = 0.9
 
 
 class Proof(Plugin):
@@ -16,6 +21,8 @@ class Proof(Plugin):
     """The share of live tasks that are answered as written. For agents that can't be replayed, and for thumbs."""
     reserve: int = Field(default=1, ge=0)
     """Calls that controls leave in the budget, for comments."""
+    rehearse: bool = True
+    """Whether a task that can't be replayed has its steps rehearsed instead, for the rehearsed gain."""
 
     @hookimpl
     def coevo_choose_variant(self, ctx: Context) -> str | None:
@@ -35,6 +42,9 @@ class Proof(Plugin):
 
     @hookimpl
     async def coevo_periodic(self, ctx: Context, episode: Episode) -> list[RecordControl]:
+        if episode.feedback and episode.rated and any(uses_tools(attempt) for attempt in episode.attempts):
+            corrected = episode.feedback.expected_calls is not None
+            series.write(ctx, _corrected_key(episode), episode, corrected if corrected or episode.score != 1 else None)
         done = sum(skill.count for agent in ctx.seats for skill in ctx.skills(agent).values())
         chance = self.share * max(0.2, min(1.0, self.enough / max(done, 1)) ** 2)
         if self.holdout or episode.score is None or episode.judge or ctx.rng.random() >= chance:
@@ -42,8 +52,9 @@ class Proof(Plugin):
         # A pool as written has no way to choose, so its control is any one of its agents.
         leads = oldest(ctx.leads)
         profile = ctx.rng.choice(leads)
-        if not all(ctx.can_replay(episode, lead) for lead in leads):
-            return []
+        about_calls = episode.expected is None and any(uses_tools(attempt) for attempt in episode.attempts)
+        if about_calls or not all(ctx.can_replay(episode, lead) for lead in leads):
+            return await self._rehearse(ctx, episode, chance)
         if not await ctx.can_afford(episode.runs[0].usage.calls + self.reserve):
             return []
         # Both answers go before one judge. A person's score, which only ours would have, is set aside.
@@ -56,3 +67,34 @@ class Proof(Plugin):
             return []
         reason = "a random sample of tasks is replayed unbriefed"
         return [RecordControl(agent=profile.agent, control=control, evolved=evolved, chance=chance, reason=reason)]
+
+    async def _rehearse(self, ctx: Context, episode: Episode, chance: float) -> list[RecordControl]:
+        attempts = episode.runs[episode.chosen].attempts
+        acting = [one for one in attempts if uses_tools(one)]
+        answering = [one for one in attempts if one.final and episode.expected_of(one) is not None]
+        known = [one for one in acting if right_calls(episode, one) is not None]
+        exercises = [Exercise(ctx, episode, one) for one in (known if acting else answering)]
+        whole = all(one.possible and not any(step.shortened for step in one.attempt.trace) for one in exercises)
+        if not self.rehearse or not exercises or not whole or (acting and not _failures_are_corrected(ctx, episode)):
+            return []
+        if not await ctx.can_afford(sum(one.steps for one in exercises) + self.reserve):
+            return []
+        pairs = [(await one.as_served(), (await one.take(lambda _: Briefing())).score) for one in exercises]
+        scored = [(served, control) for served, control in pairs if served is not None and control is not None]
+        if len(scored) < len(pairs):
+            return []
+        evolved, control = (min(side) for side in zip(*scored, strict=True))
+        agent, reason = exercises[0].attempt.agent, "a random sample of steps is rehearsed unbriefed"
+        return [
+            RecordControl(agent=agent, reason=reason, control=control, evolved=evolved, chance=chance, rehearsed=True)
+        ]
+
+
+def _failures_are_corrected(ctx: Context, episode: Episode) -> bool:
+    """A success shows the right calls, and a bare thumbs-down doesn't. Successes alone would pass for a gain."""
+    corrected = series.read(ctx, _corrected_key(episode))
+    return bool(corrected) and sum(corrected) >= _NEARLY_ALL * len(corrected)
+
+
+def _corrected_key(episode: Episode) -> str:
+    return f"corrected#{min(episode.pool)}"

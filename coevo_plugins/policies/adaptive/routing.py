@@ -2,7 +2,7 @@
 
 from statistics import median
 
-from coevo_plugins import Context, Episode, Insight, Plugin, UpdateInsight, hookimpl
+from coevo_plugins import Context, Episode, Insight, Plugin, Profile, UpdateInsight, hookimpl
 from coevo_plugins.policies.adaptive.beliefs import estimates
 
 
@@ -16,6 +16,8 @@ class Routing(Plugin):
     def coevo_route_insight(self, ctx: Context, episode: Episode, insight: Insight) -> list[str] | None:
         if insight.kind != "lesson" or insight.holders:
             return None
+        if episode.blame:
+            return [profile.id for profile in ctx.profiles if profile.agent in episode.blame.seats]
         skills = estimates(ctx, ctx.profiles, episode.task.type)
         bar = max(median(skills.values()), max(skills.values()) - self.margin)
         failed = {member.profile for member in episode.team if episode.credits.get(member.profile, 0) < self.threshold}
@@ -32,5 +34,15 @@ class Routing(Plugin):
             UpdateInsight(insight=one.id, add_holders=lacking, reason="it is proven on a type where they failed")
             for one in lessons
             if (one.status, one.type) == ("proven", episode.task.type)
-            and (lacking := tuple(profile.id for profile in failed if not one.held_by(profile)))
+            and (
+                lacking := tuple(
+                    profile.id for profile in failed if not one.held_by(profile) and _applies(ctx, one, profile)
+                )
+            )
         ]
+
+
+def _applies(ctx: Context, lesson: Insight, profile: Profile) -> bool:
+    """A lesson for one seat of a team says nothing to a seat that does other work."""
+    seat, holders = ctx.seats[profile.agent], [ctx.seats[p.agent] for p in ctx.profiles if lesson.held_by(p)]
+    return any(one.signature == seat.signature or (one.places and seat.places) for one in holders)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from coevo_plugins import Briefing, Context, DataKey, Episode, Insight, Plugin, Task, UpdateInsight, hookimpl
+from coevo_plugins import Briefing, Context, DataKey, Episode, Insight, Plugin, UpdateInsight, hookimpl
 from coevo_plugins.policies.adaptive.sequential import Trial, evidence_of, fall
 
 Verdict = tuple[Literal["trial", "proven", "retired"], str]
@@ -42,9 +42,9 @@ class Trials(Plugin):
         return insight.model_copy(update={"status": "trial"})
 
     @hookimpl
-    def coevo_brief(self, ctx: Context, task: Task, briefing: Briefing) -> Briefing | None:
+    def coevo_brief(self, ctx: Context, briefing: Briefing) -> Briefing | None:
         chances = {one.id: self.chance(one) for one in briefing.lessons if one.status in _TRIED and not one.pinned}
-        if not chances or task.earlier:  # a conversation keeps the lessons that it began with
+        if not chances:
             return None
         # One coin for the whole team. It goes by the text, because ids differ from run to run.
         kept = [one for one in briefing.lessons if ctx.draw(one.text).random() < chances.get(one.id, 1)]

@@ -19,7 +19,7 @@ class Withholding(Plugin):
 
     @hookimpl
     def coevo_brief(self, ctx: Context, task: Task, profile: Profile, briefing: Briefing) -> Briefing | None:
-        if not briefing.examples or task.earlier or briefing.examples[-1].text == task.text:
+        if not briefing.examples or briefing.examples[-1].text == task.topic:
             return None
         shown, bare = (series.read(ctx, _key(arm, profile.agent, task)) for arm in ("shown", "bare"))
         if len(shown) < self.after:
@@ -39,9 +39,7 @@ class Withholding(Plugin):
 
     @hookimpl
     def coevo_periodic(self, ctx: Context, episode: Episode) -> None:
-        if episode.task.earlier:
-            return
-        for attempt in {attempt.agent: attempt for attempt in episode.attempts if not attempt.tools}.values():
+        for attempt in {attempt.agent: attempt for attempt in episode.attempts}.values():
             arm = "shown" if series.examples_shown(ctx, attempt) else "bare"
             series.write(ctx, _key(arm, attempt.agent, episode.task), episode, episode.credits.get(attempt.profile))
 

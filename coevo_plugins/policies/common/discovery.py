@@ -19,7 +19,7 @@ class TypeDiscovery(Plugin):
 
     @hookimpl
     async def coevo_classify_task(self, ctx: Context, task: Task) -> str:
-        (vector,) = await ctx.embed([task.query])
+        (vector,) = await ctx.embed([task.topic])
         every, prefix = ctx.state.keys(), f"{ctx.embedder}|"
         closeness = centres.cosines(ctx, [key for key in every if key.startswith(prefix)], vector)
         key = max(closeness, key=closeness.__getitem__, default=None)

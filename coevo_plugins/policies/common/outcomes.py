@@ -1,5 +1,7 @@
 """How each member of a team did."""
 
+from statistics import fmean
+
 from pydantic import JsonValue
 
 from coevo_plugins import Attempt, Context, Episode, answer_key
@@ -24,12 +26,19 @@ def disagreed(episode: Episode) -> bool:
     return len({answer_key(run.answer) for run in firsts.values()} - {None}) > 1
 
 
-def own_fields(episode: Episode, attempt: Attempt) -> dict[str, JsonValue]:
-    """The expected fields that this seat produced, under its own names. A bare value is for the answer's last field."""
-    expected = episode.expected
-    if expected is None or not attempt.fields:
-        return {}
+def at_fault(episode: Episode) -> list[Attempt]:
+    """The attempts that a lesson from this episode is for: those of the blamed seats, or else the worst scored."""
+    if episode.blame:
+        return [one for one in episode.runs[episode.chosen].attempts if one.agent in episode.blame.seats]
+    tried = [attempt for run in episode.last_runs for attempt in run.attempts]
+    worst = min((episode.credits.get(one.profile, 0) for one in tried), default=0)
+    return [one for one in tried if episode.credits.get(one.profile, 0) == worst]
+
+
+def field_score(attempt: Attempt, expected: JsonValue) -> float | None:
+    """The share of a seat's corrected fields that it had right. None if they are all prose."""
     if not isinstance(expected, dict):
-        names = episode.answer if isinstance(episode.answer, dict) and episode.answer else attempt.fields
-        expected = {list(names)[-1]: expected}
-    return {attempt.fields[name]: value for name, value in expected.items() if name in attempt.fields}
+        return None if (key := answer_key(expected)) is None else float(answer_key(attempt.answer) == key)
+    given = attempt.answer if isinstance(attempt.answer, dict) else {}
+    keys = {name: key for name, value in expected.items() if (key := answer_key(value))}
+    return fmean(answer_key(given.get(name)) == key for name, key in keys.items()) if keys else None

@@ -35,12 +35,12 @@ class Retrieval(Plugin):
         limit = max(self.candidates, self.lessons, self.examples)
         found = []
         if self.lessons:
-            found += await self._nearest(ctx, task.query, limit=limit, kind="lesson", holders=own, types=types)
+            found += await self._nearest(ctx, task.topic, limit=limit, kind="lesson", holders=own, types=types)
         if self.examples:
             # An agent that joins the pool later also gets the examples of agents with the same signature.
             peers = own + [name for name, seat in ctx.seats.items() if seat.signature == signature]
             found += await self._nearest(
-                ctx, task.query, limit=limit, kind="example", holders=peers, types=types, signature=signature
+                ctx, task.topic, limit=limit, kind="example", holders=peers, types=types, signature=signature
             )
         found = [(one, near) for one, near in found if one.type in (None, task.type) or near >= self.across_types]
         return insights + [one.model_copy(update={"similarity": near}) for one, near in found]

@@ -66,8 +66,9 @@ def _leak(lesson: str, episode: Episode) -> str | None:
         restates = len(task) >= 3 and " ".join(task) in said
         if restates or re.search(rf"\banswer (is|was|should be) {re.escape(right)}\b", said):
             return "it gives away its own task's answer"
+    results = " ".join(as_text(call.result) for attempt in episode.attempts for call in attempt.tool_calls)
     # Details that a person put in a comment are allowed, since they are meant to be remembered.
-    details = set(_IDENTIFIER.findall(f"{episode.task.query} {as_text(episode.answer)}")) - set(
+    details = set(_IDENTIFIER.findall(f"{episode.task.query} {as_text(episode.answer)} {results}")) - set(
         _IDENTIFIER.findall(comment)
     )
     if details & set(_IDENTIFIER.findall(lesson)):

@@ -20,7 +20,8 @@ class Experience(Plugin):
         z, own = episode.task.type, answers(episode)
         insights = []
         for member in episode.team:
-            if (profile := ctx.profile(member.profile)) is None:
+            blameless = episode.blame and member.agent not in episode.blame.seats
+            if blameless or (profile := ctx.profile(member.profile)) is None:
                 continue
             prompt = ctx.prompt(
                 "evochamber_experience", type=quote(z), case=case(episode, own.get(member.profile, episode.answer))

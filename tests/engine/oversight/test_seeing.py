@@ -23,10 +23,10 @@ async def test_status_says_why_nothing_was_learned(coevo_engine):
     assert evo.status().idle == ["No task has been served."]
     await evo.solve("first", type="t", conversation="c")
     assert "No task has had feedback" in evo.status().idle[0]
-    await evo.feedback(await evo.solve("second", type="t", conversation="c"), expected="x")
+    await evo.feedback(await evo.solve("second " * 500, type="t", conversation="c"), expected="x")
     assert "1 jobs wait" in evo.status().idle[0]
     await evo.settle()
-    assert "a follow-up is no example" in evo.status().idle[0]
+    assert "characters was skipped" in evo.status().idle[0]
     await teach(evo, "third", expected="x")
     health = evo.status()
     assert (health.tasks, health.rated, health.idle, health.insights) == (3, 2, [], {"example active": 1})

@@ -74,19 +74,16 @@ async def test_nothing_crosses_from_one_scope_to_another(evolve):
     assert counts(evo)["a#1", "t"][1] == 2
 
 
-async def test_a_conversation_keeps_its_profile_and_briefing_and_yields_no_follow_up_example(evolve):
+async def test_a_conversation_keeps_its_profile_and_is_briefed_afresh_on_each_turn(evolve):
     agents = {name: Clerk(name) for name in "abcd"}
     evo = evolve(agents)
     await teach(evo, "book a table", expected="first")
     first = await evo.solve("book a table for two", type="t", conversation="c")
-    await teach(evo, "and on Friday?", expected="learned meanwhile")
+    await teach(evo, question := "And is there anywhere to park on a Friday evening?", expected="learned meanwhile")
     for _ in range(6):
-        later = await evo.solve("and on Friday?", conversation="c")
-        assert (later.team, later.answer, later.task.type) == (first.team, "first", "t")
-    assert later.task.earlier[0] == "book a table for two"
-    await evo.feedback(later.id, expected="x")
-    await evo.settle()
-    assert len(evo.insights("example")) == 2
+        later = await evo.solve(question, conversation="c")
+        assert (later.team, later.answer, later.task.type) == (first.team, "learned meanwhile", "t")
+    assert (first.answer, later.task.earlier[0]) == ("first", "book a table for two")
 
 
 async def test_an_agents_exception_reaches_the_caller_and_counts_against_nobody(evolve):

@@ -81,13 +81,12 @@ async def test_revised_feedback_replaces_its_trial_count(trying):
         assert [row[3] for row in evo.insights()[0].evidence.trial] == scores
 
 
-async def test_a_conversation_keeps_its_lessons_and_counts_once(trying):
-    clerk = Clerk()
-    evo = trying({"a": clerk}, RULE)
+async def test_each_turn_of_a_conversation_is_a_trial_of_its_own(trying):
+    evo = trying({"a": Clerk()}, RULE)
     await teach(evo, "task", score=0)
     turns = [[await evo.solve(f"turn {n}", type="t", conversation=c) for n in range(3)] for c in "abcdefgh"]
-    assert {tuple(len(e.attempts[0].insights) for e in one) for one in turns} == {(0, 0, 0), (1, 1, 1)}
-    assert {tuple(len(e.attempts[0].trials) for e in one) for one in turns} == {(1, 0, 0)}
+    assert len({tuple(len(e.attempts[0].insights) for e in one) for one in turns}) > 2
+    assert {tuple(len(e.attempts[0].trials) for e in one) for one in turns} == {(1, 1, 1)}
 
 
 async def test_few_trials_run_at_once(trying):

@@ -1,0 +1,79 @@
+"""Checking that the seat and the tool calls that feedback names exist in its episode."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from coevo_plugins.records.answers import as_json
+from coevo_plugins.records.base import explain
+from coevo_plugins.records.episode import Attempt, Episode, Feedback
+from coevo_plugins.records.errors import FeedbackError
+from coevo_plugins.records.trace import Tool, ToolCall
+
+_FORM = 'expected_calls= takes a list such as [{"name": "refund", "arguments": {"order": "A17"}}]'
+
+
+class MalformedCalls(FeedbackError):
+    """`expected_calls` can't be read. Whoever knows the episode adds its tools to the message."""
+
+
+def read_calls(given: Any) -> tuple[ToolCall, ...] | None:
+    if given is None:
+        return None
+    data = as_json(given)
+    listed = [data] if isinstance(data, dict) else data
+    if not isinstance(listed, list) or not all(isinstance(one, dict) for one in listed):
+        raise MalformedCalls(f"{_FORM}, not {given!r:.80}.")
+    try:
+        calls = [ToolCall.model_validate(one) for one in listed]
+    except ValidationError as error:
+        raise MalformedCalls(f"{_FORM}, and this one is malformed ({explain(error)}).") from None
+    return tuple(ToolCall(name=call.name, arguments=call.arguments) for call in calls)
+
+
+def checked(given: Feedback, episode: Episode) -> Feedback:
+    """The feedback, with its seat's full name."""
+    attempts = episode.attempts
+    if given.seat is not None:
+        given = given.model_copy(update={"seat": find_seat(given.seat, [attempt.agent for attempt in attempts])})
+        attempts = [attempt for attempt in attempts if attempt.agent == given.seat]
+    if given.expected_calls and any(one.setup and one.setup.tools is not None for one in attempts):
+        for call in given.expected_calls:
+            _check_call(call, attempts, given.seat)
+    return given
+
+
+def find_seat(name: str, seats: Collection[str]) -> str:
+    """A seat may be named without its team, as "writer" for "desk/writer", or "search" for "Rag/search.predict"."""
+    seats = list(dict.fromkeys(seats))
+    close = [seat for seat in seats if f"/{seat}".endswith(f"/{name}") or f"/{name}." in f"/{seat}"]
+    if name in seats or len(close) == 1:
+        return name if name in seats else close[0]
+    problem = "could be any of several seats" if close else "is not a seat that worked on this episode"
+    raise FeedbackError(f"seat={name!r:.80} {problem}. Choose from: {', '.join(close or seats)}.")
+
+
+def list_tools(attempts: Sequence[Attempt]) -> str:
+    names = list(_tools(attempts))
+    return f"The tools on offer were: {', '.join(names)}." if names else "No tool was on offer."
+
+
+def _tools(attempts: Sequence[Attempt]) -> dict[str, Tool]:
+    return {tool.name: tool for attempt in attempts for tool in attempt.tools_offered}
+
+
+def _check_call(call: ToolCall, attempts: Sequence[Attempt], seat: str | None) -> None:
+    if (tool := _tools(attempts).get(call.name)) is None:
+        who = f"the seat {seat!r} didn't have" if seat else "no seat that worked on this episode had"
+        raise FeedbackError(f"expected_calls= names the tool {call.name!r:.80}, which {who}. {list_tools(attempts)}")
+    known, required = tool.parameters.get("properties"), tool.parameters.get("required")
+    if not isinstance(known, Mapping):
+        return
+    unknown = [] if tool.parameters.get("additionalProperties") else [one for one in call.arguments if one not in known]
+    missing = [one for one in required if one not in call.arguments] if isinstance(required, list) else []
+    if unknown or missing:
+        problem = f"has no argument {unknown[0]!r:.80}" if unknown else f"needs the argument {missing[0]!r}"
+        raise FeedbackError(
+            f"In expected_calls=, the tool {call.name!r} {problem}. Its arguments are: {', '.join(known) or 'none'}."
+        )

@@ -1,0 +1,142 @@
+"""Blame: finding the seat of a team whose mistake caused a bad outcome."""
+
+from collections.abc import Sequence
+
+from pydantic import BaseModel, Field, JsonValue
+
+from coevo_plugins import Attempt, Blame, Context, Episode, ModelError, Plugin, as_text, hookimpl
+from coevo_plugins.policies.common import grounding
+from coevo_plugins.policies.common.actions import uses_tools
+from coevo_plugins.policies.common.outcomes import field_score
+from coevo_plugins.policies.common.quoting import case, quote, setting
+from coevo_plugins.policies.common.rehearsing import Exercise
+
+
+class _Reading(BaseModel):
+    seat: str
+    reason: str = ""
+    should_have_said: JsonValue = None
+
+
+class Blaming(Plugin):
+    """Blames the owner of a corrected tool call or field if there is one, and otherwise asks a model to read the trace.
+
+    A model's reading is a guess, so it is checked by rehearsal where the right answer is known.
+    """
+
+    name = "blame"
+    threshold: float = Field(default=0.6, ge=0, le=1)
+    """A score below this is a bad outcome. So is any score below 1 that comes with a comment or a correction."""
+    ask_model: bool = True
+    """Whether to spend a model call on reading the trace, where the feedback doesn't show who was at fault."""
+
+    @hookimpl
+    async def coevo_assign_blame(self, ctx: Context, episode: Episode) -> Blame | None:
+        team = [one for one in episode.runs[episode.chosen].attempts if one.agent in ctx.seats]
+        if len(team) < 2 or all(ctx.seats[one.agent].places for one in team) or not self._went_badly(episode):
+            return None
+        if found := _by_scorer(episode, team) or _by_calls(episode, team) or await _by_fields(ctx, episode, team):
+            return found
+        answered = [one for one in team if one.final and episode.expected is not None]
+        if self.ask_model and team[0] not in answered and (found := await _by_reading(ctx, episode, team)):
+            return found
+        return _blame(answered, "it gave the answer that was corrected")
+
+    def _went_badly(self, episode: Episode) -> bool:
+        told = episode.comment or episode.expected is not None or episode.seat_scores
+        return episode.score is None or episode.score < (1 if told else self.threshold)
+
+
+def _blame(attempts: Sequence[Attempt], reason: str) -> Blame | None:
+    return Blame(seats=tuple(one.agent for one in attempts), reason=reason) if attempts else None
+
+
+def _by_scorer(episode: Episode, team: list[Attempt]) -> Blame | None:
+    scores = {seat: own.value for seat, own in episode.seat_scores.items() if own.value is not None}
+    if len(set(scores.values())) < 2:
+        return None
+    return _blame([one for one in team if scores.get(one.agent, 1) < max(scores.values())], "the scorer marked it down")
+
+
+def _by_calls(episode: Episode, team: list[Attempt]) -> Blame | None:
+    owners = [one for one in team if episode.expected_calls_of(one) is not None]
+    return _blame([one for one in owners if not episode.made_expected_calls(one)], "its tool calls were corrected")
+
+
+async def _by_fields(ctx: Context, episode: Episode, team: list[Attempt]) -> Blame | None:
+    corrected = [(one, right) for one in team if (right := episode.expected_of(one)) is not None]
+    wrong = [(one, right) for one, right in corrected if field_score(one, right) != 1]
+    # A wrong step explains a wrong answer after it.
+    if steps := [one for one, _ in wrong if not one.final]:
+        return _blame(steps, "its output was corrected")
+    for attempt, right in wrong:
+        if found := await _lost_on_the_way(ctx, episode, team[: team.index(attempt) + 1], right):
+            return found
+    return _blame([one for one, _ in wrong if one.fields], "it wrote the field that was corrected")
+
+
+async def _lost_on_the_way(ctx: Context, episode: Episode, chain: list[Attempt], right: JsonValue) -> Blame | None:
+    """Where answers are looked up, the last seat can't give one that never reached it."""
+    *before, last = chain
+    fetched = [at for at, one in enumerate(chain) if one.tool_calls or grounding.has_context(episode, one)]
+    if not before or not fetched or grounding.holds(grounding.seen_by(last), right):
+        return None
+    if await grounding.is_label(ctx, episode, last, right):
+        return None
+    if had := [one for one in before if grounding.holds(grounding.seen_by(one), right)]:
+        dropped = [one for one in had[-1:] if not grounding.holds(one.answer, right)]
+        return _blame(dropped, "the right answer was in what it read, and not in what it passed on")
+    searcher = fetched[0] if chain[fetched[0]].tool_calls else fetched[0] - 1
+    return _blame(before[searcher : searcher + 1] if searcher >= 0 else [], "its search didn't find the right answer")
+
+
+async def _by_reading(ctx: Context, episode: Episode, team: list[Attempt]) -> Blame | None:
+    if not ctx.has_model or not await ctx.can_afford(1):
+        return None
+    seats = "\n\n".join("\n".join([f"Agent {quote(one.agent)}", *setting(ctx, one)]) for one in team)
+    names = ", ".join(one.agent for one in team)
+    try:
+        read = await ctx.ask_json(
+            ctx.prompt("blame", seats=seats, case=case(episode, episode.answer), names=names), _Reading
+        )
+        suspect = next((one for one in team if read and read.seat in (one.agent, one.agent.rpartition("/")[2])), None)
+        if read is None or suspect is None:
+            return None
+        confirmed = await _confirm(ctx, episode, team, suspect, read.should_have_said)
+    except ModelError as error:  # the score and the correction needn't wait for the model to come back
+        ctx.note(f"no seat was blamed, because the model failed: {error}")
+        return None
+    if confirmed is False:
+        ctx.note(
+            f"a model blamed {suspect.agent}, but the answer was still wrong in a rehearsal with its output corrected"
+        )
+        return None
+    how = "confirmed by rehearsal" if confirmed else "not confirmed"
+    return _blame([suspect], f"a model read the trace ({how}), and said {quote(read.reason, 300)}")
+
+
+async def _confirm(
+    ctx: Context, episode: Episode, team: list[Attempt], suspect: Attempt, better: JsonValue
+) -> bool | None:
+    """Whether the answer comes out right once the suspect's output is corrected. None if that can't be tried."""
+    last = next((one for one in reversed(team) if one.final), suspect)
+    old, new = as_text(suspect.answer), as_text(better)
+    if last is suspect or not old or not new or uses_tools(suspect):
+        return None
+    trace = tuple(step.model_copy(update={"input": _replaced(step.input, old, new)}) for step in last.trace)
+    exercise = Exercise(ctx, episode, last.model_copy(update={"trace": trace}))
+    if trace == last.trace or not exercise.possible or not await ctx.can_afford(exercise.steps):
+        return None
+    score = (await exercise.take(None)).score
+    if score in (1, None):
+        return True if score else None
+    # A seat in between may have repeated the mistake, and then the rehearsal proves nothing.
+    return False if team.index(last) - team.index(suspect) == 1 else None
+
+
+def _replaced(value: JsonValue, old: str, new: str) -> JsonValue:
+    if isinstance(value, dict):
+        return {name: _replaced(part, old, new) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_replaced(part, old, new) for part in value]
+    return new if isinstance(value, str) and value.strip() == old else value
