@@ -67,6 +67,10 @@ def _check_call(call: ToolCall, attempts: Sequence[Attempt], seat: str | None) -
     if (tool := _tools(attempts).get(call.name)) is None:
         who = f"the seat {seat!r} didn't have" if seat else "no seat that worked on this episode had"
         raise FeedbackError(f"expected_calls= names the tool {call.name!r:.80}, which {who}. {list_tools(attempts)}")
+    check_arguments(call, tool)
+
+
+def check_arguments(call: ToolCall, tool: Tool) -> None:
     known, required = tool.parameters.get("properties"), tool.parameters.get("required")
     if not isinstance(known, Mapping):
         return
