@@ -18,10 +18,10 @@ from coevo_plugins.cli.shared import Agent, BaseUrl, Models, Named, named_column
 from coevo_plugins.cli.terminal import plain, progress, warn
 from coevo_plugins.records.errors import ModelError, SetupError
 from coevo_plugins.streams import code, scorers
-from coevo_plugins.streams.agents import Chat, choose_agents
+from coevo_plugins.streams.agents import Chat, check_models, choose_agents
 from coevo_plugins.streams.cluster import run_on_ray
 from coevo_plugins.streams.reader import COLUMNS, Item, read_stream
-from coevo_plugins.streams.runner import Player, Result, run_stream
+from coevo_plugins.streams.runner import FeedbackKind, Player, Result, run_stream
 
 _AGAIN = "Finished tasks are saved: the same command resumes."
 
@@ -31,11 +31,7 @@ class ScorerName(StrEnum):
     number = "number"
     contains = "contains"
     code = "code"
-
-
-class FeedbackKind(StrEnum):
-    expected = "expected"
-    score = "score"
+    calls = "calls"
 
 
 def run(
@@ -45,9 +41,19 @@ def run(
     base_url: BaseUrl = None,
     agent: Agent = None,
     policy: Annotated[str, Option(help="A policy that coevo plugins lists, or a TOML file.")] = "adaptive",
-    scorer: Annotated[ScorerName, Option(help="'code' runs model-written code, with no sandbox.")] = ScorerName.exact,
+    scorer: Annotated[
+        ScorerName | None,
+        Option(
+            help="By default 'calls' if the file has expected_calls, or else 'exact'. "
+            "'code' runs model-written code, with no sandbox."
+        ),
+    ] = None,
     feedback: Annotated[
-        FeedbackKind, Option(help="What learning is told: the expected answer, or only the score.")
+        FeedbackKind,
+        Option(
+            help="What learning is told beside the score: the right answer or calls ('expected'), nothing ('score'), "
+            "or on a failure the row's comment and the right answer or calls ('comment')."
+        ),
     ] = FeedbackKind.expected,
     feedback_rate: Annotated[float, Option(min=0, max=1, help="The share of tasks that get feedback.")] = 1.0,
     limit: Annotated[int | None, Option(min=1, help="Only the first N tasks.")] = None,
@@ -64,9 +70,12 @@ def run(
 ) -> None:
     """Answer each task in a file, then score it and learn from it. Run it again to resume."""
     items = read_stream(stream, named_columns(column, COLUMNS), numbers=scorer is ScorerName.number)[:limit]
+    scorer = scorer or ScorerName(scorers.default_for(items))
     scorers.check(items, scorer)
+    if model and not agent:
+        check_models(model, items)
     if dry_run:
-        read = [item.model_dump(exclude={"line", "key"}, exclude_none=True) for item in items]
+        read = [item.as_row() for item in items]
         tell(
             as_json, {"tasks": len(read), "read": read}, "\n".join(json.dumps(one, ensure_ascii=False) for one in read)
         )
@@ -83,11 +92,12 @@ def run(
         "store": store,
         "policy": Path(policy).absolute() if policy.endswith(".toml") else policy,
         "seed": seed,
-        "reveal": feedback is FeedbackKind.expected,
+        "feedback": feedback,
         "feedback_rate": feedback_rate,
         "repeatable": repeatable or None,
     }
-    build = partial(choose_agents, agent, model or [], base_url, max_tokens, scorer is ScorerName.exact)
+    short = scorer is ScorerName.exact and not any(item.tools for item in items)
+    build = partial(choose_agents, agent, model or [], base_url, max_tokens, short)
     agents: Any = []
     # The user's agent may print, and standard output is for the result.
     with redirect_stdout(sys.stderr):
@@ -127,4 +137,5 @@ def _describe(result: Result) -> str:
         f"calls    {facts['calls']} ({facts['serving']['calls']} serving, {facts['learning']['calls']} learning)\n"
         f"learned  {facts['examples']} examples, {facts['lessons']} lessons"
         + (f"\ngain     {result.gain}" if result.gain.controls else "")
+        + (f"\nrehearsed gain  {result.rehearsed_gain}" if result.rehearsed_gain else "")
     )

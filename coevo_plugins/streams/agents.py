@@ -3,18 +3,23 @@
 import importlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
+from coevo_plugins.engine.agents.functions import attempt_of, rehearsed
 from coevo_plugins.models.endpoint import OpenAIModel
 from coevo_plugins.models.local import LocalModel
 from coevo_plugins.records.adapter import Call, Outcome, Reply, Seat
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.episode import Attempt
 from coevo_plugins.records.errors import SetupError
+from coevo_plugins.records.trace import Tool, TraceStep
+from coevo_plugins.streams.reader import Item
+from coevo_plugins.streams.scorers import as_answer
 
-Chat = Callable[[list[dict[str, str]]], Reply]
+Chat = Callable[..., Reply]
+"""Takes chat messages, and `tools=` if the task has any."""
 
 _SHORT_ANSWER, _LONG_ANSWER, _REFLECTION, _HOSTED = 32, 512, 256, 8192
 
@@ -27,7 +32,7 @@ def load_model(name: str, base_url: str | None, max_tokens: int, temperature: fl
 
 
 class ModelAgent:
-    """A model that answers in one call."""
+    """A model that answers in one call. It is offered the task's tools, and none of them is run."""
 
     native = False
     repeatable = True
@@ -40,18 +45,45 @@ class ModelAgent:
 
     def run(self, call: Call) -> Outcome:
         name = self.seats[0].name
-        while True:
-            try:
-                reply = self._answering(call.briefings[name].messages(call.task))
-                break
-            except Exception as error:
-                if not call.lighten(name, error):
-                    raise
+        reply = self._ask(call, lambda: call.briefings[name].messages(call.task), call.task.tools)
         self.truncated += reply.truncated and not call.replay
-        return Outcome(reply.text, [Attempt(agent=name, answer=reply.text, usage=reply.usage)], reply.usage, reply)
+        attempt = attempt_of(name, reply, call)
+        if reply.tool_calls:  # they are its answer, whatever it says beside them
+            attempt = attempt.model_copy(update={"answer": as_answer(reply.tool_calls)})
+        return Outcome(attempt.answer, [attempt], reply.usage, reply)
+
+    def can_rehearse(self, seat: str) -> bool:
+        return True
+
+    def rehearse(self, call: Call, attempt: Attempt) -> TraceStep:
+        return rehearsed(self._ask(call, lambda: call.rehearsal_messages(attempt), attempt.tools_offered))
 
     def model(self, episode: str, seat: str) -> Chat:
         return self._reflecting
+
+    def _ask(self, call: Call, messages: Callable[[], list[dict[str, Any]]], tools: Sequence[Tool] | None) -> Reply:
+        while True:
+            try:
+                return self._answering(messages(), **({"tools": tools} if tools else {}))
+            except Exception as error:
+                if not call.lighten(self.seats[0].name, error):
+                    raise
+
+
+def check_models(models: Sequence[str], items: Sequence[Item]) -> None:
+    """Refuse a stream that bare models can't answer."""
+    local = next((name for name in models if name.startswith("local:")), None)
+    for item in items:
+        if item.tools and local:
+            raise SetupError(
+                f"Line {item.line} offers tools, and {local} can't be given any. "
+                "Serve the model from an OpenAI-compatible endpoint that supports tool calls, and pass --base-url."
+            )
+        if item.expected_calls and not item.tools:
+            raise SetupError(
+                f'Line {item.line} expects tool calls, but has no "tools" to offer the model. '
+                "Add them, or use --agent with an agent that has its own."
+            )
 
 
 def import_object(spec: str, flag: str = "--agent") -> Any:

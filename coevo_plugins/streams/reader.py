@@ -4,12 +4,18 @@ import hashlib
 import json
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from pydantic import ConfigDict, JsonValue, ValidationError
 
+from coevo_plugins.engine.writes import feedback
 from coevo_plugins.records.base import Record, explain
+from coevo_plugins.records.errors import FeedbackError
+from coevo_plugins.records.task import Task
+from coevo_plugins.records.trace import Tool, ToolCall
+from coevo_plugins.streams import tools
 from coevo_plugins.streams.files import Columns, Row, StreamError, read_rows
 from coevo_plugins.streams.numbers import with_point
 
@@ -21,6 +27,9 @@ COLUMNS = {
     "type": ("task_type",),
     "instructions": ("instruction", "system", "system_prompt"),
     "id": ("task_id",),
+    "tools": (),
+    "expected_calls": ("expected_tool_calls",),
+    "comment": (),
 }
 
 
@@ -33,9 +42,23 @@ class Item(Record):
     type: str | None = None
     instructions: str | None = None
     id: str | None = None
+    tools: tuple[Tool, ...] | None = None
+    expected_calls: tuple[ToolCall, ...] | None = None
+    comment: str | None = None
+    """What a reviewer would say of a wrong answer."""
     line: int
     key: str = ""
     """Recognises the task in a later run, wherever it has moved in the file."""
+
+    def task(self) -> Task:
+        """All that an agent may see before it answers."""
+        own = {"type": self.type, "instructions": self.instructions, "key": self.key or None, "tools": self.tools}
+        return Task.model_validate({"text": self.text} | {name: one for name, one in own.items() if one is not None})
+
+    def as_row(self) -> dict[str, Any]:
+        """As a line of a JSONL task file."""
+        row = self.model_dump(mode="json", exclude={"line", "key"}, exclude_none=True)
+        return row | ({"tools": [tool.as_openai() for tool in self.tools]} if self.tools else {})
 
 
 def read_stream(path: Path, columns: Mapping[str, str] | None = None, *, numbers: bool = False) -> list[Item]:
@@ -54,7 +77,8 @@ def read_stream(path: Path, columns: Mapping[str, str] | None = None, *, numbers
     items = []
     for at, row in enumerate(rows):
         item = _item(path, row)
-        digest = hashlib.sha256(json.dumps([item.id, item.text, item.instructions]).encode()).hexdigest()[:20]
+        asked = [item.id, item.text, item.instructions, *(tool.name for tool in item.tools or ())]
+        digest = hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:20]
         seen[digest] += 1
         # "Billing" and "billing." are one type, spelt as it first was.
         type = item.type and types.setdefault(
@@ -68,11 +92,20 @@ def read_stream(path: Path, columns: Mapping[str, str] | None = None, *, numbers
 def _item(path: Path, row: Row) -> Item:
     if "text" not in row.fields:
         raise StreamError(f"{path}, line {row.line}: the task's text is empty.")
-    fields = {name: _trimmed(value) for name, value in row.fields.items()}
+    readers: dict[str, Callable[[Any], Any]] = {"tools": tools.read_tools, "expected_calls": tools.read_calls}
     try:
-        return Item.model_validate({**fields, "line": row.line})
+        fields = {name: readers.get(name, _trimmed)(value) for name, value in row.fields.items()}
+        item = Item.model_validate({**fields, "line": row.line})
+        item.task()
+        if item.expected_calls and item.tools is not None:
+            tools.check_offered(item.expected_calls, item.tools)
+        if item.expected_calls or item.comment:
+            feedback.parse(0, item.expected, item.comment, expected_calls=item.expected_calls)  # for its size limit
     except ValidationError as error:
         raise StreamError(f"{path}, line {row.line}: {explain(error)}.") from None
+    except (StreamError, FeedbackError) as error:
+        raise StreamError(f"{path}, line {row.line}: {error}") from None
+    return item
 
 
 def _trimmed(value: JsonValue) -> JsonValue:

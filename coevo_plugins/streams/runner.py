@@ -2,20 +2,39 @@
 
 import random
 from collections.abc import Callable, Sequence
+from enum import StrEnum
 from statistics import fmean
 from typing import Any
 
-from pydantic import JsonValue
+from pydantic import JsonValue, ValidationError
 
 from coevo_plugins.engine.evolution import Evolution
 from coevo_plugins.engine.runtime.threads import in_thread
 from coevo_plugins.hookspecs import hookimpl
 from coevo_plugins.records.base import Usage
 from coevo_plugins.records.episode import Episode
-from coevo_plugins.records.errors import StoreError
+from coevo_plugins.records.errors import FeedbackError, StoreError
 from coevo_plugins.streams.files import StreamError
 from coevo_plugins.streams.reader import Item
-from coevo_plugins.streams.scorers import Scorer
+from coevo_plugins.streams.scorers import Scorer, calls, score_run
+
+
+class FeedbackKind(StrEnum):
+    expected = "expected"
+    score = "score"
+    comment = "comment"
+
+
+def feedback_on(item: Item, scorer: Scorer, score: float, kind: FeedbackKind) -> dict[str, Any]:
+    """What learning is told once a task has been answered, as the arguments of `feedback`."""
+    if kind == FeedbackKind.score or (kind == FeedbackKind.comment and score == 1):
+        return {"score": score}
+    return {
+        "score": score,
+        "expected": None if scorer is calls else item.expected,
+        "expected_calls": item.expected_calls,
+        "comment": item.comment if kind == FeedbackKind.comment else None,
+    }
 
 
 class StreamScorer:
@@ -30,7 +49,16 @@ class StreamScorer:
     @hookimpl
     async def coevo_score(self, episode: Episode, answer: JsonValue) -> float | None:
         item = self._items.get(episode.task.key or "")
-        return await in_thread(self._scorer, item, answer) if item and episode.rated else None
+        if item is None or not episode.rated:
+            return None
+        if self._scorer is not calls:
+            return await in_thread(self._scorer, item, answer)
+        if run := next((one for one in (episode.runs[episode.chosen], *episode.runs) if one.answer == answer), None):
+            return score_run(calls, item, run)
+        try:  # a replay's trace isn't at hand, so it has a score only if its calls are its answer
+            return calls(item, answer) if isinstance(answer, list) else None
+        except ValidationError:
+            return None
 
 
 def gets_feedback(item: Item, rate: float, seed: int) -> bool:
@@ -39,7 +67,7 @@ def gets_feedback(item: Item, rate: float, seed: int) -> bool:
 
 
 class Player:
-    """An engine on a stream's store. With `reveal` off, the learner gets scores and no right answers."""
+    """An engine on a stream's store."""
 
     def __init__(
         self,
@@ -47,14 +75,14 @@ class Player:
         items: Sequence[Item],
         scorer: Scorer,
         *,
-        reveal: bool = True,
+        feedback: FeedbackKind = FeedbackKind.expected,
         feedback_rate: float = 1.0,
         seed: int = 0,
         plugins: Sequence[Any] = (),
         **options: Any,
     ) -> None:
-        self._items, self._scorer, self._reveal, self._rate, self._seed = items, scorer, reveal, feedback_rate, seed
-        plugins = [*plugins, StreamScorer(items, scorer, reveal)]
+        self._items, self._scorer, self._kind, self._rate, self._seed = items, scorer, feedback, feedback_rate, seed
+        plugins = [*plugins, StreamScorer(items, scorer, reveal=feedback != FeedbackKind.score)]
         self.evolution = Evolution(agents, plugins=plugins, seed=seed, **options)
 
     def served(self) -> list[Episode]:
@@ -74,9 +102,13 @@ class Player:
         episode = await in_thread(evolution.episode, key=item.key) or await _answer(evolution, item)
         if episode.rated and episode.score is not None:
             return episode.score
-        score = await in_thread(self._scorer, item, episode.answer)
+        given = episode.runs[episode.chosen].model_copy(update={"answer": episode.answer})
+        score = await in_thread(score_run, self._scorer, item, given)
         if gets_feedback(item, self._rate, self._seed):
-            await evolution.feedback(episode.id, score=score, expected=item.expected if self._reveal else None)
+            try:
+                await evolution.feedback(episode.id, **feedback_on(item, self._scorer, score, self._kind))
+            except FeedbackError as error:  # an agent's own tools are known only once it has run
+                raise StreamError(f"Line {item.line}: {error}") from None
         return score
 
     async def result(self, scores: list[float], resumed: int) -> "Result":
@@ -112,7 +144,7 @@ async def run_stream(
 
 async def _answer(evolution: Evolution, item: Item) -> Episode:
     try:
-        await evolution.solve(item.text, type=item.type, instructions=item.instructions, key=item.key)
+        await evolution.solve(item.task())
     except Exception as error:
         if not hasattr(error, "coevo_episode"):  # an unreadable answer is a wrong one, and the run goes on
             raise
@@ -138,6 +170,7 @@ class Result:
         self.failures = failures
         self.skills = evolution.skills()
         self.gain = evolution.gain()
+        self.rehearsed_gain = evolution.rehearsed_gain()
         self.insights = evolution.insights()
         serving = sum((episode.usage for episode in episodes), Usage())
         learning = sum((episode.learning for episode in episodes), Usage())
@@ -150,6 +183,7 @@ class Result:
             "serving": serving.model_dump(),
             "learning": learning.model_dump(),
             "gain": self.gain.model_dump(),
+            "rehearsed_gain": self.rehearsed_gain and self.rehearsed_gain.model_dump(),
             "examples": sum(insight.kind == "example" for insight in self.insights),
             "lessons": sum(insight.kind == "lesson" for insight in self.insights),
             "resumed": resumed,

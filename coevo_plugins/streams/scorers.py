@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from pydantic import JsonValue
 
 from coevo_plugins.records.answers import as_text, compare, last_number, normalise
+from coevo_plugins.records.episode import Run
+from coevo_plugins.records.trace import ToolCall, same_calls
 from coevo_plugins.streams.code import passes
 from coevo_plugins.streams.files import StreamError
 from coevo_plugins.streams.reader import Item
@@ -35,7 +37,31 @@ def code(item: Item, answer: JsonValue) -> float:
     return float(passes(item.text, as_text(_main(answer)), item.tests or ""))
 
 
-SCORERS: dict[str, Scorer] = {scorer.__name__: scorer for scorer in (exact, number, contains, code)}
+def calls(item: Item, answer: JsonValue) -> float:
+    """The answer is the list of the tool calls that were made."""
+    made = [ToolCall.model_validate(one) for one in answer] if isinstance(answer, list) else []
+    return float(same_calls(made, item.expected_calls or ()))
+
+
+SCORERS: dict[str, Scorer] = {scorer.__name__: scorer for scorer in (exact, number, contains, code, calls)}
+
+
+def default_for(items: Sequence[Item]) -> str:
+    return "calls" if any(item.expected_calls is not None for item in items) else "exact"
+
+
+def score_run(scorer: Scorer, item: Item, run: Run) -> float:
+    """`calls` reads the trace, whatever the run answered. A handoff counts only if the row expects one."""
+    if scorer is not calls:
+        return scorer(item, run.answer)
+    handoffs = {tool.name for attempt in run.attempts for tool in attempt.tools_offered if tool.handoff}
+    ignored = set() if any(call.name in handoffs for call in item.expected_calls or ()) else handoffs
+    made = [call for attempt in run.attempts for call in attempt.tool_calls if call.name not in ignored]
+    return calls(item, as_answer(made))
+
+
+def as_answer(made: Sequence[ToolCall]) -> JsonValue:
+    return [{"name": call.name, "arguments": call.arguments} for call in made]
 
 
 def check(items: Sequence[Item], scorer: str) -> None:
@@ -44,6 +70,12 @@ def check(items: Sequence[Item], scorer: str) -> None:
         if scorer == "code":
             if not item.tests:
                 raise StreamError(f'Line {item.line} has no "tests", which the code scorer runs.')
+        elif scorer == "calls":
+            if item.expected_calls is None:
+                raise StreamError(
+                    f'Line {item.line} has no "expected_calls" to score the tool calls against. '
+                    "Write [] if no tool should be called, or choose another --scorer."
+                )
         elif item.expected is None:
             named = "" if any(one.expected is not None for one in items) else " Name it with --column expected=NAME."
             hint = " Its tests would run model-written code: allow that with --scorer code." if item.tests else ""
