@@ -1,6 +1,7 @@
 """A scripted AutoGen model client, and small teams made with it."""
 
 import inspect
+import itertools
 import json
 
 from autogen_agentchat.agents import AssistantAgent, SocietyOfMindAgent
@@ -21,28 +22,37 @@ INFO = ModelInfo(vision=True, function_calling=True, json_output=True, family="u
 
 
 class Client(ReplayChatCompletionClient):
-    """`reply` is text, tool calls, or a function of the messages."""
+    """`reply` is text, tool calls, a pair of both, or a function of the messages."""
 
     def __init__(self, reply):
         super().__init__(["unused"], model_info=INFO)
-        self.reply, self.prompts, self.tokens = reply, [], []
+        self.reply, self.prompts, self.tokens, self.options = reply, [], [], []
 
     async def create(self, messages, cancellation_token=None, **options):
         self.prompts.append(list(messages))
         self.tokens.append(cancellation_token)
+        self.options.append(options)
         content = self.reply(messages) if callable(self.reply) else self.reply
         content = await content if inspect.isawaitable(content) else content
-        return CreateResult(finish_reason="stop", content=content, usage=RequestUsage(5, 2), cached=False)
+        thought, content = content if isinstance(content, tuple) else (None, content)
+        usage = RequestUsage(5, 2)
+        return CreateResult(finish_reason="stop", content=content, thought=thought, usage=usage, cached=False)
 
     async def create_stream(self, messages, **options):
         result = await self.create(messages, **options)
-        for word in result.content.split(" "):
+        for word in result.content.split(" ") if isinstance(result.content, str) else ():
             yield word
         yield result
 
     @property
     def last(self):
         return [message.content for message in self.prompts[-1]]
+
+
+def in_turn(*replies):
+    """Gives these replies one after another, and then starts again."""
+    upcoming = itertools.cycle(replies)
+    return lambda messages: next(upcoming)
 
 
 def parrot(messages):

@@ -87,6 +87,7 @@ class RunLog:
         read_system: Callable[[M], str | None],
         make_system: Callable[[str], M],
         make_example: Callable[[Insight], Iterable[M]],
+        prefix_user: Callable[[M, str], M | None] | None = None,
     ) -> Sequence[M]:
         """Put a seat's briefing into a request: advice in the system message, examples before the conversation.
 
@@ -96,6 +97,9 @@ class RunLog:
             read_system: Gives the text of a system message, and None for any other message.
             make_system: Makes a system message from text.
             make_example: Makes the messages that show one example.
+            prefix_user: Gives a user message with text put in front, and None for any other message. With this, a
+                request that has no system message gets its advice in the first user message, since some models have
+                no system role.
 
         Returns:
             The messages to send. Don't keep them in the agent's history.
@@ -103,14 +107,18 @@ class RunLog:
         if self.call is None or (briefing := self.briefing(seat)) is None:
             return messages
         briefed = list(messages)
-        if briefing.system(task=self.call.task):
-            # Several providers refuse a second system message.
-            at = next((at for at, message in enumerate(briefed) if read_system(message) is not None), None)
-            own = None if at is None else read_system(briefed.pop(at))
-            briefed.insert(at or 0, make_system(briefing.system(own, self.call.task)))
         start = next((at for at, message in enumerate(briefed) if read_system(message) is None), len(briefed))
         briefed[start:start] = [message for example in briefing.examples for message in make_example(example)]
-        return briefed
+        if not (advice := briefing.system(task=self.call.task)):
+            return briefed
+        # Several providers refuse a second system message.
+        for at, message in enumerate(briefed):
+            if (own := read_system(message)) is not None:
+                return [*briefed[:at], make_system(briefing.system(own, self.call.task)), *briefed[at + 1 :]]
+        for at, message in enumerate(briefed):
+            if prefix_user and (first := prefix_user(message, advice)) is not None:
+                return [*briefed[:at], first, *briefed[at + 1 :]]
+        return [make_system(advice), *briefed]
 
     @contextmanager
     def retry_on_overflow(self, seat: str | None, unless: Callable[[Exception], bool] | None = None) -> Iterator[None]:

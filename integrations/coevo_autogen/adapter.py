@@ -13,10 +13,10 @@ from autogen_agentchat.messages import BaseChatMessage, MessageFactory, TextMess
 from autogen_agentchat.teams import BaseGroupChat, RoundRobinGroupChat, SelectorGroupChat
 from autogen_core import CancellationToken
 
-from coevo_autogen import answers, internals
+from coevo_autogen import answers, internals, rehearsal
 from coevo_autogen.client import as_model
 from coevo_autogen.working_copy import WorkingCopy, takes_a_seat
-from coevo_plugins import Call, Model, Outcome, Seat, SetupError
+from coevo_plugins import Attempt, Call, Model, Outcome, Seat, SetupError, TraceStep
 
 _GRACE_SECONDS = 0.25
 
@@ -62,15 +62,17 @@ class AutoGenAdapter:
             raise SetupError(
                 f"{original.name} has no participant with a model, so there is nothing that could learn. Add one."
             )
-        speakers = [seated.agent.name for seated in self.live.seated.values()]
+        speakers = [seated.agent.name for seated in self.live.seated.values() if not seated.in_tool]
         if isinstance(answer, str) and answer not in speakers:
             raise SetupError(f"answer= names {answer!r}, who is not a participant. Use one of: {', '.join(speakers)}.")
-        alone = len(self.live.seated) == 1 and not self.native
+        if answer is None:
+            answers.warn_of_reviewers(self.live)
+        alone = len(speakers) == 1 and not self.native
         self.seats: Sequence[Seat] = [
             Seat(
                 name=seat,
                 description=_description(seated.agent),
-                signature=(internals.output_type(seated.agent) or "chat") if alone else seat,
+                signature=(internals.output_type(seated.agent) or "chat") if alone and not seated.in_tool else seat,
                 tools=seated.tools,
                 places=(team_size or 1) if seat.removeprefix(self.live.prefix) in self._group else None,
             )
@@ -78,8 +80,16 @@ class AutoGenAdapter:
         ]
 
     def model(self, episode: str, seat: str) -> Model | None:
-        client = self.live.seated[seat].client
-        return as_model(client) if client else None
+        seated = self.live.seated[seat]
+        # An agent may have no system message because its model has no such role.
+        return as_model(seated.client, bool(internals.prompt_of(seated.agent))) if seated.client else None
+
+    def can_rehearse(self, seat: str) -> bool:
+        client = self.live.seated[seat].client if seat in self.live.seated else None
+        return client is not None and not internals.runs_provider_tools(client)
+
+    async def rehearse(self, call: Call, attempt: Attempt) -> TraceStep:
+        return await rehearsal.rehearse(call, attempt, self.live.seated[attempt.agent], answers.chooser_for(self.live))
 
     async def run(self, call: Call) -> Outcome:
         request = call.task.input if isinstance(call.task.input, Request) else None

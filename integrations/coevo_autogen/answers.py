@@ -1,6 +1,8 @@
 """Turning a team's messages into an `Outcome`: its answer, and one attempt for each seat."""
 
 import logging
+import re
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +14,8 @@ from autogen_agentchat.messages import (
     StopMessage,
     StructuredMessage,
 )
+from autogen_agentchat.teams import BaseGroupChat
+from autogen_core.models import AssistantMessage
 from pydantic import JsonValue
 
 from coevo_autogen import internals
@@ -22,24 +26,51 @@ from coevo_plugins.kit import AnswerChooser, ChatMessage
 
 Choice = str | Callable[[TaskResult], Any] | None
 
+_REVIEWING = re.compile(r"review|critic(?!al)|critique|proofread|evaluator|checker|feedback on|\bAPPROVE", re.I)
+_PASSING_ON = re.compile(r"\b(transfer|hand(s|ing)?\b|handoff|pass(ing)?\b|forward|delegat|over to|back to)", re.I)
+_REMARK_WORDS = 20
+
 
 def text_of(messages: Sequence[BaseChatMessage]) -> str:
     return "\n".join(filter(None, map(_text, messages)))
 
 
+def chooser_for(working: WorkingCopy) -> AnswerChooser:
+    words = [word for team in working.teams for word in internals.stop_words(team)]
+    return AnswerChooser(words, team=bool(working.teams))
+
+
+def warn_of_reviewers(working: WorkingCopy) -> None:
+    """Where nothing shows whether a reviewer criticises or rewrites, the user has to say which message is scored."""
+    team, chooser = working.root, chooser_for(working)
+    if not isinstance(team, BaseGroupChat) or len(internals.participants(team)) < 2:
+        return
+    seated = [one.agent for one in working.seated.values()]
+    for agent in (one for one in internals.last_speakers(working.teams[-1]) if any(one is own for own in seated)):
+        prompt = internals.prompt_of(agent)
+        # A review ends with the team's word of approval if it has one, and is then passed over.
+        review = ChatMessage(None, agent.name, " ".join(internals.stop_words(team)) + " ...", prompt=prompt)
+        if _REVIEWING.search(f"{agent.name} {prompt}") and not chooser.is_review(review):
+            warnings.warn(
+                f"{agent.name} looks like a reviewer, and if it speaks last, its message is scored as the team's "
+                f'answer. Pass answer= with the name of the participant whose work counts, or answer="{agent.name}".',
+                stacklevel=1,  # one place, so that it is said once
+            )
+
+
 def outcome(working: WorkingCopy, result: Any, choice: Choice) -> Outcome:
     """`result` is what AutoGen returned, or None where a person's turn ended the episode."""
-    log = working.transcript.log
-    chooser = AnswerChooser([w for team in working.teams for w in internals.stop_words(team)], team=bool(working.teams))
+    log, tracer, chooser = working.transcript.log, working.transcript.tracer, chooser_for(working)
     turns = {
         _chat_message(working, one): one for one in (*working.transcript.contributions, *_closing(working, result))
     }
-    messages = list(turns)
+    everything = list(turns)
+    messages = [one for one in everything if not (one.seat and working.seated[one.seat].in_tool)]
     chosen = chooser.choose(messages, choice if isinstance(choice, str) else None)
     answer = (chooser.content(chosen)[0] or chosen.text) if chosen else None
     if callable(choice):
         try:
-            whole = result if isinstance(result, TaskResult) else TaskResult(messages=[t.said for t in turns.values()])
+            whole = result if isinstance(result, TaskResult) else TaskResult(messages=[turns[m].said for m in messages])
             answer = as_json(choice(whole))
         except Exception:
             logging.getLogger("coevo_plugins").exception("answer= failed, so the default answer is scored")
@@ -47,8 +78,14 @@ def outcome(working: WorkingCopy, result: Any, choice: Choice) -> Outcome:
     chosen = chosen and chooser.source(messages, chosen, answer)
 
     def attempt(seat: str) -> Attempt:
-        first = next(message for message in messages if message.seat == seat)
-        shown, heard = chosen if chosen and chosen.seat == seat else first, turns[first].heard
+        trace, setup = tracer.trace(seat, working.seated[seat].agent, working.seated[seat].client)
+        recorded = Attempt(agent=seat, final=False, usage=log.usage(seat), trace=trace, setup=setup)
+        if (first := next((message for message in everything if message.seat == seat), None)) is None:
+            # It failed inside a tool, and the agent that called it carried on.
+            return recorded.model_copy(update={"error": trace[-1].error if trace else None})
+        shown = chosen if chosen and chosen.seat == seat else first
+        # An example of actions starts with the seat's first call, so it needs what the seat heard first.
+        heard = _this_turn(working, turns[first if setup and setup.tools else shown].heard)
         said, closing = chooser.content(shown)
         data: dict[str, JsonValue] = {"closing": closing} if closing else {}
         if len(heard) > 1:
@@ -57,24 +94,44 @@ def outcome(working: WorkingCopy, result: Any, choice: Choice) -> Outcome:
             data[DataKey.MEDIA] = True
         if shown is chosen and said is None:
             said, data = shown.text, data | {"closing": ""}
-        return Attempt(
-            agent=seat,
-            input=text_of(heard) or None,
-            answer=said,
-            final=shown is chosen,
-            tools=any(turns[message].tools for message in messages[: messages.index(shown) + 1]),
-            usage=log.usage(seat),
-            data=data,
-        )
+        own = {
+            "input": text_of(heard) or None,
+            "answer": said,
+            "final": shown is chosen,
+            "tools": any(turns[message].tools for message in everything[: everything.index(shown) + 1]),
+            "data": data,
+        }
+        return recorded.model_copy(update=own)
 
-    return Outcome(answer, [attempt(s) for s in dict.fromkeys(m.seat for m in messages if m.seat)], log.total, result)
+    seats = dict.fromkeys([*(message.seat for message in everything if message.seat), *tracer.seats])
+    return Outcome(answer, [attempt(seat) for seat in seats], log.total, result)
+
+
+def _this_turn(working: WorkingCopy, heard: Sequence[BaseChatMessage]) -> Sequence[BaseChatMessage]:
+    """On a follow-up, a participant first catches up on the end of the turn before."""
+    call, people = working.transcript.log.call, {"user", *working.users}
+    spoke = [message.source in people for message in heard]
+    starts = [at for at in range(1, len(heard)) if spoke[at] and not spoke[at - 1]]
+    return heard[starts[-1] :] if starts and call and call.task.earlier else heard
 
 
 def _chat_message(working: WorkingCopy, turn: Contribution) -> ChatMessage:
     said, seated = turn.said, working.seated.get(turn.seat or "")
     structured = as_json(said.content) if isinstance(said, StructuredMessage) else None
-    control, prompt = isinstance(said, HandoffMessage | StopMessage), internals.prompt_of(seated and seated.agent)
-    return ChatMessage(turn.seat, said.source, _text(said), structured, control, prompt)
+    report = _sent_with(said) if isinstance(said, HandoffMessage) else None
+    control = isinstance(said, HandoffMessage | StopMessage) and not report
+    prompt = internals.prompt_of(seated and seated.agent)
+    return ChatMessage(turn.seat, said.source, report or _text(said), structured, control, prompt)
+
+
+def _sent_with(handoff: HandoffMessage) -> str | None:
+    """What the model wrote beside its handoff, unless that only announces it."""
+    own = [one for one in handoff.context if isinstance(one, AssistantMessage) and one.source == handoff.source]
+    text = ((own[-1].content if isinstance(own[-1].content, str) else own[-1].thought) or "").strip() if own else ""
+    sentences = [one for one in re.split(r"(?<=[.!?])\s+|\n+", text) if len(one.split()) > 1]
+    brief = len(text.split()) <= _REMARK_WORDS
+    announces = brief and sentences and all(_PASSING_ON.search(one) or handoff.target in one for one in sentences)
+    return None if announces else text or None
 
 
 def _closing(working: WorkingCopy, result: Any) -> list[Contribution]:

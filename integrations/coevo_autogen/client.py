@@ -1,28 +1,23 @@
-"""A model client that adds a seat's briefing to each request, and reports the call to the run's log."""
+"""A model client that adds a seat's briefing to each request, and reports the call to the run's log and trace."""
 
-from collections.abc import AsyncGenerator, Sequence
+import re
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any
 
 from autogen_core import ComponentModel
-from autogen_core.models import (
-    AssistantMessage,
-    ChatCompletionClient,
-    CreateResult,
-    LLMMessage,
-    ModelInfo,
-    RequestUsage,
-    SystemMessage,
-    UserMessage,
-)
-from pydantic_core import to_json
+from autogen_core.models import ChatCompletionClient, CreateResult, LLMMessage, ModelInfo, RequestUsage, SystemMessage
 
 from coevo_autogen import internals
+from coevo_autogen.messages import example_turns, from_openai, prefixed, system_text, without_system_role
+from coevo_autogen.tracing import ModelCall, tool_names
 from coevo_autogen.transcript import Transcript
-from coevo_plugins import Insight, Model, Reply, Usage
+from coevo_plugins import Model, Reply, Usage
 from coevo_plugins.kit import RunLog
 
+_NO_SYSTEM_ROLE = re.compile(r"\bsystem\b|developer instruction|roles must alternate", re.I)
 
-class BriefedClient(ChatCompletionClient):
+
+class BriefedClient(internals.ForwardingClient):
     """The briefing lives on this object, so it enters no saved state, and reaches no other agent."""
 
     def __init__(
@@ -33,36 +28,55 @@ class BriefedClient(ChatCompletionClient):
         self.seat = seat
 
     async def create(self, messages: Sequence[LLMMessage], **options: Any) -> CreateResult:
-        while True:
-            with self._log.retry_on_overflow(self.seat):
-                result = await self.inner.create(self._brief(messages), **options)
-                self._log.record_model_call(self.seat, _usage(result))
-                return result
+        try:
+            while True:
+                with self._log.retry_on_overflow(self.seat):
+                    result = await self.inner.create(self._brief(messages, options), **options)
+                    self._record(messages, options, result)
+                    return result
+        except Exception as error:
+            self._record(messages, options, error)
+            raise
 
     async def create_stream(
         self, messages: Sequence[LLMMessage], **options: Any
     ) -> AsyncGenerator[str | CreateResult, None]:
         begun = False
-        while True:
-            with self._log.retry_on_overflow(self.seat, unless=lambda _: begun):  # noqa: B023
-                async for chunk in self.inner.create_stream(self._brief(messages), **options):
-                    begun = True
-                    if isinstance(chunk, CreateResult):
-                        self._log.record_model_call(self.seat, _usage(chunk))
-                    yield chunk
-                return
+        try:
+            while True:
+                with self._log.retry_on_overflow(self.seat, unless=lambda _: begun):  # noqa: B023
+                    async for chunk in self.inner.create_stream(self._brief(messages, options), **options):
+                        begun = True
+                        if isinstance(chunk, CreateResult):
+                            self._record(messages, options, chunk)
+                        yield chunk
+                    return
+        except Exception as error:
+            self._record(messages, options, error)
+            raise
 
     @property
     def _log(self) -> RunLog:
         return self.transcript.log if self.transcript else RunLog(None)
 
-    def _brief(self, messages: Sequence[LLMMessage]) -> Sequence[LLMMessage]:
+    def _record(
+        self, messages: Sequence[LLMMessage], options: Mapping[str, Any], reply: CreateResult | Exception
+    ) -> None:
+        usage = Usage() if isinstance(reply, Exception) else _usage(self.inner, reply)
+        self._log.record_model_call(self.seat, usage)
+        if self.transcript and self.transcript.episode and self.seat:
+            self.transcript.tracer.add(ModelCall(self.seat, self.inner, list(messages), options, reply, usage))
+
+    def _brief(self, messages: Sequence[LLMMessage], options: Mapping[str, Any]) -> Sequence[LLMMessage]:
+        briefing = self._log.briefing(self.seat)
+        turns = example_turns(briefing, tool_names(options)) if briefing and briefing.examples else {}
         return self._log.add_briefing(
             self.seat,
             messages,
-            read_system=lambda message: message.content if isinstance(message, SystemMessage) else None,
-            make_system=lambda text: _message("system", text),
-            make_example=_turns,
+            read_system=system_text,
+            make_system=lambda text: SystemMessage(content=text),
+            make_example=lambda example: turns.get(example.id, ()),
+            prefix_user=prefixed,
         )
 
     async def close(self) -> None:
@@ -75,10 +89,10 @@ class BriefedClient(ChatCompletionClient):
         return self.inner.total_usage()
 
     def count_tokens(self, messages: Sequence[LLMMessage], **options: Any) -> int:
-        return self.inner.count_tokens(self._brief(messages), **options)
+        return self.inner.count_tokens(self._brief(messages, options), **options)
 
     def remaining_tokens(self, messages: Sequence[LLMMessage], **options: Any) -> int:
-        return self.inner.remaining_tokens(self._brief(messages), **options)
+        return self.inner.remaining_tokens(self._brief(messages, options), **options)
 
     def dump_component(self) -> ComponentModel:
         return self.inner.dump_component()
@@ -99,41 +113,33 @@ def briefed(client: ChatCompletionClient) -> ChatCompletionClient:
         client: The client that the agent would have used. Keep the result as an attribute of the agent.
 
     Returns:
-        A client that adds the briefing while a wrapper runs the agent, and changes nothing at other times.
+        A client that adds the briefing and records the trace while a wrapper runs the agent. At other times it
+        changes nothing.
     """
     return BriefedClient(client)
 
 
-def as_model(client: ChatCompletionClient) -> Model:
-    while isinstance(client, BriefedClient):
-        client = client.inner
+def as_model(client: ChatCompletionClient, system_role: bool = True) -> Model:
+    """Without `system_role`, or once the provider has refused that role, instructions go in the first user message."""
 
     async def model(messages: list[dict[str, str]]) -> Reply:
+        nonlocal system_role
+        request = from_openai(messages)
         async with internals.opened(client) as usable:
-            result = await usable.create([_message(message["role"], message["content"]) for message in messages])
+            try:
+                result = await usable.create(request if system_role else without_system_role(request))
+            except Exception as error:
+                if not (system_role and any(map(system_text, request)) and _NO_SYSTEM_ROLE.search(str(error))):
+                    raise
+                result = await usable.create(without_system_role(request))
+                system_role = False
         text = result.content if isinstance(result.content, str) else ""
-        return Reply(text=text, usage=_usage(result), truncated=result.finish_reason == "length")
+        return Reply(text=text, usage=_usage(usable, result), truncated=result.finish_reason == "length")
 
     return model
 
 
-def _message(role: str, content: str) -> LLMMessage:
-    if role == "system":
-        return SystemMessage(content=content)
-    return (
-        UserMessage(content=content, source="user")
-        if role == "user"
-        else AssistantMessage(content=content, source=role)
-    )
-
-
-def _turns(example: Insight) -> list[LLMMessage]:
-    heard: Any = example.data.get("heard") or [{"source": "user", "text": example.task}]
-    said = to_json(example.output).decode() if isinstance(example.output, dict) else example.answer
-    # An example without the agent's usual closing word would teach it never to stop.
-    answer = _message("assistant", f"{said}{example.data.get('closing', '')}")
-    return [*(UserMessage(content=turn["text"], source=turn["source"]) for turn in heard), answer]
-
-
-def _usage(result: CreateResult) -> Usage:
+def _usage(client: ChatCompletionClient, result: CreateResult) -> Usage:
+    if internals.came_from_cache(client, result):
+        return Usage()
     return Usage(calls=1, prompt_tokens=result.usage.prompt_tokens, completion_tokens=result.usage.completion_tokens)

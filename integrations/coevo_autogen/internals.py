@@ -2,22 +2,36 @@
 
 import copy
 import inspect
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
+import json
+import re
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from importlib.metadata import version
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from autogen_agentchat.agents import AssistantAgent, CodeExecutorAgent, MessageFilterAgent, SocietyOfMindAgent
 from autogen_agentchat.base import TerminationCondition
 from autogen_agentchat.conditions import ExternalTermination, TextMentionTermination
-from autogen_agentchat.teams import BaseGroupChat, SelectorGroupChat
+from autogen_agentchat.teams import BaseGroupChat, GraphFlow, SelectorGroupChat
 from autogen_agentchat.tools import AgentTool, TeamTool
-from autogen_core.models import ChatCompletionClient
-from autogen_core.tools import StaticWorkbench
+from autogen_core import FunctionCall
+from autogen_core.models import ChatCompletionClient, CreateResult, FunctionExecutionResult
+from autogen_core.tools import FunctionTool, StaticWorkbench
+from pydantic import BaseModel
 
-from coevo_plugins import SetupError
+from coevo_plugins import SetupError, ToolCall, as_text
 
 _STOCK = (AssistantAgent, CodeExecutorAgent, MessageFilterAgent, SocietyOfMindAgent)
+_PROVIDER_TOOLS = {"tools", "web_search_options", "search_parameters", "enable_search", "mcp_servers", "plugins"}
+_SEARCHING_MODEL = re.compile(r"-search|deep-research|:online|(^|/)(sonar|compound)")
+_schemas: WeakKeyDictionary[Any, Mapping[str, Any]] = WeakKeyDictionary()
+
+
+class ForwardingClient(ChatCompletionClient):
+    """A client of ours around the user's."""
+
+    inner: ChatCompletionClient
 
 
 @contextmanager
@@ -49,12 +63,15 @@ def client_of(agent: Any) -> ChatCompletionClient | None:
 
 
 def prompt_of(agent: Any) -> str:
-    inner = agent._wrapped_agent if isinstance(agent, MessageFilterAgent) else agent
-    return "\n".join(message.content for message in getattr(inner, "_system_messages", []))
+    return "\n".join(message.content for message in getattr(_unfiltered(agent), "_system_messages", []))
 
 
 def output_type(agent: Any) -> str | None:
     return getattr(getattr(agent, "_output_content_type", None), "__name__", None)
+
+
+def output_class(agent: Any) -> type[BaseModel] | None:
+    return getattr(_unfiltered(agent), "_output_content_type", None)
 
 
 def has_tools(agent: Any) -> bool:
@@ -65,8 +82,44 @@ def has_tools(agent: Any) -> bool:
     return isinstance(agent, CodeExecutorAgent)
 
 
-def hands_off(agent: Any) -> bool:
-    return bool(getattr(agent, "_handoffs", None))
+def handoff_names(agent: Any) -> Collection[str]:
+    """The names of the tools with which it hands off."""
+    found = getattr(_unfiltered(agent), "_handoffs", None)
+    return found if isinstance(found, dict) else ()
+
+
+def tool_loop(agent: Any) -> tuple[int, bool] | None:
+    """The most rounds of tool calls in a turn, and whether the model then words the results. None if unknown."""
+    agent = _unfiltered(agent)
+    known = isinstance(agent, AssistantAgent) and is_stock(agent)
+    return (agent._max_tool_iterations, agent._reflect_on_tool_use) if known else None
+
+
+def summary_of(agent: Any, calls: Sequence[ToolCall]) -> str:
+    """The reply of an `AssistantAgent` that passes its tools' results on."""
+    agent = _unfiltered(agent)
+    done = [
+        (
+            FunctionCall(id="", name=call.name, arguments=json.dumps(call.arguments)),
+            FunctionExecutionResult(
+                content=call.error or as_text(call.result), name=call.name, call_id="", is_error=bool(call.error)
+            ),
+        )
+        for call in calls
+    ]
+    form, formatter = agent._tool_call_summary_format, agent._tool_call_summary_formatter
+    return AssistantAgent._summarize_tool_use(done, [], {}, form, formatter, agent.name).chat_message.to_text()
+
+
+def schema_of(tool: Any) -> Mapping[str, Any]:
+    """AutoGen builds a tool's schema anew each time that it is read, which is slow."""
+    if isinstance(tool, Mapping):
+        return tool
+    if not isinstance(tool, FunctionTool):  # another kind may change its schema
+        return dict(tool.schema)
+    if tool not in _schemas:
+        _schemas[tool] = tool.schema
+    return _schemas[tool]
 
 
 def preloaded(agent: Any) -> list[Any]:
@@ -77,18 +130,21 @@ def preloaded(agent: Any) -> list[Any]:
 def copy_agent(
     agent: Any,
     client: Callable[[ChatCompletionClient], ChatCompletionClient],
-    inner: Callable[[Any, str], Any],
+    inner: Callable[[Any, str, str], Any],
     fresh: bool,
 ) -> Any:
-    """A stock agent with a context of its own. `inner` copies what it holds: a "filtered" agent, "team" or "tool"."""
+    """A stock agent with a context of its own.
+
+    `inner` copies what it holds, and is given its role ("filtered", "team" or "tool") and its name.
+    """
     copied = copy.copy(agent)
     if isinstance(agent, MessageFilterAgent):
-        copied._wrapped_agent = inner(agent._wrapped_agent, "filtered")
+        copied._wrapped_agent = inner(agent._wrapped_agent, "filtered", agent.name)
         return copied
     copied._model_context = _copy_context(agent._model_context, fresh)
     copied._model_client = agent._model_client and client(agent._model_client)
     if isinstance(agent, SocietyOfMindAgent):
-        copied._team = inner(agent._team, "team")
+        copied._team = inner(agent._team, "team", agent.name)
     if isinstance(agent, AssistantAgent):
         copied._workbench = [_copy_workbench(bench, inner) for bench in agent._workbench]
     return copied
@@ -96,6 +152,12 @@ def copy_agent(
 
 def participants(team: BaseGroupChat) -> list[Any]:
     return list(team._participants)
+
+
+def last_speakers(team: BaseGroupChat) -> list[Any]:
+    """The participants whose message may end a run."""
+    leaves = team._graph.get_leaf_nodes() if isinstance(team, GraphFlow) else []
+    return [one for one in team._participants if one.name in leaves or not leaves]
 
 
 def has_run(team: BaseGroupChat) -> bool:
@@ -194,9 +256,36 @@ def external_stops(team: BaseGroupChat) -> list[ExternalTermination]:
     return [one for one in _conditions(team._termination_condition) if isinstance(one, ExternalTermination)]
 
 
+def bare(client: ChatCompletionClient) -> ChatCompletionClient:
+    """The client that reaches the model, from inside ours and any `ChatCompletionCache`."""
+    if isinstance(client, ForwardingClient):
+        return bare(client.inner)
+    # By name, since autogen-ext may not be installed.
+    cache = any(kind.__name__ == "ChatCompletionCache" for kind in type(client).__mro__)
+    return bare(vars(client)["client"]) if cache else client
+
+
+def came_from_cache(client: ChatCompletionClient, result: CreateResult) -> bool:
+    """AutoGen's `ReplayChatCompletionClient` stands in for a model, and marks all its replies as cached."""
+    if isinstance(client, ForwardingClient):
+        return came_from_cache(client.inner, result)
+    return result.cached and not hasattr(client, "_cached_bool_value")
+
+
+def runs_provider_tools(client: ChatCompletionClient) -> bool:
+    """Whether the client is set up so that a model call may itself search, or run a tool."""
+    arguments = getattr(bare(client), "_create_args", None) or {}
+    named = {*arguments, *(arguments.get("extra_body") or ())}
+    return bool(named & _PROVIDER_TOOLS or _SEARCHING_MODEL.search(str(arguments.get("model"))))
+
+
 @asynccontextmanager
 async def opened(client: ChatCompletionClient) -> AsyncIterator[ChatCompletionClient]:
-    """Learning may come after a request has closed its client. A copy of an OpenAI one reconnects."""
+    """The client for learning, which needs fresh replies and so goes past any cache.
+
+    Learning may come after a request has closed its client. A copy of an OpenAI one reconnects.
+    """
+    client = bare(client)
     connection = getattr(client, "_client", None)
     is_closed = getattr(connection, "is_closed", None)
     spare = copy.copy(client) if callable(is_closed) and is_closed() else client
@@ -217,6 +306,10 @@ class _Follower(ExternalTermination):
     async def __call__(self, messages: Any) -> Any:
         self._setted = self._leader._setted
         return await super().__call__(messages)
+
+
+def _unfiltered(agent: Any) -> Any:
+    return _unfiltered(agent._wrapped_agent) if isinstance(agent, MessageFilterAgent) else agent
 
 
 def _conditions(condition: Any) -> Iterator[TerminationCondition]:
@@ -245,7 +338,7 @@ def _copy_context(context: Any, fresh: bool) -> Any:
     return copied
 
 
-def _copy_workbench(bench: Any, inner: Callable[[Any, str], Any]) -> Any:
+def _copy_workbench(bench: Any, inner: Callable[[Any, str, str], Any]) -> Any:
     if not isinstance(bench, StaticWorkbench):
         return bench
     copied = copy.copy(bench)
@@ -253,7 +346,7 @@ def _copy_workbench(bench: Any, inner: Callable[[Any, str], Any]) -> Any:
     for at, tool in enumerate(bench._tools):
         if isinstance(tool, AgentTool | TeamTool):
             own: Any = copy.copy(tool)
-            own._task_runner = inner(tool._task_runner, "tool")
+            own._task_runner = inner(tool._task_runner, "tool", tool.name)
             setattr(own, "_agent" if isinstance(tool, AgentTool) else "_team", own._task_runner)
             copied._tools[at] = own
     return copied

@@ -6,7 +6,7 @@ from typing import Any
 
 from autogen_agentchat.agents import BaseChatAgent, UserProxyAgent
 from autogen_agentchat.base import ChatAgent, Response
-from autogen_agentchat.messages import BaseAgentEvent, BaseChatMessage, ToolCallExecutionEvent
+from autogen_agentchat.messages import BaseAgentEvent, BaseChatMessage, ToolCallExecutionEvent, ToolCallSummaryMessage
 from autogen_core import CancellationToken
 
 from coevo_autogen.client import BriefedClient
@@ -54,10 +54,15 @@ class Participant(StreamingAgent):
         if on_user:
             await on_user(None)
         self._seat_clients(transcript)
+        transcript.tracer.begin_turn(self._seat)
         try:
             async with aclosing(self.agent.on_messages_stream(messages, cancellation_token)) as stream:
                 async for item in stream:
-                    tools = tools or isinstance(item, ToolCallExecutionEvent)
+                    if isinstance(item, ToolCallExecutionEvent):
+                        tools = True
+                        transcript.tracer.add_results(self._seat, item.id, item.content)
+                    elif isinstance(item, Response) and isinstance(said := item.chat_message, ToolCallSummaryMessage):
+                        transcript.tracer.add_results(self._seat, said.id, said.results)
                     if isinstance(item, Response) and on_user:
                         await on_user(item.chat_message)
                     elif isinstance(item, Response) and not isinstance(self.agent, UserProxyAgent):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from autogen_agentchat.messages import BaseChatMessage
 
+from coevo_autogen.tracing import Tracer
 from coevo_plugins import Call
 from coevo_plugins.kit import RunLog
 
@@ -28,6 +29,7 @@ class Transcript:
     def start(self, call: Call | None) -> None:
         """Begin an empty record. With None, no episode is open and nobody is briefed."""
         self.log = RunLog(call)
+        self.tracer = Tracer()
         self.contributions: list[Contribution] = []
 
     @property

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from autogen_agentchat.agents import CodeExecutorAgent, UserProxyAgent
+from autogen_agentchat.agents import BaseChatAgent, CodeExecutorAgent, UserProxyAgent
 from autogen_agentchat.base import ChatAgent, Team
 from autogen_agentchat.messages import BaseChatMessage
 from autogen_agentchat.teams import BaseGroupChat, RoundRobinGroupChat, SelectorGroupChat
@@ -25,12 +25,22 @@ class SeatedAgent:
     agent: Any
     client: ChatCompletionClient | None
     tools: bool
+    in_tool: bool
+    """Whether it works inside an `AgentTool` or a `TeamTool`, and so never gives the answer."""
 
 
 def takes_a_seat(agent: Any) -> bool:
     """People and bare code executors have nothing to learn."""
     bare = isinstance(agent, CodeExecutorAgent) and internals.client_of(agent) is None
     return not bare and not isinstance(agent, UserProxyAgent)
+
+
+def _can_be_seated_in_tool(runner: Any) -> bool:
+    """A wrapper learns by itself, and a `Participant` would bypass an agent's own way to run a task."""
+    if isinstance(runner, BaseGroupChat):
+        return True
+    usual = all(getattr(type(runner), name, None) is getattr(BaseChatAgent, name) for name in ("run", "run_stream"))
+    return usual and not hasattr(type(runner), "unwrapped")
 
 
 class WorkingCopy:
@@ -90,11 +100,8 @@ class WorkingCopy:
         for team in self.teams:
             await internals.reset_termination(team)
 
-    def _team(self, team: BaseGroupChat, prefix: str | None) -> BaseGroupChat:
-        """With no prefix the team is inside a tool, where it has no seats."""
-        members = [
-            self._member(one, None if prefix is None else prefix + one.name) for one in internals.participants(team)
-        ]
+    def _team(self, team: BaseGroupChat, prefix: str, in_tool: bool = False) -> BaseGroupChat:
+        members = [self._member(one, prefix + one.name, in_tool) for one in internals.participants(team)]
         copied: BaseGroupChat = internals.copy_team(
             team, members, lambda client: self._client(client, None), self._fresh
         )
@@ -103,26 +110,23 @@ class WorkingCopy:
             self._histories.append((team, copied))
         return copied
 
-    def _member(self, agent: Any, seat: str | None) -> Any:
+    def _member(self, agent: Any, seat: str, in_tool: bool = False) -> Any:
         if isinstance(agent, BaseGroupChat):
-            return self._team(agent, seat and f"{seat}/")
-        tools = internals.has_tools(agent) or internals.hands_off(agent)
+            return self._team(agent, f"{seat}/", in_tool)
+        tools = internals.has_tools(agent) or bool(internals.handoff_names(agent))
         if not takes_a_seat(agent):
             self.repeatable = False
             if isinstance(agent, UserProxyAgent):
                 self.users.add(agent.name)
-            return Participant(agent, self.transcript, None, tools) if seat else agent
-        if seat:
-            self.seated[seat] = SeatedAgent(agent, internals.client_of(agent), tools)
+            return agent if in_tool else Participant(agent, self.transcript, None, tools)
+        self.seated[seat] = SeatedAgent(agent, internals.client_of(agent), tools, in_tool)
         own: list[BriefedClient] = []
-        copied = self._copy(agent, seat, own)
-        if seat and own:
-            self.seated[seat] = SeatedAgent(agent, own[0], tools)
-        return (
-            Participant(copied, self.transcript, seat, tools, own) if seat and isinstance(copied, ChatAgent) else copied
-        )
+        copied = self._copy(agent, seat, own, in_tool)
+        if own:
+            self.seated[seat] = SeatedAgent(agent, own[0], tools, in_tool)
+        return Participant(copied, self.transcript, seat, tools, own) if isinstance(copied, ChatAgent) else copied
 
-    def _copy(self, agent: Any, seat: str | None, own: list[BriefedClient]) -> Any:
+    def _copy(self, agent: Any, seat: str | None, own: list[BriefedClient], in_tool: bool) -> Any:
         if not internals.is_stock(agent):
             self.repeatable = False
             self.custom.append(agent)
@@ -136,10 +140,14 @@ class WorkingCopy:
             return agent
         self.repeatable &= not internals.has_tools(agent)
 
-        def inner(held: Any, role: str) -> Any:
+        def inner(held: Any, role: str, name: str) -> Any:
             if role == "filtered":
-                return self._copy(held, seat, own)
-            return self._member(held, seat if role == "team" and isinstance(held, BaseGroupChat) else None)
+                return self._copy(held, seat, own, in_tool)
+            if seat and role == "team" and isinstance(held, BaseGroupChat):
+                return self._member(held, seat, in_tool)
+            if seat and role == "tool" and _can_be_seated_in_tool(held):
+                return self._member(held, f"{seat}/{name}", in_tool=True)
+            return self._copy(held, None, [], in_tool)
 
         return internals.copy_agent(agent, lambda client: self._client(client, seat), inner, self._fresh)
 

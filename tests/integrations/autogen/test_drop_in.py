@@ -74,11 +74,12 @@ async def test_a_lesson_reaches_a_filtered_agent_and_a_team_on_the_users_runtime
     assert "Mind the gap." in client(a).last[0]
 
 
-async def test_an_agent_used_as_a_tool_is_metered_but_not_briefed(wrap):
+async def test_an_agent_used_as_a_tool_is_metered_and_briefed(wrap):
     inner = agent("inner", "found")
     wrapped = wrap(agent("outer", call("inner", task="look"), tools=[AgentTool(inner)]), plugins=[Advice("Mind it.")])
     await wrapped.run(task="go")
-    assert client(inner).last == ["Be inner.", "look"]
+    system, task = client(inner).last
+    assert (system.startswith("Be inner."), system.endswith("Mind it."), task) == (True, True, "look")
     assert wrapped.evolution.episodes()[0].usage.calls == 2
 
 
@@ -251,7 +252,14 @@ async def test_learning_survives_reset_and_state_round_trips_through_json(wrap, 
     await rate(first, "and the fee?", expected="learned meanwhile")
     await second.run(task="and the fee?")
     history = ["my refund?", "refund_status", "and the fee?"]
-    assert client(a).last == ["Be a.", "refund?", "refund_status", *history]
+    *start, follow_up, corrected = client(a).last[:-3]
+    assert (start, corrected, client(a).last[-3:]) == (
+        ["Be a.", "refund?", "refund_status"],
+        "learned meanwhile",
+        history,
+    )
+    assert "my refund?" in follow_up
+    assert follow_up.endswith("and the fee?")
     assert second.evolution.episodes(1)[0].task.query == "my refund?\nand the fee?"
 
 

@@ -9,7 +9,7 @@ from autogen_agentchat.teams import RoundRobinGroupChat, SelectorGroupChat
 from autogen_support import Client, agent, build, call, client, parrot, rate
 from coevo_autogen import coevolve, episode_id
 from coevo_plugins import AddProfile, Budget, Policy, SetupError, hookimpl, tagged
-from coevo_plugins.testing import ScriptedModel
+from coevo_plugins.testing import ScriptedModel, bag_of_words
 from support import Changes, counts, reasons
 
 RULE = "Convert every amount to euros before adding."
@@ -100,9 +100,8 @@ async def test_the_selector_picks_a_profile_for_each_seat(wrap):
             return candidates[-1:]
 
     original, (writer, critic) = review("draft", "APPROVE")
-    team = wrap(
-        original, plugins=[Newest(), Changes(AddProfile(agent="critic", persona="You are strict.", reason="t"))]
-    )
+    strict = Changes(AddProfile(agent="critic", persona="You are strict.", reason="t"))
+    team = wrap(original, plugins=[Newest(), strict], model=ScriptedModel(default="I can't tell."))
     await rate(team, "go", score=0)
     episode = await rate(team, "go", score=0)
     assert [member.profile for member in episode.team] == ["writer#1", "critic#2"]
@@ -168,7 +167,7 @@ def test_team_size_is_refused_where_the_flow_cannot_allow_it(wrap, kind, why):
         wrap(build(kind)[0], team_size=1)
 
 
-async def test_after_fifty_praised_bookings_the_tool_still_runs_once_each_and_no_values_leak(wrap):
+async def test_after_fifty_praised_bookings_the_tool_still_runs_once_each_and_its_results_are_not_shown_to_it(wrap):
     bookings = []
 
     def book(guest: str) -> str:
@@ -178,14 +177,15 @@ async def test_after_fifty_praised_bookings_the_tool_still_runs_once_each_and_no
     booker = agent("booker", lambda messages: call("book", guest=messages[-1].content), tools=[book])
     closer = agent("closer", lambda messages: f"{messages[-1].content}, enjoy")
     model = ScriptedModel(default={"lesson": "Confirm the guest's arrival date."})
-    team = wrap(RoundRobinGroupChat([booker, closer], max_turns=2), model=model)
+    team = wrap(RoundRobinGroupChat([booker, closer], max_turns=2), model=model, embedder=bag_of_words)
     with tagged(type="booking"):
         for n in range(60):
             await rate(team, f"guest-{n}", **({"score": 1} if n < 50 else {"expected": "Something else"}))
         await team.run(task="newcomer")
     assert bookings == [*(f"guest-{n}" for n in range(60)), "newcomer"]
-    assert "guest-" not in str(client(booker).last + client(closer).last)
-    assert (team.evolution.insights("example"), len(team.evolution.insights("lesson"))) == ([], 1)
+    assert "guest-" in str(client(booker).last)
+    assert "Booked" not in str(client(booker).last)
+    assert {one.tool_calls[0].name for one in team.evolution.insights("example") if "booker" in one.holders} == {"book"}
 
 
 @pytest.mark.parametrize(("repeatable", "runs"), [(None, 1), (True, 3)])
