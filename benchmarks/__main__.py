@@ -18,7 +18,10 @@ from benchmarks.real import arms, tables
 from benchmarks.real.work import Outcome, Work
 from benchmarks.simulated import situations
 from coevo_plugins import CoevoError
-from coevo_plugins.cli.run import FeedbackKind, ScorerName
+from coevo_plugins.cli.run import ScorerName
+from coevo_plugins.streams import scorers
+from coevo_plugins.streams.reader import read_stream
+from coevo_plugins.streams.runner import FeedbackKind
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, help=__doc__)
 
@@ -53,19 +56,32 @@ def stream(
         list[str] | None, Option(help=f"Repeat it. ARM:N runs a prefix. Of: {', '.join(arms.ARMS)}.")
     ] = None,
     base_url: BaseUrl = None,
-    scorer: ScorerName = ScorerName.exact,
+    scorer: Annotated[ScorerName | None, Option(help="As for coevo run.")] = None,
     feedback: FeedbackKind = FeedbackKind.expected,
     feedback_rate: Annotated[float, Option(min=0, max=1)] = 1.0,
     limit: Annotated[int | None, Option(min=1)] = None,
     max_tokens: Annotated[int, Option(min=1, help="The cap on every arm's answers.")] = 512,
+    second_half: Annotated[
+        bool, Option("--second-half", help="Arms that learn nothing from their own answers skip the first half.")
+    ] = False,
     seed: int = 0,
     again: Again = "",
     out: Out = _OUT,
 ) -> None:
     """Any arms, on your own stream and model."""
-    shared = {"base_url": base_url, "scorer": scorer, "feedback_rate": feedback_rate, "limit": limit, "seed": seed}
-    reveal = feedback is FeedbackKind.expected
-    work = Work(stream=path, models=model, cache=out / "replies.db", reveal=reveal, max_tokens=max_tokens, **shared)
+    work = Work(
+        stream=path,
+        models=model,
+        base_url=base_url,
+        cache=out / "replies.db",
+        scorer=scorer or scorers.default_for(read_stream(path)[:limit]),
+        limit=limit,
+        feedback=feedback,
+        feedback_rate=feedback_rate,
+        max_tokens=max_tokens,
+        seed=seed,
+        second_half=second_half,
+    )
     _report([(path.stem, *arms.narrowed(name, work)) for name in arm or _USUAL], out, again)
 
 

@@ -1,5 +1,6 @@
 """The arms by name, and running a suite of them."""
 
+import asyncio
 import tomllib
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatch
@@ -11,6 +12,15 @@ from benchmarks.real import baselines, frameworks, peers
 from benchmarks.real.policies import BLIND, evolved
 from benchmarks.real.work import Outcome, Work
 from coevo_plugins import Policy, SetupError
+
+_TEXT_ONLY = ("voting", "gepa", "task-centric-memory", "autogen-team", "dspy-program")
+
+
+def _assistant_agent(work: Work, *, wrapped: bool) -> Outcome:
+    from benchmarks.real.assistant import play  # the other arms work without AutoGen
+
+    return asyncio.run(play(work, wrapped))
+
 
 ARMS: dict[str, Callable[[Work], Outcome]] = {
     "frozen": baselines.frozen,
@@ -29,6 +39,8 @@ ARMS: dict[str, Callable[[Work], Outcome]] = {
     "task-centric-memory-lean": partial(peers.task_centric_memory, model_steps=False),
     "autogen-team": partial(frameworks.autogen_team, wrapped=False),
     "autogen-team-wrapped": partial(frameworks.autogen_team, wrapped=True),
+    "assistant-agent": partial(_assistant_agent, wrapped=False),
+    "assistant-agent-wrapped": partial(_assistant_agent, wrapped=True),
     "dspy-program": partial(frameworks.dspy_program, wrapped=False),
     "dspy-program-wrapped": partial(frameworks.dspy_program, wrapped=True),
 }
@@ -56,6 +68,9 @@ def narrowed(arm: str, work: Work) -> tuple[str, Work]:
         raise SetupError(f"There is no arm {name!r}. The arms are: {', '.join(ARMS)}.")
     if (model and model not in map(str, range(1, len(work.models) + 1))) or (prefix and not prefix.isdigit()):
         raise SetupError(f"Can't read the arm {arm!r}. After @ comes a model's place, and after : a number of tasks.")
+    if work.scorer == "calls" and name.startswith(_TEXT_ONLY):
+        able = ", ".join(one for one in ARMS if not one.startswith(_TEXT_ONLY))
+        raise SetupError(f"The arm {name!r} makes no tool calls. These do: {able}.")
     models = [work.models[int(model) - 1]] if model else work.models
     return label, work.model_copy(update={"models": models, "limit": int(prefix) if prefix else work.limit})
 

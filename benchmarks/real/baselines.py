@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 import numpy as np
+from pydantic import JsonValue
 
 from benchmarks.real.work import Outcome, Work, chat
 from coevo_plugins import Task, Usage, answer_key
@@ -13,12 +14,12 @@ class Solved:
     """Earlier tasks with their right answers, by type."""
 
     def __init__(self) -> None:
-        self.by_type: dict[str | None, list[tuple[str, str]]] = defaultdict(list)
+        self.by_type: dict[str | None, list[tuple[str, JsonValue]]] = defaultdict(list)
 
-    def add(self, task: Task, answer: str) -> None:
+    def add(self, task: Task, answer: JsonValue) -> None:
         self.by_type[task.type].append((task.text, answer))
 
-    def nearest(self, task: Task, count: int) -> list[tuple[str, str]]:
+    def nearest(self, task: Task, count: int) -> list[tuple[str, JsonValue]]:
         """The nearest comes last."""
         known = self.by_type[task.type]
         vectors = resolve_embedder(None).embed([task.text, *(text for text, _ in known)])
@@ -27,13 +28,12 @@ class Solved:
 
 def frozen(work: Work) -> Outcome:
     model = work.answering()
-    return Outcome(scores=work.play(lambda task: model(chat(task)).text), serving=model.used)
+    return work.play(lambda task: work.ask(model, task)).costing(model.used)
 
 
 def few_shot(work: Work) -> Outcome:
     model, solved = work.answering(), Solved()
-    scores = work.play(lambda task: model(chat(task, solved.by_type[task.type][:3])).text, solved.add)
-    return Outcome(scores=scores, serving=model.used)
+    return work.play(lambda task: work.ask(model, task, solved.by_type[task.type][:3]), solved.add).costing(model.used)
 
 
 def voting(work: Work) -> Outcome:
@@ -44,15 +44,14 @@ def voting(work: Work) -> Outcome:
         votes = Counter(filter(None, map(answer_key, answers)))
         return max(answers, key=lambda answer: votes[answer_key(answer) or ""])
 
-    return Outcome(scores=work.play(vote), serving=sum((voter.used for voter in voters), Usage()))
+    return work.play(vote).costing(sum((voter.used for voter in voters), Usage()))
 
 
 def nearest_neighbour(work: Work) -> Outcome:
     solved = Solved()
-    return Outcome(scores=work.play(lambda task: "".join(said for _, said in solved.nearest(task, 1)), solved.add))
+    return work.play(lambda task: next((said for _, said in solved.nearest(task, 1)), ""), solved.add)
 
 
 def example_retrieval(work: Work) -> Outcome:
     model, solved = work.answering(), Solved()
-    scores = work.play(lambda task: model(chat(task, solved.nearest(task, 3))).text, solved.add)
-    return Outcome(scores=scores, serving=model.used)
+    return work.play(lambda task: work.ask(model, task, solved.nearest(task, 3)), solved.add).costing(model.used)

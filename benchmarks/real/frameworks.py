@@ -44,8 +44,8 @@ async def _autogen_team(work: Work, wrapped: bool) -> Outcome:
             with tagged(type=item.type):
                 result = await team.run(task=item.text)
             scores.append(work.score(item, result.messages[1].to_text()))
-            if wrapped:
-                await team.feedback(result, score=scores[-1], expected=item.expected)
+            if wrapped and (given := work.feedback_on(item, scores[-1])):
+                await team.feedback(result, **given)
                 await evolution.settle()
         spent = client.total_usage()
         plain = Usage(
@@ -87,8 +87,9 @@ def dspy_program(work: Work, *, wrapped: bool) -> Outcome:
             with tagged(type=item.type):
                 prediction = program(message=item.text, type=item.type)
             scores.append(work.score(item, prediction.label))
-            if wrapped:
-                program.feedback(prediction, score=scores[-1], expected={"label": item.expected})
+            if wrapped and (given := work.feedback_on(item, scores[-1])):
+                label = {"expected": {"label": given["expected"]}} if "expected" in given else {}
+                program.feedback(prediction, **given | label)
                 program.evolution.settle_sync()
     if wrapped:
         with program.evolution:

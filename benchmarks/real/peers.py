@@ -53,9 +53,9 @@ def gepa(work: Work) -> Outcome:
             with dspy.context(lm=as_lm(trying), adapter=BareAdapter()):
                 program = optimiser.compile(program, trainset=seen[:_GEPA_TRAIN], valset=seen[_GEPA_TRAIN:])
 
-    scores = work.play(answer, learn)
-    remarks: dict[str, object] = {"instruction": program.signature.instructions, "reflections": reflecting.used.calls}
-    return Outcome(scores=scores, serving=serving.used, learning=trying.used + reflecting.used, remarks=remarks)
+    played = work.play(answer, learn)
+    remarks = {"instruction": program.signature.instructions, "reflections": reflecting.used.calls}
+    return played.costing(serving.used, trying.used + reflecting.used, **remarks)
 
 
 def task_centric_memory(work: Work, *, model_steps: bool) -> Outcome:
@@ -89,5 +89,5 @@ def task_centric_memory(work: Work, *, model_steps: bool) -> Outcome:
     with embed, tempfile.TemporaryDirectory() as folder:
         config: Any = {**steps, "MemoryBank": {"path": folder}} | ({} if model_steps else {"max_memos_to_retrieve": 3})
         memory = MemoryController(True, as_client(recalling), assign, config, PageLogger())
-        scores = work.play(answer, learn)
-    return Outcome(scores=scores, serving=model.used + recalling.used, learning=storing.used)
+        played = work.play(answer, learn)
+    return played.costing(model.used + recalling.used, storing.used)

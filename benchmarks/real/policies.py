@@ -23,7 +23,7 @@ BLIND = Policy(extends="adaptive", plugins=(Blind(),), without=("escalation",))
 
 def evolved(work: Work, policy: str | Policy) -> Outcome:
     agents = [ModelAgent(name, work.answering(name), work.reflecting(name)) for name in work.models]
-    feedback: dict[str, Any] = {"feedback": "expected" if work.reveal else "score", "feedback_rate": work.feedback_rate}
+    feedback: dict[str, Any] = {"feedback": work.feedback, "feedback_rate": work.feedback_rate}
     scorer = scorers.SCORERS[work.scorer]
     result = asyncio.run(
         run_stream(agents, work.items(), scorer, store=":memory:", policy=policy, seed=work.seed, **feedback)

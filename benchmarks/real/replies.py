@@ -3,10 +3,13 @@
 import hashlib
 import json
 import sqlite3
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
-from coevo_plugins import LocalModel, OpenAIModel, Reply, SetupError, Usage
+from coevo_plugins import LocalModel, OpenAIModel, Reply, SetupError, Tool, Usage
+from coevo_plugins.records.chat import read_call
 
 
 class CachedModel:
@@ -28,10 +31,12 @@ class CachedModel:
             self._model = LocalModel(name.removeprefix("local:"), max_tokens=max_tokens)
         self._execute("CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT)")
 
-    def __call__(self, messages: list[dict[str, str]]) -> Reply:
-        key = hashlib.sha256(json.dumps([self._settings, messages], sort_keys=True).encode()).hexdigest()
+    def __call__(self, messages: list[dict[str, Any]], tools: Sequence[Tool] = ()) -> Reply:
+        asked = [self._settings, [_comparable(one) for one in messages], *(tool.as_openai() for tool in tools)]
+        key = hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
         if not self._execute("SELECT 1 FROM replies WHERE key = ?", key):
-            self._execute("INSERT OR IGNORE INTO replies VALUES (?, ?)", key, self._model(messages).model_dump_json())
+            new = self._model(messages, tools) if isinstance(self._model, OpenAIModel) else self._model(messages)
+            self._execute("INSERT OR IGNORE INTO replies VALUES (?, ?)", key, new.model_dump_json())
         reply = Reply.model_validate_json(self._execute("SELECT reply FROM replies WHERE key = ?", key)[0][0])
         self.used += reply.usage
         return reply
@@ -42,3 +47,10 @@ class CachedModel:
     def _execute(self, statement: str, *values: str) -> list[tuple[str]]:
         with closing(sqlite3.connect(self._cache, timeout=30)) as connection, connection:
             return connection.execute(statement, values).fetchall()
+
+
+def _comparable(message: dict[str, Any]) -> dict[str, Any]:
+    """Without what each framework writes in its own way: the ids of tool calls, and the spacing of their JSON."""
+    calls = [str(read_call(call)) for call in message.get("tool_calls") or ()]
+    rest = {name: value for name, value in message.items() if name not in ("tool_calls", "tool_call_id")}
+    return rest | ({"tool_calls": calls} if calls else {})

@@ -3,14 +3,16 @@
 import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, JsonValue
 
 from benchmarks.real.replies import CachedModel
 from coevo_plugins import Briefing, Insight, Task, Usage
 from coevo_plugins.streams import code, scorers
+from coevo_plugins.streams.agents import check_models
 from coevo_plugins.streams.reader import Item, read_stream
-from coevo_plugins.streams.runner import gets_feedback
+from coevo_plugins.streams.runner import FeedbackKind, feedback_on, gets_feedback
 
 
 class Work(BaseModel):
@@ -25,15 +27,18 @@ class Work(BaseModel):
     scorer: str = "exact"
     limit: int | None = None
     typed: bool = True
-    reveal: bool = True
+    feedback: FeedbackKind = FeedbackKind.expected
     feedback_rate: float = 1.0
     max_tokens: int = 16
     reflection_tokens: int = 256
     seed: int = 0
+    second_half: bool = False
+    """Whether arms that learn nothing from their own answers are asked only the second half of the tasks."""
 
     def items(self) -> list[Item]:
         items = read_stream(self.stream)[: self.limit]
         scorers.check(items, self.scorer)
+        check_models(self.models, items)
         if self.scorer == "code":
             warnings.warn(code.WARNING, stacklevel=1)
         return items if self.typed else [item.model_copy(update={"type": None}) for item in items]
@@ -44,32 +49,66 @@ class Work(BaseModel):
     def reflecting(self, name: str | None = None) -> CachedModel:
         return CachedModel(name or self.models[0], self.base_url, self.reflection_tokens, self.cache)
 
-    def score(self, item: Item, answer: str) -> float:
+    def ask(self, model: CachedModel, task: Task, solved: Iterable[tuple[str, JsonValue]] = ()) -> JsonValue:
+        """The model's text, or its list of tool calls if those are what is scored."""
+        reply = model(chat(task, solved), task.tools or ())
+        return scorers.as_answer(reply.tool_calls) if self.scorer == "calls" else reply.text
+
+    def score(self, item: Item, answer: JsonValue) -> float:
         return scorers.SCORERS[self.scorer](item, answer)
 
-    def play(self, answer: Callable[[Task], str], learn: Callable[[Task, str], object] | None = None) -> list[float]:
+    def feedback_on(self, item: Item, score: float) -> dict[str, Any]:
+        """The arguments of `feedback`, as `coevo run` gives them. Empty if this task gets none."""
+        rated = gets_feedback(item, self.feedback_rate, self.seed)
+        return feedback_on(item, scorers.SCORERS[self.scorer], score, self.feedback) if rated else {}
+
+    def play(
+        self, answer: Callable[[Task], JsonValue], learn: Callable[[Task, Any], object] | None = None
+    ) -> "Outcome":
         """`answer` never sees a label. `learn` gets a right answer afterwards, if this work's feedback gives one."""
-        scores = []
-        for item in self.items():
-            task = Task(text=item.text, type=item.type, instructions=item.instructions)
-            said = answer(task)
-            scores.append(self.score(item, said))
-            if learn and gets_feedback(item, self.feedback_rate, self.seed):
-                if self.reveal and item.expected is not None:
-                    learn(task, str(item.expected))
-                elif scores[-1] == 1:
-                    learn(task, said)
-        return scores
+        items, scores = self.items(), []
+        early = items[: len(items) // 2]
+        told = self.feedback == FeedbackKind.expected and all(self._right(item) is not None for item in early)
+        skipped = len(early) if self.second_half and (told or not learn) else 0
+        for at, item in enumerate(items):
+            task, right = item.task(), self._right(item)
+            if at >= skipped:
+                scores.append(self.score(item, said := answer(task)))
+                if right is None or "expected" not in self.feedback_on(item, scores[-1]):
+                    right = said if scores[-1] == 1 else None
+            # A task that needs no call leaves nothing to show.
+            if learn and right not in (None, []) and gets_feedback(item, self.feedback_rate, self.seed):
+                learn(task, right)
+        return Outcome(scores=scores, skipped=skipped)
+
+    def _right(self, item: Item) -> JsonValue:
+        if self.scorer == "calls":
+            return scorers.as_answer(item.expected_calls or ())
+        return None if item.expected is None else str(item.expected)
 
 
 class Outcome(BaseModel):
     scores: list[float]
+    skipped: int = 0
+    """How many tasks at the start were not asked, and so have no score."""
     serving: Usage = Usage()
     learning: Usage = Usage()
     remarks: dict[str, object] = {}
 
+    @property
+    def by_task(self) -> dict[int, float]:
+        return dict(enumerate(self.scores, self.skipped))
 
-def chat(task: Task, solved: Iterable[tuple[str, str]] = ()) -> list[dict[str, str]]:
+    def costing(self, serving: Usage, learning: Usage | None = None, **remarks: object) -> "Outcome":
+        return self.model_copy(update={"serving": serving, "learning": learning or Usage(), "remarks": remarks})
+
+
+def chat(task: Task, solved: Iterable[tuple[str, JsonValue]] = ()) -> list[dict[str, Any]]:
     """The messages that the library would send, so that arms differ only in what they choose to show."""
-    examples = [Insight(kind="example", text=text, output=answer) for text, answer in solved]
+    examples = [
+        Insight.model_validate(
+            {"kind": "example", "text": text, "tool_calls" if isinstance(right, list) else "output": right}
+        )
+        for text, right in solved
+    ]
     return Briefing(examples=examples).messages(task)
