@@ -15,6 +15,7 @@ nav:
       - autogen.md
       - dspy.md
       - engine.md
+      - tools.md
       - oversight.md
       - production.md
       - command-line.md

@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from benchmarks.overhead import corpus, report, scaling, serving, soak
+from benchmarks.overhead import corpus, report, scaling, serving, soak, versions
 from benchmarks.real import arms, tables
 from benchmarks.real.work import Outcome, Work
 from benchmarks.simulated import situations
@@ -121,6 +121,16 @@ def overhead(
     texts, vectors = corpus.embedded(large + 1000, out / f"corpus-{large}.npz")
     with tempfile.TemporaryDirectory(dir=out) as folder:
         _figures(asyncio.run(serving.measure(Path(folder), texts, vectors, (small, large), tasks)))
+
+
+@app.command()
+def overhead_against(
+    checkout: Path, size: int = 10_000, tasks: Annotated[int, Option(max=500)] = 300, out: Out = _OUT
+) -> None:
+    """Serving time against another checkout of this repository, such as the last release's."""
+    corpus.embedded(size + 1000, cache := out / f"corpus-{size}.npz")
+    with tempfile.TemporaryDirectory(dir=out) as folder:
+        _figures(versions.measure(checkout, cache, Path(folder), size, tasks))
 
 
 @app.command("soak")

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from benchmarks.simulated import gains, graphs, judges, lessons, mechanisms, practice, selection
+from benchmarks.simulated import gains, graphs, judges, lessons, mechanisms, practice, rehearsal, selection
 from benchmarks.simulated.world import Facts
 
 
@@ -43,6 +43,7 @@ SITUATIONS = {
     "rule-reversed": Situation(lessons.reversal, None, {"old insights no longer shown": 0.9, "score at the end": 0.9}),
     "wrong-feedback": Situation(gains.wrong_feedback, None, {"share kept": 0.8}),
     "interval": Situation(gains.interval, gains.bare_interval, {"covers": 0.9}),
+    "rehearsed-interval": Situation(rehearsal.interval, None, {"covers": 0.9}, {"extra tool runs": 1e-9}),
     "tacomas-loops": Situation(graphs.loops, None, {"lead of both over the best other": 0.1}),
     "skewed-thumbs": Situation(selection.thumbs, None, {"beats frozen": 0.9, "says that it can't correct": 1}),
     "judge": _helps(judges.judge, accuracy=0.95, rated=0),

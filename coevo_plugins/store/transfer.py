@@ -93,8 +93,8 @@ def _stored(table: str, row: dict[str, Any]) -> dict[str, Any]:
         record = _RECORDS.get(table) or learned.KINDS[row["kind"]]
         item = record.model_validate(row["body"], extra="ignore")
         # What was learned is kept to the byte, since its earlier versions are stored as differences from it.
-        exact = table == "learned"
-        row["body"] = to_json(row["body"]).decode() if exact else item.model_dump_json(exclude={"number"})
+        own = item.model_dump_json(exclude={"number"} if record is Event else None)
+        row["body"] = to_json(row["body"]).decode() if table == "learned" else own
         if table == "learned":
             row["facets"] = learned.facets_of(item)
     if "needs" in row:

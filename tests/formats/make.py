@@ -5,7 +5,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from coevo_plugins import AddProfile, Evolution, MergeProfiles, Task, hookimpl
+from coevo_plugins import AddProfile, Evolution, MergeProfiles, Reply, Task, hookimpl
 from coevo_plugins.store.tables import FORMAT
 from coevo_plugins.testing import ScriptedModel, bag_of_words
 
@@ -13,7 +13,11 @@ HERE = Path(__file__).parent
 
 
 def clerk(task, briefing):
-    return briefing.examples[-1].answer if briefing.examples else "no idea"
+    answer = briefing.examples[-1].answer if briefing.examples else "no idea"
+    if not task.tools:
+        return answer
+    call = {"name": "look_up", "arguments": {"order": "A1"}, "result": "sent on Monday"}
+    return Reply(text=answer, tool_calls=[call], messages=briefing.messages(task, system="You route tickets."))
 
 
 @hookimpl
@@ -38,8 +42,11 @@ def make(store):
             text, label = [("where is my refund", "refund"), ("je n'arrive pas à me connecter 登录", "login")][
                 number % 2
             ]
-            episode = evo.solve_sync(f"{text} {number}", key=f"k{number}", scope="ann" if number == 5 else None)
-            evo.feedback_sync(episode, expected=label, comment="Look it up." if number == 1 else None)
+            scope, tools = "ann" if number == 5 else None, [{"name": "look_up"}] if number == 7 else None
+            episode = evo.solve_sync(f"{text} {number}", key=f"k{number}", scope=scope, tools=tools)
+            calls = {"seat": "clerk", "expected_calls": [{"name": "look_up", "arguments": {"order": "B2"}}]}
+            comment = "Look it up." if number == 1 else None
+            evo.feedback_sync(episode, expected=label, comment=comment, **calls if tools else {})
             evo.settle_sync()
             if number == 2:
                 evo.checkpoint("early")

@@ -1,10 +1,19 @@
 """What users stored with any release opens whole."""
 
 import json
+import os
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
+import sqlalchemy as sa
+from alembic import command, config
 
+from coevo_plugins import Evolution
+from coevo_plugins import store as package
+from coevo_plugins.store import backends, tables, transfer
+from coevo_plugins.store.database import Transaction
 from coevo_plugins.store.tables import FORMAT
 from formats.make import HERE, engine
 
@@ -20,16 +29,40 @@ def holds(now, then):
     return now == then
 
 
+def copy_to_postgres(format, url, folder):
+    """The store as that format's release would have had it there: its tables, and its rows."""
+    shutil.copy(HERE / f"{format}.sqlite", folder / "old.db")
+    source, target, old = (
+        sa.create_engine(f"sqlite:///{folder}/old.db"),
+        backends.backend_for(url).engine,
+        sa.MetaData(),
+    )
+    old.reflect(source, only=lambda name, _: name != tables.VERSION_TABLE)
+    with source.connect() as read, target.begin() as write:
+        settings = config.Config(attributes={"connection": write})
+        settings.set_main_option("script_location", f"{package.__path__[0]}/migrations")
+        command.upgrade(settings, format)
+        for table in old.sorted_tables:
+            write.execute(table.delete())
+            if rows := [row._asdict() for row in read.execute(table.select())]:
+                write.execute(table.insert(), rows)
+        transfer._resume_sequences(Transaction(write))
+    source.dispose()
+    target.dispose()
+
+
 def test_the_current_format_has_its_files():
     assert FORMAT in FORMATS
 
 
 @pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.parametrize("source", ["store", "export", "export, into PostgreSQL"])
+@pytest.mark.parametrize("source", ["store", "export", "export, into PostgreSQL", "store, on PostgreSQL"])
 def test_it_opens_whole_and_carries_on(request, tmp_path, format, source):
     store = request.getfixturevalue("postgres")() if "PostgreSQL" in source else tmp_path / "s.db"
     if source == "store":
         shutil.copy(HERE / f"{format}.sqlite", store)
+    elif source == "store, on PostgreSQL":
+        copy_to_postgres(format, store, tmp_path)
     else:
         request.getfixturevalue("coevo_engine")(store=store).import_store(HERE / f"{format}.json")
     with engine(store, HERE / f"{format}.toml") as evo:
@@ -52,3 +85,23 @@ def test_it_opens_whole_and_carries_on(request, tmp_path, format, source):
         assert [profile.id for profile in evo.profiles() if not profile.role] == ["clerk#1"]
         assert len(evo.insights("example")) == 3
         assert evo.events("failure") == []
+
+
+def test_an_old_store_in_a_read_only_folder_is_read_and_left_as_it_is(tmp_path, monkeypatch):
+    store = shutil.copy(HERE / "0001.sqlite", tmp_path / "s.db")
+    monkeypatch.setattr(os, "access", lambda path, mode, **_: path != tmp_path)  # root may write anywhere
+    with Evolution(store=store) as evo:
+        assert (evo.status().tasks, len(evo.episodes())) == (14, 14)
+    assert (os.listdir(tmp_path), store.read_bytes()) == (["s.db"], (HERE / "0001.sqlite").read_bytes())
+
+
+def test_fields_that_a_later_version_adds_are_ignored(tmp_path):
+    store = shutil.copy(HERE / f"{FORMAT}.sqlite", tmp_path / "s.db")
+    with closing(sqlite3.connect(store)) as connection, connection:
+        for table in ("episodes", "feedback", "events", "learned", "setups"):
+            connection.execute(f"UPDATE coevo_{table} SET body = json_set(body, '$.later', 1)")
+        connection.execute("UPDATE coevo_episodes SET body = json_set(body, '$.runs[0].attempts[0].later', 1)")
+    with engine(store, HERE / f"{FORMAT}.toml") as evo:
+        evo.feedback_sync(key="k1", expected="revised")
+        assert (evo.settle_sync().waiting, evo.status().failures) == (0, [])
+        assert evo.solve_sync("opening hours").answer == "hours"

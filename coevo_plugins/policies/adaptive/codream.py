@@ -56,7 +56,7 @@ class CoDream(Plugin):
         if commented:
             await ctx.wait_for_budget()
         elif not await ctx.can_afford(1 + testable * self.reserve * test_calls):
-            if not ctx.state.get("short"):  # said once
+            if self._failures(ctx, episode, memo) >= wanted and not ctx.state.get("short"):  # said once
                 ctx.state.set("short", True, shared=True)
                 ctx.note("a lesson has to wait until the budget has room to write and test it. Raise extra_calls")
             return []
@@ -98,13 +98,15 @@ class CoDream(Plugin):
         return int(self.cluster * 2 ** (max(0, tries - kept[z]) + max(0, sum(elsewhere)) // max(2, len(elsewhere))))
 
     def _too_few(self, ctx: Context, episode: Episode, memo: dict[str, int], wanted: int) -> bool:
-        """From the skills, which spares reading episodes. A young type may find its cluster among the others."""
+        """A young type may find its cluster among the others."""
+        rated = sum(len(ctx.skill(profile, episode.task.type).recent) for profile in ctx.profiles)
+        return episode.score is not None and rated > _YOUNG and self._failures(ctx, episode, memo) < wanted
+
+    def _failures(self, ctx: Context, episode: Episode, memo: dict[str, int]) -> int:
+        """Since the type's last lesson. They are counted from the skills, which spares reading episodes."""
+        bar = 1 if episode.blame or isinstance(episode.expected, dict) else self.threshold
         credits = [credit for profile in ctx.profiles for credit in ctx.skill(profile, episode.task.type).recent]
-        fielded = episode.blame or isinstance(episode.expected, dict)
-        failures = {
-            number for number, score in credits if number > memo["after"] and score < (1 if fielded else self.threshold)
-        }
-        return episode.score is not None and len(credits) > _YOUNG and len(failures) < wanted
+        return len({number for number, score in credits if number > memo["after"] and score < bar})
 
     def _failed(self, episode: Episode) -> bool:
         """Feedback without a score is a comment or a correction, so something was amiss."""

@@ -1,0 +1,74 @@
+"""Serving time against another checkout of the library. Each has a process, and they take turns task by task."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+_WAYS = ("a function", "an AutoGen agent that calls a tool")
+
+
+def measure(other: Path, corpus: Path, folder: Path, size: int, tasks: int) -> dict[str, float]:
+    """The ratio of this checkout's median time to the other's, for each kind of agent."""
+    seconds: dict[tuple[str, int], list[float]] = {(way, at): [] for way in _WAYS for at in (0, 1)}
+    with ExitStack() as stack:
+        workers = []
+        for at, root in enumerate((Path(__file__).parents[2], other.resolve())):
+            env = os.environ | {"PYTHONPATH": os.pathsep.join((str(root), str(root / "integrations")))}
+            command = [sys.executable, "-P", __file__, str(corpus), str(folder / f"{at}.db"), str(size)]
+            pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            workers.append(stack.enter_context(subprocess.Popen(command, env=env, **pipes)))
+        for number in range(2 * tasks):
+            for at in (0, 1) if number % 4 < 2 else (1, 0):
+                print(json.dumps([way := _WAYS[number % 2], number]), file=workers[at].stdin, flush=True)
+                seconds[way, at].append(float(workers[at].stdout.readline()))
+    typical = {key: median(own[len(own) // 10 :]) for key, own in seconds.items()}
+    return {
+        **{f"{way}, the other checkout, ms": 1000 * typical[way, 1] for way in _WAYS},
+        **{f"{way}, this checkout / the other": typical[way, 0] / typical[way, 1] for way in _WAYS},
+    }
+
+
+async def _serve(corpus: str, store: str, size: int) -> None:
+    """Runs under either checkout, so it uses only what the first release has."""
+    from autogen_agentchat.agents import AssistantAgent
+    from autogen_core import FunctionCall
+    from autogen_core.models import CreateResult, ModelInfo, RequestUsage
+    from autogen_ext.models.replay import ReplayChatCompletionClient
+
+    from benchmarks.overhead.serving import clerk, fill
+    from coevo_autogen import coevolve
+    from coevo_plugins import Evolution
+
+    async def look_up(order: str) -> str:
+        return f"The order {order} was sent on Monday. " * 20
+
+    with np.load(corpus) as kept:
+        texts = kept["texts"].tolist()
+        await asyncio.to_thread(fill, Path(store), texts[:size], kept["vectors"][:size])
+    call = [FunctionCall(id="1", name="look_up", arguments='{"order": "A1"}')]
+    asks = CreateResult(finish_reason="function_calls", content=call, usage=RequestUsage(0, 0), cached=False)
+    info = ModelInfo(vision=False, function_calling=True, json_output=False, family="unknown", structured_output=False)
+    client = ReplayChatCompletionClient([asks, "It was sent."] * len(texts), model_info=info)
+    async with Evolution(clerk, store=store) as evolution:
+        agent = coevolve(AssistantAgent("desk", client, tools=[look_up], reflect_on_tool_use=True), evolution=evolution)
+        while line := await asyncio.to_thread(sys.stdin.readline):
+            way, number = json.loads(line)
+            await agent.reset()
+            text, started = texts[size + number], time.perf_counter()
+            await (evolution.solve(text) if way == _WAYS[0] else agent.run(task=text))
+            print(time.perf_counter() - started, flush=True)
+        if failures := evolution.events("failure"):
+            raise RuntimeError(failures[0].reason)
+
+
+if __name__ == "__main__":
+    asyncio.run(_serve(sys.argv[1], sys.argv[2], int(sys.argv[3])))

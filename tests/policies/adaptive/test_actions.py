@@ -1,0 +1,149 @@
+import pytest
+
+from coevo_plugins import Briefing, FeedbackError, Insight, Reply, Task, ToolCall
+from support import Clerk, reasons, teach
+from tool_support import TOOLS, Desk, calls, made
+
+
+async def test_corrected_calls_are_scored_and_shown_with_no_result_and_no_answer(coevo_engine):
+    desk = Desk()
+    evo = coevo_engine({"desk": desk})
+    wrong = await teach(evo, "Broken lamp A1", expected_calls=calls("A1", "escalate"))
+    desk.requests.clear()
+    right = await teach(evo, "Broken lamp B2", expected_calls=calls("b2", "escalate"))
+    assert (wrong.score, right.score, desk.ran) == (0, 1, [("refund", "A1"), ("escalate", "B2")])
+    function = {"name": "escalate", "arguments": '{"order": "A1"}'}
+    assert desk.requests[0][1:] == [
+        {"role": "user", "content": "Broken lamp A1"},
+        {
+            "role": "assistant",
+            "content": None,
+            "tool_calls": [{"id": "demo00001", "type": "function", "function": function}],
+        },
+        {"role": "tool", "tool_call_id": "demo00001", "content": "(result omitted)"},
+        {"role": "user", "content": "Broken lamp B2"},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("right", "score"), [(["refund", "look_up"], 1), (["refund"], 0), (["look_up", "refund", "refund"], 0), ([], 0)]
+)
+async def test_the_expected_calls_are_the_whole_list_in_any_order(coevo_engine, right, score):
+    evo = coevo_engine({"desk": Desk("look_up", "refund")})
+    assert (await teach(evo, "Broken lamp A1", expected_calls=calls("A1", *right))).score == score
+
+
+async def test_a_thumbs_up_teaches_the_calls_and_a_thumbs_down_nothing(coevo_engine):
+    evo = coevo_engine({"desk": Desk("look_up", "refund")})
+    await teach(evo, "Broken lamp A1", score=0)
+    assert "expected_calls=" in evo.status().idle[0]
+    await teach(evo, "Broken lamp B2", score=1)
+    (example,) = evo.insights()
+    assert (example.tool_calls, example.output) == (
+        tuple(map(ToolCall.model_validate, calls("B2", "look_up", "refund"))),
+        None,
+    )
+
+
+async def test_a_call_whose_argument_came_from_a_result_is_not_shown(coevo_engine):
+    desk = Desk("look_up")
+    desk.result = lambda *_: "Its replacement is C33."
+    evo = coevo_engine({"desk": desk})
+    await teach(evo, "Broken lamp A1", expected_calls=[*calls("A1", "look_up"), *calls("C33", "refund")])
+    assert [call.name for call in evo.insights()[0].tool_calls] == ["look_up"]
+
+
+async def test_calls_stay_in_their_scope_and_away_from_agents_without_those_tools(coevo_engine):
+    desk, clerk = Desk(), Clerk()
+    evo = coevo_engine({"desk": desk})
+    await teach(evo, "Broken lamp A1", scope="ann", expected_calls=calls("A1", "escalate"))
+    served = [await evo.solve("Broken lamp B2", type="t", scope=scope) for scope in ("ann", "bob")]
+    assert [made(episode) for episode in served] == [["escalate"], ["refund"]]
+    assert not (await evo.solve("Broken lamp B2", type="t", scope="ann", tools=TOOLS[:2])).attempts[0].insights
+    pool = evo.bind({"clerk": clerk, "desk": desk})
+    for _ in range(12):
+        await (await pool.begin(Task(text="Broken lamp B2", type="t", scope="ann"))).solve()
+    assert clerk.seen
+    assert not any(briefing.examples for _, briefing in clerk.seen)
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        ({"expected_calls": calls("A1", "refnud")}, "'refnud'.*look_up, refund, escalate"),
+        ({"expected_calls": "refund"}, "takes a list.*look_up, refund, escalate"),
+        ({"expected_calls": [{"arguments": {}}]}, "malformed.*name.*look_up, refund, escalate"),
+        ({"expected_calls": [{"name": "refund", "arguments": "{oops"}]}, "malformed.*look_up, refund, escalate"),
+        ({"expected_calls": [{"name": "refund", "arguments": ["A1"]}]}, "malformed"),
+        ({"expected_calls": [{"name": "refund", "arguments": {"id": "A1"}}]}, "no argument 'id'.*are: order"),
+        ({"expected_calls": [{"name": "refund"}]}, "needs the argument 'order'"),
+        ({"score": 0, "seat": "dsek"}, "'dsek'.*Choose from: desk"),
+        ({"seat": "desk"}, "at least one"),
+    ],
+)
+async def test_bad_feedback_lists_what_is_valid_and_changes_nothing(coevo_engine, given, said):
+    evo = coevo_engine({"desk": Desk()})
+    episode = await teach(evo, "Broken lamp A1", score=1)
+    before = evo.insights(), evo.skills(), evo.events()
+    with pytest.raises(FeedbackError, match=said):
+        await evo.feedback(episode, **given)
+    await evo.settle()
+    assert (evo.episode(episode.id), (evo.insights(), evo.skills(), evo.events())) == (episode, before)
+
+
+async def test_an_example_of_actions_is_edited_revised_and_rolled_back(coevo_engine):
+    evo = coevo_engine({"desk": Desk()})
+    evo.checkpoint("start")
+    episode = await teach(evo, "Broken lamp A1", expected_calls=calls("A1", "look_up"))
+    await evo.feedback(episode, expected_calls=calls("A1", "escalate"))
+    await evo.settle()
+    assert made(await evo.solve("Broken lamp B2", type="t")) == ["escalate"]
+    evo.edit_insight(evo.insights()[0].id, answer=calls("A1", "look_up", "escalate"))
+    assert made(await evo.solve("Broken lamp B2", type="t")) == ["look_up", "escalate"]
+    evo.rollback("start")
+    assert made(await evo.solve("Broken lamp B2", type="t")) == ["refund"]
+
+
+def test_a_provider_that_wants_a_reply_after_a_result_gets_one_and_only_once():
+    briefing = Briefing(examples=[Insight(kind="example", text="A1", tool_calls=calls("A1", "refund"))])
+    refusal = RuntimeError("400: Unexpected role 'user' after role 'tool'")
+    closed = briefing.lighter(refusal)
+    assert [message["role"] for message in closed.messages("B2")] == ["user", "assistant", "tool", "assistant", "user"]
+    assert closed.lighter(refusal) is None
+
+
+async def test_a_follow_up_teaches_with_the_turns_before_it(coevo_engine):
+    history = [{"role": "user", "content": "Book a table"}, {"role": "assistant", "content": "For how many?"}]
+
+    def agent(task, briefing):
+        return Reply(text="what?", messages=[*history[: 2 * len(task.earlier)], {"role": "user", "content": task.text}])
+
+    evo = coevo_engine(agent)
+    first = await evo.solve("Book a table", conversation="c")
+    await evo.feedback(await evo.solve("Two", conversation="c"), expected="Booked for two.")
+    await evo.settle()
+    (example,) = evo.insights()
+    assert example.task == '(Earlier in that conversation:\nuser: "Book a table"\nassistant: "For how many?")\n\nTwo'
+    await evo.solve("Book a table", conversation="d")
+    assert (await evo.solve("Three", conversation="d")).attempts[0].insights == (example.id,)
+    evo.forget(first)
+    assert evo.insights() == []
+
+
+@pytest.mark.parametrize("pinned", [True, False])
+async def test_a_greeting_does_not_hide_a_lesson_from_the_next_turn(coevo_engine, pinned):
+    clerk, question = Clerk(), "when will the refund for my returned order arrive"
+    evo = coevo_engine({"a": clerk})
+    lesson = evo.add_insight("Quote the refund reference.", type=(await evo.solve(question)).task.type)
+    evo.pin_insight(lesson.id, pinned)
+    greeting = await evo.solve("Hi there", conversation="c")
+    await evo.solve(question, conversation="c")
+    assert (greeting.task.type != lesson.type, [one.id for one in clerk.briefing.lessons]) == (True, [lesson.id])
+
+
+async def test_status_names_an_agent_that_is_rated_and_learns_nothing_while_others_do(coevo_engine, tmp_path):
+    await teach(coevo_engine({"clerk": Clerk()}, store=tmp_path / "s.db"), "hello", expected="hi")
+    evo = coevo_engine({"desk": Desk()}, store=tmp_path / "s.db")
+    await teach(evo, "Broken lamp A1", expected="Escalated.")
+    (reason,) = evo.status().idle
+    assert ("for desk" in reason, "expected_calls=" in reason, reasons(evo, "failure")) == (True, True, [])
