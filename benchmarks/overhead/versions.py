@@ -20,7 +20,7 @@ def measure(other: Path, corpus: Path, folder: Path, size: int, tasks: int) -> d
     """The ratio of this checkout's median time to the other's, for each kind of agent."""
     seconds: dict[tuple[str, int], list[float]] = {(way, at): [] for way in _WAYS for at in (0, 1)}
     with ExitStack() as stack:
-        workers = []
+        workers: list[Any] = []
         for at, root in enumerate((Path(__file__).parents[2], other.resolve())):
             env = os.environ | {"PYTHONPATH": os.pathsep.join((str(root), str(root / "integrations")))}
             command = [sys.executable, "-P", __file__, str(corpus), str(folder / f"{at}.db"), str(size)]

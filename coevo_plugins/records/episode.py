@@ -287,7 +287,7 @@ class Episode(Record):
                 if given.seat or attempt.tool_calls or attempt.tools_offered or attempt.final
                 else None
             )
-        team = next((run.attempts for run in self.runs if attempt in run.attempts), (attempt,))
+        team = next((run.attempts for run in self.runs if attempt in run.attempts), self.runs[self.chosen].attempts)
         return [call for call in given.expected_calls if _owner(call, team).agent == attempt.agent] or None
 
     def made_expected_calls(self, attempt: Attempt) -> bool | None:
@@ -295,7 +295,8 @@ class Episode(Record):
 
         Order doesn't count, and handoffs count only if one is expected.
         """
-        if (wanted := self.expected_calls_of(attempt)) is None or not attempt.trace:
+        visible = attempt.tool_calls or (attempt.trace and attempt.setup and attempt.setup.tools is not None)
+        if (wanted := self.expected_calls_of(attempt)) is None or not visible:
             return None
         handoffs = {tool.name for tool in attempt.tools_offered if tool.handoff}
         ignored = set() if any(call.name in handoffs for call in wanted) else handoffs

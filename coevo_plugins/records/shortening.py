@@ -1,14 +1,15 @@
 """Making a long value fit, while keeping its shape."""
 
+import json
+
 from pydantic import JsonValue
-from pydantic_core import to_json
 
 GAP = " [...] "
 _LEAST = 40  # characters for one item of a list or a dict; with less room, items are dropped
 
 
 def size_of(value: JsonValue) -> int:
-    return len(value) if isinstance(value, str) else len(to_json(value).decode())
+    return len(value) if isinstance(value, str) else len(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
 
 
 def shorten(value: JsonValue, limit: int) -> JsonValue:

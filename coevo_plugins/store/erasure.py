@@ -5,10 +5,12 @@ from collections.abc import Collection, Sequence
 
 import sqlalchemy as sa
 
+from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.base import load
 from coevo_plugins.records.episode import Episode, with_attempts
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.profile import Profile
+from coevo_plugins.records.trace import TraceStep
 from coevo_plugins.store import credits, history, journal, learned, setups, tables
 from coevo_plugins.store.batching import delete_where
 from coevo_plugins.store.database import Transaction
@@ -81,6 +83,7 @@ def erase(tx: Transaction, episodes: Sequence[Episode], scope: str | None, trimm
     _scrub_versions(tx, ids)
     _scrub_events(tx, ids | insights)
     _scrub_teamwork(tx, insights)
+    _scrub_histories(tx, {episode.task.text for episode in episodes})
     # A running job may have read them. Without its lease it commits nothing, and starts again.
     tx.execute(tables.jobs.update().where(tables.jobs.c.lease.is_not(None)).values(lease=None, not_before=0.0))
     learned.put(tx, learned.Purge(revision=tx.revision))
@@ -104,6 +107,20 @@ def _scrub_teamwork(tx: Transaction, insights: set[str]) -> None:
         if any(not insights.isdisjoint(ids) for ids in episode.plan.briefed.values()):
             quiet = with_attempts(episode, lambda one: one.model_copy(update={"notes": ()}))
             history.update_episode(tx, quiet.model_copy(update={"data": {}}))
+
+
+def _scrub_histories(tx: Transaction, texts: set[str]) -> None:
+    """An agent may have kept these tasks in its chat, with no tag to say so. Its later traces then hold them."""
+
+    def quotes(step: TraceStep) -> bool:
+        earlier = step.input[:-1] if isinstance(step.input, list) else []
+        return any(isinstance(one, dict) and as_text(one.get("content")) in texts for one in earlier)
+
+    rows = tables.episodes
+    for row in tx.execute(sa.select(rows.c.body).where(rows.c.body.contains('"role":"assistant"'))).all():
+        episode = load(Episode, row.body)
+        if any(quotes(step) for attempt in episode.attempts for step in attempt.trace):
+            history.update_episode(tx, with_attempts(episode, lambda one: one.model_copy(update={"trace": ()})))
 
 
 def _scrub_versions(tx: Transaction, ids: set[str]) -> None:

@@ -1,6 +1,7 @@
 """The adapter for a plain function, `(task, briefing) -> answer`."""
 
 import inspect
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,12 +28,11 @@ def adapt(function: Callable[..., Any], name: str) -> "_Function | _AsyncFunctio
 
 def attempt_of(seat: str, reply: Reply, call: Call) -> Attempt:
     """What a `Reply` tells of the work behind it."""
-    asked = [{"role": "user", "content": call.task.text}]
-    instructions, history, start = _without_briefing(reply.messages, seat, call) if reply.messages else ("", asked, 1)
-    steps = chat.trace_of(history, start)
-    if not steps or history[-1].get("role") != "assistant":  # the reply itself is the last message
-        ended = chat.trace_of([*history, {"role": "assistant", "content": reply.text}], start)
-        steps = [*ended[:-1], ended[-1].model_copy(update={"tool_calls": reply.tool_calls})]
+    try:
+        instructions, steps = _read_chat(seat, reply, call)
+    except Exception:  # the answer matters more than its trace
+        logging.getLogger("coevo_plugins").exception("The messages of %s's Reply can't be read as a trace", seat)
+        instructions, steps = "", []
     tools = call.task.tools if reply.tools is None else reply.tools
     calls = [one.model_dump(include={"name", "arguments"}) for one in reply.tool_calls]
     return Attempt(
@@ -48,6 +48,16 @@ def attempt_of(seat: str, reply: Reply, call: Call) -> Attempt:
 def rehearsed(reply: str | Reply) -> TraceStep:
     reply = reply if isinstance(reply, Reply) else Reply(text=reply or "")
     return TraceStep(output=reply.text or None, tool_calls=reply.tool_calls, usage=reply.usage)
+
+
+def _read_chat(seat: str, reply: Reply, call: Call) -> tuple[str, list[TraceStep]]:
+    asked = [{"role": "user", "content": call.task.text}]
+    instructions, history, start = _without_briefing(reply.messages, seat, call) if reply.messages else ("", asked, 1)
+    steps = chat.trace_of(history, start)
+    if not steps or history[-1].get("role") != "assistant":  # the reply itself is the last message
+        ended = chat.trace_of([*history, {"role": "assistant", "content": reply.text}], start)
+        steps = [*ended[:-1], ended[-1].model_copy(update={"tool_calls": reply.tool_calls})]
+    return instructions, steps
 
 
 def _without_briefing(messages: Sequence[Any], seat: str, call: Call) -> tuple[str, list[chat.Message], int]:

@@ -8,6 +8,7 @@ from contextlib import suppress
 import pluggy
 
 from coevo_plugins.engine.plugins.hooks import Hooks, PluginError
+from coevo_plugins.engine.plugins.redaction import redacted
 from coevo_plugins.engine.runtime.threads import is_async
 from coevo_plugins.engine.services.core import Core
 from coevo_plugins.engine.services.stages import INSIGHTS, JUDGE, PERIODIC, POPULATION, TRIM
@@ -138,6 +139,8 @@ def _may_wait(hook: str, impl: pluggy.HookImpl) -> bool:
 async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
     assert episode.feedback is not None
     score = await score_answer(step, episode, episode.answer)
+    if score.comment or score.seats:
+        score = await redacted(step.core.hooks, score)
     step.meter.granted = step.meter.usage.calls  # the user asked for this score, whatever their scorer spends on it
     scored = {"score": score.value, "critique": score.comment or episode.critique, "seat_scores": score.seats}
     episode = episode.model_copy(update=scored)

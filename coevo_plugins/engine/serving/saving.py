@@ -73,6 +73,8 @@ async def _storable(step: Step, episode: Episode | None) -> Episode | None:
             return await redacted(
                 hooks, with_attempts(episode, lambda one: one.model_copy(update={"trace": (), "setup": None}))
             )
+        if not hooks.impls("coevo_redact"):
+            return await redacted(hooks, _bounded(episode))
         # Cut loosely first and exactly last, so that no cut splits a secret before the redactor has seen it whole.
         return _bounded(await redacted(hooks, _bounded(episode, slack=4)))
     except Exception as error:

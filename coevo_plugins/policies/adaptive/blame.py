@@ -112,7 +112,8 @@ async def _by_reading(ctx: Context, episode: Episode, team: list[Attempt]) -> Bl
         )
         return None
     how = "confirmed by rehearsal" if confirmed else "not confirmed"
-    return _blame([suspect], f"a model read the trace ({how}), and said {quote(read.reason, 300)}")
+    said = f", and said {quote(read.reason, 300)}" if read.reason else ""
+    return _blame([suspect], f"a model read the trace ({how}){said}")
 
 
 async def _confirm(

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from coevo_plugins import Reply, SetupError, ToolCall, hookimpl, shorten
+from coevo_plugins import Reply, Score, SetupError, ToolCall, hookimpl, shorten
 from coevo_plugins.records import limits
 from support import Advice, Clerk, teach
 from tool_support import PROMPT, TOOLS, Desk, calls
@@ -82,7 +82,8 @@ async def test_with_traces_off_none_is_stored_and_corrections_still_teach(coevo_
     assert "look_up" not in exported(evo, tmp_path)
 
 
-async def test_forgetting_the_first_of_many_turns_takes_every_trace_that_holds_it(coevo_engine, tmp_path):
+@pytest.mark.parametrize("tag", ["c", None])
+async def test_forgetting_the_first_of_many_turns_takes_every_trace_that_holds_it(coevo_engine, tmp_path, tag):
     history = []
 
     def agent(task, briefing):
@@ -90,10 +91,35 @@ async def test_forgetting_the_first_of_many_turns_takes_every_trace_that_holds_i
         return Reply(text="ok", messages=list(history))
 
     evo = coevo_engine(agent)
-    turns = [await evo.solve(f"turn {n or 'zebra'}", conversation="c") for n in range(25)]
+    turns = [await evo.solve(f"turn {n or 'zebra'}", conversation=tag) for n in range(25)]
     assert "zebra" in str(evo.episode(turns[-1].id).attempts[0].trace)
     evo.forget(turns[0])
-    assert "zebra" not in exported(evo, tmp_path)
+    assert ("zebra" in exported(evo, tmp_path), len(evo.episodes())) == (False, 0 if tag else 24)
+
+
+async def test_a_scorers_comments_are_redacted(coevo_engine, tmp_path):
+    @hookimpl
+    def coevo_redact(text):
+        return text.replace("ann@example.com", "[email]")
+
+    said = Score(value=0, comment="Write to ann@example.com")
+    evo = coevo_engine(
+        {"a": Clerk()}, plugins=[coevo_redact], scorer=lambda *_: said.model_copy(update={"seats": {"a": said}})
+    )
+    episode = await teach(evo, "hello", expected="hi")
+    assert (episode.seat_scores["a"].comment, "ann@" in exported(evo, tmp_path)) == ("Write to [email]", False)
+
+
+@pytest.mark.parametrize(
+    "messages", [[{"role": "assistant", "tool_calls": ["odd"]}], [7, None], [{"role": "user", "content": "\ud83d"}]]
+)
+async def test_odd_messages_never_cost_the_answer_or_the_episode(coevo_engine, messages):
+    evo = coevo_engine({"a": lambda task, briefing: Reply(text="fine", messages=messages)})
+    assert (await teach(evo, "hello", score=1)).answer == "fine"
+
+
+async def test_a_function_that_hides_its_calls_is_not_scored_as_making_none(coevo_engine):
+    assert (await teach(coevo_engine({"a": Clerk()}), "Lamp A1", expected_calls=calls("A1", "refund"))).score is None
 
 
 async def test_unreadable_arguments_are_a_failed_call(coevo_engine):
