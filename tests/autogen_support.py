@@ -15,7 +15,7 @@ from autogen_agentchat.teams import (
     Swarm,
 )
 from autogen_core import FunctionCall
-from autogen_core.models import AssistantMessage, CreateResult, ModelInfo, RequestUsage
+from autogen_core.models import AssistantMessage, CreateResult, FunctionExecutionResultMessage, ModelInfo, RequestUsage
 from autogen_ext.models.replay import ReplayChatCompletionClient
 
 INFO = ModelInfo(vision=True, function_calling=True, json_output=True, family="unknown", structured_output=True)
@@ -53,6 +53,21 @@ def in_turn(*replies):
     """Gives these replies one after another, and then starts again."""
     upcoming = itertools.cycle(replies)
     return lambda messages: next(upcoming)
+
+
+def refuse_unpaired(messages):
+    """As providers do: each tool call is followed at once by its result, and no result comes without its call."""
+    waiting = []
+    for message in messages:
+        results = (
+            [one.call_id for one in message.content] if isinstance(message, FunctionExecutionResultMessage) else []
+        )
+        if results != waiting:
+            raise ValueError(f"The calls {waiting} were followed by the results {results}")
+        calls = message.content if isinstance(message, AssistantMessage) and isinstance(message.content, list) else []
+        waiting = [one.id for one in calls]
+    if waiting:
+        raise ValueError(f"The calls {waiting} have no results")
 
 
 def parrot(messages):

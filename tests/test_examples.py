@@ -1,22 +1,40 @@
+import json
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
-from support import copy_last_example
+from support import Raw, copy_last_example
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
+def copy_last_call(messages):
+    """Calls the tool of the nearest example if that shares the complaint's key word, and otherwise refunds."""
+    task, name = messages[-1]["content"], "refund"
+    for asked, replied in pairwise(messages):
+        if replied.get("tool_calls") and any(word in task and word in asked["content"] for word in ("broken", "late")):
+            name = replied["tool_calls"][0]["function"]["name"]
+    function = {"name": name, "arguments": json.dumps({"order": task[-4:-1]})}
+    said = {"role": "assistant", "tool_calls": [{"id": "1", "type": "function", "function": function}]}
+    choices = [{"index": 0, "message": said, "finish_reason": "tool_calls"}]
+    return Raw(
+        200, json.dumps({"id": "1", "created": 0, "model": "m", "object": "chat.completion", "choices": choices})
+    )
+
+
 def reply(messages):
+    if messages[0]["content"].startswith("Settle the complaint"):
+        return copy_last_call(messages)
     if "APPROVE" in messages[0]["content"]:
         return "APPROVE"
     said = copy_last_example(messages)
     return f"<desk>\n{said}\n</desk>" if said == "no idea" and "<desk>" in str(messages) else said
 
 
-@pytest.mark.parametrize("name", ["autogen_team.py", "dspy_program.py"])
+@pytest.mark.parametrize("name", ["autogen_team.py", "autogen_tools.py", "dspy_program.py"])
 def test_an_example_learns_and_is_the_plain_script_but_for_a_few_lines(name, server, tmp_path):
     def right(lines):
         (tmp_path / name).write_text("".join(lines))

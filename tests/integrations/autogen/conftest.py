@@ -1,6 +1,9 @@
+from functools import partial
+
 import pytest
 
 from coevo_autogen import coevolve
+from coevo_plugins.testing import bag_of_words
 
 
 @pytest.fixture
@@ -14,3 +17,9 @@ def wrap():
     yield make
     for wrapper in made:
         wrapper.evolution.close()
+
+
+@pytest.fixture
+def wrap_fast(wrap):
+    """Without loading the embedding model."""
+    return partial(wrap, embedder=bag_of_words)
