@@ -81,7 +81,7 @@ def prefixed(message: LLMMessage, text: str) -> LLMMessage | None:
 def without_system_role(messages: Sequence[LLMMessage]) -> list[LLMMessage]:
     """The system messages' text moves to the first user message."""
     text = "\n\n".join(filter(None, map(system_text, messages)))
-    rest = [message for message in messages if not isinstance(message, SystemMessage)]
+    rest: list[LLMMessage] = [message for message in messages if not isinstance(message, SystemMessage)]
     if text and rest and (first := prefixed(rest[0], text)):
         return [first, *rest[1:]]
     return [UserMessage(content=text, source="user"), *rest] if text else rest
