@@ -11,6 +11,9 @@ from coevo_plugins.policies.common.outcomes import field_score
 from coevo_plugins.policies.common.quoting import case, quote, setting
 from coevo_plugins.policies.common.rehearsing import Exercise
 
+_FIRST_READINGS = 10
+_LESSON_RUNS = 9  # about what it takes to write a lesson and test it
+
 
 class _Reading(BaseModel):
     seat: str
@@ -91,8 +94,12 @@ async def _lost_on_the_way(ctx: Context, episode: Episode, chain: list[Attempt],
 
 
 async def _by_reading(ctx: Context, episode: Episode, team: list[Attempt]) -> Blame | None:
-    if not ctx.has_model or not await ctx.can_afford(1):
+    # A reading for every failure could use up the budget, and then no lesson would ever be written.
+    done = ctx.state.get("readings", 0)
+    spare = 0 if episode.comment or done < _FIRST_READINGS else _LESSON_RUNS * episode.runs[0].usage.calls
+    if not ctx.has_model or not await ctx.can_afford(1 + spare):
         return None
+    ctx.state.set("readings", done + 1, shared=True)
     seats = "\n\n".join("\n".join([f"Agent {quote(one.agent)}", *setting(ctx, one)]) for one in team)
     names = ", ".join(one.agent for one in team)
     try:
