@@ -2,6 +2,7 @@
 
 import json
 
+from coevo_plugins import Reply
 from support import Raw
 
 
@@ -42,3 +43,18 @@ def copy_last_call(messages):
     usage = {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 10}
     head = {"id": "1", "created": 0, "model": "m", "object": "chat.completion"}
     return Raw(200, json.dumps(head | {"choices": choices, "usage": usage}))
+
+
+def refunder(result="No such order", name="refund"):
+    """A function agent that makes one tool call, and then replies."""
+
+    def agent(task, briefing):
+        call = {"id": "c", "type": "function", "function": {"name": name, "arguments": '{"order": "A1"}'}}
+        messages = [
+            *briefing.messages(task, system="You handle orders."),
+            {"role": "assistant", "content": None, "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "c", "content": result() if callable(result) else result},
+        ]
+        return Reply(text="Refunded.", messages=messages, tools=TOOLS)
+
+    return agent

@@ -11,7 +11,9 @@ from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.base import Usage
 from coevo_plugins.records.profile import Skill
 from coevo_plugins.records.status import Explanation, Health
-from coevo_plugins.report import write_report
+from coevo_plugins.report import traces, write_report
+
+_ENTRIES, _ENTRY_CHARS = 100, 2000
 
 
 def status(store: Store, to_json: Json = False) -> None:
@@ -73,7 +75,7 @@ def explain(
     scope: KeyScope = None,
     to_json: Json = False,
 ) -> None:
-    """Show how an episode's team was chosen, and exactly what was added to each prompt."""
+    """Show how an episode's team was chosen, exactly what was added to each prompt, and what each seat did."""
     with opened(store) as evolution:
         found = evolution.explain(find_episode(evolution, episode, scope))
     tell(to_json, found, _explanation(found))
@@ -110,6 +112,7 @@ def _status(health: Health) -> str:
         *[("judged", f"{health.judged} more have only a judge's score")] * bool(health.judged),
         *[("practice", f"{health.practiced} tasks")] * bool(health.practiced),
         ("gain", str(health.gain)),
+        *[("rehearsed gain", str(health.rehearsed_gain))] * bool(health.rehearsed_gain),
         ("insights", ", ".join(f"{name}: {count}" for name, count in health.insights.items()) or "none"),
         *((purpose, cost(usage)) for purpose, usage in health.usage.items()),
         ("queue", f"{health.waiting} waiting, {health.parked} parked"),
@@ -126,18 +129,25 @@ def _explanation(found: Explanation) -> str:
         # Every line is marked, so that no text can pose as one of ours.
         return "\n".join((f"  {label}", *(f"    | {line}" for line in text.split("\n"))))
 
+    def remark(text: str) -> str:
+        return f"  {' '.join(text.split())}"
+
     episode = found.episode
     lines = [f"Episode {episode.id}, number {episode.number}, under {episode.policy}", block("task", episode.task.text)]
-    lines += [f"  {reason}" for reason in found.why]
+    lines += [remark(reason) for reason in found.why]
     for prompt in found.prompts:
         lines += ["", f"Run {prompt.run} ({prompt.step}), {prompt.profile}"]
         added = prompt.briefing.system(task=episode.task)
         lines += [block("after its own system prompt", added) if added else "  nothing was added to its system prompt"]
         for one in prompt.briefing.examples:
-            lines += [block(f"example {one.id}", one.task), block("with the answer", one.answer)]
+            shown = ("with the tool calls", traces.calls_text(one.tool_calls))
+            lines += [block(f"example {one.id}", one.task)]
+            lines += [block(*shown) if one.tool_calls else block("with the answer", one.answer)]
         lines += [block("withheld for its A/B test", text) for text in prompt.withheld]
         lines += [f"  {prompt.forgotten} insights have since been forgotten"] * bool(prompt.forgotten)
+        lines += [block(*entry) for entry in traces.entries(prompt.trace, _ENTRIES, _ENTRY_CHARS)]
         lines += [block("it said", as_text(prompt.answer))]
     score = "none" if episode.score is None else f"{episode.score:.2g}"
     score += f", from {episode.judge} and not from real feedback" * bool(episode.judge and episode.feedback)
-    return "\n".join([*lines, "", f"Score: {score}", *(f"  {event.kind}: {event.reason}" for event in found.events)])
+    lines += ["", f"Score: {score}", *(block(*entry) for entry in traces.feedback(episode, _ENTRY_CHARS))]
+    return "\n".join([*lines, *(remark(f"{event.kind}: {event.reason}") for event in found.events)])

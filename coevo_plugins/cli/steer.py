@@ -25,6 +25,11 @@ def feedback(
     score: Annotated[str | None, Option(help="From 0 to 1, a percentage, or yes or no.")] = None,
     expected: Annotated[str | None, Option(help="The right answer. A JSON object, if it has fields.")] = None,
     comment: Annotated[str | None, Option(help="What was right or wrong, in words.")] = None,
+    seat: Annotated[str | None, Option(help="The team member or predictor that the feedback is about.")] = None,
+    expected_calls: Annotated[
+        str | None,
+        Option(metavar="JSON", help="The tool calls that it should have made, each with a name and arguments."),
+    ] = None,
     file: Annotated[Path | None, Option(help="A file of feedback: JSONL, JSON, CSV, TSV or xlsx.")] = None,
     column: Named = None,
     dry_run: Annotated[bool, Option("--dry-run", help="With --file: print what was read, and record nothing.")] = False,
@@ -32,16 +37,27 @@ def feedback(
     to_json: Json = False,
 ) -> None:
     """Record feedback on one answer, or on many from a file."""
-    if (file is not None) == any(one is not None for one in (episode, key, score, expected, comment)) or (
-        dry_run and not file
-    ):
+    single = any(one is not None for one in (episode, key, score, expected, comment, seat, expected_calls))
+    if (file is not None) == single or (dry_run and not file):
         raise SetupError(
-            "Give an episode with --score, --expected or --comment; or else --file, perhaps with --dry-run."
+            "Give an episode with --score, --expected, --expected-calls or --comment; "
+            "or else --file, perhaps with --dry-run."
         )
     with opened(store, plugins=plugin or ()) as evolution, tagged(scope=scope):
         if file is None:
             value = None if score is None else outcomes.parse_score(score)
-            evolution.feedback_sync(episode, key=key, score=value, expected=text_or_object(expected), comment=comment)
+            calls = None
+            if expected_calls is not None:
+                calls = outcomes.parse_calls(expected_calls, evolution.episode(episode, key=key))
+            evolution.feedback_sync(
+                episode,
+                key=key,
+                score=value,
+                expected=text_or_object(expected),
+                comment=comment,
+                seat=seat,
+                expected_calls=calls,
+            )
             tell(to_json, {"recorded": 1}, f"Recorded. {_LEARNED_BY}")
             return
         read = outcomes.give_file(evolution, file, named_columns(column, outcomes.COLUMNS), dry_run=dry_run)

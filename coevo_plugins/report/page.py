@@ -1,6 +1,7 @@
 """The HTML report."""
 
 import os
+import re
 from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
@@ -8,16 +9,20 @@ from typing import Any
 
 from coevo_plugins.engine.evolution import Evolution
 from coevo_plugins.engine.oversight.api import read_store, write_file
+from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.gain import CONTROL
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.profile import agent_of
-from coevo_plugins.report import drawing, listing, names
+from coevo_plugins.records.trace import TraceStep
+from coevo_plugins.report import drawing, listing, names, traces
 from coevo_plugins.store import history, summary
 from coevo_plugins.store.database import Transaction
 
 _LESSONS, _EXAMPLES, _TYPES, _GRAPHS = 200, 15, 24, 3
 _RECENT, _SAMPLES = 200, 40
+_FAILED, _SEATS, _ENTRIES, _ENTRY_CHARS = 5, 8, 20, 400
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # HTML allows none of these, and a terminal would obey them
 
 
 def write_report(evolution: Evolution, path: str | os.PathLike[str]) -> None:
@@ -36,7 +41,8 @@ def write_report(evolution: Evolution, path: str | os.PathLike[str]) -> None:
 
     folder = jinja2.FileSystemLoader(Path(__file__).parent)
     pages = jinja2.Environment(loader=folder, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-    write_file(path, pages.get_template("page.html.jinja").render(_facts(evolution)), evolution.store)
+    page = pages.get_template("page.html.jinja").render(_facts(evolution))
+    write_file(path, _CONTROL.sub(" ", page), evolution.store)
 
 
 def _facts(evolution: Evolution) -> dict[str, Any]:
@@ -49,7 +55,8 @@ def _facts(evolution: Evolution) -> dict[str, Any]:
     # Those in use first, and then those that have been seen most.
     ranked = sorted((i for i in insights if i.status != "withdrawn"), key=lambda i: (not i.in_use, -i.evidence.shown))
     lessons, examples = ([one for one in ranked if one.kind == kind] for kind in ("lesson", "example"))
-    profiles = evolution.profiles(retired=True)
+    profiles, recent = evolution.profiles(retired=True), evolution.episodes(_RECENT)
+    failed = [one for one in recent if one.rated and one.score is not None and one.score < 0.5]
     return {
         "name": Path(evolution.store).name,
         "now": datetime.now(UTC),
@@ -64,7 +71,8 @@ def _facts(evolution: Evolution) -> dict[str, Any]:
         "lessons": [listing.row(one) for one in lessons[:_LESSONS]],
         "examples": [listing.row(one) for one in examples[:_EXAMPLES]],
         "totals": {"lessons": len(lessons), "examples": len(examples)},
-        "graphs": _graphs(evolution),
+        "graphs": _graphs(recent),
+        "failed": [_failed(one) for one in failed[::-1][:_FAILED]],
     }
 
 
@@ -97,8 +105,26 @@ def _teaching(insights: list[Insight]) -> list[tuple[str, str, int, int]]:
     return sorted((row for row in rows if any(row[2:])), key=lambda row: (-row[2], -row[3], row))[:40]
 
 
-def _graphs(evolution: Evolution) -> list[dict[str, Any]]:
-    found = [episode for episode in evolution.episodes(_RECENT) if DataKey.TACOMAS in episode.data][-_GRAPHS:]
+def _failed(episode: Episode) -> dict[str, Any]:
+    """Of a large team, the blamed seats and the first of the others."""
+    attempts, blamed = episode.runs[episode.chosen].attempts, episode.blame.seats if episode.blame else ()
+    kept = sorted(sorted(range(len(attempts)), key=lambda at: attempts[at].agent not in blamed)[:_SEATS])
+    seats = [
+        {
+            "name": one.agent,
+            "blamed": one.agent in blamed,
+            "entries": traces.entries(
+                one.trace or [TraceStep(output=one.answer, error=one.error)], _ENTRIES, _ENTRY_CHARS
+            ),
+        }
+        for one in (attempts[at] for at in kept)
+    ]
+    said = traces.feedback(episode, _ENTRY_CHARS)
+    return {"episode": episode, "seats": seats, "more_seats": len(attempts) - len(kept), "feedback": said}
+
+
+def _graphs(recent: list[Episode]) -> list[dict[str, Any]]:
+    found = [episode for episode in recent if DataKey.TACOMAS in episode.data][-_GRAPHS:]
     rounds: list[list[Any]] = [list(episode.data[DataKey.TACOMAS]) for episode in found]
     return [
         {"episode": episode, "rounds": [one | {"drawn": drawing.graph(one["graph"], one["scores"])} for one in own]}

@@ -5,12 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from coevo_plugins.engine.evolution import Evolution
-from coevo_plugins.engine.writes import feedback
+from coevo_plugins.engine.writes import feedback, targets
 from coevo_plugins.records.answers import normalise
+from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import FeedbackError
 from coevo_plugins.records.task import current_tags, tagged
 from coevo_plugins.streams.files import Columns, Row, StreamError, read_rows
+from coevo_plugins.streams.reader import COLUMNS as TASK_COLUMNS
 from coevo_plugins.streams.reader import EXPECTED
+from coevo_plugins.streams.tools import read_calls
 
 COLUMNS = {
     "episode": ("episode_id", "id"),
@@ -19,6 +22,8 @@ COLUMNS = {
     "score": ("rating", "reward", "correct", "thumbs"),
     "expected": (*EXPECTED, "correction"),
     "comment": ("comments", "note", "notes"),
+    "seat": (),
+    "expected_calls": TASK_COLUMNS["expected_calls"],
 }
 _WORDS = dict.fromkeys(("true", "yes", "y", "up", "👍"), 1.0) | dict.fromkeys(("false", "no", "n", "down", "👎"), 0.0)
 
@@ -37,6 +42,13 @@ def parse_score(given: Any) -> float:
     return score
 
 
+def parse_calls(given: Any, episode: Episode | None) -> list[dict[str, Any]]:
+    try:
+        return [call.model_dump(include={"name", "arguments"}) for call in read_calls(given)]
+    except targets.MalformedCalls as error:
+        raise FeedbackError(f"{error} {targets.list_tools(episode.attempts) if episode else ''}".strip()) from None
+
+
 def give_file(evolution: Evolution, path: Path, columns: Mapping[str, str], *, dry_run: bool) -> list[dict[str, Any]]:
     """Every row is checked before any is given. Returns what was read."""
     outcomes: dict[str, tuple[int, dict[str, Any]]] = {}
@@ -51,7 +63,9 @@ def give_file(evolution: Evolution, path: Path, columns: Mapping[str, str], *, d
         if earlier != outcome:
             raise StreamError(f"{path}, lines {line} and {row.line} give one episode different feedback. Keep one.")
     if not outcomes:
-        raise StreamError(f"{path} has no row with a score, an expected answer or a comment.")
+        raise StreamError(
+            f"{path} has no row with a score, an expected answer or a comment, and none with expected calls."
+        )
     for _, outcome in [] if dry_run else outcomes.values():
         evolution.feedback_sync(**outcome)
     return [outcome for _, outcome in outcomes.values()]
@@ -61,10 +75,9 @@ def _outcome(evolution: Evolution, row: Row) -> dict[str, Any] | None:
     """None for a row that nobody has rated yet."""
     fields = {name: value.strip() if isinstance(value, str) else value for name, value in row.fields.items()}
     given: dict[str, Any] = {name: fields[name] for name in ("score", "expected", "comment") if name in fields}
-    if not given:
+    if not given and "expected_calls" not in fields:
         return None
     given |= {name: read(given[name]) for name, read in (("score", parse_score), ("comment", str)) if name in given}
-    feedback.parse(given.get("score"), given.get("expected"), given.get("comment"))
     # A column called id is often the application's own, so a key has priority.
     name, value = ("key", fields["key"]) if "key" in fields else ("id", fields.get("episode"))
     if value is None:
@@ -76,7 +89,16 @@ def _outcome(evolution: Evolution, row: Row) -> dict[str, Any] | None:
     if episode is None:
         hint = " If that is a key of your own, name its column with --column key=NAME." if name == "id" else ""
         raise FeedbackError(f"No episode has the {name} {value!r}.{hint}")
-    if given.get("score") == 0 and "expected" in given and normalise(given["expected"]) == normalise(episode.answer):
+    if episode.purpose == "practice":
+        raise FeedbackError(f"The episode {episode.id} is practice, which takes no feedback.")
+    given |= {"seat": str(fields["seat"])} if "seat" in fields else {}
+    given |= {"expected_calls": parse_calls(fields["expected_calls"], episode)} if "expected_calls" in fields else {}
+    parts = (given.get(name) for name in ("score", "expected", "comment", "seat", "expected_calls"))
+    if seat := targets.checked(feedback.parse(*parts), episode).seat:
+        given["seat"] = seat
+    # The right words can come with the wrong tool calls.
+    by_answer = given.get("score") == 0 and "expected" in given and "expected_calls" not in given
+    if by_answer and normalise(given["expected"]) == normalise(episode.answer):
         raise FeedbackError(
             "It scores 0, yet expects the very answer that was given. If the agent said that, rename the column."
         )

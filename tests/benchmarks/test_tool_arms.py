@@ -57,6 +57,14 @@ def test_the_wrapped_agent_runs_its_tools_only_while_serving(bench, server):
     outcome = bench("assistant-agent-wrapped")
     assert "6 real tool runs, for 6 calls made while serving" in tables.table({"wrapped": outcome})
     assert server.requests[0]["tools"] == TOOLS
+    assert outcome.scores == [0, 1, 1, 1, 1, 1]
+    assert outcome.learning.calls > 0  # rehearsals
+
+
+def test_the_wrapped_agent_and_the_bare_model_share_replies(bench, server):
+    bench("example-retrieval:2")
+    bench("assistant-agent-wrapped:2")
+    assert [len(one["messages"]) for one in server.requests].count(5) == 1
 
 
 def test_an_arm_that_makes_no_calls_is_refused(bench):

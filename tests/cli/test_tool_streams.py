@@ -132,3 +132,30 @@ def test_the_calls_scorer_reads_the_trace_of_every_seat():
     assert score(both, [call("find")]) == score(both, [*both, call("find")]) == 0
     assert score([call("find")], [call("Find")]) == score([call("find")], [call("find", "A2")]) == 0
     assert score([call("transfer")], []) == 0
+
+
+AGENT = """
+from autogen_agentchat.agents import AssistantAgent
+from autogen_ext.models.openai import OpenAIChatCompletionClient
+
+def refund(order: str) -> str:
+    return "Refunded."
+
+def escalate(order: str) -> str:
+    return "Passed on."
+
+info = dict(vision=False, function_calling=True, json_output=False, structured_output=False, family="unknown")
+client = OpenAIChatCompletionClient(model="m", base_url={url!r}, api_key="none", model_info=info)
+agent = AssistantAgent("clerk", client, tools=[refund, escalate])
+"""
+
+
+def test_an_autogen_agent_is_scored_by_the_calls_in_its_trace(run, stream, server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for module in ("own_tools", "same_tools"):  # a client can't outlive its run's event loop
+        (tmp_path / f"{module}.py").write_text(AGENT.format(url=server.url))
+    write(stream, [row | {"tools": None} for row in rows(4)])
+    facts = run("--agent", "own_tools:agent")
+    assert (facts["score"], facts["failures"]) == (0.75, 0)
+    write(stream, [{"text": "The parcel of A9", "expected_calls": [{"name": "ship"}]}])
+    assert "Line 1: expected_calls= names the tool 'ship'" in run("--agent", "same_tools:agent")
