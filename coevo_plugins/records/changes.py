@@ -1,6 +1,7 @@
 """The changes that plugins ask for, and the events that record them."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 from pydantic import Field, JsonValue
 
@@ -147,10 +148,14 @@ class Reward(Change):
 
     role: str = Field(pattern="^[^#\\x00]+$", max_length=TAG_CHARS)
     """The role's name, such as "proposer"."""
-    messages: list[dict[str, str]]
+    messages: list[dict[str, Any]]
     """The chat messages that the model was sent."""
     reply: str
     """The model's reply."""
+    completion: list[dict[str, Any]] = Field(default_factory=list)
+    """If there was more than that one reply: every message after `messages`, with tool calls and their results."""
+    tools: list[dict[str, Any]] = Field(default_factory=list)
+    """The tools that the model was offered, in OpenAI's form."""
     reward: float = Field(ge=0, le=1)
     """The reward, from 0 to 1."""
     type: str | None = None

@@ -19,7 +19,8 @@ def rows(events: list[Event]) -> list[dict[str, Any]]:
         mean, deviation = spreads[one["role"]]
         return {
             "prompt": one["messages"],
-            "completion": [{"role": "assistant", "content": one["reply"]}],
+            "completion": one.get("completion") or [{"role": "assistant", "content": one["reply"]}],
+            **({"tools": one["tools"]} if one.get("tools") else {}),
             "reward": one["reward"],
             "advantage": (one["reward"] - mean) / deviation if deviation > 1e-9 else 0.0,
             **{name: one[name] for name in ("role", "type", "profile", "round")},

@@ -12,7 +12,8 @@ from pydantic import BaseModel, Field
 
 from coevo_plugins import Context, Episode, Insight, Origin, Plugin, Profile, Task, hookimpl
 from coevo_plugins.policies.common.outcomes import answers, disagreed, own_score
-from coevo_plugins.policies.common.quoting import case, quote
+from coevo_plugins.policies.common.quoting import quote
+from coevo_plugins.policies.evochamber.cases import member_case
 
 
 class _Verdict(BaseModel):
@@ -68,7 +69,7 @@ class CoDream(Plugin):
         for id, profile in team.items():
             answer = own.get(id, episode.answer)
             system = (await ctx.brief(profile, episode.task)).system()
-            prompt = ctx.prompt("evochamber_reflect", case=case(episode, answer))
+            prompt = ctx.prompt("evochamber_reflect", case=member_case(ctx, episode, id, answer))
             if said := await ctx.ask(prompt, system=system, by=profile):
                 (succeeded if (await own_score(ctx, episode, answer) or 0) >= self.threshold else failed)[id] = said
         return failed, succeeded
@@ -77,7 +78,8 @@ class CoDream(Plugin):
         self, ctx: Context, episode: Episode, teacher: Profile, failed: dict[str, str], succeeded: dict[str, str]
     ) -> str:
         sides = {"failed": _numbered(failed.values()), "succeeded": _numbered(succeeded.values())}
-        return await ctx.ask(ctx.prompt("evochamber_contrast", case=case(episode, episode.answer), **sides), by=teacher)
+        case = member_case(ctx, episode, teacher.id, episode.answer)
+        return await ctx.ask(ctx.prompt("evochamber_contrast", case=case, **sides), by=teacher)
 
     async def _imagine(self, ctx: Context, episode: Episode, team: Iterable[Profile], contrast: str) -> list[str]:
         prompt = ctx.prompt("evochamber_imagine", task=quote(episode.task.query), contrast=quote(contrast))

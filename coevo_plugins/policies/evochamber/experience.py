@@ -4,7 +4,8 @@ from pydantic import BaseModel
 
 from coevo_plugins import Context, Episode, Insight, Origin, Plugin, hookimpl
 from coevo_plugins.policies.common.outcomes import answers
-from coevo_plugins.policies.common.quoting import case, quote
+from coevo_plugins.policies.common.quoting import quote
+from coevo_plugins.policies.evochamber.cases import member_case
 
 
 class _Lessons(BaseModel):
@@ -23,9 +24,8 @@ class Experience(Plugin):
             blameless = episode.blame and member.agent not in episode.blame.seats
             if blameless or (profile := ctx.profile(member.profile)) is None:
                 continue
-            prompt = ctx.prompt(
-                "evochamber_experience", type=quote(z), case=case(episode, own.get(member.profile, episode.answer))
-            )
+            case = member_case(ctx, episode, member.profile, own.get(member.profile, episode.answer))
+            prompt = ctx.prompt("evochamber_experience", type=quote(z), case=case)
             if wrote := await ctx.ask_json(prompt, _Lessons, system=profile.persona, by=profile):
                 insights += [
                     Insight(text=text.strip(), type=type, holders=(profile.id,), origin=Origin(profile=profile.id))

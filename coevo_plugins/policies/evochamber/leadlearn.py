@@ -5,8 +5,9 @@ from typing import Literal, get_args
 from pydantic import BaseModel, Field, JsonValue, field_validator
 
 from coevo_plugins import Context, Episode, Insight, Origin, Plugin, Profile, Task, hookimpl
-from coevo_plugins.policies.common.quoting import case, quote
+from coevo_plugins.policies.common.quoting import quote
 from coevo_plugins.policies.common.wording import flaw
+from coevo_plugins.policies.evochamber.cases import member_case
 
 _Name = Literal["voting", "debate", "generator-critic", "decompose"]
 
@@ -44,7 +45,8 @@ class LeadLearn(Plugin):
         if episode.structure not in get_args(_Name) or episode.score is None or not episode.task.query.strip():
             return []
         leader = episode.team[0].profile
-        prompt = ctx.prompt("evochamber_leader_note", structure=episode.structure, case=case(episode, episode.answer))
+        case = member_case(ctx, episode, leader, episode.answer)
+        prompt = ctx.prompt("evochamber_leader_note", structure=episode.structure, case=case)
         note = await ctx.ask(prompt, by=ctx.profile(leader))
         if note and (reason := flaw(note)):
             ctx.note(f"the leader's note was dropped: {reason}")

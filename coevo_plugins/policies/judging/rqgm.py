@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from coevo_plugins import Change, Context, Episode, VoidScores, hookimpl
 from coevo_plugins.policies.common.wording import flaw
 from coevo_plugins.policies.judging.judge import Judge
-from coevo_plugins.policies.judging.verdicts import is_good, quote_untagged
+from coevo_plugins.policies.judging.verdicts import is_good, quote_untagged, task_with_steps
 
 _READ = 400
 
@@ -101,7 +101,7 @@ class RedQueen(Judge):
         cases = "\n\n".join(
             ctx.prompt(
                 "rqgm_case",
-                task=quote_untagged(one.task.query),
+                task=task_with_steps(one.task, one.runs[one.chosen], one.answer),
                 answer=quote_untagged(one.answer),
                 truth="good" if is_good(one) else "bad",
             )

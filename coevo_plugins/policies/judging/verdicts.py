@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pydantic import JsonValue
 
 from coevo_plugins import Attempt, Context, Episode, Run, Task, as_text
+from coevo_plugins.policies.common.judged_steps import judged_steps
 from coevo_plugins.policies.common.quoting import quote
 
 _NUMBER = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:(?:/|out of)\s*10)?\.?\s*")
@@ -35,7 +36,16 @@ def format_reward(reply: str, tag: str) -> float:
 
 def quote_untagged(value: JsonValue) -> str:
     """Quote a value and disable our tags in it, so that a model can't echo one as its own verdict."""
-    return re.sub(r"<(/?(?:score|question|answer))>", r"(\1)", quote(value), flags=re.I)
+    return _untagged(quote(value))
+
+
+def _untagged(text: str) -> str:
+    return re.sub(r"<(/?(?:score|question|answer))>", r"(\1)", text, flags=re.I)
+
+
+def task_with_steps(task: Task, run: Run, answer: JsonValue) -> str:
+    """The task, then the run's steps if they led to this answer. It is one value, so overridden prompts show both."""
+    return quote_untagged(task.query) + _untagged(judged_steps(task, run.attempts if run.answer == answer else ()))
 
 
 def setting_of(ctx: Context, task: Task, agent: str) -> str:
@@ -62,7 +72,7 @@ def about_answer(ctx: Context, task: Task, run: Run, answer: JsonValue, guidance
         "judge",
         guidance=f"{guidance}\n" if guidance else "",
         setting=setting_of(ctx, task, speaker(run).agent),
-        task=quote_untagged(task.query),
+        task=task_with_steps(task, run, answer),
         answer=quote_untagged(answer),
     )
 

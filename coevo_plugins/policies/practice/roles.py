@@ -4,10 +4,26 @@ Each role's replies are rewarded, and its best earlier work is shown to it in la
 """
 
 from statistics import fmean
+from typing import Any
 
 from pydantic import JsonValue
 
-from coevo_plugins import AddInsight, Briefing, Change, Context, Evidence, Insight, Profile, Reward, Run, Task, as_text
+from coevo_plugins import (
+    AddInsight,
+    Briefing,
+    Call,
+    Change,
+    Context,
+    Evidence,
+    Insight,
+    Profile,
+    Reward,
+    Run,
+    Setup,
+    Task,
+    TraceStep,
+    as_text,
+)
 from coevo_plugins.policies.judging import verdicts
 from coevo_plugins.policies.judging.verdicts import quote_untagged
 
@@ -21,15 +37,30 @@ def job_of(ctx: Context, seed: Task) -> str:
 
 
 def solver_reward(ctx: Context, task: Task, run: Run, reward: float, reason: str) -> Reward:
-    """The reward for the agent that gave the run's answer, with the messages that it got and its reply."""
+    """The reward for the agent that gave the run's answer, with the conversation that its trace records."""
     said = verdicts.speaker(run)
     briefing = said.briefing(ctx.insight).model_copy(update={"heading": ctx.prompt("lessons_heading")})
-    heard = task.model_copy(update={"text": as_text(said.input) or task.text})
+    reply = as_text(run.answer if said.answer is None else said.answer)
+    trace = said.trace or (TraceStep(input=as_text(said.input) or task.text, output=reply),)
+    setup = said.setup or Setup(instructions=ctx.seats[said.agent].description if said.agent in ctx.seats else "")
+    call = Call(episode="", task=task, briefings={said.agent: briefing})
+
+    def before_last(*steps: TraceStep) -> list[dict[str, Any]]:
+        return call.rehearsal_messages(said.model_copy(update={"trace": steps, "setup": setup}))
+
+    # A seat that started afresh had several conversations, and the last one gave the answer.
+    start = max((at for at, step in enumerate(trace) if not step.continues), default=0)
+    prompt = before_last(*trace[: start + 1])
+    completion = before_last(*trace, TraceStep(continues=True))[len(prompt) :]
+    if (last := trace[-1].tool_calls) and all(one.result is None and not one.error for one in last):
+        del completion[-len(last) :]  # these calls never ran, so they have no results
     return Reward(
         role="solver",
         profile=said.profile,
-        messages=briefing.messages(heard, ctx.seats[said.agent].description if said.agent in ctx.seats else None),
-        reply=as_text(run.answer if said.answer is None else said.answer),
+        messages=prompt,
+        reply=reply,
+        completion=completion if last or len(completion) > 1 else [],
+        tools=[tool.as_openai() for tool in said.tools_offered],
         reward=reward,
         type=task.type,
         reason=reason,
@@ -44,7 +75,7 @@ class Round:
         self._ctx = ctx
         self._seed = seed
         self._criteria = criteria
-        self._scores: dict[str, float | None] = {}
+        self._scores: dict[tuple[str, str], float | None] = {}
         self._sample: str | None = None
 
     def reward(self, role: str, prompt: str, reply: str, reward: float, reason: str) -> None:
@@ -78,12 +109,12 @@ class Round:
         return await self._judge(prompt)
 
     async def grade(self, task: Task, run: Run, answer: JsonValue) -> float | None:
-        """The judge's score for an answer. Identical answers are judged only once."""
-        if (said := as_text(answer)) not in self._scores:
+        """The judge's score for an answer. Identical answers that took the same steps are judged only once."""
+        if (work := (verdicts.task_with_steps(task, run, answer), as_text(answer))) not in self._scores:
             guidance = f"{self._criteria}\n{await self._guidance()}".strip()
             prompt = verdicts.about_answer(self._ctx, task, run, answer, guidance)
-            self._scores[said] = await self._judge(prompt) if said.strip() else 0.0
-        return self._scores[said]
+            self._scores[work] = await self._judge(prompt) if as_text(answer).strip() else 0.0
+        return self._scores[work]
 
     async def solve(self, profile: Profile, task: Task, briefing: Briefing | None = None) -> tuple[Run, float | None]:
         """Have a profile answer the task. Returns the run and the judge's score.

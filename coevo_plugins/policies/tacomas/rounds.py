@@ -11,6 +11,7 @@ from typing import TypeVar
 from pydantic import BaseModel, Field, JsonValue
 
 from coevo_plugins import Context, ModelError, Run, Score, Task
+from coevo_plugins.policies.common.judged_steps import judged_steps
 from coevo_plugins.policies.common.quoting import quote
 from coevo_plugins.policies.tacomas import edits
 from coevo_plugins.policies.tacomas.graph import Graph
@@ -153,7 +154,7 @@ class Rounds:
                 task=quote(self._task.query),
                 role=quote(node.role),
                 instructions=quote(" ".join(filter(None, (self._task.instructions, node.instructions)))),
-                inputs=self._inputs[name] or "(nothing)",
+                inputs=(self._inputs[name] or "(nothing)") + judged_steps(self._task, self._outputs[name].attempts),
                 output=quote(self._outputs[name].answer),
                 aim=self._ctx.prompt("tacomas_judge_answer" if name == self._graph.sink else "tacomas_judge_part"),
             )
