@@ -34,7 +34,7 @@ class _AnyArguments(BaseModel):
     model_config = ConfigDict(extra="allow")
 
 
-class CountedTool(BaseTool[_AnyArguments, str]):
+class CountedTool(BaseTool[_AnyArguments, Any]):
     """It has the row's schema exactly, and does nothing but note that it ran."""
 
     def __init__(self, tool: Tool, runs: list[str]) -> None:
