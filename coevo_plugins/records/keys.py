@@ -8,6 +8,8 @@ class DataKey:
 
     MEDIA: Final = "media"
     """In `Attempt.data`: true if the seat saw or produced an image, audio or a file, which an example can't hold."""
+    CONVERSATION: Final = "conversation"
+    """In the first `TraceStep.data`, if that step's input is fields: the last few turns as chat messages."""
     COMMENTED: Final = "commented"
     """In `Insight.data`: true if a person's comment prompted the lesson."""
     RIVALS: Final = "rivals"

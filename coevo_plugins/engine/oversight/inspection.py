@@ -35,7 +35,7 @@ def health(tx: Transaction, knowledge: Knowledge, trouble: str | None) -> Health
         review=switches.is_on(tx, "review"),
         failures=history.read_events(tx, ["failure"], limit=_FAILURES),
         idle=[],
-        warnings=[warning for warning in (trouble, voided, _falling(tx), _collapsed(tx, knowledge)) if warning],
+        warnings=[one for one in (trouble, voided, _unusable(tx), _falling(tx), _collapsed(tx, knowledge)) if one],
     )
     idle = _idle_agents(tx, knowledge) if knowledge.has(kind=["lesson", "example"]) else _idle(tx, found)
     return found.model_copy(update={"idle": idle})
@@ -81,6 +81,24 @@ def _idle(tx: Transaction, found: Health) -> list[str]:
 def _voided(tx: Transaction) -> str | None:
     events = history.read_events(tx, ["scores_voided"], limit=1)
     return f"No judged score is left, since {events[0].reason}." if events else None
+
+
+def _unusable(tx: Transaction) -> str | None:
+    """Why the latest right answers teach nothing: the scorer raises, or their fields are no seat's."""
+    latest = [one for one in history.recent_episodes(tx, _FAILURES, rated=True) if one.expected is not None]
+    if latest and all(one.score is None for one in latest):
+        failures = (event.reason for one in latest for event in history.read_events(tx, ["failure"], one.id))
+        if reason := next((reason for reason in failures if "The scorer failed" in reason), None):
+            return f"None of the latest answers with expected= could be scored. {reason}"
+    for episode in latest:
+        if isinstance(episode.expected, dict) and isinstance(episode.answer, dict) and episode.answer:
+            owned = any(episode.expected_of(attempt) is not None for attempt in episode.attempts)
+            if not owned and not episode.expected.keys() & episode.answer.keys():
+                return (
+                    f"expected= has only {', '.join(episode.expected)}, and the answer's fields are: "
+                    f"{', '.join(episode.answer)}. To correct an answer, give the label the name of its field."
+                )
+    return None
 
 
 def _falling(tx: Transaction) -> str | None:

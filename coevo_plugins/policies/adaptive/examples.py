@@ -138,10 +138,8 @@ class Examples(Plugin):
             return None
         if task.earlier:
             told = ctx.prompt("example_follow_up", earlier=_earlier(task, attempt), text=task.text)
-            given, data = (
-                _retold(given, task.text, told),
-                {name: _retold(part, task.text, told) for name, part in data.items()},
-            )
+            data = {name: _retold(part, task.text, told) for name, part in data.items()}
+            given = _with_turns(given, task, told)
         peers = [seat for seat in ctx.seats.values() if seat.signature == signature]
         holders = [s.name for s in peers if not shown.calls or s.tools or task.tools or s.name == attempt.agent]
         nearest = await ctx.search(task.topic, kind="example", holders=holders, signature=signature)
@@ -172,7 +170,8 @@ async def _unsupported(ctx: Context, episode: Episode, attempt: Attempt, right: 
 
 def _earlier(task: Task, attempt: Attempt) -> str:
     """The last few turns. Of a tool agent's replies only the questions are kept, since the rest hold tools' results."""
-    heard = attempt.trace[0].input if attempt.trace and isinstance(attempt.trace[0].input, list) else []
+    heard = attempt.trace[0].data.get(DataKey.CONVERSATION, attempt.trace[0].input) if attempt.trace else None
+    heard = heard if isinstance(heard, list) else []
     chat = [(one.get("role"), as_text(one.get("content"))) for one in heard if isinstance(one, dict)]
     now = max((at for at, (_, text) in enumerate(chat) if task.text in text), default=0)
     turns = [(role, text) for role, text in chat[:now] if text and role in ("user", "assistant")]
@@ -190,6 +189,18 @@ def _retold(value: JsonValue, text: str, told: str) -> JsonValue:
     if isinstance(value, list):
         return [_retold(part, text, told) for part in value]
     return told + value[len(text) :] if isinstance(value, str) and value.startswith(text) else value
+
+
+def _texts(given: JsonValue) -> list[str]:
+    return [part for part in (given.values() if isinstance(given, dict) else ()) if isinstance(part, str) and part]
+
+
+def _with_turns(given: JsonValue, task: Task, told: str) -> JsonValue:
+    """Where the task's text is joined from several fields, the earlier turns go in front of the first."""
+    first = next((text for text in _texts(given) if task.text.startswith(f"{text}\n")), None)
+    if first is None:
+        return _retold(given, task.text, told)
+    return _retold(given, first, told.replace(task.text, first))
 
 
 def _worked(answer: JsonValue, right: JsonValue) -> bool:
