@@ -18,10 +18,9 @@ class Engine:
         said = self.reply(request) if callable(self.reply) else self.reply
         if isinstance(said, dict):
             said = "\n".join(f"<{name}>\n{value}\n</{name}>" for name, value in said.items())
+        message = lm15.Message.assistant(said)
         usage = lm15.Usage(input_tokens=5, output_tokens=2, total_tokens=7)
-        return lm15.Response(
-            id=None, model="m", message=lm15.Message.assistant(said), finish_reason="stop", usage=usage
-        )
+        return lm15.Response(id=None, model="m", message=message, finish_reason="stop", usage=usage)
 
     def stream(self, request):
         return lm15.response_to_events(self.complete(request))
@@ -39,8 +38,9 @@ class AsyncEngine:
             yield event
 
 
-def scripted(reply, *, name="m", cache=False):
+def scripted(reply, *, name="m", cache=False, native=False):
     engine = Engine(reply)
+    engine.supports_function_calling = native
     return dspy.LM(name, engine=engine, async_engine=AsyncEngine(engine), cache=cache)
 
 

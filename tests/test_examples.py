@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from itertools import pairwise
@@ -25,7 +26,22 @@ def copy_last_call(messages):
     )
 
 
+def search_or_read(messages):
+    """Searches in the words of the nearest example about the same thing, or else of the question. It reads well."""
+    asked = messages[-1]["content"]
+    if "<passages>" in asked:
+        found = re.search(r"Use form (\w+)", asked)
+        return f"<form>\n{found[1] if found else 'unknown'}\n</form>"
+    said = "<query>\n{}\n</query>".format(re.search(r"<question>\n(.*)", asked)[1])
+    for shown, replied in pairwise(messages[1:]):
+        if replied["role"] == "assistant" and any(w in asked and w in shown["content"] for w in ("holiday", "laptop")):
+            said = replied["content"]
+    return said
+
+
 def reply(messages):
+    if "staff handbook" in messages[0]["content"]:
+        return search_or_read(messages)
     if messages[0]["content"].startswith("Settle the complaint"):
         return copy_last_call(messages)
     if "APPROVE" in messages[0]["content"]:
@@ -34,7 +50,7 @@ def reply(messages):
     return f"<desk>\n{said}\n</desk>" if said == "no idea" and "<desk>" in str(messages) else said
 
 
-@pytest.mark.parametrize("name", ["autogen_team.py", "autogen_tools.py", "dspy_program.py"])
+@pytest.mark.parametrize("name", ["autogen_team.py", "autogen_tools.py", "dspy_program.py", "dspy_retrieval.py"])
 def test_an_example_learns_and_is_the_plain_script_but_for_a_few_lines(name, server, tmp_path):
     def right(lines):
         (tmp_path / name).write_text("".join(lines))

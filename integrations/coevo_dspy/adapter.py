@@ -12,11 +12,13 @@ from typing import Any
 import dspy
 from dspy.utils.exceptions import AdapterParseError
 
-from coevo_dspy import fields, outcomes
+from coevo_dspy import fields, outcomes, rehearsal
 from coevo_dspy.cloning import clone, mixed, plain_class
 from coevo_dspy.models import as_model, untraced
-from coevo_dspy.steering import BriefedPredictor, ProgramRun
-from coevo_plugins import Attempt, Call, Model, Outcome, Seat, SetupError, Task
+from coevo_dspy.recording import ProgramRun
+from coevo_dspy.signatures import mentions, shape, uses_tools
+from coevo_dspy.steering import BriefedPredictor
+from coevo_plugins import Attempt, Call, Model, Outcome, Seat, SetupError, Task, TraceStep
 from coevo_plugins.kit import ModelsByScope
 
 
@@ -47,13 +49,13 @@ class DSPyAdapter:
             raise SetupError(f"{kind.__name__} has no forward or aforward method, so it can't be run. Define one.")
         found: list[tuple[str, Any]] = []
         self.program = clone(program, lambda path, predictor: found.append((path, predictor)))
-        self.repeatable = kind in (dspy.Predict, dspy.ChainOfThought) and not fields.uses_tools(found[0][1].signature)
+        self.repeatable = kind in (dspy.Predict, dspy.ChainOfThought) and not uses_tools(found[0][1].signature)
         self.native = len(found) > 1
         self._name = name or default_name(program)
         self._answer = answer
         self._whole = whole
         self._served = ModelsByScope[dict[str, Any]]()
-        self._warned = False
+        self._warned = self._has_served = False
         self.predictors = {f"{self._name}/{path}" if self.native else self._name: one for path, one in found}
         for seat, predictor in self.predictors.items():
             predictor.__class__, predictor._coevo_seat = mixed(BriefedPredictor, type(predictor)), seat
@@ -61,12 +63,19 @@ class DSPyAdapter:
             Seat(
                 name=seat,
                 description=one.signature.instructions,
-                signature=f"{seat}: {fields.shape(one.signature)}" if self.native else fields.shape(one.signature),
-                tools=fields.uses_tools(one.signature),
+                signature=f"{seat}: {shape(one.signature)}" if self.native else shape(one.signature),
+                tools=uses_tools(one.signature),
             )
             for seat, one in self.predictors.items()
         ] or [Seat(name=self._name)]
-        signatures = [vars(module).get("signature") for _, module in self.program.named_sub_modules()]
+        modules = [module for _, module in self.program.named_sub_modules()]
+        loops = {id(module.react): module for module in modules if isinstance(module, dspy.ReAct)}
+        self.reacts = {seat: loops[id(one)] for seat, one in self.predictors.items() if id(one) in loops}
+        self.task_signatures = {seat: self.reacts.get(seat, one).signature for seat, one in self.predictors.items()}
+        # What DSPy's optimisers call each predictor. They pass over those of a compiled submodule.
+        names = {id(one): path for path, one in found} | {id(one): n for n, one in self.program.named_predictors()}
+        self.predictor_names = {seat: names[id(one)] for seat, one in self.predictors.items()}
+        signatures = [vars(module).get("signature") for module in modules]
         self._signatures: list[Any] = [
             one for one in signatures if isinstance(one, type) and issubclass(one, dspy.Signature)
         ]
@@ -103,10 +112,24 @@ class DSPyAdapter:
             request.traces[id(result)] = (trace, [*args, *kwargs.values()])
         return self.conclude(run, result)
 
+    def can_rehearse(self, seat: str) -> bool:
+        """A subclass of `Predict` with a `forward` of its own is program code, which a rehearsal must not run."""
+        if (predictor := self.predictors.get(seat)) is None:
+            return False
+        kind: Any = plain_class(predictor)
+        plain = kind.forward is dspy.Predict.forward and kind.aforward is dspy.Predict.aforward
+        return plain and bool(self._has_served or predictor.lm or dspy.settings.lm)
+
+    def rehearse(self, call: Call, attempt: Attempt) -> TraceStep:
+        with untraced(self.settings(call.episode, call.task.scope)) as usage:
+            step = rehearsal.ask_again(self.predictors[attempt.agent], self.reacts.get(attempt.agent), call, attempt)
+        return step.model_copy(update={"usage": usage()})
+
     def start(self, program: Any, call: Call) -> ProgramRun:
         settings = {name: dspy.settings.get(name) for name in ("lm", "adapter", "rm")}
         self._served.remember(call, settings["lm"], settings)
-        return ProgramRun(program, call)
+        self._has_served = True
+        return ProgramRun(program, call, self.predictors, self.reacts)
 
     def conclude(self, run: ProgramRun, result: Any) -> Outcome:
         """A reply that can't be parsed is the agent's own failure, and can be learned from."""
@@ -148,7 +171,7 @@ class DSPyAdapter:
         optional = {one.name for one in self._parameters() if one.default is not one.empty}
         for signature in self._signatures[:1]:
             optional |= {name for name, one in signature.input_fields.items() if not one.is_required()}
-        optional |= {name for name, kind in self.annotations.items() if fields.mentions(kind, dspy.History)}
+        optional |= {name for name, kind in self.annotations.items() if mentions(kind, dspy.History)}
         return [name for name in self.input_names() if name not in optional]
 
     def _parameters(self) -> list[inspect.Parameter]:
@@ -174,7 +197,7 @@ def default_name(program: Any) -> str:
     if not kind.__module__.startswith("dspy.") or not signatures:
         return kind.__name__
     named = getattr(signatures[0], "__name__", "StringSignature")
-    return f"{kind.__name__}({fields.shape(signatures[0]) if named == 'StringSignature' else named})"
+    return f"{kind.__name__}({shape(signatures[0]) if named == 'StringSignature' else named})"
 
 
 def _own_copy(value: Any) -> Any:

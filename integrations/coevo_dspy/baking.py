@@ -6,8 +6,8 @@ from typing import Any
 
 from coevo_dspy.cloning import clone
 from coevo_dspy.connection import Connection
-from coevo_dspy.steering import demos
-from coevo_plugins import Briefing, Insight, Profile
+from coevo_dspy.demos import demos
+from coevo_plugins import Briefing, DataKey, Insight, Profile, as_text
 
 
 def bake(connection: Connection, programs: Sequence[Any], lessons: int, examples: int) -> Any:
@@ -28,18 +28,38 @@ def bake(connection: Connection, programs: Sequence[Any], lessons: int, examples
         if (seat := next(seats, None)) is None:
             return
         profile = best(seat.name)
-        held = sorted((i for i in insights if i.scope is None and i.held_by(profile)), key=_worth, reverse=True)
-        shown = [] if seat.tools else [i for i in held if i.kind == "example" and i.signature == seat.signature]
+        held = [one for one in insights if one.scope is None and one.held_by(profile) and _is_settled(one)]
+        held.sort(key=_worth, reverse=True)
+        shown = [one for one in held if one.kind == "example" and one.signature == seat.signature]
+        shown = [one for one in shown if bool(one.tool_calls) == seat.tools]
+        if react := connection.adapters[at].reacts.get(seat.name):
+            shown = [one for one in shown if all(call.name in react.tools for call in one.tool_calls)]
         briefing = Briefing(
             persona=profile.persona,
             lessons=[insight for insight in held if insight.kind == "lesson"][:lessons],
             examples=_varied(shown)[:examples],
         )
         predictor.demos = [*predictor.demos, *demos(briefing, predictor.signature)]
-        if advice := briefing.system():
+        if advice := "\n\n".join(filter(None, (briefing.system(), _actions(briefing.examples)))):
             predictor.signature = predictor.signature.append_instructions(advice)
 
     return clone(programs[at], write)
+
+
+def _is_settled(insight: Insight) -> bool:
+    """Nothing tests a baked insight again, or retires it."""
+    from_person = insight.pinned or insight.origin.plugin == "a person" or bool(insight.data.get(DataKey.COMMENTED))
+    return from_person or insight.status == "proven" or (insight.status != "trial" and insight.origin.judge is None)
+
+
+def _actions(examples: Sequence[Insight]) -> str:
+    """As instructions, because DSPy leaves the tool calls out of a demo when function calling is native."""
+    lines = [
+        f"- {as_text([one.input])[1:-1]} -> {', then '.join(map(str, one.tool_calls))}"
+        for one in examples
+        if one.tool_calls
+    ]
+    return "\n".join(["Earlier tasks, and their right tool calls:", *lines]) if lines else ""
 
 
 def _worth(insight: Insight) -> float:
@@ -51,5 +71,5 @@ def _varied(examples: list[Insight]) -> list[Insight]:
     by_answer: dict[str, list[Insight]] = {}
     for example in examples:
         last = list(example.output.values())[-1] if isinstance(example.output, dict) else example.output
-        by_answer.setdefault(str(last), []).append(example)
+        by_answer.setdefault(str([call.name for call in example.tool_calls] or last), []).append(example)
     return [example for example in chain(*zip_longest(*by_answer.values())) if example]

@@ -1,17 +1,16 @@
 """A wrapper's connection to its engine: turning a call into a task, and an episode back into a result."""
 
-import copy
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import dspy
-from pydantic import TypeAdapter, ValidationError
 
-from coevo_dspy import fields
+from coevo_dspy import evaluation, fields
 from coevo_dspy.adapter import DSPyAdapter, Request
-from coevo_plugins import Episode, Evolution, FeedbackError, Pool, Task, carry_tags
+from coevo_dspy.metrics import MetricScorer
+from coevo_plugins import Episode, Evolution, Pool, Task, carry_tags
 from coevo_plugins.kit import attach_episode, current_tags
 
 TaskText = str | Callable[[dict[str, Any]], str] | None
@@ -19,6 +18,7 @@ TaskText = str | Callable[[dict[str, Any]], str] | None
 log = logging.getLogger("coevo_plugins")
 
 
+EVALUATED = "_coevo_evaluated"
 _TAGS = "coevo_tags"
 
 # DSPy's threads (batch, Evaluate, Parallel) keep its own settings and drop ours. A lost scope would leak a customer.
@@ -31,12 +31,18 @@ class Connection:
     pool: Pool
     adapters: Sequence[DSPyAdapter]
     task_text: TaskText
-    has_metric: bool
+    metric: MetricScorer | None
     frozen: bool = False
+    evaluating: bool = False
 
     def __deepcopy__(self, memo: Any) -> "Connection":
         """Optimisers copy a program and run it many times over. None of that may teach it."""
         return replace(self, pool=self.pool.frozen(), frozen=True)
+
+    def for_call(self) -> "Connection":
+        """An evaluation measures what has been learned, and is no work to learn from."""
+        pool = None if self.frozen else evaluation.snapshot(self.pool)
+        return self if pool is None else replace(self, pool=pool, frozen=True, evaluating=True)
 
     def task(self, request: Request) -> Task:
         names = self.adapters[0].input_names()
@@ -55,7 +61,7 @@ class Connection:
             earlier=tuple(self._text(turn) for turn in turns if turn),
             input=request,
             data=data,
-            replayable=len(request.args) <= len(names) and _survives(inputs, data, self.adapters[0].annotations),
+            replayable=len(request.args) <= len(names) and fields.survives(inputs, data, self.adapters[0].annotations),
         )
 
     def deliver(self, episode: Episode, request: Request) -> Any:
@@ -65,47 +71,11 @@ class Connection:
         carrier = result[0] if isinstance(result, tuple) and result else result
         if isinstance(carrier, dspy.Example | Exception):
             attach_episode(carrier, None if self.frozen else episode.id, as_attribute=True)
+            if self.evaluating:
+                vars(carrier)[EVALUATED] = True
         if isinstance(result, Exception):
             raise result
         return result
-
-    def expected(self, expected: Any, episode: Episode | None) -> Any:
-        """The right answer, as fields that have been checked against the signatures."""
-        known = episode.answer if episode and isinstance(episode.answer, dict) else {}
-        known = known or {
-            name: None for attempt in (episode.attempts if episode else []) for name in attempt.fields if name
-        }
-        if isinstance(expected, dspy.Example):
-            inputs = episode.task.data if episode and isinstance(episode.task.data, dict) else {}
-            expected = {name: value for name, value in expected.items() if name not in inputs}
-        if expected is None or not (known or isinstance(expected, dict)):
-            return expected
-        if not isinstance(expected, dict):
-            if (
-                len(answers := [name for name in known if name != "reasoning"] or list(known)) > 1
-                and not self.has_metric
-            ):
-                raise FeedbackError(
-                    f"The answer has several fields. Say which is meant: expected={{{answers[-1]!r}: ...}}."
-                )
-            expected = {answers[-1]: expected}
-        annotations = {name: kind for adapter in self.adapters for name, kind in adapter.annotations.items()}
-        checked = dict(expected)
-        for name, value in expected.items():
-            # A metric may want labels that are no output, or in another form, such as a list of right answers.
-            if name not in annotations and name not in known and known and not self.has_metric:
-                raise FeedbackError(
-                    f"expected= has the field {name!r}, but the answer's fields are: {', '.join(known)}."
-                )
-            if name in annotations:
-                try:
-                    checked[name] = TypeAdapter(annotations[name]).validate_python(value)
-                except ValidationError as error:
-                    if not self.has_metric:
-                        raise FeedbackError(
-                            f"expected[{name!r}] doesn't fit its field: {error.errors()[0]['msg']}."
-                        ) from None
-        return fields.encode(checked)
 
     def _text(self, inputs: dict[str, Any]) -> str:
         try:
@@ -131,11 +101,3 @@ class Connection:
             voted = {name: value for name, value in episode.answer.items() if value != mine.get(name)}
             for name, value in fields.decode(voted, self.adapters[0].annotations).items():
                 episode.result[name] = value
-
-
-def _survives(inputs: dict[str, Any], data: dict[str, Any], annotations: dict[str, Any]) -> bool:
-    """Whether the stored JSON gives these inputs back."""
-    try:
-        return bool(data == inputs or fields.decode(copy.deepcopy(data), annotations) == inputs)
-    except Exception:  # arrays refuse to be compared
-        return False

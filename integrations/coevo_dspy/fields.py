@@ -1,71 +1,71 @@
-"""Between DSPy's typed fields and the JSON that is stored."""
+"""Between DSPy's typed values and the JSON that is stored."""
 
-from collections.abc import Mapping
-from typing import Any, get_args
+import dataclasses
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
 
 import dspy
-from pydantic import JsonValue, TypeAdapter
+from dspy.adapters.types.base_type import CUSTOM_TYPE_END_IDENTIFIER, CUSTOM_TYPE_START_IDENTIFIER
+from pydantic import BaseModel, JsonValue, TypeAdapter
 
 from coevo_plugins import as_json, as_text
 
 _CONTEXT = {"context", "contexts", "docs", "documents", "evidence", "history", "passages", "retrieved", "trajectory"}
 _LONG = 1000
+_EMBEDDED_MEDIA = re.compile(f"{CUSTOM_TYPE_START_IDENTIFIER}.*?{CUSTOM_TYPE_END_IDENTIFIER}", re.DOTALL)
 
 
-def mentions(annotation: Any, *kinds: type) -> bool:
-    if isinstance(annotation, type) and issubclass(annotation, kinds):
-        return True
-    return any(mentions(part, *kinds) for part in get_args(annotation))
-
-
-def uses_tools(signature: Any) -> bool:
-    return any(mentions(field.annotation, dspy.Tool, dspy.ToolCalls) for field in signature.fields.values())
-
-
-def outputs_of(signature: Any) -> list[str]:
-    """The output fields that are answers, which reasoning is not."""
-    fields = signature.output_fields.items()
-    return [
-        name for name, field in fields if name != "reasoning" and not mentions(field.annotation, dspy.Reasoning)
-    ] or list(signature.output_fields)
-
-
-def shape(signature: Any) -> str:
-    return f"{', '.join(signature.input_fields)} -> {', '.join(outputs_of(signature))}"
-
-
-def is_media(value: Any) -> bool:
-    """An image, audio, a file or a tool: something that text can't stand for."""
-    if isinstance(value, list | tuple | dict):
-        return any(map(is_media, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, dspy.Type) and not isinstance(value, dspy.Reasoning | dspy.Code | dspy.History)
+def has_media(value: Any) -> bool:
+    """Whether there is an image, audio, a file or a tool anywhere in a value: something that text can't stand for."""
+    return _holds(value, lambda part: _is_media(part) or _embeds_media(part))
 
 
 def encode(values: Mapping[str, Any]) -> dict[str, JsonValue]:
     """Without history and media."""
-    kept = {
-        name: value for name, value in values.items() if not is_media(value) and not isinstance(value, dspy.History)
-    }
-    return {name: encode_value(value) for name, value in kept.items()}
+    encoded = {name: encode_value(value) for name, value in values.items() if not _is_left_out(value)}
+    return {name: value for name, value in encoded.items() if value or not has_media(values[name])}
 
 
 def encode_value(value: Any) -> JsonValue:
-    if isinstance(value, dspy.Example):
-        return encode(dict(value.items()))
-    if isinstance(value, dspy.Reasoning | dspy.Code):
-        return str(value.format())
-    return [encode_value(item) for item in value] if isinstance(value, list | tuple) else as_json(value)
+    try:
+        return _encoded(value)
+    except Exception:  # a value that can't be stored must not stop the answer
+        return f"[{type(value).__name__}]"
+
+
+def typed(value: JsonValue, annotation: Any) -> Any:
+    """A stored value as its field's type. It raises if the value doesn't fit."""
+    if annotation is str and isinstance(value, str):
+        return value
+    return validator(annotation).validate_json(json.dumps(value), by_alias=True, by_name=True)
 
 
 def decode(values: Mapping[str, JsonValue], annotations: Mapping[str, Any]) -> dict[str, Any]:
     """Back to the signatures' types, where the values fit them."""
-    typed: dict[str, Any] = dict(values)
+    decoded: dict[str, Any] = dict(values)
     for name in values.keys() & annotations.keys():
-        try:
-            typed[name] = TypeAdapter(annotations[name]).validate_python(values[name])
-        except Exception:
-            continue
-    return typed
+        with suppress(Exception):
+            decoded[name] = typed(values[name], annotations[name])
+    return decoded
+
+
+def survives(values: Mapping[str, Any], stored: Mapping[str, JsonValue], annotations: Mapping[str, Any]) -> bool:
+    """Whether the stored JSON gives these values back."""
+    try:
+        return bool(stored == values or decode(stored, annotations) == values)
+    except Exception:  # arrays refuse to be compared
+        return False
+
+
+def validator(annotation: Any) -> TypeAdapter[Any]:
+    try:
+        return _cached_validator(annotation)
+    except TypeError:  # an annotation needn't be hashable
+        return TypeAdapter(annotation)
 
 
 def task_text(inputs: Mapping[str, Any]) -> str:
@@ -75,3 +75,72 @@ def task_text(inputs: Mapping[str, Any]) -> str:
     short = {name: text for name, text in asked.items() if len(text) <= _LONG}
     # A long document beside a one-word option is the task. Beside a question, it is context.
     return "\n".join((short if any(len(text.split()) > 2 for text in short.values()) else asked).values())
+
+
+@lru_cache(maxsize=256)
+def _cached_validator(annotation: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(annotation)
+
+
+def _encoded(value: Any) -> JsonValue:
+    if isinstance(value, str) and _embeds_media(value):
+        return _EMBEDDED_MEDIA.sub("", value)
+    if not _holds(value, _needs_care):
+        return as_json(value)
+    if _is_left_out(value) or isinstance(value, Iterator):  # reading an iterator would use it up
+        return f"[{type(value).__name__}]"
+    if isinstance(value, dspy.Reasoning | dspy.Code):
+        return str(value.format())
+    if isinstance(value, dspy.ToolCalls):
+        return [{"name": call.name, "arguments": _encoded(call.args)} for call in value.tool_calls]
+    parts = _parts(value)
+    if isinstance(parts, dict):
+        return {str(name): _encoded(part) for name, part in parts.items() if not _is_left_out(part)}
+    return [_encoded(part) for part in parts if not _is_left_out(part)]
+
+
+def _parts(value: Any) -> dict[Any, Any] | list[Any]:
+    if isinstance(value, dict | dspy.Example):
+        return dict(value.items())
+    if isinstance(value, BaseModel):
+        return {name: getattr(value, name, None) for name in type(value).model_fields} | (value.model_extra or {})
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return list(value) if isinstance(value, list | tuple | set | frozenset) else []
+
+
+def _holds(value: Any, wanted: Callable[[Any], bool]) -> bool:
+    level, seen = [value], set[int]()  # a value may hold itself
+    while level:
+        if any(map(wanted, level)):
+            return True
+        fresh = {id(one): one for one in level if id(one) not in seen and not isinstance(one, str | int | float)}
+        seen.update(fresh)
+        nested = (_parts(one) for one in fresh.values())
+        level = [part for parts in nested for part in (parts.values() if isinstance(parts, dict) else parts)]
+    return False
+
+
+def _needs_care(value: Any) -> bool:
+    if type(value) in (str, int, float, bool, list, dict):
+        return _embeds_media(value)
+    return isinstance(value, dspy.Type | dspy.History | dspy.Example | Iterator)
+
+
+def _is_left_out(value: Any) -> bool:
+    return isinstance(value, dspy.History) or _is_media(value)
+
+
+def _is_media(value: Any) -> bool:
+    """DSPy sends a type as parts of a message, and not as text, when its `format` gives a list."""
+    if not isinstance(value, dspy.Type) or isinstance(value, dspy.Reasoning | dspy.ToolCalls):
+        return False
+    try:
+        return isinstance(value, dspy.Image | dspy.Audio | dspy.File | dspy.Tool) or isinstance(value.format(), list)
+    except Exception:
+        return True
+
+
+def _embeds_media(value: Any) -> bool:
+    """As an f-string of an image does."""
+    return isinstance(value, str) and CUSTOM_TYPE_START_IDENTIFIER in value

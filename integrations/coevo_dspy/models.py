@@ -1,15 +1,12 @@
-"""Calling DSPy's LMs and metrics for learning, out of sight of the user's traces and streams."""
+"""Calling DSPy's LMs for learning, out of sight of the user's traces and streams."""
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import dspy
-from pydantic import JsonValue
 
-from coevo_dspy import fields
-from coevo_plugins import Model, ModelError, Reply, Score, Task, Usage
+from coevo_plugins import Model, ModelError, Reply, Usage
 
 
 @contextmanager
@@ -39,36 +36,3 @@ def as_model(find_lm: Callable[[], Any]) -> Model:
         return Reply(text=text or "", usage=usage().model_copy(update={"calls": 1}))
 
     return model
-
-
-def is_metric(function: Any) -> bool:
-    """Our scorers take (task, answer, expected). Anything else is taken for a DSPy metric."""
-    try:
-        names = list(inspect.signature(function).parameters)
-    except (TypeError, ValueError):
-        return callable(function)
-    return len(names) != 3 or (names[0] != "task" and names[2] != "expected")
-
-
-def as_scorer(
-    metric: Callable[..., Any], annotations: Mapping[str, Any], settings: Callable[[], Mapping[str, Any]]
-) -> Callable[[Task, JsonValue, JsonValue], Score]:
-    parameters = list(inspect.signature(metric).parameters.values())
-    # trace, pred_name and pred_trace are None outside an optimiser.
-    unused = [None for one in parameters[2:] if one.default is one.empty and one.kind <= one.POSITIONAL_OR_KEYWORD]
-
-    def scorer(task: Task, answer: JsonValue, expected: JsonValue) -> Score:
-        inputs = task.data if isinstance(task.data, dict) else {}
-        last = list(answer)[-1] if isinstance(answer, dict) and answer else "answer"
-        labels = expected if isinstance(expected, dict) else {last: expected}
-        example = dspy.Example(fields.decode(inputs | labels, annotations)).with_inputs(*inputs)
-        prediction = dspy.Prediction(fields.decode(answer, annotations)) if isinstance(answer, dict) else answer
-        with untraced(settings()) as usage:
-            result = metric(example, prediction, *unused)
-        # A Prediction(score=0) is truthy, so read its field.
-        value, comment = (
-            (result["score"], result.get("feedback")) if isinstance(result, dspy.Example | dict) else (result, None)
-        )
-        return Score(value=float(value), comment=str(comment) if comment else None, usage=usage())
-
-    return scorer

@@ -8,7 +8,10 @@ import dspy
 from pydantic import JsonValue
 
 from coevo_dspy import fields
-from coevo_dspy.steering import PredictorCall, ProgramRun
+from coevo_dspy.demos import UNRATED
+from coevo_dspy.recording import PredictorCall, ProgramRun, never_failing
+from coevo_dspy.signatures import is_text, layout_of, outputs_of, setup_of, uses_tools
+from coevo_dspy.traces import trace_of
 from coevo_plugins import Attempt, DataKey, answer_key
 
 _WORKING = {"reasoning", "termination_reason", "trajectory"}
@@ -38,7 +41,7 @@ def attempts(run: ProgramRun, answer: JsonValue, unparsed: bool) -> list[Attempt
     sources: dict[int, dict[str, str]] = {}
     if unparsed and run.predictor_calls:
         sources[id(run.predictor_calls[-1])] = {
-            name: name for name in fields.outputs_of(run.predictor_calls[-1].signature)
+            name: name for name in outputs_of(run.predictor_calls[-1].task_signature)
         }
     else:
         for name, value in answer.items() if isinstance(answer, dict) else [("", answer)]:
@@ -47,20 +50,38 @@ def attempts(run: ProgramRun, answer: JsonValue, unparsed: bool) -> list[Attempt
     shown = {one.seat: one for one in run.predictor_calls} | {
         one.seat: one for one in run.predictor_calls if id(one) in sources
     }
-    return [
-        Attempt(
-            agent=seat,
-            input=fields.encode(one.inputs),
-            answer=None if one.outputs is None else fields.encode(one.outputs),
-            final=id(one) in sources,
-            fields=sources.get(id(one), {}),
-            tools=one.tools,
-            error="its reply could not be parsed" if one.outputs is None else None,
-            usage=run.log.usage(seat),
-            data={DataKey.MEDIA: True} if fields.is_media(one.inputs) else {},
-        )
-        for seat, one in shown.items()
-    ]
+    return [_attempt(run, one, sources.get(id(one), {})) for one in shown.values()]
+
+
+def _attempt(run: ProgramRun, one: PredictorCall, made: dict[str, str]) -> Attempt:
+    own = [other for other in run.predictor_calls if other.seat == one.seat]
+    # The tool calls of all its steps follow from what it was first asked.
+    asked = own[0] if uses_tools(one.signature) else one
+    attempt = Attempt(
+        agent=one.seat,
+        input=asked.inputs,
+        answer=one.outputs,
+        final=bool(made),
+        fields=made,
+        tools=one.tools,
+        error=one.error,
+        usage=run.log.usage(one.seat),
+        data={DataKey.MEDIA: True} if asked.media else _unrated(one),
+    )
+    with never_failing("Recording a trace"):
+        tools = list({tool.name: tool for other in own for tool in other.offered}.values())
+        setup = setup_of(one.signature.instructions, one.task_signature, tools)
+        trace = trace_of(one.seat, run.predictor_calls, run.call.task.text)
+        return attempt.model_copy(update={"trace": trace, "setup": setup})
+    return attempt
+
+
+def _unrated(one: PredictorCall) -> dict[str, JsonValue]:
+    """A demo needs a value of the right type even for a field that its correction says nothing about."""
+    layout, outputs = layout_of(one.signature), one.outputs or {}
+    names = [name for name in one.signature.output_fields if name in outputs and name != layout.calls]
+    typed = {name: outputs[name] for name in names if not is_text(layout.annotations[name])}
+    return {UNRATED: typed} if typed and len(one.signature.output_fields) > 1 else {}
 
 
 def _source(predictor_calls: list[PredictorCall], name: str, value: JsonValue) -> tuple[PredictorCall, str] | None:
@@ -69,7 +90,7 @@ def _source(predictor_calls: list[PredictorCall], name: str, value: JsonValue) -
     matches = [
         (one, own)
         for one in reversed(predictor_calls)
-        for own, made in fields.encode(one.outputs or {}).items()
+        for own, made in (one.outputs or {}).items()
         if made == value or (key is not None and answer_key(made) == key)
     ]
     return next((match for match in matches if match[1] == name), matches[0] if matches else None)

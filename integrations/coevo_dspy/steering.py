@@ -1,57 +1,20 @@
 """Briefing predictors: a cloned `Predict` reads its briefing from DSPy's context, and passes it as arguments."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import dspy
-from dspy.utils.callback import BaseCallback
 from dspy.utils.exceptions import AdapterParseError
 
+from coevo_dspy import demos
 from coevo_dspy.cloning import mixed, plain_class
-from coevo_dspy.fields import uses_tools
-from coevo_plugins import Briefing, Call, Insight, Usage
-from coevo_plugins.kit import RunLog
+from coevo_dspy.recording import PredictorCall, ProgramRun, never_failing
+from coevo_dspy.signatures import layout_of
+from coevo_plugins import Call
 
-# DSPy's own words for a missing field. It moves a demo that lacks one to the front, away from the task.
-_NOT_SUPPLIED = "Not supplied for this particular example. "
-
-
-@dataclass(eq=False)
-class PredictorCall:
-    """One call of one predictor."""
-
-    seat: str
-    signature: Any
-    inputs: dict[str, Any]
-    tools: bool
-    outputs: dict[str, Any] | None = None
-
-
-class ProgramRun(BaseCallback):
-    """One run of a program: what its predictors are told, and what they did."""
-
-    def __init__(self, program: Any, call: Call) -> None:
-        self.program = program
-        self.call = call
-        self.log = RunLog(call)
-        self.predictor_calls: list[PredictorCall] = []
-        self.tools = False
-
-    def active(self) -> Any:
-        return dspy.context(coevo_run=self, coevo_seat=None, callbacks=[*dspy.settings.callbacks, self])
-
-    def on_tool_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
-        self.tools = True
-
-    def on_lm_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
-        if exception is None:
-            used = getattr(outputs, "usage", None)
-            prompt, completion = (used.input_tokens or 0, used.output_tokens or 0) if used else (0, 0)
-            usage = Usage(calls=1, prompt_tokens=prompt, completion_tokens=completion)
-            self.log.record_model_call(dspy.settings.get("coevo_seat"), usage)
+_EXAMPLES = "solved_examples"
 
 
 class BriefedPredictor:
@@ -59,72 +22,85 @@ class BriefedPredictor:
 
     _coevo_seat: str
     signature: Any
-    demos: list[Any]
-    config: dict[str, Any]
-    lm: Any
 
     def forward(self, **kwargs: Any) -> Any:
         while True:
-            with self._coevo_brief(briefed := dict(kwargs)) as predictor_call:
-                prediction = super().forward(**briefed)  # type: ignore[misc]
-                predictor_call.outputs = _outputs(prediction)
-                return prediction
+            with self._coevo_brief(briefed := dict(kwargs)) as answered:
+                return answered(super().forward(**briefed))  # type: ignore[misc]
 
     async def aforward(self, **kwargs: Any) -> Any:
         while True:
-            with self._coevo_brief(briefed := dict(kwargs)) as predictor_call:
-                prediction = await super().aforward(**briefed)  # type: ignore[misc]
-                predictor_call.outputs = _outputs(prediction)
-                return prediction
+            with self._coevo_brief(briefed := dict(kwargs)) as answered:
+                return answered(await super().aforward(**briefed))  # type: ignore[misc]
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # Our subclass has no importable name, so say how to make it again. Pickles name this module and `_revive`.
         return _revive, (plain_class(self),), self.__getstate__()
 
     @contextmanager
-    def _coevo_brief(self, kwargs: dict[str, Any]) -> Iterator[PredictorCall]:
+    def _coevo_brief(self, kwargs: dict[str, Any]) -> Iterator[Callable[[Any], Any]]:
+        """Adds the briefing to `kwargs`, and yields a function that records the prediction and returns it."""
         run: ProgramRun | None = dspy.settings.get("coevo_run")
         seat = self._coevo_seat
-        own = dspy.ensure_signature(kwargs.get("signature", self.signature))
-        inputs = {name: kwargs[name] for name in own.input_fields if name in kwargs}
-        predictor_call = PredictorCall(seat, own, inputs, tools=uses_tools(own) or bool(run and run.tools))
-        if run is None or (briefing := run.log.briefing(seat)) is None:
-            yield predictor_call
+        if run is None or run.log.briefing(seat) is None:
+            yield lambda prediction: prediction
             return
-        run.tools = predictor_call.tools
-        run.predictor_calls.append(predictor_call)
-        if advice := briefing.system(task=run.call.task):
-            kwargs["signature"] = _advised(own, own.instructions, advice)
-        if extra := demos(briefing, own):
-            kwargs["demos"] = [*kwargs.get("demos", self.demos), *extra]
-        if sample := run.call.samples.get(seat):
-            # Without this, DSPy's cache would make identical profiles one profile.
-            config = kwargs.get("config", {})
-            lm = kwargs.get("lm", self.lm) or dspy.settings.lm
-            outer = {**getattr(lm, "kwargs", {}), **self.config, **config}.get("rollout_id")
-            kwargs["config"] = {**config, "rollout_id": sample if outer is None else f"{outer}/{sample}"}
+        one = run.begin(seat, self, dspy.ensure_signature(kwargs.get("signature", self.signature)), kwargs)
+        with never_failing("Briefing a predictor"):
+            kwargs.update(briefing_arguments(self, one, kwargs, run.call))
+
+        def answered(prediction: Any) -> Any:
+            with never_failing("Recording a prediction"):
+                one.answered(prediction)
+                _hide_examples(prediction, one, kwargs)
+            return prediction
+
         with run.log.retry_on_overflow(seat, unless=lambda error: isinstance(error, AdapterParseError)):
             try:
-                with dspy.context(coevo_seat=seat):
-                    yield predictor_call
+                with dspy.context(coevo_call=one):
+                    yield answered
                 return
-            except AdapterParseError as error:
-                error.signature = own
+            except Exception as error:
+                one.failed(error)
+                if isinstance(error, AdapterParseError):
+                    error.signature = one.signature
                 raise
-        run.predictor_calls.remove(predictor_call)  # the prompt was too long, and the caller's loop tries again
+        run.predictor_calls.remove(one)  # the prompt was too long, and the caller's loop tries again
 
 
-def demos(briefing: Briefing, signature: Any) -> list[Any]:
-    return [demo for example in briefing.examples if (demo := _demo(example, signature)) is not None]
+def briefing_arguments(predictor: Any, one: PredictorCall, kwargs: Mapping[str, Any], call: Call) -> dict[str, Any]:
+    """The arguments of `Predict.forward` that carry a seat's briefing."""
+    briefing, own, layout = call.briefings[one.seat], one.signature, layout_of(one.signature)
+    added: dict[str, Any] = {}
+    if advice := briefing.system(task=call.task):
+        added["signature"] = _advised(own, own.instructions, advice)
+    if extra := demos.demos(briefing, own):
+        added["demos"] = [*kwargs.get("demos", predictor.demos), *extra]
+    if layout.calls and (actions := demos.actions(briefing, [tool.name for tool in one.offered])):
+        # A history is the only input that DSPy turns into native tool calls and results.
+        if not layout.history:
+            base = added.get("signature", own)
+            added["signature"] = _with_history(base, base.instructions)
+        history = demos.HistoryWithExamples.of(actions, one.history, submits=one.react is not None)
+        added[layout.history or _EXAMPLES] = history
+    if sample := call.samples.get(one.seat):
+        # Without this, DSPy's cache would make identical profiles one profile.
+        config = kwargs.get("config", {})
+        lm = kwargs.get("lm", predictor.lm) or dspy.settings.lm
+        outer = {**getattr(lm, "kwargs", {}), **predictor.config, **config}.get("rollout_id")
+        added["config"] = {**config, "rollout_id": sample if outer is None else f"{outer}/{sample}"}
+    return added
 
 
-def _demo(example: Insight, signature: Any) -> Any:
-    if not isinstance(example.input, dict) or not isinstance(example.output, dict):
-        return None
-    if not example.output.keys() & signature.output_fields.keys():
-        return None
-    outputs = {name: example.output.get(name, _NOT_SUPPLIED) for name in signature.output_fields}
-    return dspy.Example({**example.input, **outputs})
+def _hide_examples(prediction: Any, one: PredictorCall, kwargs: Mapping[str, Any]) -> None:
+    """DSPy's trace, from which optimisers make demos, gets back the history that the program gave."""
+    name = layout_of(one.signature).history or _EXAMPLES
+    if isinstance(kwargs.get(name), demos.HistoryWithExamples):
+        inputs = next((inputs for _, inputs, made in (dspy.settings.trace or [])[::-1] if made is prediction), {})
+        if one.history is None:
+            inputs.pop(name, None)
+        else:
+            inputs[name] = one.history
 
 
 @lru_cache(maxsize=256)
@@ -133,8 +109,9 @@ def _advised(signature: Any, instructions: str, advice: str) -> Any:
     return signature.append_instructions(advice)
 
 
-def _outputs(prediction: Any) -> dict[str, Any]:
-    return dict(prediction.items()) if isinstance(prediction, dspy.Example) else {}
+@lru_cache(maxsize=256)
+def _with_history(signature: Any, instructions: str) -> Any:
+    return signature.append(_EXAMPLES, dspy.InputField(desc="Earlier tasks, and their right tool calls."), dspy.History)
 
 
 def _revive(plain: type) -> Any:

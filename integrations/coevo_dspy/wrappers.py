@@ -10,11 +10,12 @@ from typing import Any, Unpack
 import dspy
 from dspy.utils.exceptions import AdapterParseError
 
-from coevo_dspy import baking
+from coevo_dspy import baking, corrections, evaluation
 from coevo_dspy.adapter import DSPyAdapter, Request, default_name, invoke
 from coevo_dspy.cloning import mixed, plain_class
-from coevo_dspy.connection import Connection, TaskText
-from coevo_dspy.models import as_model, as_scorer, is_metric
+from coevo_dspy.connection import EVALUATED, Connection, TaskText
+from coevo_dspy.metrics import MetricScorer, is_metric
+from coevo_dspy.models import as_model
 from coevo_plugins import Evolution, FeedbackError, Model, SetupError, tagged
 from coevo_plugins.kit import FeedbackArguments, OpenTurn, Options, connect, feedback_method, find_episode, members_of
 
@@ -34,7 +35,7 @@ class Evolving:
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if self._coevo_inside():
             return self._coevo_forward(*args, **kwargs)
-        connection, request = self._coevo, Request(args, kwargs, self._coevo_target)
+        connection, request = self._coevo.for_call(), Request(args, kwargs, self._coevo_target)
         turn = connection.pool.begin_sync(connection.task(request))
         request.alone = turn.call is not None
         return connection.deliver(turn.solve_sync(), request)
@@ -42,7 +43,7 @@ class Evolving:
     async def aforward(self, *args: Any, **kwargs: Any) -> Any:
         if self._coevo_inside():
             return await super().aforward(*args, **kwargs)  # type: ignore[misc]
-        connection, request = self._coevo, Request(args, kwargs, self._coevo_target)
+        connection, request = self._coevo.for_call(), Request(args, kwargs, self._coevo_target)
         turn = await connection.pool.begin(connection.task(request))
         request.alone = turn.call is not None
         adapter = turn.adapter
@@ -67,8 +68,9 @@ class Evolving:
 
         Args:
             prediction: A prediction, an `AdapterParseError` or an episode's id. Leave it out to use `key`.
-            **given: `score`, `expected`, `comment`, `key` and `scope`, as for `Evolution.feedback`. `expected` may
-                be a dict of output fields or a `dspy.Example`, and is checked against the signature.
+            **given: `score`, `expected`, `expected_calls`, `comment`, `seat`, `key` and `scope`, as for
+                `Evolution.feedback`. `expected` may be a dict of any predictors' output fields or a `dspy.Example`,
+                and is checked against the signatures. With `seat`, a bare value is for that predictor's last field.
 
         Raises:
             FeedbackError: The episode can't be found, the feedback is invalid, or this program is a frozen copy.
@@ -80,11 +82,15 @@ class Evolving:
         if given.get("expected") is not None:
             with tagged(scope=given.get("scope")):
                 episode = connection.evolution.episode(id, key=given.get("key"))
-            given["expected"] = connection.expected(given["expected"], episode)
+            given = corrections.checked(given, episode, connection.adapters, connection.metric is not None)
+            if connection.metric:
+                connection.metric.warn_if_broken()
         connection.evolution.feedback_sync(id, **given)
 
     def bake(self, *, lessons: int = 5, examples: int = 8) -> Any:
         """Write the best unscoped insights into a plain copy of the program.
+
+        A model's lesson that is still on trial is left out, and so is whatever rests only on a judge's scores.
 
         Args:
             lessons: The most lessons to add to each predictor's instructions.
@@ -187,10 +193,11 @@ def coevolve(
         DSPyAdapter(member, name=own, answer=answer, whole=bool(metric))
         for member, own in zip(members, _identities(members, name) if listed else [name], strict=True)
     ]
-    if metric is not None:
+    scorer = None if metric is None else MetricScorer(metric, adapters)
+    if scorer is not None:
         if "scorer" in options:
             raise SetupError("Give metric= or scorer=, not both.")
-        options["scorer"] = as_scorer(metric, adapters[0].annotations, adapters[0].settings)
+        options["scorer"] = scorer
     evolution, pool = connect(coevolve, adapters, options, version=version, as_model=_as_model)
     if name is None and options.get("store", ":memory:") != ":memory:":
         _warn_of_shared_names(str(options["store"]), adapters)
@@ -201,7 +208,8 @@ def coevolve(
         if clash := sorted({"feedback", "bake", "evolution"} & vars(wrapper).keys()):
             warnings.warn(f"The program's own `{clash[0]}` hides the wrapper's. Rename it to use ours.", stacklevel=2)
         wrapper.__class__ = mixed(EvolvingProgram, type(wrapper))
-    wrapper._coevo = Connection(evolution, pool, adapters, task_text, has_metric=metric is not None)
+    wrapper._coevo = Connection(evolution, pool, adapters, task_text, scorer)
+    evaluation.watch()
     return wrapper
 
 
@@ -212,9 +220,15 @@ def episode_id(prediction: Any) -> str:
         prediction: A `Prediction` that a wrapped program returned, or an `AdapterParseError` that it raised.
 
     Raises:
-        FeedbackError: It is something else, or came from a frozen copy of the program.
+        FeedbackError: It is something else, or came from `dspy.Evaluate` or from a frozen copy of the program.
     """
-    return find_episode(prediction[0] if isinstance(prediction, tuple) and prediction else prediction)
+    carrier = prediction[0] if isinstance(prediction, tuple) and prediction else prediction
+    if EVALUATED in getattr(carrier, "__dict__", ()):
+        raise FeedbackError(
+            "This came from dspy.Evaluate, which records nothing. To learn from a data set, answer it with "
+            "program.batch(examples) and give feedback on those predictions, or use CoEvolve."
+        )
+    return find_episode(carrier)
 
 
 def _warn_of_shared_names(store: str, adapters: list[DSPyAdapter]) -> None:

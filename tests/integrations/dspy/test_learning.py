@@ -12,7 +12,7 @@ from coevo_dspy import CoEvolve
 from coevo_plugins import FeedbackError, Policy, SetupError, tagged
 from coevo_plugins.testing import ScriptedModel
 from dspy_support import TwoStep, parrot, rate, scripted, turns, wanted
-from support import Changes, lesson, reasons, teach
+from support import Changes, lesson, teach
 
 RULE = "Convert every amount to euros before adding."
 NOT_SUPPLIED = "Not supplied for this particular example. "
@@ -99,7 +99,7 @@ def test_a_dspy_metric_is_the_scorer(wrap, option, metric, score, comment):
     assert (episode.score, episode.critique, episode.comment) == (score, comment, None)
 
 
-def test_react_runs_its_tools_once_and_learns_lessons_but_no_examples(wrap, engine):
+def test_react_runs_its_tools_once_and_learns_lessons_and_its_calls_but_not_its_answers(wrap, engine):
     sent = []
 
     def send(to: str) -> str:
@@ -108,7 +108,7 @@ def test_react_runs_its_tools_once_and_learns_lessons_but_no_examples(wrap, engi
         return "sent"
 
     def reply(request):
-        done = any(message.role != "user" for message in request.messages)
+        done = "Turn 1 " not in (request.messages[-1].text or "")
         calls = [{"name": "submit", "args": {"answer": "done"}} if done else {"name": "send", "args": {"to": "ann"}}]
         return {"next_thought": "Next.", "tool_calls": json.dumps({"tool_calls": calls})}
 
@@ -121,16 +121,18 @@ def test_react_runs_its_tools_once_and_learns_lessons_but_no_examples(wrap, engi
         rate(program, "Write again", score=0, comment="Use euros.")
         for _ in range(6):
             program(question="Write once more")
-    assert (len(sent), program.evolution.insights("example")) == (10, [])
+    shown = [(one.answer, one.output) for one in program.evolution.insights("example")]
+    assert (len(sent), shown) == (10, [('[{"name": "send", "arguments": {"to": "ann"}}]', None)] * 3)
     assert any(RULE in request.system for request in engine.requests)
 
 
-def test_retrieved_context_is_not_embedded_and_an_oversized_example_is_skipped(wrap):
+def test_retrieved_context_is_not_embedded_and_is_shortened_in_an_example(wrap):
     program = wrap(dspy.Predict("context: list[str], question -> answer"))
     program.feedback(program(context=["A long passage. " * 200], question="Who wrote it?"), score=1)
     program.evolution.settle_sync()
-    assert (program.evolution.episodes()[0].task.text, program.evolution.insights()) == ("Who wrote it?", [])
-    assert "skipped" in reasons(program.evolution, "note")[0]
+    (example,) = program.evolution.insights()
+    assert (program.evolution.episodes()[0].task.text, example.input["question"]) == ("Who wrote it?", "Who wrote it?")
+    assert len(example.task) < 3000
     chosen = wrap(dspy.Predict("title, question -> answer, why"), task_text="title", answer="answer")
     chosen(title="T", question="Who wrote it?")
     assert [(e.task.text, e.answer) for e in chosen.evolution.episodes()] == [("T", {"answer": "no idea"})]
@@ -199,15 +201,13 @@ async def test_a_lesson_from_an_autogen_agent_reaches_a_dspy_program_in_one_pool
     assert "<answer>" not in str(client(chat).last)
 
 
-@pytest.mark.parametrize("way", ["batch", "evaluate", "parallel"])
+@pytest.mark.parametrize("way", ["batch", "parallel"])
 def test_tags_reach_dspys_own_threads(wrap, way):
     program = wrap(dspy.Predict("question -> answer"))
     examples = [dspy.Example(question=f"q{n}").with_inputs("question") for n in range(3)]
     with tagged(scope="ann"), tagged(type="t"):
         if way == "batch":
             program.batch(examples, num_threads=2)
-        elif way == "evaluate":
-            dspy.Evaluate(devset=examples, metric=lambda gold, pred: 1, num_threads=2)(program)
         else:
             dspy.Parallel(num_threads=2)([(program, example) for example in examples])
     program(question="after")
