@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from coevo_plugins import Attempt, Context, DataKey, Episode, Insight, Origin, Plugin, hookimpl
 from coevo_plugins.policies.adaptive.beliefs import estimates, last_fall
 from coevo_plugins.policies.adaptive.trials import running
-from coevo_plugins.policies.common.outcomes import at_fault
+from coevo_plugins.policies.common.outcomes import at_fault, scoring_calls
 from coevo_plugins.policies.common.quoting import case, quote, setting
 
 _RULES_SHOWN = 10
@@ -53,6 +53,7 @@ class CoDream(Plugin):
         replayable = ctx.can_replay(episode, teacher)
         testable = not commented and (replayable or any(ctx.can_rehearse(episode, one) for one in faulty))
         test_calls = episode.runs[0].usage.calls if replayable else 1
+        test_calls += await scoring_calls(ctx) if testable and episode.learning.calls else 0
         if commented:
             await ctx.wait_for_budget()
         elif not await ctx.can_afford(1 + testable * self.reserve * test_calls):

@@ -5,6 +5,7 @@ from pydantic import Field
 from coevo_plugins import CONTROL, EVOLVED, Briefing, Context, Episode, Plugin, Profile, RecordControl, hookimpl
 from coevo_plugins.policies.adaptive import series
 from coevo_plugins.policies.common.actions import right_calls, uses_tools
+from coevo_plugins.policies.common.outcomes import scoring_calls
 from coevo_plugins.policies.common.pools import oldest
 from coevo_plugins.policies.common.rehearsing import Exercise
 
@@ -49,6 +50,11 @@ class Proof(Plugin):
         chance = self.share * max(0.2, min(1.0, self.enough / max(done, 1)) ** 2)
         if self.holdout or episode.score is None or episode.judge or ctx.rng.random() >= chance:
             return []
+        # A control that a model must score costs twice as much, and would leave no budget for lessons.
+        if await scoring_calls(ctx):
+            chance /= 2
+            if ctx.rng.random() >= 0.5:
+                return []
         # A pool as written has no way to choose, so its control is any one of its agents.
         leads = oldest(ctx.leads)
         profile = ctx.rng.choice(leads)

@@ -15,6 +15,12 @@ async def own_score(ctx: Context, episode: Episode, answer: JsonValue) -> float 
     return score
 
 
+async def scoring_calls(ctx: Context) -> int:
+    """1 if the scorer seems to call a model, because learning from every recent right answer took a call. Else 0."""
+    scored = [one for one in await ctx.episodes(limit=10, real=True) if one.expected is not None]
+    return int(len(scored) >= 3 and all(one.learning.calls for one in scored))
+
+
 def answers(episode: Episode) -> dict[str, JsonValue]:
     """Each run's last answer, by the profile that gave it."""
     return {next((a.profile for a in run.attempts if a.final), run.profile): run.answer for run in episode.last_runs}
