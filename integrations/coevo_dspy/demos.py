@@ -9,6 +9,7 @@ from dspy.adapters.base import user_message
 from pydantic import JsonValue, PrivateAttr
 
 from coevo_dspy import fields
+from coevo_dspy.recording import never_failing
 from coevo_dspy.signatures import SUBMIT, is_text, layout_of
 from coevo_plugins import Briefing, Insight, ToolCall, as_text
 
@@ -48,9 +49,10 @@ class HistoryWithExamples(dspy.History):
     def format(self, adapter: Any, signature: Any) -> list[Any]:
         messages: list[Any] = []
         for example in self._examples:
-            asked = adapter.format_user_message_content(signature, _inputs(example, signature))
-            if asked and (replies := self._replies(example, adapter, signature, len(messages))):
-                messages += [user_message(asked), *replies]
+            with never_failing("Showing an example"):
+                asked = adapter.format_user_message_content(signature, _inputs(example, signature))
+                if asked and (replies := self._replies(example, adapter, signature, len(messages))):
+                    messages += [user_message(asked), *replies]
         return [*messages, *super().format(adapter, signature)]
 
     def _replies(self, example: Insight, adapter: Any, signature: Any, first: int) -> list[Any]:
@@ -98,7 +100,7 @@ def _outputs(example: Insight, signature: Any, known: dict[str, Any] | None = No
                 outputs[name] = _fitted(given.get(name, unrated.get(name)), field.annotation)
             else:
                 outputs[name] = field.get_default(call_default_factory=True)
-    except ValueError:
+    except (ValueError, TypeError):
         return {}
     return outputs
 

@@ -96,7 +96,8 @@ def _hide_examples(prediction: Any, one: PredictorCall, kwargs: Mapping[str, Any
     """DSPy's trace, from which optimisers make demos, gets back the history that the program gave."""
     name = layout_of(one.signature).history or _EXAMPLES
     if isinstance(kwargs.get(name), demos.HistoryWithExamples):
-        inputs = next((inputs for _, inputs, made in (dspy.settings.trace or [])[::-1] if made is prediction), {})
+        traced = (inputs for _, inputs, made in (dspy.settings.trace or [])[::-1] if made is prediction)
+        inputs: dict[str, Any] = next(traced, {})
         if one.history is None:
             inputs.pop(name, None)
         else:

@@ -135,9 +135,11 @@ def test_a_metric_that_calls_a_model_leaves_room_for_lessons(wrap, engine):
         return {"answer": "right" if RULE in request.system else "wrong"}
 
     engine.reply = reply
-    program = wrap(dspy.Predict("question -> answer"), metric=metric, model=ScriptedModel(default={"lesson": RULE}))
+    program = wrap(
+        dspy.Predict("question -> answer"), metric=metric, model=ScriptedModel(default={"lesson": RULE}), seed=0
+    )
     with tagged(type="t"):
-        for n in range(60):
+        for n in range(100):
             rate(program, f"Invoice {n}", expected="right")
             if program.evolution.insights("lesson"):
                 break

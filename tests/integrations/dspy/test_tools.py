@@ -6,6 +6,7 @@ import re
 import dspy
 import pytest
 from dspy import lm15
+from dspy.adapters.types.tool import ToolCallResults
 from dspy.clients.lm15_boundary import request_kwargs
 
 from coevo_plugins import Briefing, FeedbackError, Insight, Policy, hookimpl, tagged
@@ -219,3 +220,35 @@ def test_a_call_whose_model_the_program_chose_is_not_rehearsed(wrap):
 
     program = wrap(Chooses(), embedder=bag_of_words)
     assert [one.trace[0].rehearsable for one in rate(program, "q", score=1).attempts] == [True, False]
+
+
+async def test_async_react_records_results_and_a_tool_that_does_not_exist(wrap, shop):
+    def reply(request):
+        unknown = lm15.ToolCallPart(id="x", name="cancel", input={})
+        return [*clerk(request), unknown] if len(request.messages) == 1 else clerk(request)
+
+    dspy.configure(lm=scripted(reply, native=True))
+    program = wrap(dspy.ReAct("question -> answer", shop.tools), embedder=bag_of_words)
+    await program.acall(question="About order A1")
+    calls = program.evolution.episodes()[0].attempts[0].tool_calls
+    assert [(one.result, one.error) for one in calls] == [("paid 40", None), (None, "Unknown tool: cancel")]
+
+
+def test_a_loop_of_the_programs_own_is_traced_through_its_history_and_rehearsed(wrap, shop):
+    class Loop(dspy.Module):
+        def __init__(self):
+            self.step = dspy.Predict(Choose.append("history", dspy.InputField(), dspy.History))
+
+        def forward(self, question):
+            made = self.step(question=question, tools=shop.tools, history=dspy.History(messages=[])).calls
+            results = ToolCallResults.from_tool_calls_and_values(made, [made.tool_calls[0].execute(shop.tools)])
+            turn = {"question": question, "calls": made.model_copy(update={"tool_call_results": results})}
+            return self.step(question=question, tools=shop.tools, history=dspy.History(messages=[turn]))
+
+    dspy.configure(lm=(lm := scripted(clerk, native=True)))
+    rehearse, policy = Rehearse(), Policy(extends="none", budget={"extra_calls": None})
+    program = wrap(Loop(), embedder=bag_of_words, plugins=[rehearse], policy=policy)
+    (attempt,) = rate(program, "About order A1", score=1).attempts
+    assert [(step.continues, step.tool_calls[0].result) for step in attempt.trace] == [(False, "paid 40"), (True, None)]
+    served, rehearsed = ([one["content"] for one in sent(lm.engine.requests[at])] for at in (1, 3))
+    assert (rehearsed, len(shop.runs)) == (served, 1)
