@@ -11,6 +11,7 @@ from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.base import Record, new_id
 from coevo_plugins.records.chat import call_messages
 from coevo_plugins.records.faults import is_overflow, is_role_order
+from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.profile import Profile
 from coevo_plugins.records.task import Task
 from coevo_plugins.records.trace import ToolCall
@@ -218,8 +219,9 @@ class Briefing(Record):
         for example in self.examples:
             if tools is None or all(call.name in tools for call in example.tool_calls):
                 messages.append({"role": "user", "content": example.task})
-                for call in example.tool_calls:
-                    messages += call_messages([call], None, "demo", len(messages))
+                calls, together = example.tool_calls, example.data.get(DataKey.PARALLEL)
+                for reply in [calls] if calls and together else [[call] for call in calls]:
+                    messages += call_messages(reply, None, "demo", len(messages))
                 if example.output or not example.tool_calls:
                     messages.append({"role": "assistant", "content": as_text(example.output)})
         return messages

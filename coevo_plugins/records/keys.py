@@ -16,3 +16,5 @@ class DataKey:
     """In `Insight.data`: the ids of the older lessons that this one is A/B tested against."""
     TACOMAS: Final = "tacomas"
     """In `Episode.data`: one entry for each round of a TacoMAS graph, which the report draws."""
+    PARALLEL: Final = "parallel"
+    """In `Attempt.data` and `Insight.data`: true if an example's tool calls go in one reply, not one after another."""

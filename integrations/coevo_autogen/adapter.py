@@ -121,6 +121,7 @@ class AutoGenAdapter:
             own = (seated.client for seated in self.live.seated.values() if seated.client)
             clients = {id(client): await stack.enter_async_context(internals.opened(client)) for client in own}
         working = WorkingCopy(self.original, self._name, self._group, fresh=True, clients=clients)
+        working.mixed_scopes = self.live.mixed_scopes and not replay
         if working.custom:
             await stack.enter_async_context(self.lock)
         for agent in working.custom:

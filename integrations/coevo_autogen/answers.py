@@ -21,7 +21,7 @@ from pydantic import JsonValue
 from coevo_autogen import internals
 from coevo_autogen.transcript import Contribution
 from coevo_autogen.working_copy import WorkingCopy
-from coevo_plugins import Attempt, DataKey, Outcome, as_json, as_text
+from coevo_plugins import Attempt, Call, DataKey, Outcome, TraceStep, as_json, as_text
 from coevo_plugins.kit import AnswerChooser, ChatMessage
 
 Choice = str | Callable[[TaskResult], Any] | None
@@ -79,6 +79,8 @@ def outcome(working: WorkingCopy, result: Any, choice: Choice) -> Outcome:
 
     def attempt(seat: str) -> Attempt:
         trace, setup = tracer.trace(seat, working.seated[seat].agent, working.seated[seat].client)
+        if working.seated[seat].in_tool or working.mixed_scopes:
+            trace = tuple(_without_history(step, None if working.seated[seat].in_tool else log.call) for step in trace)
         recorded = Attempt(agent=seat, final=False, usage=log.usage(seat), trace=trace, setup=setup)
         if (first := next((message for message in everything if message.seat == seat), None)) is None:
             # It failed inside a tool, and the agent that called it carried on.
@@ -92,6 +94,8 @@ def outcome(working: WorkingCopy, result: Any, choice: Choice) -> Outcome:
             data["heard"] = [{"source": message.source, "text": _text(message)} for message in heard]
         if any(isinstance(message, MultiModalMessage) for message in (*heard, turns[shown].said)):
             data[DataKey.MEDIA] = True
+        if setup and setup.tools and (internals.tool_loop(working.seated[seat].agent) or (0,))[0] == 1:
+            data[DataKey.PARALLEL] = True  # it gets only one round of calls
         if shown is chosen and said is None:
             said, data = shown.text, data | {"closing": ""}
         own = {
@@ -107,12 +111,23 @@ def outcome(working: WorkingCopy, result: Any, choice: Choice) -> Outcome:
     return Outcome(answer, [attempt(seat) for seat in seats], log.total, result)
 
 
+def _without_history(step: TraceStep, call: Call | None) -> TraceStep:
+    """For an agent whose history may be another scope's: only what follows the task, or else its own last reply."""
+    if step.continues or not isinstance(step.input, list):
+        return step
+    chat: list[Any] = step.input
+    asked = [at for at, one in enumerate(chat) if call and one["role"] == "user" and one["content"] == call.task.text]
+    replied = [at + 1 for at, one in enumerate(chat) if one["role"] in ("assistant", "tool")]
+    start = max(asked, default=len(chat)) if call else max(replied, default=0)
+    return step.model_copy(update={"input": chat[start:], "rehearsable": False}) if start else step
+
+
 def _this_turn(working: WorkingCopy, heard: Sequence[BaseChatMessage]) -> Sequence[BaseChatMessage]:
     """On a follow-up, a participant first catches up on the end of the turn before."""
     call, people = working.transcript.log.call, {"user", *working.users}
     spoke = [message.source in people for message in heard]
     starts = [at for at in range(1, len(heard)) if spoke[at] and not spoke[at - 1]]
-    return heard[starts[-1] :] if starts and call and call.task.earlier else heard
+    return heard[starts[-1] :] if starts and call and (call.task.earlier or working.mixed_scopes) else heard
 
 
 def _chat_message(working: WorkingCopy, turn: Contribution) -> ChatMessage:

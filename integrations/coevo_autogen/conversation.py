@@ -27,6 +27,7 @@ class Conversation:
         self._pool = pool
         self._task_text = task_text
         self._earlier: list[str] | None = None
+        self._scope: str | None = None
         # What each member of a pool has missed while others answered.
         self._missed: dict[AutoGenAdapter, list[BaseChatMessage]] = {adapter: [] for adapter in adapters}
 
@@ -52,7 +53,8 @@ class Conversation:
         for adapter in self.adapters:
             await adapter.live.reset()
             self._missed[adapter].clear()
-        self._earlier = []
+            adapter.live.mixed_scopes = False
+        self._earlier, self._scope = [], None
 
     async def save_state(self) -> Mapping[str, Any]:
         await self._ready()
@@ -69,6 +71,9 @@ class Conversation:
 
     async def load_state(self, state: Mapping[str, Any]) -> None:
         await self._ready()
+        self._scope = None  # a loaded history belongs to whoever speaks next
+        for adapter in self.adapters:
+            adapter.live.mixed_scopes = False
         if len(self.adapters) == 1:
             await self.adapters[0].live.root.load_state(state)
             self._earlier = _user_turns(self.adapters[0], state)
@@ -91,6 +96,12 @@ class Conversation:
 
     async def _begin(self, messages: list[BaseChatMessage], tags: dict[str, Any], request: Request | None) -> Turn:
         assert self._earlier is not None
+        if self._scope not in (None, tags["scope"]):
+            # The agents still see the other scope's turns, but nothing that we store for this one may quote them.
+            self._earlier = []
+            for adapter in self.adapters:
+                adapter.live.mixed_scopes = True
+        self._scope = tags["scope"]
         text = answers.text_of(messages)
         if self._task_text:
             try:

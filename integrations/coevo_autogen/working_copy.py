@@ -60,6 +60,8 @@ class WorkingCopy:
         """Custom agents. They can't be copied safely, so these are the user's own objects."""
         self.users: set[str] = set()
         self.repeatable = True
+        self.mixed_scopes = False
+        """Whether the agents' history holds a task of another scope than the current one."""
         self.prefix = f"{name}/" if name else ""
         self._fresh = fresh
         self._clients = clients or {}
@@ -96,6 +98,7 @@ class WorkingCopy:
     async def continue_from(self, broken: "WorkingCopy") -> None:
         """Take over the state of another working copy, instead of that of the user's team."""
         self._histories.clear()
+        self.mixed_scopes = broken.mixed_scopes
         await self.root.load_state(await broken.root.save_state())
         for team in self.teams:
             await internals.reset_termination(team)

@@ -125,6 +125,8 @@ class Examples(Plugin):
         task = episode.task
         given: JsonValue = task.text if attempt.input is None else attempt.input
         data = attempt.data
+        if len(shown.calls) > 1 and [len(step.tool_calls) > 1 for step in attempt.trace if step.tool_calls] == [True]:
+            data = data | {DataKey.PARALLEL: True}  # as the seat makes them itself
         answer: JsonValue = [call.arguments for call in shown.calls] or shown.output
         if not task.text.strip() or attempt.data.get(DataKey.MEDIA):
             ctx.note("a task that text alone can't show is no example", skipped="media")

@@ -6,6 +6,7 @@ from itertools import pairwise
 import pytest
 from autogen_agentchat.conditions import TextMentionTermination
 from autogen_agentchat.teams import RoundRobinGroupChat, Swarm
+from autogen_agentchat.tools import AgentTool
 from autogen_core.models import AssistantMessage, FunctionExecutionResultMessage, SystemMessage, UserMessage
 
 from autogen_support import Client, agent, call, client, parrot, rate, refuse_unpaired
@@ -250,3 +251,44 @@ async def test_our_own_calls_do_without_the_system_role_where_it_is_refused(syst
     for _ in range(2):
         reply = await model([{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Why?"}])
     assert (reply.text, len(strict.prompts)) == ("Be brief.\n\nWhy?", requests)
+
+
+@pytest.mark.parametrize(("rounds", "shown"), [(1, [2]), (3, [1, 1])])
+async def test_an_agent_with_one_round_of_calls_is_shown_them_in_one_reply(wrap_fast, rounds, shown):
+    clerk = Shop().clerk(max_tool_iterations=rounds)
+    wrapped = wrap_fast(clerk, policy=Policy(extends="adaptive", without=["proof"]))
+    await rate(
+        wrapped, "broken mug A1", expected_calls=[*replace("A1"), {"name": "refund", "arguments": {"order": "A1"}}]
+    )
+    seen = []
+    client(clerk).reply = lambda messages: seen.extend(messages) or "Sorted."
+    await wrapped.run(task="broken mug A2")
+    refuse_unpaired(seen)
+    assert [len(one.content) for one in seen if isinstance(one, AssistantMessage)] == shown
+
+
+@pytest.mark.parametrize("kind", ["agent", "team", "agent in a tool"])
+@pytest.mark.parametrize("next_scope", ["bob", None])
+async def test_a_history_from_another_scope_is_never_stored_or_taught(wrap_fast, tmp_path, kind, next_scope):
+    def echo(messages):
+        return f"noted {[m.content for m in messages if isinstance(m, UserMessage)][-1]}"
+
+    original = {
+        "agent": lambda: agent("a", echo),
+        "team": lambda: RoundRobinGroupChat([agent("a", echo), agent("b", echo)], max_turns=2),
+        "agent in a tool": lambda: agent(
+            "a", lambda m: call("inner", task=f"find {m[-1].content}"), tools=[AgentTool(agent("inner", echo))]
+        ),
+    }[kind]()
+    wrapped = wrap_fast(original)
+    with tagged(scope="ann"):
+        await wrapped.run(task="my zebra is ill")
+    with tagged(scope=next_scope):
+        for text in ("opening hours?", "and Sundays?"):
+            await wrapped.feedback(await wrapped.run(task=text), score=1)
+    await wrapped.evolution.settle()
+    assert wrapped.evolution.episodes()[-1].task.earlier == ("opening hours?",)
+    assert wrapped.evolution.insights("example")
+    wrapped.evolution.forget(scope="ann")
+    wrapped.evolution.export_store(tmp_path / "e.json")
+    assert "zebra" not in (tmp_path / "e.json").read_text()
