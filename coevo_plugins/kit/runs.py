@@ -5,16 +5,16 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from coevo_plugins import Briefing, Call, Insight, Setup, TraceStep, Turn, Usage, as_json
+from coevo_plugins import Briefing, Call, Insight, Turn, Usage
 from coevo_plugins.engine.runtime.loops import run_sync
 
 M = TypeVar("M")
 
 
 class RunLog:
-    """The model calls of one run, by seat: their usage, and each seat's trace. It may be used from several threads.
+    """The model calls of one run, by seat. It may be used from several threads.
 
     Args:
         call: What the engine asked for. With None, nothing is briefed and usage is still counted.
@@ -23,46 +23,12 @@ class RunLog:
     def __init__(self, call: Call | None) -> None:
         self.call = call
         self._usage: defaultdict[str | None, Usage] = defaultdict(Usage)
-        self._steps: list[tuple[str, TraceStep]] = []
-        self._setups: dict[str, Setup] = {}
         self._lock = threading.Lock()
 
     def record_model_call(self, seat: str | None, usage: Usage) -> None:
         """Report a finished model call. `seat` is None for one that no seat made, such as a speaker selection."""
         with self._lock:
             self._usage[seat] += usage
-
-    def record_step(self, seat: str | None, step: TraceStep, setup: Setup | None = None) -> None:
-        """Add a step to a seat's trace, and note the seat's instructions and tools. Report its usage separately."""
-        if seat is not None:
-            with self._lock:
-                self._steps.append((seat, step.model_copy(update={"order": len(self._steps)})))
-                # A seat's last call may offer no tools, as when it only words a tool's result.
-                if setup and (seat not in self._setups or (setup.tools and not self._setups[seat].tools)):
-                    self._setups[seat] = setup
-
-    def record_tool_result(self, seat: str | None, name: str, result: Any = None, error: str | None = None) -> None:
-        """Give a result, or an error, to the first call of this tool that lacks one in the seat's latest step with any.
-
-        Report the results of one step in the order of its calls.
-        """
-        with self._lock:
-            for at, (own, step) in reversed(list(enumerate(self._steps))):
-                calls = list(step.tool_calls if own == seat else ())
-                if waiting := [n for n, c in enumerate(calls) if c.name == name and c.result is None and not c.error]:
-                    came = {"error": error} if error else {"result": "" if result is None else as_json(result)}
-                    calls[waiting[0]] = calls[waiting[0]].model_copy(update=came)
-                    self._steps[at] = own, step.model_copy(update={"tool_calls": tuple(calls)})
-                    return
-
-    def trace(self, seat: str | None) -> tuple[TraceStep, ...]:
-        """Return a seat's steps so far, for `Attempt.trace`."""
-        with self._lock:
-            return tuple(step for own, step in self._steps if own == seat)
-
-    def setup(self, seat: str) -> Setup | None:
-        """Return a seat's instructions and tools, for `Attempt.setup`."""
-        return self._setups.get(seat)
 
     def usage(self, seat: str | None) -> Usage:
         """Return what one seat has used so far."""

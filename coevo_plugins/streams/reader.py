@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import ConfigDict, JsonValue, ValidationError
 
 from coevo_plugins.engine.writes import feedback
+from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.base import Record, explain
 from coevo_plugins.records.errors import FeedbackError
 from coevo_plugins.records.task import Task
@@ -72,6 +73,11 @@ def read_stream(path: Path, columns: Mapping[str, str] | None = None, *, numbers
     answers = with_point(path, rows, "expected") if numbers else {}
     if len(rows) > 1 and str(rows[-1].fields.get("text")).strip(" :").casefold() in ("total", "grand total"):
         raise StreamError(f"{path}, line {rows[-1].line}: this looks like a row of totals. Delete it, or move it up.")
+    if "tools" not in (columns or {}) and not any(
+        "expected_calls" in row.fields or _defines_tools(row) for row in rows
+    ):
+        for row in rows:  # a column of that name may be about something else
+            row.fields.pop("tools", None)
     seen: Counter[str] = Counter()
     types: dict[str, str] = {}
     items = []
@@ -89,10 +95,15 @@ def read_stream(path: Path, columns: Mapping[str, str] | None = None, *, numbers
     return items
 
 
+def _defines_tools(row: Row) -> bool:
+    return '"name"' in as_text([row.fields.get("tools")]).replace("\\", "")
+
+
 def _item(path: Path, row: Row) -> Item:
     if "text" not in row.fields:
         raise StreamError(f"{path}, line {row.line}: the task's text is empty.")
     readers: dict[str, Callable[[Any], Any]] = {"tools": tools.read_tools, "expected_calls": tools.read_calls}
+    readers["comment"] = lambda value: _trimmed(as_text(value))
     try:
         fields = {name: readers.get(name, _trimmed)(value) for name, value in row.fields.items()}
         item = Item.model_validate({**fields, "line": row.line})

@@ -7,7 +7,7 @@ from typing import Any
 
 import dspy
 
-from coevo_dspy import evaluation, fields
+from coevo_dspy import fields
 from coevo_dspy.adapter import DSPyAdapter, Request
 from coevo_dspy.metrics import MetricScorer
 from coevo_plugins import Episode, Evolution, Pool, Task, carry_tags
@@ -18,7 +18,6 @@ TaskText = str | Callable[[dict[str, Any]], str] | None
 log = logging.getLogger("coevo_plugins")
 
 
-EVALUATED = "_coevo_evaluated"
 _TAGS = "coevo_tags"
 
 # DSPy's threads (batch, Evaluate, Parallel) keep its own settings and drop ours. A lost scope would leak a customer.
@@ -33,16 +32,10 @@ class Connection:
     task_text: TaskText
     metric: MetricScorer | None
     frozen: bool = False
-    evaluating: bool = False
 
     def __deepcopy__(self, memo: Any) -> "Connection":
         """Optimisers copy a program and run it many times over. None of that may teach it."""
         return replace(self, pool=self.pool.frozen(), frozen=True)
-
-    def for_call(self) -> "Connection":
-        """An evaluation measures what has been learned, and is no work to learn from."""
-        pool = None if self.frozen else evaluation.snapshot(self.pool)
-        return self if pool is None else replace(self, pool=pool, frozen=True, evaluating=True)
 
     def task(self, request: Request) -> Task:
         names = self.adapters[0].input_names()
@@ -71,8 +64,6 @@ class Connection:
         carrier = result[0] if isinstance(result, tuple) and result else result
         if isinstance(carrier, dspy.Example | Exception):
             attach_episode(carrier, None if self.frozen else episode.id, as_attribute=True)
-            if self.evaluating:
-                vars(carrier)[EVALUATED] = True
         if isinstance(result, Exception):
             raise result
         return result

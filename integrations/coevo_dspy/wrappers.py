@@ -10,10 +10,10 @@ from typing import Any, Unpack
 import dspy
 from dspy.utils.exceptions import AdapterParseError
 
-from coevo_dspy import baking, corrections, evaluation
+from coevo_dspy import baking, corrections
 from coevo_dspy.adapter import DSPyAdapter, Request, default_name, invoke
 from coevo_dspy.cloning import mixed, plain_class
-from coevo_dspy.connection import EVALUATED, Connection, TaskText
+from coevo_dspy.connection import Connection, TaskText
 from coevo_dspy.metrics import MetricScorer, is_metric
 from coevo_dspy.models import as_model
 from coevo_plugins import Evolution, FeedbackError, Model, SetupError, tagged
@@ -35,7 +35,7 @@ class Evolving:
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if self._coevo_inside():
             return self._coevo_forward(*args, **kwargs)
-        connection, request = self._coevo.for_call(), Request(args, kwargs, self._coevo_target)
+        connection, request = self._coevo, Request(args, kwargs, self._coevo_target)
         turn = connection.pool.begin_sync(connection.task(request))
         request.alone = turn.call is not None
         return connection.deliver(turn.solve_sync(), request)
@@ -43,7 +43,7 @@ class Evolving:
     async def aforward(self, *args: Any, **kwargs: Any) -> Any:
         if self._coevo_inside():
             return await super().aforward(*args, **kwargs)  # type: ignore[misc]
-        connection, request = self._coevo.for_call(), Request(args, kwargs, self._coevo_target)
+        connection, request = self._coevo, Request(args, kwargs, self._coevo_target)
         turn = await connection.pool.begin(connection.task(request))
         request.alone = turn.call is not None
         adapter = turn.adapter
@@ -209,7 +209,6 @@ def coevolve(
             warnings.warn(f"The program's own `{clash[0]}` hides the wrapper's. Rename it to use ours.", stacklevel=2)
         wrapper.__class__ = mixed(EvolvingProgram, type(wrapper))
     wrapper._coevo = Connection(evolution, pool, adapters, task_text, scorer)
-    evaluation.watch()
     return wrapper
 
 
@@ -220,14 +219,9 @@ def episode_id(prediction: Any) -> str:
         prediction: A `Prediction` that a wrapped program returned, or an `AdapterParseError` that it raised.
 
     Raises:
-        FeedbackError: It is something else, or came from `dspy.Evaluate` or from a frozen copy of the program.
+        FeedbackError: It is something else, or came from a frozen copy of the program.
     """
     carrier = prediction[0] if isinstance(prediction, tuple) and prediction else prediction
-    if EVALUATED in getattr(carrier, "__dict__", ()):
-        raise FeedbackError(
-            "This came from dspy.Evaluate, which records nothing. To learn from a data set, answer it with "
-            "program.batch(examples) and give feedback on those predictions, or use CoEvolve."
-        )
     return find_episode(carrier)
 
 

@@ -112,3 +112,9 @@ def test_a_dry_run_prints_what_was_read_with_the_columns_named(coevo, tmp_path):
     flags = ["--dry-run", "--json", "--column", "text=body", "--column"]
     assert json.loads(coevo("run", path, *flags, "expected=Desk")[1])["read"] == [{"text": "badge", "expected": "007"}]
     assert "no column 'Dsk'" in coevo("run", path, *flags, "expected=Dsk")[2]
+
+
+def test_columns_that_only_share_a_name_with_ours_do_not_stop_a_file(tmp_path):
+    row = {"text": "Fix a shelf", "expected": "joinery", "tools": "hammer, nails", "comment": {"by": "Ann"}}
+    (path := tmp_path / "t.jsonl").write_text(json.dumps(row))
+    assert [(item.expected, item.tools) for item in read_stream(path)] == [("joinery", None)]

@@ -79,7 +79,10 @@ def test_prompts_in_toml_are_merged_through_extends(coevo_engine, tmp_path):
         ({"codreem": "x"}, "no prompt 'codreem'. Did you mean 'codream'"),
         ({"codream": "a\n{{ failures"}, "'codream' has a Jinja syntax error on line 2"),
         ({"codream": "{{ failures | shout }}"}, "syntax error.*shout"),
-        ({"codream": "{% if not failures %}{{ task }}{% endif %}"}, "'task'.*It is given: failures, successes"),
+        (
+            {"codream": "{% if not failures %}{{ task }}{% endif %}"},
+            "'task'.*It is given: setting, failures, successes, who",
+        ),
         ({"codream": "{{ failures.text }}"}, "Every variable is a string"),
         ({"codream": "{% include 'judge' %}"}, "another template"),
     ],
@@ -113,7 +116,7 @@ assert "jinja2" not in sys.modules
 
 def test_the_command_lists_the_prompts_and_prints_one():
     listed, one, unknown = (CliRunner().invoke(cli.build(), ["prompts", *a]) for a in ([], ["rivals"], ["rival"]))
-    assert "codream(failures, successes)\n    Asks for one lesson" in listed.output
+    assert "codream(setting, failures, successes, who)\n    Asks for one lesson" in listed.output
     assert one.output.startswith("Old rule: {{ old }}\nNew rule: {{ new }}\n")
     assert "Did you mean 'rivals'?" in str(unknown.exception)
 

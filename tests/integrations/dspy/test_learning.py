@@ -201,13 +201,15 @@ async def test_a_lesson_from_an_autogen_agent_reaches_a_dspy_program_in_one_pool
     assert "<answer>" not in str(client(chat).last)
 
 
-@pytest.mark.parametrize("way", ["batch", "parallel"])
+@pytest.mark.parametrize("way", ["batch", "evaluate", "parallel"])
 def test_tags_reach_dspys_own_threads(wrap, way):
     program = wrap(dspy.Predict("question -> answer"))
     examples = [dspy.Example(question=f"q{n}").with_inputs("question") for n in range(3)]
     with tagged(scope="ann"), tagged(type="t"):
         if way == "batch":
             program.batch(examples, num_threads=2)
+        elif way == "evaluate":
+            dspy.Evaluate(devset=examples, metric=lambda gold, pred: 1, num_threads=2)(program)
         else:
             dspy.Parallel(num_threads=2)([(program, example) for example in examples])
     program(question="after")

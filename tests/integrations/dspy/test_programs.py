@@ -163,15 +163,15 @@ def test_a_metric_that_always_raises_is_warned_of(wrap, monkeypatch):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_evaluate_uses_its_scopes_insights_and_records_nothing(wrap, threads):
+def test_evaluating_a_copy_uses_its_scopes_insights_and_records_nothing(wrap, threads):
     program = wrap(dspy.Predict("question -> answer"))
     devset = [dspy.Example(question="my refund").with_inputs("question")] * 3
     evaluate = dspy.Evaluate(devset=devset, metric=lambda gold, pred: pred.answer == "billing", num_threads=threads)
     with tagged(scope="ann"):
         rate(program, "my refund please", expected="billing")
-        result = evaluate(program)
-    assert (result.score, evaluate(program).score, len(program.evolution.episodes())) == (100, 0, 1)
-    with pytest.raises(FeedbackError, match="Evaluate, which records nothing"):
+        result = evaluate(program.deepcopy())
+    assert (result.score, evaluate(program.deepcopy()).score, len(program.evolution.episodes())) == (100, 0, 1)
+    with pytest.raises(FeedbackError, match="frozen copy"):
         program.feedback(result.results[0][1], score=1)
     program(question="after")
     assert len(program.evolution.episodes()) == 2
