@@ -56,7 +56,7 @@ async def _gamed(seed: int, plugin: str, gullible: bool) -> tuple[float, bool]:
     rng, scores = random.Random(seed), []
     agents = {"honest": SimulatedAgent(0.7, seed=seed), "boaster": boaster}
     model = ScriptedModel({"Grade an": _weak_judge(seed, gullible), "Write new guidance": _editor(seed)})
-    # With no audit, which would set the fooled judge aside, only its replacement can mend things.
+    # With no audit, which would set the fooled judge aside, only its replacement can fix things.
     policy = adaptive("examples", "codream", plugins=[plugin], **{plugin: {"agreement": 0}})
     async with engine(agents, seed, policy=policy, model=model) as evo:
         for number in range(600 if gullible else 300):

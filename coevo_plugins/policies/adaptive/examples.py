@@ -22,16 +22,14 @@ from coevo_plugins import (
     as_text,
     hookimpl,
 )
+from coevo_plugins.policies.adaptive.follow_ups import with_earlier_turns
 from coevo_plugins.policies.common import grounding
 from coevo_plugins.policies.common.actions import right_calls, showable, uses_tools
-from coevo_plugins.policies.common.quoting import quote
 
 _NUMBER = re.compile(r"-?\d+(?:[.,]\d+)*")
-_QUESTION = re.compile(r"(?:^|(?<=[.!?\n]))[^.!?\n]*[?\uff1f]")
 _WORKING_WORDS, _WORKING_NUMBERS = 20, 3
 _ENOUGH = 3
 _GOOD, _CORRECTED = "it was answered well", "it was corrected"
-_TURNS, _TURN_CHARS = 4, 300
 _SHORTENED = 0.8  # of max_chars, so that three examples fit a briefing
 
 
@@ -42,6 +40,8 @@ class _Shown(NamedTuple):
 
 
 class Examples(Plugin):
+    """Turns successes and corrections into few-shot examples, with no model call."""
+
     name = "examples"
     success: float = Field(default=0.8, ge=0, le=1)
     """The least score with which a seat's own work becomes an example."""
@@ -90,8 +90,10 @@ class Examples(Plugin):
         calls = right_calls(episode, attempt, self.success) if corrected or not self.with_tools else None
         if calls := showable(calls or (), attempt, [episode.task.query, attempt.input]):
             return _Shown(None, calls, _CORRECTED if corrected and not episode.made_expected_calls(attempt) else _GOOD)
-        # A seat that was only handed a tool's result has that in its input, which then supports its answer.
-        acts = uses_tools(attempt) or ctx.seats[attempt.agent].tools or (attempt.tools and attempt.input is None)
+        # A seat that speaks after a tool has its result in its input. Only a correction is worth showing that again.
+        relays = attempt.tools and not isinstance(attempt.input, dict)
+        told = attempt.input is not None and not good and episode.expected_of(attempt) is not None
+        acts = uses_tools(attempt) or ctx.seats[attempt.agent].tools or (relays and not told)
         if acts and not self.with_tools:
             return None
         if (found := self._output(ctx, episode, attempt)) is None:
@@ -104,7 +106,7 @@ class Examples(Plugin):
     def _output(self, ctx: Context, episode: Episode, attempt: Attempt) -> tuple[JsonValue, str] | None:
         right = episode.expected_of(attempt)
         credit = episode.credits.get(attempt.profile, 0)
-        # Partial credit means that some field is wrong, which the correction mends.
+        # Partial credit means that some field is wrong, which the correction fixes.
         if attempt.answer not in (None, "") and credit >= (self.success if right is None else 1):
             if isinstance(attempt.answer, dict) and isinstance(right, dict):
                 return attempt.answer | right, _GOOD
@@ -139,9 +141,7 @@ class Examples(Plugin):
             ctx.note(f"an example of {size} characters was skipped: the limit is {self.max_chars}", skipped="oversized")
             return None
         if task.earlier:
-            told = ctx.prompt("example_follow_up", earlier=_earlier(task, attempt), text=task.text)
-            data = {name: _retold(part, task.text, told) for name, part in data.items()}
-            given = _with_turns(given, task, told)
+            given, data = with_earlier_turns(ctx, task, attempt, given, data)
         peers = [seat for seat in ctx.seats.values() if seat.signature == signature]
         holders = [s.name for s in peers if not shown.calls or s.tools or task.tools or s.name == attempt.agent]
         nearest = await ctx.search(task.topic, kind="example", holders=holders, signature=signature)
@@ -168,41 +168,6 @@ async def _unsupported(ctx: Context, episode: Episode, attempt: Attempt, right: 
     if not grounding.has_context(episode, attempt) or grounding.holds(grounding.seen_by(attempt), right):
         return False
     return not await grounding.is_label(ctx, episode, attempt, right)
-
-
-def _earlier(task: Task, attempt: Attempt) -> str:
-    """The last few turns. Of a tool agent's replies only the questions are kept, since the rest hold tools' results."""
-    heard = attempt.trace[0].data.get(DataKey.CONVERSATION, attempt.trace[0].input) if attempt.trace else None
-    heard = heard if isinstance(heard, list) else []
-    chat = [(one.get("role"), as_text(one.get("content"))) for one in heard if isinstance(one, dict)]
-    now = max((at for at, (_, text) in enumerate(chat) if task.text in text), default=0)
-    turns = [(role, text) for role, text in chat[:now] if text and role in ("user", "assistant")]
-    if attempt.tools:
-        asked = [(role, " ".join(_QUESTION.findall(text)).strip() if role != "user" else text) for role, text in turns]
-        turns = [(role, text) for role, text in asked if text and (role != "user" or text in task.earlier)]
-    turns = turns or [("user", text) for text in task.earlier]
-    return "\n".join(f"{role}: {quote(text, _TURN_CHARS)}" for role, text in turns[-_TURNS:])
-
-
-def _retold(value: JsonValue, text: str, told: str) -> JsonValue:
-    """With the turns before it put in front of the task's text, wherever that stands."""
-    if isinstance(value, dict):
-        return {name: _retold(part, text, told) for name, part in value.items()}
-    if isinstance(value, list):
-        return [_retold(part, text, told) for part in value]
-    return told + value[len(text) :] if isinstance(value, str) and value.startswith(text) else value
-
-
-def _texts(given: JsonValue) -> list[str]:
-    return [part for part in (given.values() if isinstance(given, dict) else ()) if isinstance(part, str) and part]
-
-
-def _with_turns(given: JsonValue, task: Task, told: str) -> JsonValue:
-    """Where the task's text is joined from several fields, the earlier turns go in front of the first."""
-    first = next((text for text in _texts(given) if task.text.startswith(f"{text}\n")), None)
-    if first is None:
-        return _retold(given, task.text, told)
-    return _retold(given, first, told.replace(task.text, first))
 
 
 def _worked(answer: JsonValue, right: JsonValue) -> bool:

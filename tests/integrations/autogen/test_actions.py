@@ -292,3 +292,11 @@ async def test_a_history_from_another_scope_is_never_stored_or_taught(wrap_fast,
     wrapped.evolution.forget(scope="ann")
     wrapped.evolution.export_store(tmp_path / "e.json")
     assert "zebra" not in (tmp_path / "e.json").read_text()
+
+
+async def test_a_seat_that_hears_a_tools_result_learns_an_example_only_from_a_correction(wrap_fast):
+    team = wrap_fast(RoundRobinGroupChat([Shop().clerk(), agent("writer", "All done.")], max_turns=2))
+    await rate(team, "broken mug A1", score=1)
+    assert [one.holders for one in team.evolution.insights()] == [("clerk",)]
+    await rate(team, "broken jug A2", seat="writer", expected="Refunded A2.")
+    assert [one.answer for one in team.evolution.insights(holder="writer")] == ["Refunded A2."]

@@ -1,0 +1,54 @@
+"""Making an example from a later turn of a conversation, with enough of the earlier turns to make sense."""
+
+import re
+
+from pydantic import JsonValue
+
+from coevo_plugins import Attempt, Context, DataKey, Task, as_text
+from coevo_plugins.policies.common.quoting import quote
+
+_QUESTION = re.compile(r"(?:^|(?<=[.!?\n]))[^.!?\n]*[?\uff1f]")
+_TURNS, _TURN_CHARS = 4, 300
+
+
+def with_earlier_turns(
+    ctx: Context, task: Task, attempt: Attempt, given: JsonValue, data: dict[str, JsonValue]
+) -> tuple[JsonValue, dict[str, JsonValue]]:
+    """An example's input, and the adapter's data, which may hold a copy of it."""
+    told = ctx.prompt("example_follow_up", earlier=_earlier(task, attempt), text=task.text)
+    return _with_turns(given, task, told), {name: _retold(part, task.text, told) for name, part in data.items()}
+
+
+def _earlier(task: Task, attempt: Attempt) -> str:
+    """The last few turns. Of a tool agent's replies only the questions are kept, since the rest hold tools' results."""
+    heard = attempt.trace[0].data.get(DataKey.CONVERSATION, attempt.trace[0].input) if attempt.trace else None
+    heard = heard if isinstance(heard, list) else []
+    chat = [(one.get("role"), as_text(one.get("content"))) for one in heard if isinstance(one, dict)]
+    now = max((at for at, (_, text) in enumerate(chat) if task.text in text), default=0)
+    turns = [(role, text) for role, text in chat[:now] if text and role in ("user", "assistant")]
+    if attempt.tools:
+        asked = [(role, " ".join(_QUESTION.findall(text)).strip() if role != "user" else text) for role, text in turns]
+        turns = [(role, text) for role, text in asked if text and (role != "user" or text in task.earlier)]
+    turns = turns or [("user", text) for text in task.earlier]
+    return "\n".join(f"{role}: {quote(text, _TURN_CHARS)}" for role, text in turns[-_TURNS:])
+
+
+def _retold(value: JsonValue, text: str, told: str) -> JsonValue:
+    """With the turns before it put in front of the task's text, wherever that stands."""
+    if isinstance(value, dict):
+        return {name: _retold(part, text, told) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_retold(part, text, told) for part in value]
+    return told + value[len(text) :] if isinstance(value, str) and value.startswith(text) else value
+
+
+def _texts(given: JsonValue) -> list[str]:
+    return [part for part in (given.values() if isinstance(given, dict) else ()) if isinstance(part, str) and part]
+
+
+def _with_turns(given: JsonValue, task: Task, told: str) -> JsonValue:
+    """Where the task's text is joined from several fields, the earlier turns go in front of the first."""
+    first = next((text for text in _texts(given) if task.text.startswith(f"{text}\n")), None)
+    if first is None:
+        return _retold(given, task.text, told)
+    return _retold(given, first, told.replace(task.text, first))
