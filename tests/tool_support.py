@@ -39,14 +39,14 @@ class Desk:
         return Reply(text="", tool_calls=calls(order, plan[done]))
 
     def __call__(self, task, briefing):
-        messages, before = briefing.messages(task, system=PROMPT), len(self.requests)
+        messages = briefing.messages(task, system=PROMPT, tools=TOOLS)
         while (reply := self.rehearsal_model(messages, TOOLS)).tool_calls:
             (call,), id = reply.tool_calls, f"c{len(messages)}"
             self.ran.append((call.name, call.arguments["order"]))
             function = {"name": call.name, "arguments": json.dumps(call.arguments)}
             messages.append({"role": "assistant", "content": None, "tool_calls": [{"id": id, "function": function}]})
             messages.append({"role": "tool", "tool_call_id": id, "content": self.result(*self.ran[-1])})
-        return Reply(text=reply.text, messages=messages, tools=TOOLS, usage=Usage(calls=len(self.requests) - before))
+        return Reply(text=reply.text, messages=messages, tools=TOOLS)
 
 
 class Chain:

@@ -121,7 +121,8 @@ def _status(health: Health) -> str:
         *(("warning", warning) for warning in health.warnings),
         *(("failure", f"{event.created:%Y-%m-%d %H:%M} {event.reason}") for event in health.failures),
     ]
-    return "\n".join(f"{label:9} {' '.join(text.split())}" for label, text in rows)
+    width = max(9, *(len(label) for label, _ in rows))
+    return "\n".join(f"{label:{width}} {' '.join(text.split())}" for label, text in rows)
 
 
 def _explanation(found: Explanation) -> str:

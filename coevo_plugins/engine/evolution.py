@@ -103,6 +103,8 @@ class Evolution(Oversight):
             raise SetupError(f"scorer= takes a function (task, answer, expected) -> score, not {scorer!r}.")
         if retention is not None and (type(retention) is not int or retention < _LEAST_RETENTION):
             raise SetupError(f"retention= takes a number of episodes, at least {_LEAST_RETENTION}, not {retention!r}.")
+        if not isinstance(traces, bool):
+            raise SetupError(f"traces= takes True or False, not {traces!r}.")
         self.policy = resolve_policy(policy, plugins)
         """The policy in use, with `extends` resolved and its plugins loaded."""
         check(self.policy, hooks := Hooks(self.policy.plugins, self.policy.hook_seconds))

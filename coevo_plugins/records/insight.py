@@ -1,6 +1,6 @@
 """Insights, and the briefings that carry them to an agent."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -14,7 +14,7 @@ from coevo_plugins.records.faults import is_overflow, is_role_order
 from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.profile import Profile
 from coevo_plugins.records.task import Task
-from coevo_plugins.records.trace import ToolCall
+from coevo_plugins.records.trace import Tool, ToolCall
 
 Kind = Literal["lesson", "example", "note"]
 Status = Literal["pending", "active", "trial", "proven", "retired", "withdrawn"]
@@ -187,12 +187,16 @@ class Briefing(Record):
         parts = (own, task.instructions if task else None, self.persona, advice, *self.notes)
         return "\n\n".join(part for part in parts if part)
 
-    def messages(self, task: Task | str, system: str | None = None) -> list[dict[str, Any]]:
+    def messages(
+        self, task: Task | str, system: str | None = None, *, tools: Sequence[Any] | None = None
+    ) -> list[dict[str, Any]]:
         """Build chat messages: a system message if needed, the examples as earlier turns, then the task.
 
         Args:
             task: The task, or its text.
             system: The agent's own system prompt.
+            tools: The tools that the model will be offered, by default the task's. An example that calls any other
+                is left out.
 
         Returns:
             Messages in OpenAI's form. An example of actions is a tool call followed by a placeholder result.
@@ -206,8 +210,9 @@ class Briefing(Record):
         task = Task(text=task) if isinstance(task, str) else task
         prompt = self.system(system, task)
         messages = [{"role": "system", "content": prompt}] if prompt else []
-        tools = None if task.tools is None else [tool.name for tool in task.tools]
-        return [*messages, *self.example_messages(tools), {"role": "user", "content": task.text}]
+        offered = task.tools if tools is None else tools
+        names = None if offered is None else [Tool.model_validate(tool).name for tool in offered]
+        return [*messages, *self.example_messages(names), {"role": "user", "content": task.text}]
 
     def example_messages(self, tools: Collection[str] | None = None) -> list[dict[str, Any]]:
         """Build only the examples' chat messages, in OpenAI's form.

@@ -38,7 +38,7 @@ def attempt_of(seat: str, reply: Reply, call: Call) -> Attempt:
     return Attempt(
         agent=seat,
         answer=as_json(reply.text or calls or ""),
-        usage=reply.usage,
+        usage=reply.usage if "usage" in reply.model_fields_set else Usage(calls=max(1, len(steps))),
         tools=bool(tools) or any(step.tool_calls for step in steps),
         trace=tuple(steps),
         setup=Setup(instructions=instructions, tools=tools) if instructions or tools is not None else None,

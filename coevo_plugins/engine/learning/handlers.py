@@ -156,7 +156,7 @@ async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
         shares = {id: share for id, share in shares.items() if agent_of(id) == seat}
     rated = episode.model_copy(update={"credits": shares})
     if score.value is None:
-        step.staged.note("note", "the feedback gives no score: a long text answer needs score= or a scorer")
+        step.staged.note("note", "the feedback gives no score, and none can be worked out from it. Pass score=")
     if not step.caller.hooks.impls(_HOOKS[INSIGHTS]) and not await step.core.read(_has_notes):
         step.staged.note("note", f"the policy {step.core.policy.name!r} keeps no insights")
     if shares:

@@ -45,7 +45,7 @@ def measure_rehearsed(tx: Transaction) -> Gain | None:
     rated = comparisons.scored_share(tx)
     caveat = f"{_STEPS_ONLY} {_SKEW.format(rated=rated) if rated < _NEARLY_ALL else ''}".strip()
     if len(pairs) < _ENOUGH:
-        early = f"It is too early to state a gain: {len(pairs)} steps have been rehearsed, and it takes {_ENOUGH}."
+        early = f"It is too early to state a gain: that takes {_ENOUGH} rehearsed steps, and there are {len(pairs)}."
         return Gain(controls=len(pairs), rated=rated, method="rehearsal", caveat=early)
     value, low, high = paired(pairs)
     return Gain(value=value, low=low, high=high, method="rehearsal", controls=len(pairs), rated=rated, caveat=caveat)

@@ -57,7 +57,7 @@ def _idle_agents(tx: Transaction, knowledge: Knowledge) -> list[str]:
 
 def _what_it_takes(episode: Episode | None) -> str:
     tools = episode and any(attempt.tools for attempt in episode.attempts)
-    example = "a tool call that was rated good, or expected_calls=" if tools else "a success or expected="
+    example = "a tool call that was rated good, or one in expected_calls=" if tools else "a success or expected="
     return f"An example needs {example}. A lesson needs a model, and a comment or several failures."
 
 

@@ -3,15 +3,23 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import JsonValue, ValidationError
 
-from coevo_plugins.records.answers import as_json
+from coevo_plugins.records.answers import as_json, as_text
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.episode import Attempt, Episode, Feedback
 from coevo_plugins.records.errors import FeedbackError
 from coevo_plugins.records.trace import Tool, ToolCall
 
 _FORM = 'expected_calls= takes a list such as [{"name": "refund", "arguments": {"order": "A17"}}]'
+_TYPES: dict[str, tuple[type, ...]] = {
+    "string": (str,),
+    "integer": (int,),
+    "number": (int, float),
+    "boolean": (bool,),
+    "array": (list,),
+    "object": (dict,),
+}
 
 
 class MalformedCalls(FeedbackError):
@@ -81,3 +89,26 @@ def check_arguments(call: ToolCall, tool: Tool) -> None:
         raise FeedbackError(
             f"In expected_calls=, the tool {call.name!r} {problem}. Its arguments are: {', '.join(known) or 'none'}."
         )
+    for name, value in call.arguments.items():
+        if wanted := _misfit(value, known.get(name)):
+            raise FeedbackError(
+                f"In expected_calls=, the argument {name!r} of {call.name!r} must be {wanted}, not {value!r:.80}."
+            )
+
+
+def _misfit(value: JsonValue, schema: JsonValue) -> str | None:
+    """What an argument should be, if it plainly isn't. Only its own type and choices are checked, ignoring case."""
+    if value is None or not isinstance(schema, dict):
+        return None
+    if isinstance(choices := schema.get("enum"), list) and not any(
+        as_text(one).casefold() == as_text(value).casefold() for one in choices
+    ):
+        return f"one of {', '.join(map(repr, choices))}"
+    whole = isinstance(value, float) and value.is_integer()
+    if (
+        isinstance(kind := schema.get("type"), str)
+        and kind in _TYPES
+        and (int if whole else type(value)) not in _TYPES[kind]
+    ):
+        return f"of the type {kind}"
+    return None

@@ -81,16 +81,24 @@ async def _by_fields(ctx: Context, episode: Episode, team: list[Attempt]) -> Bla
 async def _lost_on_the_way(ctx: Context, episode: Episode, chain: list[Attempt], right: JsonValue) -> Blame | None:
     """Where answers are looked up, the last seat can't give one that never reached it."""
     *before, last = chain
-    fetched = [at for at, one in enumerate(chain) if one.tool_calls or grounding.has_context(episode, one)]
-    if not before or not fetched or grounding.holds(grounding.seen_by(last), right):
+    fetched = [at for at, one in enumerate(chain) if _looked_up(episode, one)]
+    if not before or not fetched or uses_tools(last) or grounding.holds(grounding.seen_by(last), right):
         return None
     if await grounding.is_label(ctx, episode, last, right):
         return None
     if had := [one for one in before if grounding.holds(grounding.seen_by(one), right)]:
         dropped = [one for one in had[-1:] if not grounding.holds(one.answer, right)]
         return _blame(dropped, "the right answer was in what it read, and not in what it passed on")
+    if not isinstance(last.input, dict):
+        return None  # in a chat, a tool may do anything, and the answer needn't come from it
     searcher = fetched[0] if chain[fetched[0]].tool_calls else fetched[0] - 1
     return _blame(before[searcher : searcher + 1] if searcher >= 0 else [], "its search didn't find the right answer")
+
+
+def _looked_up(episode: Episode, attempt: Attempt) -> bool:
+    handoffs = {tool.name for tool in attempt.tools_offered if tool.handoff}
+    given_context = isinstance(attempt.input, dict) and grounding.has_context(episode, attempt)
+    return given_context or any(call.name not in handoffs for call in attempt.tool_calls)
 
 
 async def _by_reading(ctx: Context, episode: Episode, team: list[Attempt]) -> Blame | None:

@@ -29,6 +29,9 @@ class Conflicts(Plugin):
             shown = series.examples_shown(ctx, attempt)
             if shown and attempt.final and attempt.profile in episode.credits:
                 retired |= self._weigh(ctx, episode, attempt, shown[-1])
+            if episode.expected_calls_of(attempt) == []:  # there is no new example to replace the old one
+                same = [one for one in shown if (one.text, one.scope) == (episode.task.topic, episode.task.scope)]
+                retired |= {one.id: "later feedback says that its task needs no call" for one in same if one.tool_calls}
         return [UpdateInsight(insight=id, status="retired", reason=reason) for id, reason in retired.items()]
 
     def _weigh(self, ctx: Context, episode: Episode, attempt: Attempt, nearest: Insight) -> dict[str, str]:

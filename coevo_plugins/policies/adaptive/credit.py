@@ -12,15 +12,19 @@ class MemberCredit(Plugin):
         if episode.score is None:
             return None
         shares: dict[str, float | None] = {member.profile: episode.score for member in episode.team}
+        given = episode.feedback
+        only_calls = given and given.expected_calls is not None and given.score is None and given.expected is None
         for run in episode.last_runs:
             score = await own_score(ctx, episode, run.answer)
             if score is None and not (answer_key(run.answer) and answer_key(episode.answer)):
                 score = episode.score  # prose can't be told apart
             for attempt in run.attempts:
-                blamed = episode.blame is None or attempt.agent in episode.blame.seats
+                concerned = episode.blame is None or attempt.agent in episode.blame.seats
+                if only_calls and len(run.attempts) > 1 and episode.expected_calls_of(attempt) is None:
+                    concerned = False  # the feedback is silent on this seat
                 own = await self._own(ctx, episode, run, attempt, score)
                 # A seat that isn't at fault keeps only a score of its own that it earned in full.
-                shares[attempt.profile] = (score if own is None else own) if blamed else own if own == 1 else None
+                shares[attempt.profile] = (score if own is None else own) if concerned else own if own == 1 else None
         # A member that differed from a wrong answer may or may not have been right, and gets nothing.
         return {profile: share for profile, share in shares.items() if share is not None}
 

@@ -88,13 +88,20 @@ class Examples(Plugin):
             return None  # a correction is for the seat at fault
         corrected = episode.expected_calls_of(attempt) is not None
         calls = right_calls(episode, attempt, self.success) if corrected or not self.with_tools else None
-        if calls := showable(calls or (), attempt, [episode.task.query, attempt.input]):
+        # A correction is shown whole, since what it adds may come last.
+        if calls := calls if corrected else showable(calls or (), attempt, [episode.task.query, attempt.input]):
             return _Shown(None, calls, _CORRECTED if corrected and not episode.made_expected_calls(attempt) else _GOOD)
         # A seat that speaks after a tool has its result in its input. Only a correction is worth showing that again.
         relays = attempt.tools and not isinstance(attempt.input, dict)
         told = attempt.input is not None and not good and episode.expected_of(attempt) is not None
         acts = uses_tools(attempt) or ctx.seats[attempt.agent].tools or (relays and not told)
         if acts and not self.with_tools:
+            if corrected or (episode.expected_of(attempt) is not None and not good):
+                ctx.note(
+                    f"{attempt.agent} has tools, so only tool calls become its examples. Give the calls or the handoff "
+                    "that it should have made as expected_calls=, or else a comment, which becomes a lesson",
+                    skipped="tools",
+                )
             return None
         if (found := self._output(ctx, episode, attempt)) is None:
             return None

@@ -32,7 +32,7 @@ async def test_a_trace_has_each_call_and_result_in_order_and_no_briefing(coevo_e
         ("refund", {"order": "B2"}, "refund done"),
     ]
     assert (attempt.setup.instructions, [tool.as_openai() for tool in attempt.tools_offered]) == (PROMPT, TOOLS)
-    assert len(attempt.insights) == 2
+    assert (len(attempt.insights), attempt.usage.calls) == (2, 3)
 
 
 async def test_a_setup_is_stored_once_and_goes_with_its_last_episode(coevo_engine, any_store, tmp_path):
@@ -71,6 +71,11 @@ async def test_a_long_loop_with_huge_results_is_recorded_within_the_limits(coevo
     trace = evo.episode((await evo.solve("go")).id).attempts[0].trace
     assert (len(trace), trace[-1].output, trace[-1].rehearsable) == (limits.TRACE_STEPS, "ok", False)
     assert sum(len(step.model_dump_json()) for step in trace) < limits.TRACE_CHARS
+
+
+def test_a_privacy_switch_that_is_no_bool_is_refused(coevo_engine):
+    with pytest.raises(SetupError, match="True or False"):
+        coevo_engine(traces="false")
 
 
 async def test_with_traces_off_none_is_stored_and_corrections_still_teach(coevo_engine, tmp_path):

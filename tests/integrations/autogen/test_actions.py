@@ -300,3 +300,21 @@ async def test_a_seat_that_hears_a_tools_result_learns_an_example_only_from_a_co
     assert [one.holders for one in team.evolution.insights()] == [("clerk",)]
     await rate(team, "broken jug A2", seat="writer", expected="Refunded A2.")
     assert [one.answer for one in team.evolution.insights(holder="writer")] == ["Refunded A2."]
+
+
+def routed():
+    triage = agent("triage", call("transfer_to_clerk"), handoffs=["clerk"])
+    return Swarm([triage, Shop().clerk()], max_turns=2)
+
+
+async def test_a_handoff_is_no_search_and_is_not_blamed_for_a_corrected_answer(wrap_fast):
+    episode = await rate(
+        wrap_fast(routed(), model=ScriptedModel()), "broken mug A1", score=0, expected="A manager will phone."
+    )
+    assert episode.blame.seats == ("clerk",)
+
+
+async def test_confirming_a_handoff_says_nothing_of_the_seat_that_took_over(wrap_fast):
+    team = wrap_fast(routed())
+    episode = await rate(team, "broken mug A1", expected_calls=[{"name": "transfer_to_clerk"}])
+    assert (episode.credits, [one.holders for one in team.evolution.insights()]) == ({"triage#1": 1}, [("triage",)])

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import pytest
 
 from coevo_plugins import Briefing, FeedbackError, Insight, Reply, Task, ToolCall
@@ -45,12 +47,47 @@ async def test_a_thumbs_up_teaches_the_calls_and_a_thumbs_down_nothing(coevo_eng
     )
 
 
-async def test_a_call_whose_argument_came_from_a_result_is_not_shown(coevo_engine):
+async def test_a_call_whose_argument_came_from_a_result_is_shown_only_in_a_correction(coevo_engine):
     desk = Desk("look_up")
     desk.result = lambda *_: "Its replacement is C33."
     evo = coevo_engine({"desk": desk})
     await teach(evo, "Broken lamp A1", expected_calls=[*calls("A1", "look_up"), *calls("C33", "refund")])
-    assert [call.name for call in evo.insights()[0].tool_calls] == ["look_up"]
+    ran = [{**calls("B2", "look_up")[0], "result": "Its replacement is C33."}, *calls("C33", "refund")]
+    praised = coevo_engine({"a": lambda task, briefing: Reply(text="ok", tool_calls=ran)})
+    await teach(praised, "Broken lamp B2", score=1)
+    assert [[call.name for call in one.insights()[0].tool_calls] for one in (evo, praised)] == [
+        ["look_up", "refund"],
+        ["look_up"],
+    ]
+
+
+async def test_expecting_no_call_retires_the_tasks_old_example_and_says_what_would_teach(coevo_engine):
+    evo = coevo_engine({"desk": Desk()})
+    await teach(evo, "Broken lamp A1", score=1)
+    await teach(evo, "Broken lamp A1", expected_calls=[])
+    assert (evo.insights(), "or else a comment" in evo.status().idle[0]) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ({"count": "2"}, "of the type integer"),
+        ({"count": True}, "of the type integer"),
+        ({"speed": "teleport"}, "one of 'Slow', 'Fast'"),
+        ({"count": 2.0, "speed": "fast"}, None),
+    ],
+)
+async def test_arguments_must_fit_their_types_and_choices(coevo_engine, arguments, said):
+    schema = {"properties": {"count": {"type": "integer"}, "speed": {"type": "string", "enum": ["Slow", "Fast"]}}}
+    evo = coevo_engine({"a": lambda task, briefing: Reply(text="ok", tools=[{"name": "send", "parameters": schema}])})
+    with pytest.raises(FeedbackError, match=said) if said else nullcontext():
+        await teach(evo, "go", expected_calls=[{"name": "send", "arguments": arguments}])
+    assert len(evo.insights()) == (said is None)
+
+
+def test_a_function_can_leave_out_examples_of_a_tool_that_it_no_longer_has():
+    briefing = Briefing(examples=[Insight(kind="example", text="A1", tool_calls=calls("A1", "escalate"))])
+    assert [len(briefing.messages("B2", tools=tools)) for tools in (TOOLS, TOOLS[:2])] == [4, 1]
 
 
 async def test_calls_stay_in_their_scope_and_away_from_agents_without_those_tools(coevo_engine):
