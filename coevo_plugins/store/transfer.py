@@ -12,7 +12,7 @@ from coevo_plugins.records.episode import Episode, Feedback
 from coevo_plugins.records.errors import StoreError
 from coevo_plugins.records.profile import Profile
 from coevo_plugins.records.trace import Setup
-from coevo_plugins.store import journal, learned, tables
+from coevo_plugins.store import journal, learned, setups, tables
 from coevo_plugins.store.database import Transaction
 
 _MARK = "coevo_export"
@@ -92,9 +92,12 @@ def _stored(table: str, row: dict[str, Any]) -> dict[str, Any]:
     if "body" in row:
         record = _RECORDS.get(table) or learned.KINDS[row["kind"]]
         item = record.model_validate(row["body"], extra="ignore")
-        # What was learned is kept to the byte, since its earlier versions are stored as differences from it.
-        own = item.model_dump_json(exclude={"number"} if record is Event else None)
-        row["body"] = to_json(row["body"]).decode() if table == "learned" else own
+        if record is Episode:
+            row["body"] = setups.body_of(item)
+        elif table == "learned":  # kept to the byte, since its earlier versions are stored as differences from it
+            row["body"] = to_json(row["body"]).decode()
+        else:
+            row["body"] = item.model_dump_json(exclude={"number"} if record is Event else None)
         if table == "learned":
             row["facets"] = learned.facets_of(item)
     if "needs" in row:

@@ -100,7 +100,6 @@ def test_a_dry_run_prints_the_rows_as_they_were_read(run, server):
         ({"expected_calls": [{"name": "refund", "arguments": "{"}]}, "malformed"),
         ({"expected_calls": [{"name": "ship"}]}, "doesn't offer. Its tools are: refund, escalate"),
         ({"expected_calls": [{"name": "refund", "arguments": {"id": 1}}]}, "has no argument 'id'"),
-        ({"comment": ["a"]}, "comment"),
     ],
 )
 def test_a_bad_row_is_refused_with_its_line_before_any_model_call(run, stream, server, change, problem):

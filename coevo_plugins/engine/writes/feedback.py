@@ -39,9 +39,10 @@ def parse(score: Any, expected: Any, comment: Any, seat: Any = None, expected_ca
 def needs(core: Core, episode: Episode) -> set[str]:
     """What a process must have to learn from an episode as the one that served it would."""
     agent = agent_of(episode.runs[episode.chosen].profile)
+    hooks = ["coevo_score", "coevo_assign_credit", *["coevo_assign_blame"] * (len(episode.attempts) > 1)]
     return {
         f"agent:{agent}",
-        *(f"plugin:{name}" for name in core.hooks.plugins("coevo_score", "coevo_assign_blame", "coevo_assign_credit")),
+        *(f"plugin:{name}" for name in core.hooks.plugins(*hooks)),
         *(["scorer"] if core.scorer else []),
         *(["model"] if core.models else []),
     }

@@ -35,7 +35,7 @@ async def test_a_trace_has_each_call_and_result_in_order_and_no_briefing(coevo_e
     assert (len(attempt.insights), attempt.usage.calls) == (2, 3)
 
 
-async def test_a_setup_is_stored_once_and_goes_with_its_last_episode(coevo_engine, any_store, tmp_path):
+async def test_a_setup_is_stored_once_and_goes_with_its_last_episode(any_store, coevo_engine, tmp_path):
     evo = coevo_engine({"desk": Desk()}, store=any_store)
     episodes = [await teach(evo, f"Broken lamp A{n}", score=0) for n in range(2)]
     assert exported(evo, tmp_path).count(PROMPT) == 1
