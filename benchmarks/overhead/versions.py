@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -47,6 +48,8 @@ async def _serve(corpus: str, store: str, size: int) -> None:
     from benchmarks.overhead.serving import clerk, fill
     from coevo_autogen import coevolve
     from coevo_plugins import Evolution
+
+    logging.disable(logging.WARNING)  # the replay client warns on every call
 
     async def look_up(order: str) -> str:
         return f"The order {order} was sent on Monday. " * 20
