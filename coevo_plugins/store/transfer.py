@@ -92,7 +92,7 @@ def _stored(table: str, row: dict[str, Any]) -> dict[str, Any]:
     if "body" in row:
         record = _RECORDS.get(table) or learned.KINDS[row["kind"]]
         item = record.model_validate(row["body"], extra="ignore")
-        if record is Episode:
+        if isinstance(item, Episode):
             row["body"] = setups.body_of(item)
         elif table == "learned":  # kept to the byte, since its earlier versions are stored as differences from it
             row["body"] = to_json(row["body"]).decode()
