@@ -8,11 +8,24 @@ QUICK = {"harmful-lesson", "tacomas-loops", "judge", "rqgm", "mae", "mae-nothing
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in SITUATIONS]
+    "name",
+    [
+        pytest.param(name, marks=() if name in QUICK else pytest.mark.slow)
+        for name in SITUATIONS
+        if name != "rehearsed-interval"
+    ],
 )
 def test_through_the_engine(name):
     seeds = 1 if name in QUICK or name == "skewed-thumbs" else 4
     assert missed(SITUATIONS[name], run(SITUATIONS[name].engine, seeds)) == []
+
+
+@pytest.mark.slow
+def test_the_rehearsed_interval_covers_the_truth():
+    """A few seeds can't show a rate. An interval that covers 90% of the time gets under 15 of 20 about once in 100."""
+    facts = run(SITUATIONS["rehearsed-interval"].engine, 20)
+    assert facts["covers"] >= 15 / 20
+    assert facts["extra tool runs"] == 0
 
 
 @pytest.mark.parametrize("name", [name for name, situation in SITUATIONS.items() if situation.bare])
