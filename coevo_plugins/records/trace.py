@@ -30,7 +30,7 @@ class ToolCall(Record):
     def _from_any_form(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
-        given = given["function"] if isinstance(given.get("function"), Mapping) else given
+        given = _unwrapped(given)
         fields = {"arguments" if name == "args" else name: value for name, value in given.items()}
         if isinstance(arguments := fields.pop("arguments", None) or {}, str):
             arguments = from_json(arguments)
@@ -60,7 +60,7 @@ class Tool(Record):
     def _from_any_form(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
-        given = given["function"] if isinstance(given.get("function"), Mapping) else given
+        given = _unwrapped(given)
         return {name: as_json(given[name]) for name in cls.model_fields if given.get(name) is not None}
 
     def as_openai(self) -> dict[str, Any]:
@@ -161,6 +161,11 @@ def _bounded(step: TraceStep, limit: int) -> TraceStep:
         return step
     kept = tuple(call.model_copy(update=own) for call, own in calls)
     return step.model_copy(update={**changes, "tool_calls": kept, "shortened": True})
+
+
+def _unwrapped(given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """OpenAI nests both a tool and a tool call under "function"."""
+    return inner if isinstance(inner := given.get("function"), Mapping) else given
 
 
 def _folded(value: JsonValue) -> object:

@@ -13,6 +13,7 @@ from coevo_plugins.engine.plugins.hooks import Hooks
 from coevo_plugins.engine.plugins.policy_loading import GROUP, suggest
 from coevo_plugins.engine.runtime.loops import OwnerLoop
 from coevo_plugins.records.adapter import Adapter, Seat
+from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.profile import ROLE
 
@@ -43,6 +44,10 @@ class Binding:
     def lead(self) -> str:
         """The name of the seat that represents the whole adapter in a pool."""
         return self.adapter.seats[0].name
+
+    def unchanged_since(self, episode: Episode) -> bool:
+        """Whether it has the prompts that served an episode. True if it took no part in that episode."""
+        return episode.plan.fingerprints.get(self.lead, self.fingerprint) == self.fingerprint
 
 
 def bind(agents: Any, hooks: Hooks, repeatable: bool | Collection[str] | None) -> list[Binding]:

@@ -263,8 +263,7 @@ class Context:
 
         The agent must be repeatable and have the same prompts. The task must be replayable, and not a follow-up.
         """
-        binding = self._step.bindings[profile.agent]
-        same = episode.plan.fingerprints.get(binding.lead, binding.fingerprint) == binding.fingerprint
+        same = self._step.bindings[profile.agent].unchanged_since(episode)
         return same and self.repeatable(profile) and episode.task.replayable and not episode.task.earlier
 
     async def replay(

@@ -17,9 +17,8 @@ def is_possible(step: Step, episode: Episode, attempt: Attempt) -> bool:
     binding = step.bindings.get(attempt.agent)
     if step.serving or binding is None or not binding.usable or not attempt.trace:
         return False
-    unchanged = episode.plan.fingerprints.get(binding.lead, binding.fingerprint) == binding.fingerprint
     able = isinstance(binding.adapter, Rehearser) and binding.adapter.can_rehearse(attempt.agent)
-    return unchanged and able and all(one.rehearsable for one in attempt.trace)
+    return binding.unchanged_since(episode) and able and all(one.rehearsable for one in attempt.trace)
 
 
 async def rehearse(

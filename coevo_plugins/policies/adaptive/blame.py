@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field, JsonValue
 
 from coevo_plugins import Attempt, Blame, Context, Episode, ModelError, Plugin, as_text, hookimpl
 from coevo_plugins.policies.common import grounding
-from coevo_plugins.policies.common.actions import uses_tools
+from coevo_plugins.policies.common.actions import handoff_names, uses_tools
 from coevo_plugins.policies.common.outcomes import field_score
 from coevo_plugins.policies.common.quoting import case, quote, setting
 from coevo_plugins.policies.common.rehearsing import Exercise
@@ -96,7 +96,7 @@ async def _lost_on_the_way(ctx: Context, episode: Episode, chain: list[Attempt],
 
 
 def _looked_up(episode: Episode, attempt: Attempt) -> bool:
-    handoffs = {tool.name for tool in attempt.tools_offered if tool.handoff}
+    handoffs = handoff_names(attempt)
     given_context = isinstance(attempt.input, dict) and grounding.has_context(episode, attempt)
     return given_context or any(call.name not in handoffs for call in attempt.tool_calls)
 

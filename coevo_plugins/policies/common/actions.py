@@ -14,6 +14,10 @@ def uses_tools(attempt: Attempt) -> bool:
     return bool(attempt.tool_calls or attempt.tools_offered)
 
 
+def handoff_names(attempt: Attempt) -> set[str]:
+    return {tool.name for tool in attempt.tools_offered if tool.handoff}
+
+
 def right_calls(episode: Episode, attempt: Attempt, success: float = 0.8) -> list[ToolCall] | None:
     """The calls that the feedback gives, or else the seat's own if its work was rated good. None if neither."""
     if (given := episode.expected_calls_of(attempt)) is not None:

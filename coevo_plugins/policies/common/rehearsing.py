@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pydantic import JsonValue
 
 from coevo_plugins import Attempt, Briefing, Context, Episode, ToolCall, TraceStep, answer_key
-from coevo_plugins.policies.common.actions import agrees, right_calls, uses_tools
+from coevo_plugins.policies.common.actions import agrees, handoff_names, right_calls, uses_tools
 from coevo_plugins.policies.common.outcomes import field_score, own_score
 
 Simulator = Callable[[ToolCall], Awaitable[str | None]]
@@ -63,7 +63,7 @@ class Exercise:
     def _call_score(self, trace: Sequence[TraceStep], cut_short: bool) -> float:
         """A rehearsal that the recording can't carry further is right if all its calls so far are."""
         left = list(self.calls or ())
-        handoffs = {tool.name for tool in self.attempt.tools_offered if tool.handoff}
+        handoffs = handoff_names(self.attempt)
         ignored = set() if any(call.name in handoffs for call in left) else handoffs
         made = [call for step in trace for call in step.tool_calls if call.name not in ignored]
         for call in made:
