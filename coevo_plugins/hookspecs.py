@@ -155,11 +155,12 @@ def coevo_assign_credit(ctx: Context, episode: Episode) -> Mapping[str, float] |
     """First result. Return a score from 0 to 1 for each team member that should be credited, by profile id."""
 
 
-@hookspec(list[InstanceOf[Insight]], "a list of Insight objects")
-def coevo_propose_insights(ctx: Context, episode: Episode) -> Iterable[Insight] | None:
+@hookspec(list[InstanceOf[Insight] | InstanceOf[Change]], "a list of Insight objects or changes")
+def coevo_propose_insights(ctx: Context, episode: Episode) -> Iterable[Insight | Change] | None:
     """Collect. Return the insights to learn from a rated episode.
 
-    Each then goes through `coevo_vet_insight` and `coevo_route_insight`.
+    Each then goes through `coevo_vet_insight` and `coevo_route_insight`. Changes that belong with them, such as
+    retiring an older one, may be returned too.
     """
 
 

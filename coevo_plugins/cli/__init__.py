@@ -11,6 +11,7 @@ from coevo_plugins.cli.demo import demo
 from coevo_plugins.cli.plugins import plugins
 from coevo_plugins.cli.practice import practice
 from coevo_plugins.cli.prompts import prompts
+from coevo_plugins.cli.rules import rules
 from coevo_plugins.cli.run import run
 from coevo_plugins.cli.terminal import warn
 from coevo_plugins.cli.worker import worker
@@ -28,7 +29,7 @@ def build() -> typer.Typer:
     )
     panels: dict[str, tuple[Callable[..., None], ...]] = {
         "Run": (run, demo, practice, worker, plugins, prompts),
-        "Inspect": (see.status, see.agents, see.log, see.explain, see.report),
+        "Inspect": (see.status, rules, see.agents, see.log, see.explain, see.report),
         "Control": (steer.feedback, steer.review, steer.freeze),
         "Undo, export and import": (steer.checkpoint, steer.rollback, steer.forget, steer.export, steer.import_),
     }

@@ -18,7 +18,7 @@ from coevo_plugins.cli.shared import Agent, BaseUrl, Models, Named, named_column
 from coevo_plugins.cli.terminal import plain, progress, warn
 from coevo_plugins.records.errors import ModelError, SetupError
 from coevo_plugins.streams import code, scorers
-from coevo_plugins.streams.agents import Chat, check_models, choose_agents
+from coevo_plugins.streams.agents import Chat, check_models, choose_agents, with_writer
 from coevo_plugins.streams.cluster import run_on_ray
 from coevo_plugins.streams.reader import COLUMNS, Item, read_stream
 from coevo_plugins.streams.runner import FeedbackKind, Player, Result, run_stream
@@ -30,6 +30,7 @@ class ScorerName(StrEnum):
     exact = "exact"
     number = "number"
     contains = "contains"
+    yesno = "yesno"
     code = "code"
     calls = "calls"
 
@@ -40,11 +41,18 @@ def run(
     model: Models = None,
     base_url: BaseUrl = None,
     agent: Agent = None,
+    writer: Annotated[
+        str | None, Option(help="A stronger model, to write rules and worked examples. By default, the agent's own.")
+    ] = None,
+    writer_url: Annotated[
+        str | None, Option(help="The writer's endpoint. By default --base-url, and with '' OpenAI's own.")
+    ] = None,
     policy: Annotated[str, Option(help="A policy that coevo plugins lists, or a TOML file.")] = "adaptive",
     scorer: Annotated[
         ScorerName | None,
         Option(
-            help="By default 'calls' if the file has expected_calls, or else 'exact'. "
+            help="By default 'calls' if the file has expected_calls, 'yesno' if its answers are Yes and No, "
+            "and otherwise 'exact'. "
             "'code' runs model-written code, with no sandbox."
         ),
     ] = None,
@@ -84,6 +92,10 @@ def run(
         raise SetupError("No store was given. Pass --store to say where to keep what is learned.")
     if scorer is ScorerName.code:
         warn(code.WARNING)
+    if writer_url is not None and not writer:
+        raise SetupError("--writer-url needs --writer.")
+    if writer and agent and model:
+        raise SetupError("With --agent, --model names the writer too. Give only one of --model and --writer.")
     if workers and not ray:
         raise SetupError("--workers needs --ray.")
     if "://" not in store and store != ":memory:":
@@ -97,7 +109,11 @@ def run(
         "repeatable": repeatable or None,
     }
     short = scorer is ScorerName.exact and not any(item.tools for item in items)
-    build = partial(choose_agents, agent, model or [], base_url, max_tokens, short)
+    build: Callable[[], tuple[Any, Chat | None]] = partial(
+        choose_agents, agent, model or [], base_url, max_tokens, short
+    )
+    if writer:
+        build = partial(with_writer, build, writer, base_url if writer_url is None else writer_url or None)
     agents: Any = []
     # The user's agent may print, and standard output is for the result.
     with redirect_stdout(sys.stderr):

@@ -143,6 +143,7 @@ def _explanation(found: Explanation) -> str:
         for one in prompt.briefing.examples:
             shown = ("with the tool calls", traces.calls_text(one.tool_calls))
             lines += [block(f"example {one.id}", one.task)]
+            lines += [block("with the check", one.check)] * bool(one.check)
             lines += [block(*shown) if one.tool_calls else block("with the answer", one.answer)]
         lines += [block("withheld for its A/B test", text) for text in prompt.withheld]
         lines += [f"  {prompt.forgotten} insights have since been forgotten"] * bool(prompt.forgotten)

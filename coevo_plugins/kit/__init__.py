@@ -5,11 +5,13 @@ from coevo_plugins.kit.feedback import FeedbackArguments, Wrapper, attach_episod
 from coevo_plugins.kit.options import Options, connect, members_of
 from coevo_plugins.kit.runs import OpenTurn, RunLog
 from coevo_plugins.kit.scopes import ModelsByScope, keep_tags
+from coevo_plugins.records.checks import CheckFilter
 from coevo_plugins.records.task import current_tags
 
 __all__ = [
     "AnswerChooser",
     "ChatMessage",
+    "CheckFilter",
     "FeedbackArguments",
     "ModelsByScope",
     "OpenTurn",

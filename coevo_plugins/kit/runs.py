@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from coevo_plugins import Briefing, Call, Insight, Turn, Usage
 from coevo_plugins.engine.runtime.loops import run_sync
+from coevo_plugins.records.checks import CheckFilter
 
 M = TypeVar("M")
 
@@ -44,6 +45,11 @@ class RunLog:
     def briefing(self, seat: str | None) -> Briefing | None:
         """Return a seat's briefing, or None if it runs as the user wrote it. Read it again for each model call."""
         return self.call.briefings.get(seat) if self.call and seat else None
+
+    def check_filter(self, seat: str | None) -> CheckFilter:
+        """Return what takes the model's check out of the seat's next reply. See `Seat.hides_checks`."""
+        briefing = self.briefing(seat)
+        return CheckFilter(briefing is not None and briefing.has_checks)
 
     def add_briefing(
         self,

@@ -128,6 +128,10 @@ class Knowledge:
         with self._lock:
             return dict(self._now.state.get((plugin, scope), {}))
 
+    def state_in_all_scopes(self, plugin: str) -> list[learned.Entry]:
+        with self._lock:
+            return [one for (name, _), own in self._now.state.items() if name == plugin for one in own.values()]
+
     def entry(self, plugin: str, scope: str | None, key: str) -> learned.Entry | None:
         return self._now.state.get((plugin, scope), {}).get(key)
 

@@ -43,9 +43,7 @@ class Meta(Plugin):
     """A/B tests changes to other plugins' settings. It has been shown to help only in simulation."""
 
     name = "meta"
-    choices: dict[str, list[JsonValue]] = Field(
-        default={"retrieval.examples": [1, 3, 6], "retrieval.lessons": [1, 3, 6]}
-    )
+    choices: dict[str, list[JsonValue]] = Field(default={"retrieval.examples": [1, 3, 6]})
     """The changes that may be tried. A key "plugin.setting" lists that setting's values. A key "plugin" lists whether
     the plugin may be on (true) and off (false).
     """

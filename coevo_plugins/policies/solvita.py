@@ -56,13 +56,18 @@ class Solvita(Plugin):
         nominated = {one.id for one in insights}
         further = (ctx.insight(id) for id, score in scores.items() if score > 0 and id not in nominated)
         insights = insights + [one for one in further if one and _fits(ctx, one, task, profile)]
-        ranked, gradient = [one for one in insights if one.kind not in self.trust], dict[str, float]()
+        # A person's rule is always shown, so only a model's are chosen among.
+        ranked = [
+            one for one in insights if one.kind not in self.trust or (one.kind == "lesson" and one.author != "plugin")
+        ]
+        gradient = dict[str, float]()
         for kind, trust in self.trust.items():
-            own = [one for one in insights if one.kind == kind]
+            own = [one for one in insights if one.kind == kind and one not in ranked]
             logits = {one.id: trust * _nearness(one) + _SHARPNESS * scores.get(one.id, 0.0) for one in own}
             # Adding Gumbel noise and sorting draws from the softmax without replacement.
             drawn = {id: logit - log(-log(ctx.rng.random() or 0.5)) for id, logit in logits.items()}
-            ranked += (order := sorted(own, key=lambda one: -drawn[one.id]))
+            order = sorted(own, key=lambda one: -drawn[one.id])
+            ranked += order[: self.places] if kind == "lesson" else order
             if len(order) > self.places:
                 gradient |= _gradient(logits, [one.id for one in order[: self.places]])
         if paths and gradient:

@@ -51,6 +51,8 @@ class Seat(Record):
     """Whether the agent has tools."""
     version: str | None = None
     """The agent's version. When it changes, the measured skills of the agent's profiles become uncertain again."""
+    hides_checks: bool = False
+    """Whether the adapter takes a model's check out of the seat's replies. Only then is it shown worked examples."""
     places: int | None = None
     """Set only on interchangeable seats: how many of them take part in each task."""
 

@@ -15,6 +15,7 @@ _ENDS = " .,;:!?\"'`*()[]\u2018\u2019\u201c\u201d\u3002"
 _NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<![\w.])(?=\.\d))(?:\.\d+)?")
 _WHOLE = re.compile(r"\A(-?\d+)\.0+\Z")
 _STATED = re.compile(r"\\boxed\{([^{}]+)\}|(?:####|\banswer(?: is)?:|\banswer is\b)\s*(.+)$", re.I | re.M)
+_VERDICT = re.compile(r"[.!?:\n][\s*_\"]*(yes|no)[\s*_\".!]*\Z", re.I)
 
 
 def as_json(value: Any) -> JsonValue:
@@ -73,6 +74,8 @@ def answer_key(answer: JsonValue) -> str | None:
     if isinstance(answer, dict):
         keys = {name: key for name, value in answer.items() if (key := answer_key(value)) is not None}
         return json.dumps(keys, sort_keys=True) if len(keys) > 1 else next(iter(keys.values()), None)
+    if isinstance(answer, str) and (verdict := _VERDICT.search(answer[-_SHORT_CHARS:])):
+        return verdict[1].casefold()
     if not is_prose(answer):
         return normalise(answer) or None
     text = str(answer)

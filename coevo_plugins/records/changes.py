@@ -106,14 +106,14 @@ class RecordControl(Change):
 
 
 class AddInsight(Change):
-    """Store an insight directly, without vetting or routing."""
+    """Store an insight without vetting it. A lesson or an example that has no holders is routed."""
 
     insight: Insight
     """The insight to store."""
 
 
 class UpdateInsight(Change):
-    """Change an insight's status, or give it to more profiles."""
+    """Change an insight's status, place or data, or give it to more profiles."""
 
     insight: str
     """The insight's id."""
@@ -121,6 +121,12 @@ class UpdateInsight(Change):
     """The new status, or None to keep it. "trial" restarts the insight's A/B test."""
     add_holders: tuple[str, ...] = ()
     """The profile ids or agent names that should also get it."""
+    position: float | None = Field(default=None, allow_inf_nan=False)
+    """A lesson's new place in the rulebook, or None to keep it."""
+    replaces: tuple[str, ...] = ()
+    """The ids of insights to retire in its favour. They come back if it is withdrawn."""
+    data: dict[str, JsonValue] = Field(default_factory=dict)
+    """Entries to set in its `data`."""
 
 
 class VoidScores(Change):

@@ -1,5 +1,6 @@
 """Insights, and the briefings that carry them to an agent."""
 
+import json
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal
@@ -10,14 +11,16 @@ from coevo_plugins.prompts import LESSONS_HEADING, render
 from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.base import Record, new_id
 from coevo_plugins.records.chat import call_messages
+from coevo_plugins.records.checks import OnlyCheck, marked
 from coevo_plugins.records.faults import is_overflow, is_role_order
 from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.profile import Profile
-from coevo_plugins.records.task import Task
+from coevo_plugins.records.task import Task, is_cluster
 from coevo_plugins.records.trace import Tool, ToolCall
 
 Kind = Literal["lesson", "example", "note"]
 Status = Literal["pending", "active", "trial", "proven", "retired", "withdrawn"]
+Author = Literal["operator", "staff", "plugin"]
 
 TRIAL_KEPT = 600
 PERSON = "a person"
@@ -101,11 +104,15 @@ class Insight(Record):
     signature: str | None = None
     """For an example, the `Seat.signature` of the seat that it came from."""
     input: JsonValue = None
-    """An example's input, as text or fields."""
+    """An example's input, as text or fields. For a lesson that makes sense only beside its task, that task's text."""
     output: JsonValue = None
     """An example's answer, as text or fields."""
     tool_calls: tuple[ToolCall, ...] = ()
     """In an example of actions: the calls to make, in order. Their results and the final answer are not kept."""
+    check: str = ""
+    """In a worked example: the line that applies the rules to the task, before the answer."""
+    position: float = 0
+    """A lesson's place in a rulebook, or a worked example's in its set: lowest first, and then oldest first."""
     data: dict[str, JsonValue] = Field(default_factory=dict)
     """Extra data for the plugin or adapter that created it."""
     similarity: float | None = Field(default=None, exclude=True)
@@ -113,7 +120,9 @@ class Insight(Record):
 
     @property
     def task(self) -> str:
-        """An example's input, as text."""
+        """An example's input as text, or a lesson with the task that it was said of, if it needs that."""
+        if self.kind == "lesson" and self.input:
+            return f"{self.text} (Said of the task {json.dumps(as_text(self.input), ensure_ascii=False)})"
         return as_text(self.input) or self.text
 
     @property
@@ -126,9 +135,33 @@ class Insight(Record):
         """Whether its status is "active", "trial" or "proven"."""
         return self.status not in ("pending", "retired", "withdrawn")
 
+    @property
+    def author(self) -> Author:
+        """Whose words it is: "operator" (added or edited by hand), "staff" (a comment), or "plugin"."""
+        return "operator" if self.origin.plugin == PERSON else "staff" if self.data.get(DataKey.COMMENTED) else "plugin"
+
+    @property
+    def place(self) -> tuple[bool, float, datetime]:
+        """The key that sorts a rulebook. A scope's own rules come before the shared ones, which they may override."""
+        return self.scope is None, self.position, self.created
+
+    @property
+    def named_type(self) -> str | None:
+        """Its task type, unless that was found by clustering. Only a type that the user named limits a rule."""
+        return None if is_cluster(self.type) else self.type
+
+    @property
+    def rivals(self) -> list[str]:
+        """The ids of the older lessons that are left out whenever this one is shown."""
+        return _ids(self.data.get(DataKey.RIVALS))
+
     def held_by(self, profile: Profile) -> bool:
         """Return whether `holders` names this profile or its agent."""
         return profile.id in self.holders or profile.agent in self.holders
+
+
+def _ids(stored: JsonValue) -> list[str]:
+    return [str(id) for id in stored] if isinstance(stored, list) else []
 
 
 class Briefing(Record):
@@ -137,7 +170,7 @@ class Briefing(Record):
     persona: str = ""
     """The profile's text for the system prompt."""
     lessons: list[Insight] = Field(default_factory=list)
-    """The lessons to show, the best first."""
+    """The lessons to show, in order. They are numbered, and the agent is told that the earlier one wins a clash."""
     examples: list[Insight] = Field(default_factory=list)
     """The examples to show. The most similar comes last, next to the task."""
     notes: list[str] = Field(default_factory=list)
@@ -152,19 +185,40 @@ class Briefing(Record):
         """The lessons, then the examples."""
         return [*self.lessons, *self.examples]
 
+    @property
+    def has_checks(self) -> bool:
+        """Whether it has worked examples. The model may then write a check too, which is no part of its reply."""
+        return any(one.check for one in self.examples)
+
+    def worked_examples_among(self, examples: Sequence[Insight]) -> list[Insight]:
+        """Return the newest whole set of worked examples whose rules are all among the lessons, in the same order."""
+        sets: dict[str, list[Insight]] = {}
+        for one in sorted(examples, key=lambda one: one.created, reverse=True):
+            if one.check:
+                sets.setdefault(str(one.data.get(DataKey.WORKED_SET)), []).append(one)
+        for found in sets.values():
+            rules, members = _ids(found[0].data.get(DataKey.RULES)), _ids(found[0].data.get(DataKey.WORKED_SET))
+            if [one.id for one in self.lessons if one.id in rules] == rules and len(found) == len(members):
+                return sorted(found, key=lambda one: one.position)
+        return []
+
     def lighter(self, error: BaseException) -> "Briefing | None":
         """Return a shorter briefing to retry with, after a prompt overflowed the model's context window.
 
         If the provider refused a user message right after a tool's result, the examples of actions get a closing reply.
+        If the model wrote a check and nothing after it, the worked examples lose their checks.
 
         Returns:
-            None if `error` is neither of those, or if there is nothing left to drop.
+            None if `error` is none of those, or if there is nothing left to drop.
         """
         if is_role_order(error) and any(one.tool_calls and not one.output for one in self.examples):
             # Some providers want a reply between a tool's result and the next question. Others are spared it,
             # since a small model copies it.
             closed = [one.model_copy(update={"output": one.output or "Done."}) for one in self.examples]
             return self.model_copy(update={"examples": closed})
+        if isinstance(error, OnlyCheck) and self.has_checks:
+            bare = [one.model_copy(update={"check": ""}) for one in self.examples]
+            return self.model_copy(update={"examples": bare})
         if not is_overflow(error):
             return None
         if self.examples:
@@ -181,7 +235,7 @@ class Briefing(Record):
         advice = ""
         if self.lessons:
             # One line each, so that no lesson can pose as a new section.
-            lines = (f"- {' '.join(lesson.text.split())}" for lesson in self.lessons)
+            lines = (f"{at}. {' '.join(lesson.task.split())}" for at, lesson in enumerate(self.lessons, 1))
             heading = render(LESSONS_HEADING, {}) if self.heading is None else self.heading
             advice = "\n".join(filter(None, (heading, *lines)))
         parts = (own, task.instructions if task else None, self.persona, advice, *self.notes)
@@ -225,8 +279,10 @@ class Briefing(Record):
             if tools is None or all(call.name in tools for call in example.tool_calls):
                 messages.append({"role": "user", "content": example.task})
                 calls, together = example.tool_calls, example.data.get(DataKey.PARALLEL)
+                check = marked(example.check)
                 for reply in [calls] if calls and together else [[call] for call in calls]:
-                    messages += call_messages(reply, None, "demo", len(messages))
+                    messages += call_messages(reply, check, "demo", len(messages))
+                    check = ""
                 if example.output or not example.tool_calls:
-                    messages.append({"role": "assistant", "content": as_text(example.output)})
+                    messages.append({"role": "assistant", "content": check + as_text(example.output)})
         return messages

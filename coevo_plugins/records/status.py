@@ -9,6 +9,9 @@ from coevo_plugins.records.gain import Gain
 from coevo_plugins.records.insight import Briefing
 from coevo_plugins.records.trace import TraceStep
 
+WARNINGS = "(warnings)"
+"""Stands for a plugin's name in the state entries that hold `ctx.warn`'s messages."""
+
 
 class Health(Record):
     """A summary of a store, as `Evolution.status` returns it."""

@@ -89,6 +89,11 @@ def _tag(name: str) -> Any:
     return Field(default_factory=lambda: _tags.get().get(name), min_length=1, max_length=TAG_CHARS)
 
 
+def is_cluster(type: str | None) -> bool:
+    """Whether a type has the name that clustering gives, and not one that the user gave."""
+    return re.fullmatch(r"type-\d+", type or "") is not None
+
+
 class Task(Record):
     """One request to an agent. A task created inside `tagged(...)` gets those tags by default."""
 

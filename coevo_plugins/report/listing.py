@@ -8,25 +8,15 @@ from pathlib import Path
 
 from coevo_plugins.engine.evolution import Evolution
 from coevo_plugins.engine.oversight.api import write_file
+from coevo_plugins.records.checks import marked
+from coevo_plugins.records.describing import evidence_of, source_of
 from coevo_plugins.records.errors import SetupError
-from coevo_plugins.records.insight import PERSON, Insight
+from coevo_plugins.records.insight import Insight
 
 _HEAD = ("id", "kind", "status", "type", "scope", "text", "answer", "holders", "origin", "evidence")
 
 
 def row(insight: Insight) -> dict[str, str]:
-    origin, evidence = insight.origin, insight.evidence
-    withheld = [score for _, _, shown, score in evidence.trial if not shown]
-    shown = evidence.shown and f"{evidence.total:.4g} of {evidence.shown} right with it"
-    figures = f"{shown}, {sum(withheld):.4g} of {len(withheld)} without" if shown and withheld else shown
-    judged = evidence.judged_shown and f"judges gave {evidence.judged_total:.4g} of {evidence.judged_shown} with it"
-    maker = origin.plugin if origin.plugin == PERSON else f"the plugin {origin.plugin}"
-    source = (
-        f"by {maker}",
-        origin.profile and f"from {origin.profile}",
-        origin.number and f"at episode {origin.number}",
-        origin.judge and f"scored by {origin.judge}, not by real feedback",
-    )
     cells = (
         insight.id,
         insight.kind,
@@ -34,10 +24,10 @@ def row(insight: Insight) -> dict[str, str]:
         insight.type or "",
         insight.scope or "",
         insight.task,
-        insight.answer,
+        marked(insight.check) + insight.answer,
         ", ".join(insight.holders),
-        " ".join(part for part in source if part),
-        "; ".join(part for part in (figures, judged, evidence.vetting, evidence.verdict) if part),
+        source_of(insight),
+        evidence_of(insight),
     )
     return dict(zip(_HEAD, cells, strict=True))
 

@@ -9,9 +9,10 @@ from typing import Any
 
 from coevo_plugins.engine.evolution import Evolution
 from coevo_plugins.engine.oversight.api import read_store, write_file
+from coevo_plugins.records.describing import evidence_of, source_of, teacher_of
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.gain import CONTROL
-from coevo_plugins.records.insight import Insight
+from coevo_plugins.records.insight import PERSON, Insight
 from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.profile import agent_of
 from coevo_plugins.records.trace import TraceStep
@@ -20,6 +21,7 @@ from coevo_plugins.store import history, summary
 from coevo_plugins.store.database import Transaction
 
 _LESSONS, _EXAMPLES, _TYPES, _GRAPHS = 200, 15, 24, 3
+_RULEBOOKS = 12
 _RECENT, _SAMPLES = 200, 40
 _FAILED, _SEATS, _ENTRIES, _ENTRY_CHARS = 5, 8, 20, 400
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # HTML allows none of these, and a terminal would obey them
@@ -56,6 +58,7 @@ def _facts(evolution: Evolution) -> dict[str, Any]:
     ranked = sorted((i for i in insights if i.status != "withdrawn"), key=lambda i: (not i.in_use, -i.evidence.shown))
     lessons, examples = ([one for one in ranked if one.kind == kind] for kind in ("lesson", "example"))
     profiles, recent = evolution.profiles(retired=True), evolution.episodes(_RECENT)
+    books = sorted(evolution.rulebooks(), key=lambda book: book.scope is not None)
     failed = [one for one in recent if one.rated and one.score is not None and one.score < 0.5]
     return {
         "name": Path(evolution.store).name,
@@ -68,6 +71,11 @@ def _facts(evolution: Evolution) -> dict[str, Any]:
         "profiles": profiles,
         "skills": {(skill.profile, skill.type): skill for skill in skills},
         "teaching": _teaching(insights),
+        "rulebooks": books[:_RULEBOOKS],
+        "more_rulebooks": max(0, len(books) - _RULEBOOKS),
+        "from_people": sum(one.in_use and one.author != "plugin" for one in lessons),
+        "source_of": source_of,
+        "evidence_of": evidence_of,
         "lessons": [listing.row(one) for one in lessons[:_LESSONS]],
         "examples": [listing.row(one) for one in examples[:_EXAMPLES]],
         "totals": {"lessons": len(lessons), "examples": len(examples)},
@@ -97,10 +105,12 @@ def _teaching(insights: list[Insight]) -> list[tuple[str, str, int, int]]:
     counts = Counter(
         (teacher, holder, one.kind)
         for one in insights
-        if one.in_use and (teacher := one.origin.profile)
+        if one.in_use and (teacher := teacher_of(one))
         for holder in one.holders
         if holder not in (teacher, agent_of(teacher))
     )
+    by_people = (one for one in insights if one.in_use and one.author != "plugin" and one.kind != "note")
+    counts.update((PERSON, holder, one.kind) for one in by_people for holder in one.holders)
     rows = [(*pair, counts[*pair, "lesson"], counts[*pair, "example"]) for pair in {key[:2] for key in counts}]
     return sorted((row for row in rows if any(row[2:])), key=lambda row: (-row[2], -row[3], row))[:40]
 

@@ -102,6 +102,8 @@ def facets_of(item: Item) -> str | None:
     own = item.model_dump(include={"kind", "status", "pinned", "type", "scope", "signature"})
     facets = {name: [value] for name, value in own.items()} | {"in_use": [item.in_use], "plugin": [item.origin.plugin]}
     facets["real"] = [item.origin.judge is None]
+    if item.check:
+        facets["worked"] = [True]
     return json.dumps(facets | {"holder": sorted(item.holders)}, separators=(",", ":"))
 
 

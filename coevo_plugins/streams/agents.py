@@ -11,7 +11,8 @@ from coevo_plugins.engine.agents.functions import attempt_of, rehearsed
 from coevo_plugins.models.endpoint import OpenAIModel
 from coevo_plugins.models.local import LocalModel
 from coevo_plugins.records.adapter import Call, Outcome, Reply, Seat
-from coevo_plugins.records.base import explain
+from coevo_plugins.records.base import Usage, explain
+from coevo_plugins.records.checks import CheckFilter
 from coevo_plugins.records.episode import Attempt
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.trace import Tool, TraceStep
@@ -38,7 +39,7 @@ class ModelAgent:
     repeatable = True
 
     def __init__(self, name: str, answering: Chat, reflecting: Chat) -> None:
-        self.seats = [Seat(name=name.replace("#", "-"))]
+        self.seats = [Seat(name=name.replace("#", "-"), hides_checks=True)]
         self.truncated = 0
         self._answering = answering
         self._reflecting = reflecting
@@ -62,11 +63,16 @@ class ModelAgent:
         return self._reflecting
 
     def _ask(self, call: Call, messages: Callable[[], list[dict[str, Any]]], tools: Sequence[Tool] | None) -> Reply:
+        name, usage = self.seats[0].name, Usage()
         while True:
             try:
-                return self._answering(messages(), **({"tools": tools} if tools else {}))
+                reply = self._answering(messages(), **({"tools": tools} if tools else {}))
+                usage += reply.usage
+                checks = CheckFilter(call.briefings[name].has_checks)
+                text = checks.reply(reply.text, required=not call.replay and not reply.tool_calls)
+                return reply.model_copy(update={"text": text, "usage": usage})
             except Exception as error:
-                if not call.lighten(self.seats[0].name, error):
+                if not call.lighten(name, error):
                     raise
 
 
@@ -119,6 +125,11 @@ def choose_agents(
     if not models:
         raise SetupError("No agent was given. Pass --model NAME, or --agent module:attr.")
     return _pool(models, base_url, max_tokens, _SHORT_ANSWER if short else _LONG_ANSWER, temperature), None
+
+
+def with_writer(build: Callable[[], tuple[Any, Chat | None]], name: str, base_url: str | None) -> tuple[Any, Chat]:
+    """The agents that `build` gives, and a strong model, which may need room to think."""
+    return build()[0], load_model(name, base_url, _HOSTED if not name.startswith("local:") else _REFLECTION)
 
 
 def writer(name: str, base_url: str | None, temperature: float = 0) -> Chat:

@@ -1,6 +1,5 @@
 """Reading JSONL, JSON, CSV, TSV and xlsx as people really save them, into rows under our own column names."""
 
-import codecs
 import csv
 import io
 import json
@@ -11,18 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from coevo_plugins.records.decoding import decode
 from coevo_plugins.records.errors import CoevoError
 from coevo_plugins.streams import sheets
 
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 30
 _FENCED = re.compile(r"\s*```\w* *\n(.*)\n```\s*", re.S)  # as copied from a chat
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 class StreamError(CoevoError):
@@ -90,7 +84,7 @@ def read_rows(path: Path, columns: Columns) -> list[Row]:
     if raw.startswith(b"PK\x03\x04"):
         rows = _workbook(path, raw, columns)
     else:
-        text = _decode(path, raw).replace("\r\n", "\n").replace("\r", "\n").rstrip("\0\x1a")
+        text = decode(path, raw, StreamError).replace("\r\n", "\n").replace("\r", "\n").rstrip("\0\x1a")
         if fenced := _FENCED.fullmatch(text):
             text = f"\n{fenced[1]}"
         tabular = path.suffix.lower() in (".csv", ".tsv")
@@ -106,23 +100,6 @@ def read_rows(path: Path, columns: Columns) -> list[Row]:
 
 def _tidy(name: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).casefold()))
-
-
-def _decode(path: Path, raw: bytes) -> str:
-    encoding = next((name for bom, name in _BOMS.items() if raw.startswith(bom)), "utf-8")
-    if encoding == "utf-8" and 3 * raw[:200].count(0) > len(raw[:200]):
-        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
-    try:
-        return raw.decode(encoding).replace("\ufeff", "")
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-    # Windows-1252 would garble whatever is good UTF-8, and text in other scripts is all high bytes.
-    if encoding == "utf-8" and raw.decode("utf-8", "ignore").isascii() and not re.search(rb"[\x80-\xff]{4}", raw):
-        try:
-            return raw.decode("cp1252")
-        except UnicodeDecodeError:
-            pass
-    raise StreamError(f"{path}, line {line}: this is not UTF-8, UTF-16 or Windows-1252 throughout. Save it as UTF-8.")
 
 
 class _Written(float):

@@ -14,6 +14,8 @@ from coevo_plugins.streams.reader import Item
 
 Scorer = Callable[[Item, JsonValue], float]
 
+_YES_NO = {"yes", "no"}
+
 
 def exact(item: Item, answer: JsonValue) -> float:
     if isinstance(item.expected, dict):
@@ -33,6 +35,12 @@ def contains(item: Item, answer: JsonValue) -> float:
     return float(re.search(rf"(?<![a-z0-9]){wanted}(?![a-z0-9])", normalise(_main(answer))) is not None)
 
 
+def yesno(item: Item, answer: JsonValue) -> float:
+    """The last Yes or No in the answer."""
+    found = re.findall(r"\b(yes|no)\b", as_text(_main(answer)).casefold())
+    return float(found[-1:] == [normalise(item.expected)])
+
+
 def code(item: Item, answer: JsonValue) -> float:
     return float(passes(item.text, as_text(_main(answer)), item.tests or ""))
 
@@ -43,11 +51,13 @@ def calls(item: Item, answer: JsonValue) -> float:
     return float(same_calls(made, item.expected_calls or ()))
 
 
-SCORERS: dict[str, Scorer] = {scorer.__name__: scorer for scorer in (exact, number, contains, code, calls)}
+SCORERS: dict[str, Scorer] = {scorer.__name__: scorer for scorer in (exact, number, contains, yesno, code, calls)}
 
 
 def default_for(items: Sequence[Item]) -> str:
-    return "calls" if any(item.expected_calls is not None for item in items) else "exact"
+    if any(item.expected_calls is not None for item in items):
+        return "calls"
+    return "yesno" if {normalise(item.expected) for item in items} == _YES_NO else "exact"
 
 
 def score_run(scorer: Scorer, item: Item, run: Run) -> float:
@@ -80,6 +90,8 @@ def check(items: Sequence[Item], scorer: str) -> None:
             named = "" if any(one.expected is not None for one in items) else " Name it with --column expected=NAME."
             hint = " Its tests would run model-written code: allow that with --scorer code." if item.tests else ""
             raise StreamError(f'Line {item.line} has no "expected" to score the answer against.{hint or named}')
+        elif scorer == "yesno" and normalise(item.expected) not in _YES_NO:
+            raise StreamError(f'Line {item.line}: "expected" is neither Yes nor No. Choose another --scorer.')
         elif scorer == "number" and last_number(as_text(item.expected)) is None:
             raise StreamError(f'Line {item.line}: "expected" holds no number. Choose another --scorer.')
 

@@ -31,7 +31,7 @@ class BriefedClient(internals.ForwardingClient):
         try:
             while True:
                 with self._log.retry_on_overflow(self.seat):
-                    result = await self.inner.create(self._brief(messages, options), **options)
+                    result = self._without_check(await self.inner.create(self._brief(messages, options), **options))
                     self._record(messages, options, result)
                     return result
         except Exception as error:
@@ -45,11 +45,18 @@ class BriefedClient(internals.ForwardingClient):
         try:
             while True:
                 with self._log.retry_on_overflow(self.seat, unless=lambda _: begun):  # noqa: B023
+                    checks = self._log.check_filter(self.seat)
                     async for chunk in self.inner.create_stream(self._brief(messages, options), **options):
-                        begun = True
                         if isinstance(chunk, CreateResult):
-                            self._record(messages, options, chunk)
-                        yield chunk
+                            result = self._without_check(chunk)
+                            begun = True
+                            self._record(messages, options, result)
+                            if rest := checks.rest():
+                                yield rest
+                            yield result
+                        elif (text := checks.chunk(chunk)) or not chunk:
+                            begun |= bool(text)
+                            yield text
                     return
         except Exception as error:
             self._record(messages, options, error)
@@ -58,6 +65,18 @@ class BriefedClient(internals.ForwardingClient):
     @property
     def _log(self) -> RunLog:
         return self.transcript.log if self.transcript else RunLog(None)
+
+    def _without_check(self, result: CreateResult) -> CreateResult:
+        call, checks = self._log.call, self._log.check_filter(self.seat)
+        clean: dict[str, str | None] = {"thought": result.thought and (checks.reply(result.thought) or None)}
+        if isinstance(result.content, str):
+            try:
+                clean["content"] = checks.reply(result.content, required=call is not None and not call.replay)
+            except Exception:  # the call is made again, and this one was paid for too
+                self._log.record_model_call(self.seat, _usage(self.inner, result))
+                raise
+        same = all(getattr(result, name) == value for name, value in clean.items())
+        return result if same else result.model_copy(update=clean)
 
     def _record(
         self, messages: Sequence[LLMMessage], options: Mapping[str, Any], reply: CreateResult | Exception

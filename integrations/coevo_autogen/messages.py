@@ -97,7 +97,10 @@ def example_turns(briefing: Briefing, tools: Collection[str]) -> dict[str, list[
         else:
             replies[-1].append(message)
     return {
-        example.id: [*_heard(example), *(from_openai(own) if example.tool_calls else [_answer(example)])]
+        example.id: [
+            *_heard(example),
+            *(from_openai(own) if example.tool_calls else [_answer(example, own[-1]["content"])]),
+        ]
         for example, own in zip(shown, replies, strict=True)
     }
 
@@ -107,7 +110,7 @@ def _heard(example: Insight) -> list[LLMMessage]:
     return [UserMessage(content=turn["text"], source=turn["source"]) for turn in heard]
 
 
-def _answer(example: Insight) -> LLMMessage:
-    said = to_json(example.output).decode() if isinstance(example.output, dict) else example.answer
+def _answer(example: Insight, text: str) -> LLMMessage:
+    said = to_json(example.output).decode() if isinstance(example.output, dict) else text
     # An example without the agent's usual closing word would teach it never to stop.
     return AssistantMessage(content=f"{said}{example.data.get('closing', '')}", source="assistant")

@@ -16,7 +16,7 @@ from coevo_dspy import fields, outcomes, rehearsal
 from coevo_dspy.cloning import clone, mixed, plain_class
 from coevo_dspy.models import as_model, untraced
 from coevo_dspy.recording import ProgramRun
-from coevo_dspy.signatures import mentions, shape, uses_tools
+from coevo_dspy.signatures import check_field, mentions, shape, uses_tools
 from coevo_dspy.steering import BriefedPredictor
 from coevo_plugins import Attempt, Call, Model, Outcome, Seat, SetupError, Task, TraceStep
 from coevo_plugins.kit import ModelsByScope
@@ -65,6 +65,7 @@ class DSPyAdapter:
                 description=one.signature.instructions,
                 signature=f"{seat}: {shape(one.signature)}" if self.native else shape(one.signature),
                 tools=uses_tools(one.signature),
+                hides_checks=check_field(one.signature) is not None,
             )
             for seat, one in self.predictors.items()
         ] or [Seat(name=self._name)]

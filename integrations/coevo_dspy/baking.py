@@ -7,7 +7,7 @@ from typing import Any
 from coevo_dspy.cloning import clone
 from coevo_dspy.connection import Connection
 from coevo_dspy.demos import demos
-from coevo_plugins import Briefing, DataKey, Insight, Profile, as_text
+from coevo_plugins import Briefing, Insight, Profile, as_text
 
 
 def bake(connection: Connection, programs: Sequence[Any], lessons: int, examples: int) -> Any:
@@ -30,13 +30,13 @@ def bake(connection: Connection, programs: Sequence[Any], lessons: int, examples
         profile = best(seat.name)
         held = [one for one in insights if one.scope is None and one.held_by(profile) and _is_settled(one)]
         held.sort(key=_worth, reverse=True)
-        shown = [one for one in held if one.kind == "example" and one.signature == seat.signature]
+        shown = [one for one in held if one.kind == "example" and not one.check and one.signature == seat.signature]
         shown = [one for one in shown if bool(one.tool_calls) == seat.tools]
         if react := connection.adapters[at].reacts.get(seat.name):
             shown = [one for one in shown if all(call.name in react.tools for call in one.tool_calls)]
         briefing = Briefing(
             persona=profile.persona,
-            lessons=[insight for insight in held if insight.kind == "lesson"][:lessons],
+            lessons=_rules([one for one in held if one.kind == "lesson"], lessons),
             examples=_varied(shown)[:examples],
         )
         predictor.demos = [*predictor.demos, *demos(briefing, predictor.signature)]
@@ -46,9 +46,17 @@ def bake(connection: Connection, programs: Sequence[Any], lessons: int, examples
     return clone(programs[at], write)
 
 
+def _rules(best_first: Sequence[Insight], limit: int) -> list[Insight]:
+    """All that people gave, and the best of a model's, in the rulebook's order."""
+    from_people = [one for one in best_first if one.author != "plugin" and limit]
+    return sorted(
+        from_people + [one for one in best_first if one.author == "plugin"][:limit], key=lambda one: one.place
+    )
+
+
 def _is_settled(insight: Insight) -> bool:
     """Nothing tests a baked insight again, or retires it."""
-    from_person = insight.pinned or insight.origin.plugin == "a person" or bool(insight.data.get(DataKey.COMMENTED))
+    from_person = insight.pinned or insight.author != "plugin"
     return from_person or insight.status == "proven" or (insight.status != "trial" and insight.origin.judge is None)
 
 

@@ -10,7 +10,7 @@ from pydantic import JsonValue, PrivateAttr
 
 from coevo_dspy import fields
 from coevo_dspy.recording import never_failing
-from coevo_dspy.signatures import SUBMIT, is_text, layout_of
+from coevo_dspy.signatures import CHECK, SUBMIT, check_field, is_text, layout_of
 from coevo_plugins import Briefing, Insight, ToolCall, as_text
 
 UNRATED = "unrated_fields"
@@ -68,10 +68,12 @@ class HistoryWithExamples(dspy.History):
                 if outputs
                 else []
             )
-        messages = []
+        messages, check = [], _check(example, signature)
+        thought = [lm15.TextPart(adapter.format_assistant_message_content(signature, check))] if check else []
         for at, call in enumerate(calls):
             id = f"demo{first + at:05}"  # Mistral takes only nine letters and digits
-            messages.append(lm15.Message.assistant([lm15.ToolCallPart(id=id, name=call.name, input=call.arguments)]))
+            made_call = lm15.ToolCallPart(id=id, name=call.name, input=call.arguments)
+            messages.append(lm15.Message.assistant([*([] if at else thought), made_call]))
             result = lm15.ToolResultPart(id=id, name=call.name, content=(lm15.TextPart(_NO_RESULT),))
             messages.append(lm15.Message.tool([result]))
         if outputs := _outputs(example, signature):
@@ -91,6 +93,7 @@ def _outputs(example: Insight, signature: Any, known: dict[str, Any] | None = No
     if not isinstance(example.input, dict) or not (outputs or given.keys() & signature.output_fields.keys()):
         return {}
     try:
+        outputs |= _check(example, signature)
         for name, field in signature.output_fields.items():
             if name in outputs:
                 continue
@@ -103,6 +106,11 @@ def _outputs(example: Insight, signature: Any, known: dict[str, Any] | None = No
     except (ValueError, TypeError):
         return {}
     return outputs
+
+
+def _check(example: Insight, signature: Any) -> dict[str, Any]:
+    field = CHECK if CHECK in signature.output_fields else check_field(signature)
+    return {field: example.check} if example.check and field and field in signature.output_fields else {}
 
 
 def _fitted(value: JsonValue, annotation: Any) -> Any:

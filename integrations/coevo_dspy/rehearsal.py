@@ -11,7 +11,7 @@ from pydantic import JsonValue, ValidationError
 from coevo_dspy import fields
 from coevo_dspy.recording import PredictorCall
 from coevo_dspy.signatures import SUBMIT, TURN_BUDGET, layout_of
-from coevo_dspy.steering import briefing_arguments
+from coevo_dspy.steering import briefing_arguments, without_check
 from coevo_dspy.traces import REPEATS, SUBMITTED, reply_of
 from coevo_plugins import Attempt, Call, Tool, ToolCall, TraceStep
 from coevo_plugins.kit import RunLog
@@ -30,7 +30,7 @@ def ask_again(predictor: Any, react: Any, call: Call, attempt: Attempt) -> Trace
             briefed = kwargs | briefing_arguments(predictor, one, kwargs, call)
             briefed["config"] = {**briefed.get("config", {}), "cache": False}
             try:
-                one.answered(dspy.Predict.forward(predictor, **briefed))
+                one.answered(without_check(dspy.Predict.forward(predictor, **briefed), one))
             except AdapterParseError as error:
                 one.failed(error)
             reply = reply_of(one)

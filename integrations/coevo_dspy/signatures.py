@@ -13,6 +13,8 @@ from coevo_plugins import Setup, Tool
 
 SUBMIT, TURN_BUDGET = "submit", "turn_budget"
 """The tool with which `dspy.ReAct` gives its answer, and the input that counts its turns."""
+CHECK = "check"
+"""The output field that is added while worked examples are shown, unless the predictor has one for its reasoning."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,14 @@ def outputs_of(signature: Any) -> list[str]:
     return [
         name for name, field in fields if name != "reasoning" and not mentions(field.annotation, dspy.Reasoning)
     ] or list(signature.output_fields)
+
+
+def check_field(signature: Any) -> str | None:
+    """The output field that shows a worked example's check. None if the program uses our field's name itself."""
+    first = next(iter(signature.output_fields), "")
+    if first not in outputs_of(signature) and first and is_text(signature.output_fields[first].annotation):
+        return first
+    return None if CHECK in signature.fields else CHECK
 
 
 def shape(signature: Any) -> str:

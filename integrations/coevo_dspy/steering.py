@@ -11,7 +11,7 @@ from dspy.utils.exceptions import AdapterParseError
 from coevo_dspy import demos
 from coevo_dspy.cloning import mixed, plain_class
 from coevo_dspy.recording import PredictorCall, ProgramRun, never_failing
-from coevo_dspy.signatures import layout_of
+from coevo_dspy.signatures import CHECK, check_field, layout_of
 from coevo_plugins import Call
 
 _EXAMPLES = "solved_examples"
@@ -51,7 +51,7 @@ class BriefedPredictor:
 
         def answered(prediction: Any) -> Any:
             with never_failing("Recording a prediction"):
-                one.answered(prediction)
+                one.answered(without_check(prediction, one))
                 _hide_examples(prediction, one, kwargs)
             return prediction
 
@@ -74,7 +74,10 @@ def briefing_arguments(predictor: Any, one: PredictorCall, kwargs: Mapping[str, 
     added: dict[str, Any] = {}
     if advice := briefing.system(task=call.task):
         added["signature"] = _advised(own, own.instructions, advice)
-    if extra := demos.demos(briefing, own):
+    if briefing.has_checks and check_field(own) == CHECK:
+        base = added.get("signature", own)
+        added["signature"] = _with_check(base, base.instructions)
+    if extra := demos.demos(briefing, added.get("signature", own)):
         added["demos"] = [*kwargs.get("demos", predictor.demos), *extra]
     if layout.calls and (actions := demos.actions(briefing, [tool.name for tool in one.offered])):
         # A history is the only input that DSPy turns into native tool calls and results.
@@ -90,6 +93,16 @@ def briefing_arguments(predictor: Any, one: PredictorCall, kwargs: Mapping[str, 
         outer = {**getattr(lm, "kwargs", {}), **predictor.config, **config}.get("rollout_id")
         added["config"] = {**config, "rollout_id": sample if outer is None else f"{outer}/{sample}"}
     return added
+
+
+def without_check(prediction: Any, one: PredictorCall) -> Any:
+    """In place, since DSPy's trace holds the same object."""
+    if CHECK not in one.signature.fields and isinstance(prediction, dspy.Prediction) and CHECK in prediction:
+        del prediction[CHECK]
+        if (completions := prediction.completions) is not None:
+            kept = {name: values for name, values in completions.items() if name != CHECK}
+            prediction._completions = type(completions)(kept, signature=one.signature)
+    return prediction
 
 
 def _hide_examples(prediction: Any, one: PredictorCall, kwargs: Mapping[str, Any]) -> None:
@@ -108,6 +121,12 @@ def _hide_examples(prediction: Any, one: PredictorCall, kwargs: Mapping[str, Any
 def _advised(signature: Any, instructions: str, advice: str) -> Any:
     """`instructions` is part of the key because it can be set in place."""
     return signature.append_instructions(advice)
+
+
+@lru_cache(maxsize=256)
+def _with_check(signature: Any, instructions: str) -> Any:
+    """It has a default, so that a reply without it still parses."""
+    return signature.prepend(CHECK, dspy.OutputField(desc="One line that applies the rules.", default=""), str)
 
 
 @lru_cache(maxsize=256)

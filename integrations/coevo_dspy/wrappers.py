@@ -93,7 +93,7 @@ class Evolving:
         A model's lesson that is still on trial is left out, and so is whatever rests only on a judge's scores.
 
         Args:
-            lessons: The most lessons to add to each predictor's instructions.
+            lessons: The most of a model's rules to add to each predictor. People's are all added, unless it is 0.
             examples: The most examples to add to each predictor's demos.
 
         Returns:

@@ -10,8 +10,9 @@ from coevo_plugins.engine.runtime.threads import call as call_any
 from coevo_plugins.engine.runtime.threads import is_async
 from coevo_plugins.records import chat
 from coevo_plugins.records.adapter import Call, Outcome, Reply, Seat
-from coevo_plugins.records.answers import as_json
+from coevo_plugins.records.answers import as_json, as_text
 from coevo_plugins.records.base import Usage
+from coevo_plugins.records.checks import CheckFilter
 from coevo_plugins.records.episode import Attempt
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.trace import Setup, TraceStep
@@ -84,7 +85,8 @@ class _FunctionBase:
         self._function, self._name = function, name
         # A callable object's docstring describes its class, and not this agent.
         description = (inspect.getdoc(function) or "") if inspect.isroutine(function) else ""
-        self.seats: Sequence[Seat] = [Seat(name=name, description=description)]
+        hides_checks = bool(getattr(function, "hides_checks", False))
+        self.seats: Sequence[Seat] = [Seat(name=name, description=description, hides_checks=hides_checks)]
 
     def model(self, episode: str, seat: str) -> None:
         return None
@@ -95,7 +97,9 @@ class _FunctionBase:
     async def rehearse(self, call: Call, attempt: Attempt) -> TraceStep:
         tools = [tool.as_openai() for tool in attempt.tools_offered]
         model, messages = self._function.rehearsal_model, call.rehearsal_messages(attempt)  # type: ignore[attr-defined]
-        return rehearsed(await call_any(model, messages, *([tools] if tools else [])))
+        step = rehearsed(await call_any(model, messages, *([tools] if tools else [])))
+        said = CheckFilter(call.briefings[self._name].has_checks).reply(as_text(step.output))
+        return step.model_copy(update={"output": said or None})
 
     def _start(self, call: Call) -> Any:
         task = call.task.model_copy(update={"input": call.task.data}) if call.replay else call.task

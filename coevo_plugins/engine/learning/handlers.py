@@ -85,7 +85,10 @@ async def _ask(step: Step, plugin: str, episode: Episode) -> list[tuple[str, Cha
             if isinstance(item, Insight):
                 changes += await _admit(step, episode, stamp(step, plugin, item, read))
             elif isinstance(item, AddInsight):
-                changes.append(item.model_copy(update={"insight": stamp(step, plugin, item.insight, read)}))
+                insight = stamp(step, plugin, item.insight, read)
+                if not insight.holders and insight.kind != "note":
+                    insight = await _routed(step, episode, insight)
+                changes.append(item.model_copy(update={"insight": insight}))
             else:
                 changes.append(item)
     return [(plugin, change) for change in changes]
@@ -151,7 +154,10 @@ async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
         unknown = shares.keys() - members
         return f"it credited {min(unknown)}, who was not in the team." if unknown else None
 
-    shares = await step.caller.first("coevo_assign_credit", check, episode=episode) or {}
+    shares = await step.caller.first("coevo_assign_credit", check, episode=episode)
+    if shares is None:  # an insight's evidence is counted from credits, so those that were shown one need theirs
+        shown = [one.profile for one in episode.attempts if one.insights or one.trials]
+        shares = {} if score.value is None else dict.fromkeys(shown, score.value)
     if seat := episode.feedback.seat if episode.feedback else None:
         shares = {id: share for id, share in shares.items() if agent_of(id) == seat}
     rated = episode.model_copy(update={"credits": shares})
@@ -210,6 +216,11 @@ async def _admit(step: Step, episode: Episode, insight: Insight) -> list[Change]
             step.staged.note("insight_rejected", verdict, impl.plugin_name, of=insight.kind, text=insight.text[:400])
             return []
         insight = verdict or insight
+    reason = insight.evidence.vetting or f"a new {insight.kind}"
+    return [AddInsight(insight=await _routed(step, episode, insight), reason=reason)]
+
+
+async def _routed(step: Step, episode: Episode, insight: Insight) -> Insight:
     known = {name for profile in step.knowledge.profiles() for name in (profile.id, profile.agent)}
 
     def check(names: list[str]) -> str | None:
@@ -219,5 +230,4 @@ async def _admit(step: Step, episode: Episode, insight: Insight) -> list[Change]
     holders = await step.caller.first("coevo_route_insight", check, episode=episode, insight=insight)
     if holders is None:
         holders = insight.holders or (episode.blame.seats if episode.blame else list(step.seats))
-    reason = insight.evidence.vetting or f"a new {insight.kind}"
-    return [AddInsight(insight=insight.model_copy(update={"holders": tuple(holders)}), reason=reason)]
+    return insight.model_copy(update={"holders": tuple(holders)})

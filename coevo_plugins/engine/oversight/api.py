@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
-from coevo_plugins.engine.oversight import edit_insights, inspection, training_export, undo
+from coevo_plugins.engine.oversight import edit_insights, inspection, rulebooks, rules_file, training_export, undo
 from coevo_plugins.engine.oversight.gain import measure, measure_rehearsed
 from coevo_plugins.engine.plugins.policy_loading import suggest
 from coevo_plugins.engine.services.core import Core
@@ -19,6 +19,7 @@ from coevo_plugins.records.errors import SetupError, StoreError
 from coevo_plugins.records.gain import Gain
 from coevo_plugins.records.insight import Insight, Kind, Status
 from coevo_plugins.records.profile import Profile, Skill
+from coevo_plugins.records.rulebook import Rulebook
 from coevo_plugins.records.status import Explanation, Health
 from coevo_plugins.records.task import current_tags
 from coevo_plugins.store import checkpoints, history, spending, switches, transfer
@@ -115,6 +116,18 @@ class Oversight:
             and all(word in f"{one.text} {one.answer}".casefold() for word in words)
         ]
 
+    def rulebooks(self, *, type: str | None = None, scope: str | int | None = None) -> list[Rulebook]:
+        """List the rules as each agent is shown them: one rulebook for each type and scope that has rules of its own.
+
+        Args:
+            type: Only the rules that a task of this type gets.
+            scope: Only the rules that a task in this scope gets.
+        """
+        profiles, knowledge = self.profiles(), self._core.knowledge
+        # Only what a rulebook needs, since a store may hold a great many examples.
+        found = knowledge.insights(kind=["lesson", "note"]) + knowledge.insights(kind=["example"], worked=[True])
+        return rulebooks.read(found, profiles, type, _tag(scope))
+
     def episode(self, id: str | int | None = None, *, key: str | int | None = None) -> Episode | None:
         """Find an episode by its id or number, or the latest one with your `key`. Return None if there is none."""
         self._core.recorder.flush()
@@ -187,6 +200,22 @@ class Oversight:
             SetupError: The insight is unknown, retired or withdrawn, or the change doesn't suit its kind.
         """
         return self._core.write_now(lambda tx: edit_insights.edit(tx, id, text, as_json(answer)))
+
+    def save_rules(self, path: str | os.PathLike[str]) -> None:
+        """Write the rulebooks to a Markdown file, to be edited and given to `load_rules`."""
+        write_file(path, rules_file.render(self.rulebooks()), self._core.database.name)
+
+    def load_rules(self, path: str | os.PathLike[str]) -> Event:
+        """Apply the edits in a file from `save_rules`: rules that were added, reworded, moved or deleted.
+
+        Returns:
+            The logged event. Its `data` counts the edits, and `data["undo"]` names a checkpoint that undoes them.
+
+        Raises:
+            SetupError: The file can't be read, or names an unknown agent or rule. Nothing is changed then.
+        """
+        sections = rules_file.read(Path(path))
+        return self._core.write_now(lambda tx: rulebooks.replace(tx, sections, Path(path).name))
 
     def pin_insight(self, id: str, on: bool = True) -> Insight:
         """Pin an insight: it is always shown on its task type, and no plugin can retire it. `on=False` unpins it."""

@@ -49,13 +49,15 @@ def edit(tx: Transaction, id: str, text: str | None, answer: JsonValue) -> Insig
         raise SetupError(f"The insight {id} is {old.status}, and only one that is in use can be edited.")
     changed: dict[str, object]
     if old.kind == "lesson" and text is not None and answer is None:
-        changed = {"text": _lesson(text)}
+        changed = {"text": _lesson(text), "input": None}
     elif old.kind == "example" and text is None and answer not in (None, ""):
         changed = {"tool_calls": _calls(answer)} if old.tool_calls else {"output": _shaped(old, answer)}
     else:
         raise SetupError(f"{id} is of the kind {old.kind!r}. A lesson takes a new text, and an example a new answer.")
     learned.put(tx, old.model_copy(update={"status": "retired"}))
-    fresh = {"id": new_id(), "created": datetime.now(UTC), "evidence": Evidence(), "status": "active", "replaces": ()}
+    # A rule keeps its place in the rulebook, which among equal positions goes by age.
+    created = old.created if old.kind == "lesson" else datetime.now(UTC)
+    fresh = {"id": new_id(), "created": created, "evidence": Evidence(), "status": "active", "replaces": ()}
     new = old.model_copy(
         update={**fresh, **changed, "origin": old.origin.model_copy(update={"plugin": PERSON, "judge": None})}
     )

@@ -1,13 +1,13 @@
 """Reading a store for a person: how it is doing, and why an episode went as it did."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from statistics import fmean
 
 from coevo_plugins.engine.oversight.gain import measure, measure_rehearsed, unpaired
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.episode import Attempt, Episode, Run
 from coevo_plugins.records.gain import CONTROL
-from coevo_plugins.records.status import Explanation, Health, Prompted
+from coevo_plugins.records.status import WARNINGS, Explanation, Health, Prompted
 from coevo_plugins.store import history, jobs, spending, summary, switches
 from coevo_plugins.store.database import Transaction
 
@@ -35,10 +35,23 @@ def health(tx: Transaction, knowledge: Knowledge, trouble: str | None) -> Health
         review=switches.is_on(tx, "review"),
         failures=history.read_events(tx, ["failure"], limit=_FAILURES),
         idle=[],
-        warnings=[one for one in (trouble, voided, _unusable(tx), _falling(tx), _collapsed(tx, knowledge)) if one],
+        warnings=[one for one in (trouble, voided, _unusable(tx), _falling(tx), _collapsed(tx, knowledge)) if one]
+        + _from_plugins(knowledge),
     )
     idle = _idle_agents(tx, knowledge) if knowledge.has(kind=["lesson", "example"]) else _idle(tx, found)
     return found.model_copy(update={"idle": idle})
+
+
+def _from_plugins(knowledge: Knowledge) -> list[str]:
+    scopes: dict[str, list[str | None]] = defaultdict(list)
+    for entry in knowledge.state_in_all_scopes(WARNINGS):
+        if entry.value:
+            scopes[str(entry.value)].append(entry.scope)
+
+    def where(own: list[str | None]) -> str:
+        return "" if None in own else f" (In the scope {own[0]!r}.)" if len(own) == 1 else f" (In {len(own)} scopes.)"
+
+    return [message + where(own) for message, own in scopes.items()]
 
 
 def _idle_agents(tx: Transaction, knowledge: Knowledge) -> list[str]:
@@ -163,7 +176,7 @@ def _prompted(knowledge: Knowledge, run: Run, attempt: Attempt) -> Prompted:
         step=run.step,
         profile=attempt.profile,
         briefing=attempt.briefing(knowledge.insight),
-        withheld=[one.text for one in left_out if one],
+        withheld=[one.task for one in left_out if one],
         forgotten=sum(id not in made and knowledge.insight(id) is None for id in attempt.insights),
         answer=attempt.answer,
         trace=attempt.trace,

@@ -19,10 +19,17 @@ def checkpoint(tx: Transaction, name: str) -> Event:
     return history.add_event(tx, Event(kind="checkpoint", reason="a checkpoint was saved", data={"name": name}))
 
 
+def checkpoint_before(tx: Transaction, change: str) -> str:
+    """Returns the name of a new checkpoint that undoes this transaction."""
+    taken = checkpoints.every(tx)
+    name = next(name for n in range(1, len(taken) + 2) if (name := f"before-{change}-{n}") not in taken)
+    checkpoint(tx, name)
+    return name
+
+
 def rollback(tx: Transaction, to: str | int) -> Event:
-    revision, taken = _revision(tx, to), checkpoints.every(tx)
-    undo = next(name for n in range(1, len(taken) + 2) if (name := f"before-rollback-{n}") not in taken)
-    checkpoint(tx, undo)
+    revision = _revision(tx, to)
+    undo = checkpoint_before(tx, "rollback")
     for kind, now, then in list(journal.changed_since(tx, revision)):
         item = learned.parse(kind, now)
         # Agents stay, so that no profile id is used twice.

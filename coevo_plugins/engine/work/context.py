@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, JsonValue
 
-from coevo_plugins.engine.runtime.loops import JobDeferred, OwnerLoop
+from coevo_plugins.engine.runtime.loops import JobDeferred
 from coevo_plugins.engine.runtime.threads import call
-from coevo_plugins.engine.services.job_requirements import BUDGET, agent_for_scope
-from coevo_plugins.engine.work import rehearsal
+from coevo_plugins.engine.services.job_requirements import BUDGET
+from coevo_plugins.engine.work import asking, rehearsal
 from coevo_plugins.engine.work.scoring import score_answer
 from coevo_plugins.engine.work.seating import Seating
 from coevo_plugins.engine.work.state import State
@@ -18,14 +18,14 @@ from coevo_plugins.engine.work.step import Step
 from coevo_plugins.memory.catalog import Filter
 from coevo_plugins.memory.embedder import Vectors
 from coevo_plugins.models import replies
-from coevo_plugins.records.adapter import Call, Model, Reply, Seat
+from coevo_plugins.records.adapter import Call, Seat
 from coevo_plugins.records.answers import as_json
-from coevo_plugins.records.base import explain
 from coevo_plugins.records.episode import Attempt, Episode, Run
-from coevo_plugins.records.errors import CoevoError, ModelError
+from coevo_plugins.records.errors import CoevoError
 from coevo_plugins.records.insight import Briefing, Insight, Kind
 from coevo_plugins.records.policy import Policy
 from coevo_plugins.records.profile import Profile, Skill
+from coevo_plugins.records.status import WARNINGS
 from coevo_plugins.records.task import Task
 from coevo_plugins.records.trace import Rehearsal, ToolCall
 from coevo_plugins.store import history
@@ -78,6 +78,19 @@ class Context:
     def note(self, reason: str, **data: JsonValue) -> None:
         """Write a "note" event to the log, typically to say why the plugin did nothing. `data` is stored with it."""
         self._step.staged.note("note", reason, self._plugin, **data)
+
+    def reject(self, insight: Insight, reason: str) -> None:
+        """Log an "insight_rejected" event, for an insight that the plugin wrote and then chose not to propose."""
+        self._step.staged.note("insight_rejected", reason, self._plugin, of=insight.kind, text=insight.text[:400])
+
+    def warn(self, topic: str, message: str | None) -> None:
+        """Have `status` and the report show a warning, until the next one on this topic. None takes it away.
+
+        Every scope's warnings are shown to the operator. Name insights by their ids, and quote no task.
+        """
+        warnings, key = State(self._step, WARNINGS), f"{self._plugin}/{topic}"
+        if warnings.get(key) != message:
+            warnings.set(key, message)
 
     def record(self, **data: JsonValue) -> None:
         """While serving, add an entry to `episode.data[plugin]`."""
@@ -133,7 +146,13 @@ class Context:
         return found if found and found.scope in self._scopes else None
 
     def insights(
-        self, *, kind: Kind | None = None, holders: Collection[str] | None = None, pinned: bool = False
+        self,
+        *,
+        kind: Kind | None = None,
+        holders: Collection[str] | None = None,
+        pinned: bool = False,
+        plugin: str | None = None,
+        worked: bool = False,
     ) -> list[Insight]:
         """List the insights in use, oldest first.
 
@@ -143,8 +162,11 @@ class Context:
             kind: Only this kind.
             holders: Only those held by one of these profile ids or agent names.
             pinned: Only pinned ones.
+            plugin: Only those created by this plugin.
+            worked: Only worked examples.
         """
-        only = {"pinned": [True]} if pinned else {}
+        given = {"pinned": pinned, "plugin": plugin, "worked": worked}
+        only: dict[str, Filter] = {name: [value] for name, value in given.items() if value}
         return self._step.knowledge.insights(kind=kind and [kind], holder=holders, scope=self._scopes, **only)
 
     async def search(
@@ -379,7 +401,7 @@ class Context:
             ModelError: The model failed.
             CoevoError: There is no model, or learning has used up the budget.
         """
-        reply = await self._complete(prompt, system, role, by)
+        reply = await asking.complete(self._step, prompt, system, role, by)
         if not (text := replies.spoken(reply)):
             self._step.staged.note("bad_reply", "the reply was empty", self._plugin, used=False)
         return text
@@ -392,40 +414,11 @@ class Context:
         Returns:
             The parsed reply, or None if it is unusable. A "bad_reply" event then says why.
         """
-        reply = await self._complete(prompt, system, role, by)
+        reply = await asking.complete(self._step, prompt, system, role, by)
         value, flaw = replies.parse(reply, shape)
         if flaw:
             self._step.staged.note("bad_reply", flaw, self._plugin, used=value is not None, reply=reply.text[:200])
         return value
-
-    async def _complete(self, prompt: str, system: str, role: str, by: Profile | None) -> Reply:
-        step = self._step
-        if (found := self._model(role, by)) is None:
-            raise CoevoError("There is no model to ask. Pass model=, or check ctx.has_model.")
-        step.provenance.insights |= dict.fromkeys(by.episodes if by else ())
-        await step.meter.check()
-        try:
-            reply = await step.call_user_code(found[1], found[0], Briefing().messages(prompt, system))
-            reply = reply if isinstance(reply, Reply) else Reply(text=reply or "")
-        except (JobDeferred, ModelError):
-            raise
-        except Exception as error:
-            raise ModelError(f"The {role} model failed: {explain(error)}") from error
-        step.meter.usage += reply.usage
-        return reply.model_copy(update={"text": reply.text.encode("utf-8", "replace").decode()})
-
-    def _model(self, role: str, by: Profile | None) -> tuple[Model, OwnerLoop] | None:
-        step = self._step
-        for name in (role, "reflection"):
-            if name in step.core.models:
-                return step.core.models[name], step.core.loop
-        for seat in ([by.agent] if by else []) + list(step.seats):
-            binding = step.bindings[seat]
-            if (model := binding.adapter.model(step.episode, seat)) is not None:
-                if not binding.usable:
-                    raise JobDeferred(agent_for_scope(binding.lead, step.scope))
-                return model, binding.loop
-        return next(((model, step.core.loop) for model in step.core.models.values()), None)
 
     def _seating_for_replay(self, episode: Episode, profile: Profile) -> Seating:
         if not self.can_replay(episode, profile):

@@ -77,7 +77,8 @@ def _apply(tx: Transaction, step: Step, plugin: str, change: Change) -> tuple[st
             return "insight_added", _add_insight(tx, step, insight)
         case UpdateInsight():
             _update_insight(tx, step, change)
-            return "insight_updated", change.model_dump(mode="json", exclude={"reason"})
+            unused = {"position", "replaces"} - change.model_fields_set
+            return "insight_updated", change.model_dump(mode="json", exclude={"reason", "data", *unused})
         case AddProfile():
             profile = profiles.add(tx, change, sources)
             return "profile_forked" if change.parent else "profile_added", {
@@ -145,6 +146,10 @@ def _update_insight(tx: Transaction, step: Step, change: UpdateInsight) -> None:
         raise Refused(f"there is no insight {change.insight!r}")
     if change.status and step.judge and not insight.origin.judge:
         raise Overruled(f"a judge's score can't change the status of {insight.id}, which came from real feedback")
+    if change.replaces and step.judge:
+        raise Overruled("a judge's score can't make one insight replace another")
+    if change.data and insight.scope != step.scope:
+        raise Refused(f"{insight.id} is seen outside this episode's scope, so its data can't be written from here")
     if change.status and (insight.pinned or insight.status == "pending"):
         raise Refused(f"{insight.id} is {'pinned' if insight.pinned else 'waiting for approval'}")
     holders = tuple(dict.fromkeys((*insight.holders, *(_holder(tx, name) for name in change.add_holders))))
@@ -152,8 +157,19 @@ def _update_insight(tx: Transaction, step: Step, change: UpdateInsight) -> None:
     if change.status:
         afresh = {"trial": (), "since": history.last_number(tx)} if change.status == "trial" else {}
         evidence = evidence.model_copy(update={"verdict": change.reason, **afresh})
-    status = change.status or insight.status
-    learned.put(tx, insight.model_copy(update={"status": status, "holders": holders, "evidence": evidence}))
+    changed = {
+        "status": change.status or insight.status,
+        "holders": holders,
+        "evidence": evidence,
+        "position": insight.position if change.position is None else change.position,
+        "data": insight.data | change.data,
+    }
+    if change.replaces and insight.in_use:
+        changed["replaces"] = (
+            *insight.replaces,
+            *admit(tx, insight.model_copy(update={"replaces": change.replaces})).replaces,
+        )
+    learned.put(tx, insight.model_copy(update=changed))
 
 
 def _holder(tx: Transaction, name: str) -> str:

@@ -1,5 +1,6 @@
 """Giving an episode its feedback, real or a judge's, and taking back what earlier feedback taught."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from coevo_plugins.engine.plugins.hooks import Hooks
@@ -73,8 +74,18 @@ def withdraw_insights(tx: Transaction, episode: str, reason: str) -> list[Event]
     for insight in learned.derived_from(tx, episode):
         if insight.status != "withdrawn" and not insight.pinned and insight.origin.plugin != PERSON:
             learned.put(tx, insight.model_copy(update={"status": "withdrawn"}))
-            for id in insight.replaces if insight.in_use else ():
-                if (old := learned.get(tx, Insight, id)) and old.status == "retired" and old.former:
-                    learned.put(tx, old.model_copy(update={"status": old.former}))
+            _bring_back(tx, insight.replaces if insight.in_use else ())
             events.append(Event(kind="insight_withdrawn", reason=reason, episode=episode, data={"insight": insight.id}))
     return [history.add_event(tx, event) for event in events]
+
+
+def _bring_back(tx: Transaction, replaced: Iterable[str]) -> None:
+    """One that has been withdrawn meanwhile gives way to what it had replaced in its turn."""
+    waiting, seen = list(replaced), set[str]()
+    while waiting:
+        if (id := waiting.pop()) not in seen and (old := learned.get(tx, Insight, id)) and old.former:
+            seen.add(id)
+            if old.status == "retired":
+                learned.put(tx, old.model_copy(update={"status": old.former}))
+            elif old.status == "withdrawn":
+                waiting += old.replaces

@@ -1,11 +1,7 @@
-"""The default policy, `adaptive`. It makes extra model calls only where past results show that they help.
-
-Its examples have helped real models. Its lessons have been shown to help only in simulation.
-"""
+"""The default policy, `adaptive`. It makes extra model calls only where past results show that they help."""
 
 from coevo_plugins import Policy
 from coevo_plugins.policies.adaptive.blame import Blaming
-from coevo_plugins.policies.adaptive.codream import CoDream
 from coevo_plugins.policies.adaptive.conflicts import Conflicts
 from coevo_plugins.policies.adaptive.credit import MemberCredit
 from coevo_plugins.policies.adaptive.escalation import Escalation
@@ -14,16 +10,19 @@ from coevo_plugins.policies.adaptive.expiry import Expiry
 from coevo_plugins.policies.adaptive.focus import Focus
 from coevo_plugins.policies.adaptive.growth import Growth
 from coevo_plugins.policies.adaptive.proof import Proof
-from coevo_plugins.policies.adaptive.replay import Replay
-from coevo_plugins.policies.adaptive.rivals import Rivals
-from coevo_plugins.policies.adaptive.routing import Routing
+from coevo_plugins.policies.adaptive.rules.codream import CoDream
+from coevo_plugins.policies.adaptive.rules.replay import Replay
+from coevo_plugins.policies.adaptive.rules.rivals import Rivals
+from coevo_plugins.policies.adaptive.rules.routing import Routing
+from coevo_plugins.policies.adaptive.rules.rulebook import RetrievalBesideRules, Rulebook
+from coevo_plugins.policies.adaptive.rules.trials import Trials
+from coevo_plugins.policies.adaptive.rules.tuning import Tuning
 from coevo_plugins.policies.adaptive.selector import Thompson
 from coevo_plugins.policies.adaptive.specialists import Specialists
-from coevo_plugins.policies.adaptive.trials import Trials
+from coevo_plugins.policies.adaptive.twins import Twins
 from coevo_plugins.policies.adaptive.withholding import Withholding
 from coevo_plugins.policies.common.discovery import TypeDiscovery
 from coevo_plugins.policies.common.pins import Pins
-from coevo_plugins.policies.common.retrieval import Retrieval
 from coevo_plugins.policies.common.structures import Structures
 from coevo_plugins.policies.common.wording import Wording
 
@@ -35,7 +34,8 @@ POLICY = Policy(
         Escalation(),
         Thompson(),
         Structures(),
-        Retrieval(),
+        RetrievalBesideRules(),
+        Rulebook(),
         Pins(),
         Expiry(),
         Blaming(),
@@ -44,13 +44,15 @@ POLICY = Policy(
         Focus(),
         Withholding(),
         Conflicts(),
-        CoDream(),
         Wording(),
         Rivals(),
         Replay(),
         Trials(),
+        Tuning(),
+        CoDream(),
         Routing(),
         Specialists(),
+        Twins(),
         Growth(),
     ),
 )

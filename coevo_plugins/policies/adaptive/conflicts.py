@@ -8,6 +8,7 @@ from pydantic import Field
 
 from coevo_plugins import Attempt, Context, Episode, Insight, Plugin, UpdateInsight, answer_key, hookimpl
 from coevo_plugins.policies.adaptive import series
+from coevo_plugins.policies.adaptive.examples import same_input
 from coevo_plugins.policies.adaptive.sequential import fall
 
 
@@ -29,6 +30,13 @@ class Conflicts(Plugin):
             shown = series.examples_shown(ctx, attempt)
             if shown and attempt.final and attempt.profile in episode.credits:
                 retired |= self._weigh(ctx, episode, attempt, shown[-1])
+            if episode.credits.get(attempt.profile) == 0 and not episode.judge:
+                same = [
+                    one
+                    for one in shown
+                    if one.scope == episode.task.scope and _is_this_very_answer(episode, attempt, one)
+                ]
+                retired |= {one.id: "this very answer to this very task was later rated wrong" for one in same}
             if episode.expected_calls_of(attempt) == []:  # there is no new example to replace the old one
                 same = [one for one in shown if (one.text, one.scope) == (episode.task.topic, episode.task.scope)]
                 retired |= {one.id: "later feedback says that its task needs no call" for one in same if one.tool_calls}
@@ -90,3 +98,22 @@ class Conflicts(Plugin):
         if ((skill.count - skill.total + 1) / (skill.count + 2)) ** len(failed) > self.misleading or len(failed) < 2:
             return {}
         return {example.id: f"its answer was copied and wrong {len(failed)} times in a row"}
+
+
+def _is_this_very_answer(episode: Episode, attempt: Attempt, example: Insight) -> bool:
+    """Where feedback gives the right answer, a new example replaces the old one instead, which a revision can undo."""
+    if (
+        episode.expected_of(attempt) is not None
+        or episode.expected_calls_of(attempt)
+        or (attempt.tools and not example.tool_calls)
+    ):
+        return False
+    if not same_input(example.input, episode.task.text if attempt.input is None else attempt.input):
+        return False
+    if example.tool_calls:
+        made = attempt.tool_calls
+        return len(made) == len(example.tool_calls) and all(
+            a.matches(b) for a, b in zip(made, example.tool_calls, strict=True)
+        )
+    key = answer_key(example.output)
+    return example.output == attempt.answer or (key is not None and key == answer_key(attempt.answer))

@@ -67,11 +67,19 @@ class Examples(Plugin):
     def coevo_rank_insights(self, ctx: Context, task: Task, profile: Profile, insights: list[Insight]) -> list[Insight]:
         others = [insight for insight in insights if insight.kind != "example"]
         insights = [one for one in insights if self._suits(ctx, task, profile, one)]
+        own = [one.input for one in insights if one.kind == "example" and one.scope]
+        # A scope's correction can't retire the shared example of that task, and must not be shown beside it.
+        insights = [one for one in insights if one.scope or not any(same_input(one.input, its) for its in own)]
         # A task with other instructions was another job, however alike it reads. It only fills spare places.
         job = _job(task).items()
         same = [one for one in insights if one.kind == "example" and job <= one.data.items()]
         spare = [one for one in insights if one.kind == "example" and one not in same] if len(same) < _ENOUGH else []
         return others + same + spare
+
+    async def solved(self, ctx: Context, episode: Episode, attempt: Attempt) -> Insight | None:
+        """An attempt as it should have gone, for a check to be added to. That stands in for any working."""
+        shown = await self._shown(ctx, episode, attempt, checked=True)
+        return shown and await self._example(ctx, episode, ctx.seats[attempt.agent].signature, attempt, shown)
 
     def _suits(self, ctx: Context, task: Task, profile: Profile, example: Insight) -> bool:
         has_tools = ctx.seats[profile.agent].tools or bool(task.tools)
@@ -81,7 +89,7 @@ class Examples(Plugin):
             return {call.name for call in example.tool_calls} <= {tool.name for tool in task.tools}
         return has_tools or example.held_by(profile)
 
-    async def _shown(self, ctx: Context, episode: Episode, attempt: Attempt) -> _Shown | None:
+    async def _shown(self, ctx: Context, episode: Episode, attempt: Attempt, checked: bool = False) -> _Shown | None:
         """What an example of this attempt would show: its tool calls if it has tools, and otherwise its answer."""
         good = episode.credits.get(attempt.profile, 0) >= self.success
         if episode.blame and attempt.agent not in episode.blame.seats and not good:
@@ -103,14 +111,14 @@ class Examples(Plugin):
                     skipped="tools",
                 )
             return None
-        if (found := self._output(ctx, episode, attempt)) is None:
+        if (found := self._output(ctx, episode, attempt, checked)) is None:
             return None
         if found[1] == _CORRECTED and await _unsupported(ctx, episode, attempt, found[0]):
             ctx.note("a correction is no example if its context doesn't hold the right answer", skipped="unsupported")
             return None
         return _Shown(found[0], [], found[1])
 
-    def _output(self, ctx: Context, episode: Episode, attempt: Attempt) -> tuple[JsonValue, str] | None:
+    def _output(self, ctx: Context, episode: Episode, attempt: Attempt, checked: bool) -> tuple[JsonValue, str] | None:
         right = episode.expected_of(attempt)
         credit = episode.credits.get(attempt.profile, 0)
         # Partial credit means that some field is wrong, which the correction fixes.
@@ -123,7 +131,7 @@ class Examples(Plugin):
         if right is not None and attempt.final and not attempt.fields and not _same_shape(attempt.answer, right):
             ctx.note("a correction of a structured answer is an example only if it has every field", skipped="partial")
             return None
-        if _worked(attempt.answer, right) and len(as_text(right)) < len(as_text(attempt.answer)) / 4:
+        if not checked and _worked(attempt.answer, right) and len(as_text(right)) < len(as_text(attempt.answer)) / 4:
             return None  # a bare result would teach it to skip the working
         # A correction stands alone, without the reasoning that led somewhere else.
         return None if right is None else (right, _CORRECTED)
@@ -152,7 +160,7 @@ class Examples(Plugin):
         peers = [seat for seat in ctx.seats.values() if seat.signature == signature]
         holders = [s.name for s in peers if not shown.calls or s.tools or task.tools or s.name == attempt.agent]
         nearest = await ctx.search(task.topic, kind="example", holders=holders, signature=signature)
-        return Insight(
+        example = Insight(
             kind="example",
             text=task.topic,
             type=task.type,
@@ -164,10 +172,20 @@ class Examples(Plugin):
             holders=tuple(holders),
             origin=Origin(profile=None if shown.why == _CORRECTED else attempt.profile),
             evidence=Evidence(vetting=shown.why),
-            replaces=tuple(
-                old.id for old, _ in nearest if old.input == given and (task.discovered or old.type == task.type)
-            ),
         )
+        olds = [
+            old for old, _ in nearest if same_input(old.input, given) and (task.discovered or old.type == task.type)
+        ]
+        # A worked example that still has the right answer is worth more than a bare one.
+        replaced = [old.id for old in olds if not old.check or old.answer != example.answer]
+        return example.model_copy(update={"replaces": tuple(replaced)})
+
+
+def same_input(first: JsonValue, second: JsonValue) -> bool:
+    return (
+        first == second
+        or as_text(first).casefold().rstrip(" .!?").split() == as_text(second).casefold().rstrip(" .!?").split()
+    )
 
 
 async def _unsupported(ctx: Context, episode: Episode, attempt: Attempt, right: JsonValue) -> bool:

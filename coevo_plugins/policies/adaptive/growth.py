@@ -4,9 +4,9 @@ from statistics import fmean
 
 from pydantic import Field
 
-from coevo_plugins import AddProfile, Change, Context, Plugin, Profile, RetireProfile, hookimpl
+from coevo_plugins import AddProfile, Attempt, Briefing, Change, Context, Plugin, Profile, RetireProfile, hookimpl
 from coevo_plugins.policies.adaptive.beliefs import estimates
-from coevo_plugins.policies.adaptive.replay import compare
+from coevo_plugins.policies.adaptive.rules import exam
 from coevo_plugins.policies.common.personas import write_persona
 
 
@@ -46,7 +46,7 @@ class Growth(Plugin):
         ctx.state.set(z, ctx.state.get(z, 0) + 1)
         if not (persona := await write_persona(ctx, "persona_growth", z, parent)):
             return []
-        pairs = await compare(ctx, parent, z, lambda usual: usual.model_copy(update={"persona": persona}), self.tasks)
+        pairs = await self._compare(ctx, parent, z, persona)
         before, after = sum(old for old, _ in pairs), sum(new for _, new in pairs)
         finding = f"replays of {len(pairs)} tasks scored {before:.3g} without the persona and {after:.3g} with it"
         if after - before < self.lead:
@@ -54,6 +54,19 @@ class Growth(Plugin):
             return []
         priors = {z: after / len(pairs)}
         return [AddProfile(agent=parent.agent, parent=parent.id, persona=persona, priors=priors, reason=finding)]
+
+    async def _compare(self, ctx: Context, parent: Profile, z: str, persona: str) -> list[tuple[float, float]]:
+        """The scores of past tasks without the persona and with it. Empty if there are none, or no budget for them."""
+        seat = Attempt(agent=parent.agent, profile=parent.id)
+        past = [one for one in await exam.past_tasks(ctx, z) if exam.replayable(ctx, one, parent)]
+        asked = exam.sample(exam.questions(ctx, [seat], past), self.tasks)
+        if not await ctx.can_afford(2 * sum(one.calls for one in asked)):
+            return []
+
+        def dressed(usual: Briefing) -> Briefing:
+            return usual.model_copy(update={"persona": persona})
+
+        return [((await one.take(None)).score or 0, (await one.take(dressed)).score or 0) for one in asked]
 
     def _retirements(self, ctx: Context) -> list[RetireProfile]:
         forks = [(one, parent) for one in ctx.profiles if one.parent and (parent := ctx.profile(one.parent))]

@@ -10,6 +10,7 @@ from coevo_plugins.policies.common.pools import oldest
 from coevo_plugins.policies.common.rehearsing import Exercise
 
 _NEARLY_ALL = 0.9
+_FOR_RULES = 10
 
 
 class Proof(Plugin):
@@ -21,7 +22,7 @@ class Proof(Plugin):
     holdout: float = Field(default=0.0, ge=0, lt=1)
     """The share of live tasks that are answered as written. For agents that can't be replayed, and for thumbs."""
     reserve: int = Field(default=1, ge=0)
-    """Calls that controls leave in the budget, for comments."""
+    """Calls that controls leave in the budget, for comments. A seat that has rules to rehearse is left ten more."""
     rehearse: bool = True
     """Whether a task that can't be replayed has its steps rehearsed instead, for the rehearsed gain."""
 
@@ -61,7 +62,7 @@ class Proof(Plugin):
         about_calls = episode.expected is None and any(uses_tools(attempt) for attempt in episode.attempts)
         if about_calls or not all(ctx.can_replay(episode, lead) for lead in leads):
             return await self._rehearse(ctx, episode, chance)
-        if not await ctx.can_afford(episode.runs[0].usage.calls + self.reserve):
+        if not await ctx.can_afford(episode.runs[0].usage.calls + self._reserve(ctx)):
             return []
         # Both answers go before one judge. A person's score, which only ours would have, is set aside.
         unscored = episode.model_copy(update={"score": None})
@@ -74,6 +75,11 @@ class Proof(Plugin):
         reason = "a random sample of tasks is replayed unbriefed"
         return [RecordControl(agent=profile.agent, control=control, evolved=evolved, chance=chance, reason=reason)]
 
+    def _reserve(self, ctx: Context) -> int:
+        """Otherwise controls would take each call as it is earned, and worked examples would come late."""
+        able = [name for one in ctx.profiles if ctx.seats[one.agent].hides_checks for name in (one.id, one.agent)]
+        return self.reserve + (_FOR_RULES if able and ctx.insights(kind="lesson", holders=able) else 0)
+
     async def _rehearse(self, ctx: Context, episode: Episode, chance: float) -> list[RecordControl]:
         attempts = episode.runs[episode.chosen].attempts
         acting = [one for one in attempts if uses_tools(one)]
@@ -83,7 +89,7 @@ class Proof(Plugin):
         whole = all(one.possible and not any(step.shortened for step in one.attempt.trace) for one in exercises)
         if not self.rehearse or not exercises or not whole or (acting and not _failures_are_corrected(ctx, episode)):
             return []
-        if not await ctx.can_afford(sum(one.steps for one in exercises) + self.reserve):
+        if not await ctx.can_afford(sum(one.steps for one in exercises) + self._reserve(ctx)):
             return []
         pairs = [(await one.as_served(), (await one.take(lambda _: Briefing())).score) for one in exercises]
         scored = [(served, control) for served, control in pairs if served is not None and control is not None]

@@ -25,8 +25,12 @@ def siblings(ctx: Context, prefix: str, key: str) -> list[list[float]]:
 
 
 def examples_shown(ctx: Context, attempt: Attempt) -> list[Insight]:
-    """The examples that this attempt was shown, with the most similar last."""
-    return [one for id in attempt.insights if (one := ctx.insight(id)) and one.kind == "example"]
+    """The retrieved examples that this attempt was shown, with the most similar last."""
+    return [one for id in attempt.insights if (one := ctx.insight(id)) and one.kind == "example" and not one.check]
+
+
+def had_worked_examples(ctx: Context, attempt: Attempt) -> bool:
+    return any((one := ctx.insight(id)) and one.check for id in attempt.insights)
 
 
 def nearly_all_rated(ctx: Context, window: int = 30) -> bool:

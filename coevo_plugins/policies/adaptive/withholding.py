@@ -40,6 +40,8 @@ class Withholding(Plugin):
     @hookimpl
     def coevo_periodic(self, ctx: Context, episode: Episode) -> None:
         for attempt in {attempt.agent: attempt for attempt in episode.attempts}.values():
+            if series.had_worked_examples(ctx, attempt):
+                continue
             arm = "shown" if series.examples_shown(ctx, attempt) else "bare"
             series.write(ctx, _key(arm, attempt.agent, episode.task), episode, episode.credits.get(attempt.profile))
 

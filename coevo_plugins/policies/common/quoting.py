@@ -21,6 +21,10 @@ def quote(value: JsonValue, limit: int = 2000) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
+def numbered(texts: Sequence[str], label: str = "") -> str:
+    return "\n".join(f"{label}{at}. {quote(text)}" for at, text in enumerate(texts, 1))
+
+
 def case(episode: Episode, answer: JsonValue) -> str:
     """A rated task and one answer to it, with the steps that led there, for a model to reflect on."""
     run = next((one for one in episode.last_runs if one.answer == answer), None)

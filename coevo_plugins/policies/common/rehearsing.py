@@ -20,10 +20,15 @@ class Rehearsed(NamedTuple):
 
 
 class Exercise:
-    """One seat's part in a rated episode, as a test that can be taken again with another briefing."""
+    """One seat's part in a rated episode, as a test that can be taken again with another briefing.
 
-    def __init__(self, ctx: Context, episode: Episode, attempt: Attempt) -> None:
+    `stand_in` is an attempt of another seat, which then takes the test, with its own instructions and tools.
+    """
+
+    def __init__(self, ctx: Context, episode: Episode, attempt: Attempt, stand_in: Attempt | None = None) -> None:
         self.episode, self.attempt, self._ctx = episode, attempt, ctx
+        own = {name: getattr(stand_in, name) for name in ("agent", "profile", "setup")} if stand_in else {}
+        self._asked = attempt.model_copy(update=own)
         self.calls = right_calls(episode, attempt)
         self._rated_only = episode.expected_calls_of(attempt) is None
         good = episode.credits.get(attempt.profile) == 1 and not uses_tools(attempt)
@@ -36,7 +41,7 @@ class Exercise:
     @property
     def possible(self) -> bool:
         known = self.calls is not None or answer_key(self._output) is not None
-        return known and self._one_turn and self._ctx.can_rehearse(self.episode, self.attempt)
+        return known and self._one_turn and self._ctx.can_rehearse(self.episode, self._asked)
 
     @property
     def steps(self) -> int:
@@ -53,7 +58,7 @@ class Exercise:
 
     async def take(self, amend: Callable[[Briefing], Briefing] | None, simulate: Simulator | None = None) -> Rehearsed:
         done = await self._ctx.rehearse(
-            self.episode, self.attempt, amend, start=self._start, steps=self.steps, simulate=simulate
+            self.episode, self._asked, amend, start=self._start, steps=self.steps, simulate=simulate
         )
         if self.calls is not None:
             cut_short = not done.finished and len(done.trace) < self.steps

@@ -42,6 +42,7 @@ class Retrieval(Plugin):
             found += await self._nearest(
                 ctx, task.topic, limit=limit, kind="example", holders=peers, types=types, signature=signature
             )
+        found = [(one, near) for one, near in found if not one.check]  # worked examples are shown only as a set
         found = [(one, near) for one, near in found if one.type in (None, task.type) or near >= self.across_types]
         return insights + [one.model_copy(update={"similarity": near}) for one, near in found]
 

@@ -1,6 +1,7 @@
 """Filters out unusable model-written text before it reaches a prompt. It makes no model calls."""
 
 import re
+from collections.abc import Sequence
 
 from coevo_plugins import Context, Episode, Insight, Plugin, as_text, hookimpl
 
@@ -46,12 +47,16 @@ class Wording(Plugin):
 
     @hookimpl
     async def coevo_vet_insight(self, ctx: Context, episode: Episode, insight: Insight) -> str | None:
-        if insight.kind != "lesson":
+        if insight.kind != "lesson" or insight.author == "staff":
             return None
         sources = [episode]
         if others := set(insight.origin.episodes) - {episode.id}:
             sources += [one for one in await ctx.episodes(limit=100) if one.id in others]
-        reasons = (flaw(insight.text, self.max_chars), *(_leak(insight.text, source) for source in sources))
+        return self.objection(insight.text, sources)
+
+    def objection(self, lesson: str, sources: Sequence[Episode]) -> str | None:
+        """The reason why a lesson that was written from these episodes can't be used, or None."""
+        reasons = (flaw(lesson, self.max_chars), *(_leak(lesson, source) for source in sources))
         return next(filter(None, reasons), None)
 
 

@@ -12,6 +12,7 @@ from coevo_plugins.policies.adaptive import series
 from coevo_plugins.policies.judging import verdicts
 
 _AUDITS, _AUDITS_READ = 10, 30
+_PROBING = 0.1  # of its usual share, while its replies can't be read
 
 
 class Judge(Plugin):
@@ -34,7 +35,7 @@ class Judge(Plugin):
 
     @hookimpl
     async def coevo_judge(self, ctx: Context, episode: Episode) -> Score | None:
-        if ctx.rng.random() >= self.share or ctx.variant == CONTROL:
+        if ctx.rng.random() >= self.share * (_PROBING if verdicts.is_unreadable(ctx) else 1) or ctx.variant == CONTROL:
             return None
         if not ctx.has_model:
             ctx.note("the judge has no model. Pass model=")

@@ -11,6 +11,7 @@ from coevo_plugins.policies.common.quoting import quote
 
 _NUMBER = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:(?:/|out of)\s*10)?\.?\s*")
 _UNTAGGED = re.compile(r"\bscore\b(?: is| of)?[\s:*>]*(\d+(?:\.\d+)?)\s*(?:(?:/|out of)\s*10)?(?![\d/]| out of)", re.I)
+_UNREADABLE = 5
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,24 @@ async def ask(ctx: Context, prompt: str) -> Verdict:
     reply = await ctx.ask(prompt, role="judge")
     if (score := _score_in(reply)) is None:
         ctx.note("the judge's reply gave no score from 1 to 10", reply=reply[:200])
+    _count_unreadable(ctx, score is None)
     return Verdict(prompt, reply, score)
+
+
+def is_unreadable(ctx: Context) -> bool:
+    """Whether the judge's latest replies all lacked a score."""
+    return bool(ctx.state.get("unreadable", 0) >= _UNREADABLE)
+
+
+def _count_unreadable(ctx: Context, unreadable: bool) -> None:
+    before = ctx.state.get("unreadable", 0)
+    if (count := min(before + 1, _UNREADABLE) if unreadable else 0) != before:
+        ctx.state.set("unreadable", count, shared=True)
+    advice = "so few tasks are judged until one can. Give the judge a stronger model, as model={'judge': ...}."
+    ctx.warn(
+        "unreadable",
+        f"No score could be read in the judge's last {count} replies, {advice}" if is_unreadable(ctx) else None,
+    )
 
 
 def _score_in(reply: str) -> float | None:

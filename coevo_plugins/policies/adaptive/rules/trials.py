@@ -1,14 +1,17 @@
-"""A lesson is shown to a random half of the tasks that match it, until it is proven or retired."""
+"""A model's rule is withheld from a random share of tasks, until it is proven or retired. A person's never is."""
 
 from statistics import fmean
 from typing import Literal
 
 from pydantic import Field
 
-from coevo_plugins import Briefing, Context, DataKey, Episode, Insight, Plugin, UpdateInsight, hookimpl
+from coevo_plugins import Briefing, Context, Episode, Insight, Plugin, UpdateInsight, hookimpl
+from coevo_plugins.policies.adaptive.rules.replay import CLEAR_GAIN
 from coevo_plugins.policies.adaptive.sequential import Trial, evidence_of, fall
 
 Verdict = tuple[Literal["trial", "proven", "retired"], str]
+BATCH = "batch"
+"""A key of a lesson's `data`: the same for the rules that one edit made, which are tried as one."""
 
 _TRIED = ("trial", "proven")
 _HOPELESS = 0.25
@@ -19,7 +22,7 @@ class Trials(Plugin):
     name = "trials"
     share: float = Field(default=0.5, gt=0, lt=1)
     holdout: float = Field(default=0.1, ge=0, lt=1)
-    """The share of tasks that go without a proven lesson, or without one that a person asked for."""
+    """The share of tasks that go without a proven lesson, or without one that clearly gained on past tasks."""
     at_once: int = Field(default=2, ge=1)
     proof: float = Field(default=20, gt=1)
     """The e-value that proves a lesson. One that does nothing ever reaches it with a chance of at most 1 in this."""
@@ -35,20 +38,20 @@ class Trials(Plugin):
 
     @hookimpl(trylast=True)
     def coevo_vet_insight(self, ctx: Context, insight: Insight) -> Insight | str | None:
-        if insight.kind != "lesson":
+        if insight.kind != "lesson" or insight.author == "staff":
             return None
-        if not asked_for(insight) and len(running(ctx, insight.type)) >= self.at_once:
+        if len(running(ctx, insight.type)) >= self.at_once:
             return f"{self.at_once} lessons are already on trial for its type"
         return insight.model_copy(update={"status": "trial"})
 
     @hookimpl
     def coevo_brief(self, ctx: Context, briefing: Briefing) -> Briefing | None:
-        chances = {one.id: self.chance(one) for one in briefing.lessons if one.status in _TRIED and not one.pinned}
+        chances = {one.id: self.chance(one) for one in briefing.lessons if _is_tried(one)}
         if not chances:
             return None
-        # One coin for the whole team. It goes by the text, because ids differ from run to run.
-        kept = [one for one in briefing.lessons if ctx.draw(one.text).random() < chances.get(one.id, 1)]
-        displaced = {id for one in kept for id in rivals(one)}
+        # One coin for the whole team and the whole edit. It goes by the text, because ids differ from run to run.
+        kept = [one for one in briefing.lessons if ctx.draw(batch_of(one)).random() < chances.get(one.id, 1)]
+        displaced = {id for one in kept for id in one.rivals}
         trials = {id: chance for id, chance in chances.items() if id not in displaced and chance < 1}
         return briefing.model_copy(update={"lessons": [i for i in kept if i.id not in displaced], "trials": trials})
 
@@ -57,18 +60,18 @@ class Trials(Plugin):
         changes = []
         for id in dict.fromkeys(id for attempt in episode.attempts for id in attempt.trials):
             lesson = ctx.insight(id)
-            if lesson and lesson.status in _TRIED and not lesson.pinned and (verdict := self.verdict(lesson)):
+            if lesson and _is_tried(lesson) and (verdict := self.verdict(lesson)):
                 changes.append(UpdateInsight(insight=id, status=verdict[0], reason=verdict[1]))
                 if verdict[0] == "proven":
                     reason = f"the lesson {id} was proven against it"
-                    changes += [UpdateInsight(insight=old, status="retired", reason=reason) for old in rivals(lesson)]
+                    changes += [UpdateInsight(insight=old, status="retired", reason=reason) for old in lesson.rivals]
         return changes
 
     def chance(self, lesson: Insight) -> float:
-        return 1 - self.holdout if lesson.status == "proven" or asked_for(lesson) else self.share
+        return 1 - self.holdout if lesson.status == "proven" or lesson.data.get(CLEAR_GAIN) else self.share
 
     def verdict(self, lesson: Insight) -> Verdict | None:
-        trial, trusted = lesson.evidence.trial, lesson.status == "proven" or asked_for(lesson)
+        trial, trusted = lesson.evidence.trial, lesson.status == "proven"
         shown = [score for _, _, on, score in trial if on]
         if (harm := evidence_of(trial, helping=False)) >= (self.proof if trusted else self.harm):
             return "retired", f"it does harm: {_figures(trial)} (e-value {harm:.3g})"
@@ -81,26 +84,23 @@ class Trials(Plugin):
             return "proven", f"{_figures(trial)} (e-value {proof:.3g})"
         patience = self.patience_after_fall if lesson.evidence.since else self.patience
         behind = len(trial) >= patience and proof < _HOPELESS
-        if not trusted and (behind or len(trial) >= self.limit):
+        if behind or len(trial) >= self.limit:
             return "retired", f"it showed no gain: {_figures(trial)}"
         return None
 
 
-def asked_for(lesson: Insight) -> bool:
-    """A lesson from a person's comment only has to do no harm."""
-    return bool(lesson.data.get(DataKey.COMMENTED))
+def batch_of(lesson: Insight) -> str:
+    return str(lesson.data.get(BATCH, lesson.text))
 
 
-def running(ctx: Context, type: str | None) -> list[Insight]:
-    return [
-        one for one in ctx.insights(kind="lesson") if (one.status, one.type) == ("trial", type) and not asked_for(one)
-    ]
+def running(ctx: Context, type: str | None) -> set[str]:
+    """The edits that are on trial for a type."""
+    own = (one for one in ctx.insights(kind="lesson") if (one.status, one.type) == ("trial", type))
+    return {batch_of(one) for one in own if one.author == "plugin"}
 
 
-def rivals(lesson: Insight) -> list[str]:
-    """The older lessons that it is tried against, and is never shown with."""
-    ids = lesson.data.get(DataKey.RIVALS)
-    return [str(id) for id in ids] if isinstance(ids, list) else []
+def _is_tried(lesson: Insight) -> bool:
+    return lesson.status in _TRIED and not lesson.pinned and lesson.author == "plugin"
 
 
 def _figures(trial: Trial) -> str:

@@ -1,0 +1,147 @@
+"""Reading rulebooks, and replacing their rules with a person's edited list."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pydantic import JsonValue
+
+from coevo_plugins.engine.oversight import edit_insights, undo
+from coevo_plugins.records.changes import Event
+from coevo_plugins.records.errors import SetupError
+from coevo_plugins.records.insight import Briefing, Insight
+from coevo_plugins.records.keys import DataKey
+from coevo_plugins.records.profile import Profile, agent_of
+from coevo_plugins.records.rulebook import Rulebook
+from coevo_plugins.store import history, learned
+from coevo_plugins.store.database import Transaction
+
+
+class Line(NamedTuple):
+    text: str
+    id: str | None
+    """The rule that it was saved from. None for a new one."""
+
+
+class Section(NamedTuple):
+    """One rulebook, as a person has edited it."""
+
+    agent: str
+    type: str | None
+    scope: str | None
+    lines: list[Line]
+    saved: tuple[str, ...]
+    """The ids of the rules that it had when it was saved. Any that were learned since are left alone."""
+
+
+def read(
+    insights: Sequence[Insight], profiles: Sequence[Profile], only_type: str | None, only_scope: str | None
+) -> list[Rulebook]:
+    """One for each agent, type and scope that has rules of its own. `insights` are those in use."""
+    rules = sorted((one for one in insights if one.kind == "lesson"), key=lambda rule: rule.place)
+    repeats = Counter(str(one.data.get(DataKey.REPEATS)) for one in insights if one.kind == "note")
+    worked, books = [one for one in insights if one.check], []
+    for agent in dict.fromkeys(profile.agent for profile in profiles):
+        held = [one for one in rules if any(one.held_by(profile) for profile in profiles if profile.agent == agent)]
+        held = [one for one in held if only_type is None or one.named_type in (None, only_type)]
+        held = [one for one in held if only_scope is None or one.scope in (None, only_scope)]
+        for scope, type in sorted({(only_scope or one.scope or "", only_type or one.named_type or "") for one in held}):
+            own = [one for one in held if one.scope in (None, scope) and one.named_type in (None, type)]
+            overruled = {id for one in own if one.author != "plugin" for id in one.rivals}
+            own = [one for one in own if one.id not in overruled]
+            fitting = [
+                one
+                for one in worked
+                if agent in one.holders and one.scope in (None, scope) and one.type == (type or None)
+            ]
+            books.append(
+                Rulebook(
+                    agent=agent,
+                    type=type or None,
+                    scope=scope or None,
+                    rules=own,
+                    repeats={one.id: repeats[one.id] for one in own if repeats[one.id]},
+                    worked_examples=Briefing(lessons=own).worked_examples_among(fitting),
+                )
+            )
+    return books
+
+
+def replace(tx: Transaction, sections: Sequence[Section], source: str) -> Event:
+    """All of it or nothing, after a checkpoint that undoes it."""
+    name = undo.checkpoint_before(tx, "rules")
+    counts, renamed = Counter(added=0, changed=0, removed=0, moved=0), dict[str, str]()
+    _check_edits_agree(tx, sections)
+    for section in sections:
+        _replace(tx, section, counts, renamed)
+    data: dict[str, JsonValue] = {**counts, "undo": name}
+    return history.add_event(tx, Event(kind="rules_loaded", reason=f"a person loaded rules from {source}", data=data))
+
+
+def _check_edits_agree(tx: Transaction, sections: Sequence[Section]) -> None:
+    edits: dict[str, str] = {}
+    for line in (line for section in sections for line in section.lines if line.id):
+        assert line.id is not None
+        rule = learned.get(tx, Insight, line.id)
+        if rule is None or rule.kind != "lesson" or not rule.in_use:
+            raise SetupError(
+                f"The rule {line.id} is not in use in this store, so nothing was loaded. Save the rules again, "
+                f"or delete the comment with its id to add it as a new rule: {line.text[:80]!r}"
+            )
+        if _differs(rule, line) and edits.setdefault(line.id, line.text) != line.text:
+            raise SetupError(f"The rule {line.id} is edited in two different ways, so nothing was loaded.")
+
+
+def _replace(tx: Transaction, section: Section, counts: Counter[str], renamed: dict[str, str]) -> None:
+    """A rule is one insight wherever it is listed, so an edit in one section holds in all."""
+    listed = []
+    for line in section.lines:
+        if line.id is None:
+            rule = edit_insights.add(tx, line.text, section.type, section.scope, [section.agent])
+            counts["added"] += 1
+        elif line.id not in renamed and _differs(old := edit_insights.find(tx, line.id), line):
+            rule = edit_insights.edit(tx, old.id, line.text, None)
+            renamed[line.id] = rule.id
+            counts["changed"] += 1
+        else:
+            rule = edit_insights.find(tx, renamed.get(line.id, line.id))
+        if line.id and line.id not in section.saved and not _held(rule, section.agent):  # it was moved here
+            learned.put(
+                tx, rule := rule.model_copy(update={"holders": (*rule.holders, section.agent), "status": "active"})
+            )
+            counts["moved"] += 1
+        listed.append(rule)
+    for id in set(section.saved) - {line.id for line in section.lines}:
+        if (gone := learned.get(tx, Insight, renamed.get(id, id))) and gone.in_use and _held(gone, section.agent):
+            _remove(tx, gone, section)
+            counts["removed"] += 1
+    own = [one for one in listed if one.scope == section.scope]
+    if own != sorted(own, key=lambda rule: rule.place):
+        counts["moved"] += sum(one.id not in renamed.values() for one in own) > 1 and _were_moved(own, section)
+        for at, rule in enumerate(own, 1):
+            learned.put(tx, rule.model_copy(update={"position": at}))
+
+
+def _were_moved(rules: Sequence[Insight], section: Section) -> bool:
+    old = [one for one in rules if one.id in section.saved]
+    return old != sorted(old, key=lambda rule: rule.place)
+
+
+def _remove(tx: Transaction, rule: Insight, section: Section) -> None:
+    if (rule.scope, rule.named_type) != (section.scope, section.type):
+        raise SetupError(
+            f"The rule {rule.id} also applies beyond this type or scope, so nothing was loaded. "
+            "Delete it in the section of its own type and scope."
+        )
+    if others := tuple(name for name in rule.holders if section.agent not in (name, agent_of(name))):
+        learned.put(tx, rule.model_copy(update={"holders": others}))
+    else:
+        edit_insights.retire(tx, rule.id)
+
+
+def _held(rule: Insight, agent: str) -> bool:
+    return any(agent in (name, agent_of(name)) for name in rule.holders)
+
+
+def _differs(rule: Insight, line: Line) -> bool:
+    return rule.task.split() != line.text.split()

@@ -1,0 +1,39 @@
+"""Finding the model for a role, and calling it within the budget."""
+
+from coevo_plugins.engine.runtime.loops import JobDeferred, OwnerLoop
+from coevo_plugins.engine.services.job_requirements import agent_for_scope
+from coevo_plugins.engine.work.step import Step
+from coevo_plugins.records.adapter import Model, Reply
+from coevo_plugins.records.base import explain
+from coevo_plugins.records.errors import CoevoError, ModelError
+from coevo_plugins.records.insight import Briefing
+from coevo_plugins.records.profile import Profile
+
+
+async def complete(step: Step, prompt: str, system: str, role: str, by: Profile | None) -> Reply:
+    if (found := _model(step, role, by)) is None:
+        raise CoevoError("There is no model to ask. Pass model=, or check ctx.has_model.")
+    step.provenance.insights |= dict.fromkeys(by.episodes if by else ())
+    await step.meter.check()
+    try:
+        reply = await step.call_user_code(found[1], found[0], Briefing().messages(prompt, system))
+        reply = reply if isinstance(reply, Reply) else Reply(text=reply or "")
+    except (JobDeferred, ModelError):
+        raise
+    except Exception as error:
+        raise ModelError(f"The {role} model failed: {explain(error)}") from error
+    step.meter.usage += reply.usage
+    return reply.model_copy(update={"text": reply.text.encode("utf-8", "replace").decode()})
+
+
+def _model(step: Step, role: str, by: Profile | None) -> tuple[Model, OwnerLoop] | None:
+    for name in (role, "reflection"):
+        if name in step.core.models:
+            return step.core.models[name], step.core.loop
+    for seat in ([by.agent] if by else []) + list(step.seats):
+        binding = step.bindings[seat]
+        if (model := binding.adapter.model(step.episode, seat)) is not None:
+            if not binding.usable:
+                raise JobDeferred(agent_for_scope(binding.lead, step.scope))
+            return model, binding.loop
+    return next(((model, step.core.loop) for model in step.core.models.values()), None)

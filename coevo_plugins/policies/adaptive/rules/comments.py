@@ -1,0 +1,145 @@
+"""A staff comment is a rule: word for word, in force at once, and with no model call."""
+
+import re
+from math import sqrt
+from statistics import fmean
+
+from pydantic import Field
+
+from coevo_plugins import (
+    AddInsight,
+    Change,
+    Context,
+    DataKey,
+    Episode,
+    Insight,
+    Origin,
+    Plugin,
+    UpdateInsight,
+    hookimpl,
+    shorten,
+)
+from coevo_plugins.policies.adaptive.rules import book
+from coevo_plugins.policies.adaptive.rules.routing import same_job
+from coevo_plugins.policies.common.wording import words
+
+_VERDICT_WORDS = "a all answer at awful bad good helpful incorrect is it no nope not ok reply right s still terrible"
+_ONLY_A_VERDICT = {*_VERDICT_WORDS.split(), "thank", "thanks", "that", "this", "very", "was", "wrong", "you"}
+_POINTS_AT_ITS_TASK = re.compile(
+    r"^\W*(no[,.!]|(not|wrong|incorrect|it|that|this|these|should|he|she|they|too)\b)"
+    r"|\bshould(n.t| not)? have\b|\bthis (one|time|task|answer)\b|\byou (forgot|missed|didn.t)\b",
+    re.I,
+)
+_TASK_CHARS = 200
+_REPEATS_KEPT = 100
+_WATCHED, _WINDOW, _FEWEST, _ERRORS = 3, 40, 8, 3.0  # rules; scores either side; scores; standard errors
+
+
+class Comments(Plugin):
+    max_chars: int = Field(default=2000, ge=1)
+    """The most characters of rules that a seat is shown. Past that, each task gets the most relevant."""
+
+    @hookimpl
+    def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Insight | Change]:
+        comment, task = (episode.comment or "").strip(), episode.task
+        changes: list[Insight | Change] = [*_orphans(ctx, episode)]
+        if not comment or not self._is_rule(ctx, episode, comment):
+            return changes
+        seats = same_job(ctx, episode)
+        remark = len(words(comment)) == 1 or _POINTS_AT_ITS_TASK.search(comment)
+        rule = Insight(
+            text=comment,
+            type=book.named_type(task),
+            input=shorten(task.text, _TASK_CHARS) if remark and task.text.strip() else None,
+            position=book.next_position(ctx),
+            data={DataKey.COMMENTED: True},
+        )
+        if (known := _known(ctx, episode, comment)) is None:
+            ctx.state.set("latest", [*ctx.state.get("latest", [])[-_REPEATS_KEPT:], rule.id])
+            return [*changes, rule]
+        reason = "staff gave the rule again"
+        if (lacking := tuple(seat for seat in seats if seat not in known.holders)) and known.scope == task.scope:
+            changes.append(UpdateInsight(insight=known.id, add_holders=lacking, reason=reason))
+        if len(book.repeats_of(ctx).get(known.id, ())) < _REPEATS_KEPT:
+            changes.append(AddInsight(insight=book.repeat(known, comment), reason=reason))
+        return changes
+
+    @hookimpl
+    def coevo_periodic(self, ctx: Context, episode: Episode) -> None:
+        """A staff rule is never withheld to test it, so a fall in scores is the only sign that one does harm."""
+        staff = [one for one in book.rules_for(ctx, book.whole_pool(ctx), episode.task) if one.author == "staff"]
+        newest = sorted(staff, key=lambda rule: -rule.origin.number)[:_WATCHED]
+        falls = [(figures, rule) for rule in newest if (figures := _fall_after(ctx, rule))]
+        message = None
+        if falls:
+            (before, after), rule = min(falls, key=lambda pair: pair[0][1] - pair[0][0])
+            message = (
+                f"The score fell from {before:.2f} to {after:.2f} after staff gave the rule {rule.id}. "
+                "Read it with `coevo rules`. `coevo insights retire` takes it out."
+            )
+        ctx.warn(f"fall/{min(episode.pool)}/{book.named_type(episode.task) or ''}", message)
+
+    def _is_rule(self, ctx: Context, episode: Episode, comment: str) -> bool:
+        if episode.score == 1:
+            ctx.note("a comment on a full score is taken as praise. For a rule, give a lower score or none")
+        elif set(words(comment)) <= _ONLY_A_VERDICT:
+            ctx.note("the comment is no rule, since it doesn't say what to do")
+        elif len(comment) > self.max_chars:
+            ctx.note(reason := f"a comment was too long to be a rule: it has {len(comment):,} characters")
+            ctx.warn("long", f"In episode {episode.id}, {reason}. Shorten it, or raise rulebook.max_chars.")
+        else:
+            ctx.warn("long", None)
+            return True
+        return False
+
+
+def _known(ctx: Context, episode: Episode, comment: str) -> Insight | None:
+    """The rule that this comment has been before, in use or waiting for approval."""
+    said, task = book.wording_of(comment), episode.task
+    rules = book.rules_for(ctx, book.whole_pool(ctx), task)
+    overridden = {id for one in rules if one.author != "plugin" for id in one.rivals}
+    latest = (ctx.insight(id) for id in ctx.state.get("latest", []))
+    rules += [one for one in latest if one and one.status == "pending" and one.type in (None, task.type)]
+    repeats = book.repeats_of(ctx)
+    for rule in (one for one in rules if one.author != "plugin" and one.id not in overridden):
+        wordings = [rule.text, *(str(note.data["comment"]) for note in repeats.get(rule.id, ()))]
+        if said in map(book.wording_of, wordings):
+            return rule
+    return None
+
+
+def _orphans(ctx: Context, episode: Episode) -> list[Change]:
+    """A rule whose first comment was revised or forgotten still stands if staff gave it again."""
+    changes: list[Change] = []
+    pool = set(book.whole_pool(ctx))
+    for id, notes in book.repeats_of(ctx).items():
+        notes = [note for note in notes if note.scope == episode.task.scope and not pool.isdisjoint(note.holders)]
+        if notes and ((old := ctx.insight(id)) is None or old.status == "withdrawn"):
+            first, reason = notes[0], "staff gave the rule more than once, and the first time no longer counts"
+            rule = Insight(
+                text=str(first.data["comment"]),
+                type=first.type,
+                holders=first.holders,
+                position=old.position if old else book.next_position(ctx),
+                origin=Origin(episodes=first.origin.episodes),
+                data={DataKey.COMMENTED: True},
+                replaces=(first.id,),
+            )
+            changes.append(AddInsight(insight=rule, reason=reason))
+            changes += [
+                UpdateInsight(insight=one.id, data={DataKey.REPEATS: rule.id}, reason=reason) for one in notes[1:]
+            ]
+    return changes
+
+
+def _fall_after(ctx: Context, rule: Insight) -> tuple[float, float] | None:
+    """The mean scores before a rule and since, if the second is lower by more than chance."""
+    skills = (skill for one in ctx.profiles if rule.held_by(one) for skill in ctx.skills(one).values())
+    scores = sorted(dict(pair for skill in skills if rule.type in (None, skill.type) for pair in skill.recent).items())
+    before = [score for number, score in scores if number < rule.origin.number][-_WINDOW:]
+    after = [score for number, score in scores if number > rule.origin.number][-_WINDOW:]
+    if min(len(before), len(after)) < _FEWEST:
+        return None
+    both = fmean(before + after)
+    error = sqrt(both * (1 - both) * (1 / len(before) + 1 / len(after)))
+    return (fmean(before), fmean(after)) if fmean(before) - fmean(after) > _ERRORS * error > 0 else None

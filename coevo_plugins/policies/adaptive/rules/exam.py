@@ -1,0 +1,137 @@
+"""Trying a change of briefing on past tasks: by replay where the agent can be run again, and otherwise by rehearsal."""
+
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from functools import partial
+from itertools import chain, zip_longest
+from typing import NamedTuple
+
+from coevo_plugins import Attempt, Briefing, Context, Episode, Profile, answer_key
+from coevo_plugins.policies.adaptive.beliefs import last_fall
+from coevo_plugins.policies.common.actions import uses_tools
+from coevo_plugins.policies.common.outcomes import own_score
+from coevo_plugins.policies.common.rehearsing import Exercise, Rehearsed, Simulator
+
+Amend = Callable[[Briefing], Briefing]
+
+_CLEAR, _FEWEST = 2, 4  # so many tasks gained and none lost, among at least so many, settle it
+
+
+class Question(NamedTuple):
+    episode: Episode
+    served: float | None
+    """How this seat did on it at the time. None if another answered."""
+    calls: int
+    how: str
+    take: Callable[[Amend | None], Awaitable[Rehearsed]]
+
+
+class Finding(NamedTuple):
+    tasks: int
+    before: float
+    after: float
+    gain: float
+    """With failures and successes weighted as they occur, since the sample has as many of each."""
+    how: str
+    simulated: bool
+    could_gain: bool
+    """False where only successes can be rehearsed, as with thumbs alone. Those can show harm, but no gain."""
+
+    @property
+    def helps(self) -> bool:
+        return self.gain > 0 if self.could_gain else self.after >= self.before
+
+    @property
+    def clear(self) -> bool:
+        return self.helps and self.after - self.before >= _CLEAR
+
+    def __str__(self) -> str:
+        return (
+            f"{self.how} of {self.tasks} other tasks scored {self.before:.3g} without it and {self.after:.3g} with it"
+        )
+
+
+async def past_tasks(ctx: Context, type: str | None, unlike: Collection[str] = ()) -> list[Episode]:
+    """Rated tasks of the type since the rules last seemed to change, the newest first."""
+    since = last_fall(ctx, type)
+    return [one for one in await ctx.episodes(type=type, limit=50) if one.id not in unlike and one.number >= since]
+
+
+def questions(
+    ctx: Context, seats: Sequence[Attempt], episodes: Sequence[Episode], simulate: Simulator | None = None
+) -> list[Question]:
+    """The episodes on which these seats can be tested. Each seat is given by one of its own attempts."""
+    last = next((one for one in reversed(seats) if one.final), None)
+    profile = last and ctx.profile(last.profile)
+    # A replay is scored by its answer, so it can't test what a tool call should have been.
+    by_answer = [one for one in episodes if one.expected is not None or not any(map(uses_tools, seats))]
+    if profile and (replays := [_replay(ctx, one, profile) for one in by_answer if replayable(ctx, one, profile)]):
+        # Successes alone show a gain only where the agent doesn't always repeat them.
+        known = any(one.served != 1 for one in replays)
+        return replays if known else [one._replace(served=None) for one in replays]
+    own = {one.agent: one for one in seats}.values()
+    return [found for one in episodes for seat in own if (found := _rehearsal(ctx, one, seat, simulate))]
+
+
+def replayable(ctx: Context, episode: Episode, profile: Profile) -> bool:
+    known = episode.expected is not None or (episode.score == 1 and answer_key(episode.answer) is not None)
+    return episode.score is not None and known and ctx.can_replay(episode, profile)
+
+
+def _replay(ctx: Context, episode: Episode, profile: Profile) -> Question:
+    async def take(amend: Amend | None) -> Rehearsed:
+        return Rehearsed(
+            await own_score(ctx, episode, (await ctx.replay(episode, profile, amend)).answer) or 0.0, False
+        )
+
+    return Question(episode, episode.credits.get(profile.id), episode.runs[0].usage.calls, "replays", take)
+
+
+def _rehearsal(ctx: Context, episode: Episode, seat: Attempt, simulate: Simulator | None) -> Question | None:
+    """In a pool, a seat can also be asked what another was, if that one's step is known to be right."""
+    own = [one for one in episode.attempts if one.agent == seat.agent]
+    others = [one for one in episode.attempts if seat.final and one.final and one.agent in ctx.seats]
+    peers = [one for one in others if ctx.seats[one.agent].signature == ctx.seats[seat.agent].signature]
+    for attempt in (*own[::-1], *peers):
+        exercise = Exercise(ctx, episode, attempt, None if attempt.agent == seat.agent else seat)
+        if exercise.possible:
+            served = episode.credits.get(attempt.profile) if attempt.agent == seat.agent else None
+            return Question(episode, served, exercise.steps, "rehearsals", partial(exercise.take, simulate=simulate))
+    return None
+
+
+def sample(every: Sequence[Question], count: int) -> list[Question]:
+    """Failures show what a change fixes, and successes what it breaks. They alternate, the newest first."""
+    sides = zip_longest([one for one in every if one.served != 1], [one for one in every if one.served == 1])
+    return [one for one in chain(*sides) if one][:count]
+
+
+async def sit(ctx: Context, every: Sequence[Question], count: int, amend: Amend) -> Finding | None:
+    """Ask up to `count` of the questions with the change. None if there are none, or no budget for them.
+
+    The briefing as it stands is tried too only where the result differs from the recorded one, which halves the cost.
+    """
+    asked = sample(every, count)
+    if not asked or not await ctx.can_afford(sum(one.calls for one in asked) + asked[0].calls):
+        return None
+    pairs, simulated = list[tuple[Question, float, float]](), False
+    for at, one in enumerate(asked):
+        if not await ctx.can_afford(2 * one.calls):
+            break
+        new = await one.take(amend)
+        old = new if new.score in (None, one.served) else await one.take(None)
+        simulated |= old.simulated or new.simulated
+        if old.score is not None and new.score is not None:
+            pairs.append((one, old.score, new.score))
+        leads = [after - before for _, before, after in pairs]
+        if len(leads) >= _FEWEST and sum(leads) >= _CLEAR and min(leads) >= 0:
+            break
+        if any(lead < 0 for lead in leads) and sum(leads) + sum(rest.served != 1 for rest in asked[at + 1 :]) <= 0:
+            break
+    if not pairs:
+        return None
+    gain = 0.0
+    for succeeded in (True, False):
+        if leads := [after - before for one, before, after in pairs if (one.served == 1) == succeeded]:
+            gain += sum((one.served == 1) == succeeded for one in every) / len(every) * sum(leads) / len(leads)
+    before, after = sum(pair[1] for pair in pairs), sum(pair[2] for pair in pairs)
+    return Finding(len(pairs), before, after, gain, asked[0].how, simulated, any(one.served != 1 for one in asked))

@@ -1,0 +1,80 @@
+"""Shows each seat its whole rulebook, numbered, and the same from task to task."""
+
+import warnings
+from collections.abc import Sequence
+
+from pydantic import Field
+
+from coevo_plugins import Briefing, Context, Insight, ModelError, Policy, Profile, Task, hookimpl
+from coevo_plugins.policies.adaptive.rules import book
+from coevo_plugins.policies.adaptive.rules.comments import Comments
+from coevo_plugins.policies.common.retrieval import Retrieval
+
+
+class Rulebook(Comments):
+    name = book.KEEPER
+
+    @hookimpl(tryfirst=True)
+    def coevo_rank_insights(self, ctx: Context, task: Task, profile: Profile, insights: list[Insight]) -> list[Insight]:
+        found = {one.id for one in insights}
+        rules = book.rules_for(ctx, [profile.id, profile.agent], task)
+        return insights + [one for one in rules if one.id not in found]
+
+    @hookimpl
+    def coevo_brief(self, ctx: Context, task: Task, profile: Profile, briefing: Briefing) -> Briefing | None:
+        reversed_ = {id for one in briefing.lessons if one.author != "plugin" for id in one.rivals}
+        rules = [one for one in briefing.lessons if one.id not in reversed_]
+        shown, size = self._fitting(rules), sum(len(one.task) for one in rules)
+        crowded = (
+            f"The rules of {profile.agent} have {size:,} characters and its rulebook holds {self.max_chars:,}, so each "
+            "task gets only the most relevant. Shorten them with `coevo rules`, or raise rulebook.max_chars."
+        )
+        ctx.warn(f"size/{profile.id}/{book.named_type(task) or ''}", crowded if len(shown) < len(rules) else None)
+        return briefing.model_copy(update={"lessons": book.in_order(shown)})
+
+    def _fitting(self, rules: Sequence[Insight]) -> list[Insight]:
+        """People's rules get room before a model's, and general ones before remarks on one task."""
+
+        def claim(rule: Insight) -> tuple[bool, bool, bool, float]:
+            return not rule.pinned, rule.author == "plugin", bool(rule.input), -(rule.similarity or -1)
+
+        kept, room = list[Insight](), self.max_chars
+        for rule in sorted(rules, key=claim):
+            if rule.pinned or len(rule.task) <= room or (not kept and rule.author != "plugin"):
+                kept.append(rule)
+                room -= len(rule.task)
+        return kept
+
+
+class RetrievalBesideRules(Retrieval):
+    """Retrieves examples. Of lessons it only measures the similarity, by which a rulebook that is too long is cut."""
+
+    lessons: int = Field(default=3, ge=0)
+    """Not used, since the rulebook is shown whole."""
+
+    @hookimpl
+    def coevo_check_policy(self, policy: Policy) -> None:
+        if self.lessons != type(self).model_fields["lessons"].default:
+            warnings.warn(
+                f"retrieval.lessons has no effect in the policy {policy.name!r}, where each seat's rulebook is shown "
+                "whole. To limit that, set rulebook.max_chars.",
+                FutureWarning,
+                stacklevel=2,
+            )
+
+    @hookimpl(tryfirst=True)
+    async def coevo_rank_insights(
+        self, ctx: Context, task: Task, profile: Profile, insights: list[Insight]
+    ) -> list[Insight]:
+        try:
+            return await super().coevo_rank_insights(ctx, task, profile, insights)
+        except ModelError as error:
+            if not book.rules_for(ctx, [profile.id, profile.agent], task):
+                raise
+            ctx.note(f"the rules were shown without examples. {error}")
+            return insights
+
+    @hookimpl(specname="coevo_rank_insights", trylast=True)
+    def cut(self, insights: list[Insight]) -> list[Insight]:
+        rules = [one for one in insights if one.kind == "lesson"]
+        return rules + super().cut([one for one in insights if one.kind != "lesson"])

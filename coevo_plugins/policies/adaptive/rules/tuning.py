@@ -1,0 +1,235 @@
+"""Helps a seat that keeps failing despite its rules: with a better order for them, and with worked examples."""
+
+from collections.abc import Sequence
+from functools import partial
+from statistics import fmean
+
+from pydantic import BaseModel, Field
+
+from coevo_plugins import (
+    Attempt,
+    Briefing,
+    Change,
+    Context,
+    DataKey,
+    Episode,
+    Insight,
+    ModelError,
+    Plugin,
+    Profile,
+    Task,
+    UpdateInsight,
+    hookimpl,
+)
+from coevo_plugins.policies.adaptive.examples import same_input
+from coevo_plugins.policies.adaptive.rules import book, exam, worked
+from coevo_plugins.policies.adaptive.rules.replay import Replay, described, vetted
+from coevo_plugins.policies.common.quoting import numbered, quote
+from coevo_plugins.policies.common.rehearsing import Rehearsed
+from coevo_plugins.policies.common.retrieval import Retrieval
+
+_WINDOW, _PROBATION = 20, 12  # rated tasks
+_WORSE = 0.2
+_CLASHES = 2
+_SPARE_RUNS = 2  # for asking again without the change, where it seems to have fixed a task
+
+
+class _Order(BaseModel):
+    order: list[int]
+
+
+class _Memo(BaseModel):
+    """What has been tried for one seat's rules."""
+
+    rules: list[str] = []
+    since: int = 0
+    """The number of the episode at the last try."""
+    tries: int = 0
+    """Since the last that helped."""
+    before: float | None = None
+    """The mean score before a new set of worked examples, while that is on probation."""
+
+
+class Tuning(Plugin):
+    """Every change is first rehearsed on past tasks. Worked examples then stand in for the retrieved ones."""
+
+    name = "tuning"
+    worked_examples: bool = True
+    """Whether to write worked examples. With them, the model writes one more line, which the caller never sees."""
+    reorder: bool = True
+    """Whether to try the rules in another order. The operator's own keep their places."""
+    failures: int = Field(default=3, ge=1)
+    """Failures to wait for before a try. It doubles with each try that comes to nothing."""
+    good_enough: float = Field(default=0.85, ge=0, le=1)
+    """Nothing is tried while the seat's recent mean score is above this."""
+
+    @hookimpl
+    def coevo_brief(self, ctx: Context, task: Task, profile: Profile, briefing: Briefing) -> Briefing | None:
+        if not self.worked_examples or not briefing.lessons or not ctx.seats[profile.agent].hides_checks:
+            return None
+        if not (examples := briefing.worked_examples_among(_sets(ctx, profile.agent, task))):
+            return None
+        # Bare examples after them would teach it to skip the check. A correction of this very task is worth that.
+        same = [one for one in briefing.examples if same_input(one.text, task.topic)]
+        return briefing.model_copy(update={"examples": [*examples, *same[-1:]]})
+
+    @hookimpl
+    async def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Insight | Change]:
+        changes: list[Insight | Change] = []
+        seats = {
+            one.agent: one for one in episode.attempts if one.agent in ctx.seats and one.profile in episode.credits
+        }
+        for seat in seats.values() if episode.rated else ():
+            changes += [*_outdated(ctx, seat.agent, episode.task), *await self._tune(ctx, episode, seat)]
+        return changes
+
+    async def _tune(self, ctx: Context, episode: Episode, seat: Attempt) -> list[Insight | Change]:
+        task, key = episode.task, f"{seat.agent}/{book.named_type(episode.task) or ''}"
+        if not (rules := worked.teachable(book.rules_for(ctx, [seat.profile, seat.agent], task))):
+            return []
+        memo = _Memo.model_validate(ctx.state.get(key, {}))
+        current = Briefing(lessons=rules).worked_examples_among(_sets(ctx, seat.agent, task))
+        scores = _scores(ctx, seat, task, memo.since or min(rule.origin.number for rule in rules))
+        recent = fmean(scores[-_WINDOW:] or [1])
+        if memo.before is not None and len(scores) >= _PROBATION:
+            ctx.state.set(key, memo.model_copy(update={"before": None}).model_dump())
+            if recent < memo.before - _WORSE:
+                return _taken_back(ctx, current, task, f"the score fell from {memo.before:.2f} to {recent:.2f} with it")
+            memo.before = None
+        # Worked examples that skip a new rule teach the seat to skip it too.
+        news = memo.rules != (ids := sorted(rule.id for rule in rules))
+        wanted = 1 if news and current else self.failures * 2 ** (0 if news else memo.tries)
+        if sum(score < 1 for score in scores) < wanted or (not (news and current) and recent > self.good_enough):
+            return []
+        if (memo.before is not None and not news) or (
+            found := await self._try(ctx, episode, seat, rules, current, memo)
+        ) is None:
+            return []
+        written = any(isinstance(one, Insight) for one in found)
+        tries = 0 if found else 1 if news else memo.tries + 1
+        ctx.state.set(
+            key, _Memo(rules=ids, since=episode.number, tries=tries, before=recent if written else None).model_dump()
+        )
+        return found
+
+    async def _try(
+        self, ctx: Context, episode: Episode, seat: Attempt, rules: list[Insight], current: list[Insight], memo: _Memo
+    ) -> list[Insight | Change] | None:
+        """The changes that passed their test, if any. None where nothing can be tried yet."""
+        replay, scope, type = book.plugin_of(ctx, Replay) or Replay(), episode.task.scope, book.named_type(episode.task)
+        writes = self.worked_examples and ctx.seats[seat.agent].hides_checks
+        orders = self.reorder and book.within_reach(rules, rules[::-1], scope) != rules
+        cost = writes * worked.CALLS + orders + replay.tasks + _SPARE_RUNS
+        if not (writes or orders) or not ctx.has_model or not await ctx.can_afford(cost):
+            return None
+        past = await ctx.episodes(type=type, limit=200, real=True)
+        solved = await worked.cases(ctx, seat, rules, past, _CLASHES * bool(memo.since)) if writes else []
+        # A task that is shown with its answer, or that a rule was given on, is no test.
+        shown = {id for one in (*current, *(example for example, _ in solved)) for id in one.origin.episodes}
+        shown |= {rule.origin.episodes[-1] for rule in rules if rule.origin.episodes}
+        questions = replay.questions(ctx, [seat], await exam.past_tasks(ctx, type, shown))
+        if not (solved or orders) or sum(one.served != 1 for one in questions) < 2:
+            return None
+        if current and memo.tries % 2:  # retrieval may have overtaken them since
+            return await _without_examples(ctx, scope, questions, replay.tasks, current)
+        order = await _order(ctx, rules, past if memo.since else (), scope) if orders else rules
+        examples = await worked.write(ctx, seat, order, _in_turn(solved, order), type, None)
+        if not examples and (order == rules or current):
+            return []
+
+        def tuned(briefing: Briefing) -> Briefing:
+            rest = [one for one in briefing.lessons if one.id not in {rule.id for rule in order}]
+            return briefing.model_copy(update={"lessons": [*order, *rest], "examples": examples or briefing.examples})
+
+        try:
+            finding = await exam.sit(ctx, questions, replay.tasks, tuned)
+        except ModelError as error:  # a client or a parser may refuse the very form of a worked example
+            ctx.note(f"the change to {seat.agent}'s rulebook couldn't be rehearsed: {error}")
+            return []
+        what = " and ".join(filter(None, ("a new order" * (order != rules), "worked examples" * bool(examples))))
+        if finding is None or not finding.helps:
+            ctx.note(f"{what} didn't help {seat.agent}: {described(finding)}", checks=[one.check for one in examples])
+            return []
+        made = [vetted(one, finding) for one in examples]
+        made[:1] = [one.model_copy(update={"replaces": tuple(old.id for old in current)}) for one in made[:1]]
+        everything = book.rules_for(ctx, [seat.profile, seat.agent], episode.task)
+        return [*made, *book.moves(book.within_reach(everything, order, scope), scope, f"{what} helped: {finding}")]
+
+
+def _sets(ctx: Context, agent: str, task: Task) -> list[Insight]:
+    own = ctx.insights(kind="example", holders=[agent], worked=True)
+    return [one for one in own if (one.type, one.signature) == (book.named_type(task), ctx.seats[agent].signature)]
+
+
+def _scores(ctx: Context, seat: Attempt, task: Task, after: int) -> list[float]:
+    skills = [one for z, one in ctx.skills(seat.profile).items() if book.named_type(task) in (None, z)]
+    return [score for number, score in sorted(pair for one in skills for pair in one.recent) if number > after]
+
+
+def _in_turn(solved: Sequence[worked.Case], order: Sequence[Insight]) -> list[worked.Case]:
+    """In the rules' order, so that each check is one question longer than the one before."""
+    places = {rule.id: at for at, rule in enumerate(order)}
+    return sorted(solved, key=lambda case: places[case[1].id] if case[1] else len(places))
+
+
+async def _order(ctx: Context, rules: list[Insight], past: Sequence[Episode], scope: str | None) -> list[Insight]:
+    decided = book.tasks_decided(ctx, rules)
+    clashes = [
+        ctx.prompt("rule_order_clash", number=rules.index(decided[one.id]) + 1, task=quote(one.task.query, 400))
+        for one in past
+        if one.id in decided and one.score != 1
+    ]
+    lines = "".join(f"{line}\n" for line in clashes[: 2 * _CLASHES])
+    prompt = ctx.prompt("rule_order", rules=numbered([rule.text for rule in rules]), clashes=lines)
+    reply = await ctx.ask_json(prompt, _Order)
+    return book.within_reach(rules, book.reordered(rules, reply.order if reply else ()), scope)
+
+
+async def _without_examples(
+    ctx: Context, scope: str | None, questions: Sequence[exam.Question], count: int, current: Sequence[Insight]
+) -> list[Insight | Change]:
+    """Retires the worked examples if the nearest retrieved ones clearly do better."""
+    places, own = (book.plugin_of(ctx, Retrieval) or Retrieval()).examples, current[0]
+
+    async def with_retrieved(question: exam.Question, change: exam.Amend | None) -> Rehearsed:
+        task, wanted = question.episode, 2 * places + len(current)
+        near = await ctx.search(
+            task.task.topic, limit=wanted, kind="example", holders=own.holders, signature=own.signature
+        )
+        bare = [one for one, _ in near if not one.check and task.id not in one.origin.episodes][:places][::-1]
+        return await question.take(change and (lambda usual: usual.model_copy(update={"examples": bare})))
+
+    retrieving = [one._replace(take=partial(with_retrieved, one)) for one in questions]
+    finding = await exam.sit(ctx, retrieving, count, lambda usual: usual)
+    gone = [one for one in current if finding and finding.clear and one.scope == scope and not one.pinned]
+    return [
+        UpdateInsight(insight=one.id, status="retired", reason=f"retrieval now does better: {finding}") for one in gone
+    ]
+
+
+def _taken_back(ctx: Context, examples: Sequence[Insight], task: Task, reason: str) -> list[Insight | Change]:
+    own = [one for one in examples if one.scope == task.scope and not one.pinned]
+    earlier = [old for one in own for id in one.replaces if (old := ctx.insight(id)) and old.status == "retired"]
+    return [
+        *(UpdateInsight(insight=one.id, status="retired", reason=reason) for one in own),
+        *(
+            UpdateInsight(insight=one.id, status="active", reason="the set that replaced it did worse")
+            for one in earlier
+        ),
+    ]
+
+
+def _outdated(ctx: Context, agent: str, task: Task) -> list[UpdateInsight]:
+    """They are not shown once one of their rules has gone, and needn't be listed as in use."""
+
+    def is_whole(example: Insight) -> bool:
+        ids = example.data[DataKey.RULES]
+        rules = [ctx.insight(str(id)) for id in ids] if isinstance(ids, list) else []
+        return all(rule and (rule.in_use or rule.status == "pending") for rule in rules)
+
+    own = [one for one in _sets(ctx, agent, task) if one.scope == task.scope and not one.pinned]
+    return [
+        UpdateInsight(insight=one.id, status="retired", reason="one of its rules is gone")
+        for one in own
+        if not is_whole(one)
+    ]

@@ -1,0 +1,142 @@
+"""Writing worked examples: solved tasks, each with a line that applies the rules before the answer.
+
+A small model that writes such lines freely muddles them. So the writer only supplies each rule's question and each
+task's facts. The verdicts come from the feedback, which says what rule decided the task, and all lines have one form.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from coevo_plugins import Attempt, Context, DataKey, Episode, Insight, Origin, Profile
+from coevo_plugins.policies.adaptive.examples import Examples
+from coevo_plugins.policies.adaptive.rules import book
+from coevo_plugins.policies.common.actions import right_calls
+from coevo_plugins.policies.common.quoting import numbered, quote
+from coevo_plugins.policies.common.wording import words
+
+CALLS = 2
+"""What writing one set costs."""
+
+_MOST_RULES, _MOST_EXAMPLES = 8, 8
+_PART_CHARS = 200
+_LINE = re.compile(r"^\W{0,3}(\d+)[.):]\W*?\s+(\S.*)$", re.M)
+_ASKING = {"a", "an", "are", "did", "do", "does", "has", "have", "is", "the", "there", "was", "were"}
+
+Case = tuple[Insight, Insight | None]
+"""A solved task as an example, and the rule that decides it, if any does."""
+
+
+def teachable(rules: Sequence[Insight]) -> list[Insight]:
+    """A remark on one task is already shown with that task."""
+    return [one for one in rules if not one.input][:_MOST_RULES]
+
+
+async def cases(
+    ctx: Context, seat: Attempt, rules: Sequence[Insight], past: Sequence[Episode], clashes: int = 0
+) -> list[Case]:
+    """A task for each rule that has one, then the latest `clashes` that the seat got wrong despite its rule.
+
+    Each example's `origin.episodes` has its task. `past` is the newest first.
+    """
+    if not ctx.seats[seat.agent].hides_checks:
+        return []
+    decided = book.tasks_decided(ctx, rules)
+    known = [one for one in past if one.id in decided]
+    found: dict[str, Case] = {}
+    for rule in rules:
+        for episode in (one for one in reversed(known) if decided[one.id] is rule):
+            if example := await _solved(ctx, episode, seat):
+                found[episode.id] = example, rule
+                break
+    missed = [one for one in known if one.id not in found and one.score != 1]
+    for episode in missed[: min(clashes, _MOST_EXAMPLES - len(found))][::-1]:
+        if example := await _solved(ctx, episode, seat):
+            found[episode.id] = example, decided[episode.id]
+    ruled = list(found.values())
+    return [*await _unruled(ctx, seat, rules, ruled, past), *ruled] if ruled else []
+
+
+async def _unruled(
+    ctx: Context, seat: Attempt, rules: Sequence[Insight], ruled: Sequence[Case], past: Sequence[Episode]
+) -> list[Case]:
+    """A success that no rule decides, or the seat would learn that one always applies."""
+    actions = {book.action_of(example.tool_calls, example.output) for example, _ in ruled}
+    if None in actions or len({rule.id for _, rule in ruled if rule}) < len(rules):
+        return []
+    for episode in (one for one in past if one.score == 1):
+        for own in (one for one in episode.attempts if one.agent == seat.agent):
+            if book.action_of(right_calls(episode, own) or (), own.answer) not in (*actions, None):
+                return [(example, None)] if (example := await _solved(ctx, episode, seat)) else []
+    return []
+
+
+async def _solved(ctx: Context, episode: Episode, seat: Attempt) -> Insight | None:
+    examples, signature = book.plugin_of(ctx, Examples), ctx.seats[seat.agent].signature
+    alike = [one for one in episode.attempts if one.agent in ctx.seats and ctx.seats[one.agent].signature == signature]
+    for attempt in sorted(alike, key=lambda one: -episode.credits.get(one.profile, 0)):
+        if examples and (example := await examples.solved(ctx, episode, attempt)):
+            return example.model_copy(update={"origin": Origin(episodes=(episode.id,))})
+    return None
+
+
+async def write(
+    ctx: Context, seat: Attempt, rules: Sequence[Insight], solved: Sequence[Case], type: str | None, by: Profile | None
+) -> list[Insight]:
+    """The set for these rules in this order. Empty if the writer's questions can't be used."""
+    if not solved:
+        return []
+    texts = [rule.text for rule in rules]
+    prompt = ctx.prompt("worked_questions", rules=numbered(texts), count=len(rules))
+    questions = _lines(await ctx.ask(prompt, by=by), len(rules))
+    if not questions:
+        ctx.note("no worked examples were written, since the writer didn't give a question for each rule")
+        return []
+    asked = {rule.id: line.rstrip(".?\uff1f\u3002") + "?" for rule, line in zip(rules, questions, strict=True)}
+    tasks = numbered([example.task for example, _ in solved])
+    prompt = ctx.prompt("worked_facts", questions=quote(" ".join(asked.values())), tasks=tasks, count=len(solved))
+    facts = _lines(await ctx.ask(prompt, by=by), len(solved)) or [""] * len(solved)
+    origin = Origin(
+        episodes=tuple(id for example, _ in solved for id in example.origin.episodes),
+        read=tuple(one.id for one in rules),
+    )
+    shared = {DataKey.RULES: [rule.id for rule in rules], DataKey.WORKED_SET: [example.id for example, _ in solved]}
+    return [
+        example.model_copy(
+            update={
+                "check": _check(ctx, fact, rules, asked, rule),
+                "position": at,
+                "type": type,
+                "holders": (seat.agent,),
+                "replaces": (),
+                "origin": origin,
+                "data": example.data | shared,
+            }
+        )
+        for at, ((example, rule), fact) in enumerate(zip(solved, facts, strict=True))
+    ]
+
+
+def _check(
+    ctx: Context, facts: str, rules: Sequence[Insight], asked: Mapping[str, str], decides: Insight | None
+) -> str:
+    """It stops at the deciding rule and quotes it, so that a model which copies the form can't go on to another."""
+    steps = []
+    for rule in rules:
+        steps.append(f"{asked[rule.id]} {'Yes' if (rule is decides) != _is_inverted(rule, asked[rule.id]) else 'No'}.")
+        if rule is decides:
+            break
+    ending = ctx.prompt("worked_rule", rule=decides.text) if decides else ctx.prompt("worked_no_rule")
+    return re.sub(r"</?check>", "", " ".join(" ".join((facts, *steps, ending)).split()))
+
+
+def _is_inverted(rule: Insight, question: str) -> bool:
+    """A rule "X unless Y" applies where Y is false. A small writer asks "Y?" all the same."""
+    exception = set(words(rule.text.casefold().partition(" unless ")[2]))
+    return bool(exception) and set(words(question)) - _ASKING <= exception
+
+
+def _lines(reply: str, count: int) -> list[str]:
+    """The lines numbered 1 to `count`. Empty unless all are there, and short."""
+    found = {int(number): text.strip(' "*`') for number, text in reversed(_LINE.findall(reply))}
+    lines = [found.get(at, "") for at in range(1, count + 1)]
+    return lines if all(0 < len(line) <= _PART_CHARS for line in lines) else []

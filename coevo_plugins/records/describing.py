@@ -1,0 +1,39 @@
+"""An insight's source and evidence, in words."""
+
+from coevo_plugins.records.insight import PERSON, Insight
+
+_REWORDER = "codream"  # in older stores it also rewrote comments
+
+
+def source_of(insight: Insight) -> str:
+    origin = insight.origin
+    if insight.author == "staff":
+        maker = "by a model, from a staff comment" if origin.plugin == _REWORDER else "by staff, in a comment"
+    else:
+        maker = f"by {PERSON}" if insight.author == "operator" else f"by the plugin {origin.plugin}"
+    parts = (
+        maker,
+        (teacher := teacher_of(insight)) and f"from {teacher}",
+        origin.number and f"at episode {origin.number}",
+        origin.judge and f"scored by {origin.judge}, not by real feedback",
+    )
+    return " ".join(part for part in parts if part)
+
+
+def teacher_of(insight: Insight) -> str | None:
+    """The profile whose work it came from. What a person said was taught by no agent."""
+    return insight.origin.profile if insight.author == "plugin" else None
+
+
+def evidence_of(insight: Insight, repeats: int = 0) -> str:
+    evidence = insight.evidence
+    withheld = [score for _, _, shown, score in evidence.trial if not shown]
+    shown = evidence.shown and f"{evidence.total:.4g} of {evidence.shown} right with it"
+    parts = (
+        repeats and f"given {repeats + 1} times",
+        f"{shown}, {sum(withheld):.4g} of {len(withheld)} without" if shown and withheld else shown,
+        evidence.judged_shown and f"judges gave {evidence.judged_total:.4g} of {evidence.judged_shown} with it",
+        evidence.vetting,
+        evidence.verdict,
+    )
+    return "; ".join(part for part in parts if part)
