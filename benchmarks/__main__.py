@@ -61,6 +61,7 @@ def stream(
     feedback_rate: Annotated[float, Option(min=0, max=1)] = 1.0,
     limit: Annotated[int | None, Option(min=1)] = None,
     max_tokens: Annotated[int, Option(min=1, help="The cap on every arm's answers.")] = 512,
+    writer: Annotated[str | None, Option(help="The model that writes rules, or recorded:FILE.")] = None,
     second_half: Annotated[
         bool, Option("--second-half", help="Arms that learn nothing from their own answers skip the first half.")
     ] = False,
@@ -79,6 +80,7 @@ def stream(
         feedback=feedback,
         feedback_rate=feedback_rate,
         max_tokens=max_tokens,
+        writer=writer,
         seed=seed,
         second_half=second_half,
     )

@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.real import baselines, frameworks, peers
+from benchmarks.real import baselines, frameworks, peers, transfer
 from benchmarks.real.policies import BLIND, evolved
 from benchmarks.real.work import Outcome, Work
 from coevo_plugins import Policy, SetupError
 
-_TEXT_ONLY = ("voting", "gepa", "task-centric-memory", "autogen-team", "dspy-program")
+_TEXT_ONLY = ("voting", "gepa", "task-centric-memory", "autogen-team", "dspy-", "taught-by-a-teammate")
 
 
 def _assistant_agent(work: Work, *, wrapped: bool) -> Outcome:
@@ -34,6 +34,10 @@ ARMS: dict[str, Callable[[Work], Outcome]] = {
     "adaptive-no-examples": partial(evolved, policy=Policy(extends="adaptive", without=("examples",))),
     "adaptive-no-lessons": partial(evolved, policy=Policy(extends="adaptive", without=("codream",))),
     "adaptive-no-selection": partial(evolved, policy=BLIND),
+    "judge": partial(evolved, policy="judge"),
+    "taught-by-a-teammate": transfer.taught_by_a_teammate,
+    "dspy-predict": partial(frameworks.dspy_predict, wrapped=False),
+    "dspy-predict-wrapped": partial(frameworks.dspy_predict, wrapped=True),
     "gepa": peers.gepa,
     "task-centric-memory": partial(peers.task_centric_memory, model_steps=True),
     "task-centric-memory-lean": partial(peers.task_centric_memory, model_steps=False),

@@ -1,30 +1,17 @@
 """An AutoGen `AssistantAgent` with each task's tools, plain and wrapped, on the model whose replies all arms share."""
 
-import asyncio
-import json
-from collections.abc import Sequence
 from typing import Any
 
 from autogen_agentchat.agents import AssistantAgent
 from autogen_agentchat.base import TaskResult
 from autogen_agentchat.messages import ToolCallExecutionEvent, ToolCallRequestEvent
-from autogen_core import CancellationToken, FunctionCall
-from autogen_core.models import (
-    CreateResult,
-    FunctionExecutionResultMessage,
-    LLMMessage,
-    ModelInfo,
-    RequestUsage,
-    SystemMessage,
-    UserMessage,
-)
+from autogen_core import CancellationToken
 from autogen_core.tools import BaseTool
-from autogen_ext.models.replay import ReplayChatCompletionClient
 from pydantic import BaseModel, ConfigDict
 
-from benchmarks.real.replies import CachedModel
-from benchmarks.real.work import Outcome, Work
+from benchmarks.real.work import Outcome, Work, rules_of
 from coevo_autogen import coevolve
+from coevo_autogen.demo import as_client
 from coevo_plugins import Evolution, Tool, tagged
 from coevo_plugins.records.chat import read_call
 from coevo_plugins.streams.scorers import as_answer
@@ -50,38 +37,14 @@ class CountedTool(BaseTool[_AnyArguments, Any]):
         return "Done."
 
 
-class CachedClient(ReplayChatCompletionClient):
-    """Its replies come from the cached model. The base class only supplies the rest of a client's methods."""
-
-    def __init__(self, model: CachedModel) -> None:
-        info = ModelInfo(
-            vision=False, function_calling=True, json_output=False, family="unknown", structured_output=False
-        )
-        super().__init__([], info)
-        self._model = model
-
-    async def create(self, messages: Sequence[LLMMessage], *, tools: Sequence[Any] = (), **_: Any) -> CreateResult:
-        offered = [Tool.model_validate(getattr(tool, "schema", tool)) for tool in tools]
-        reply = await asyncio.to_thread(self._model, [one for sent in messages for one in _as_openai(sent)], offered)
-        calls = [
-            # Arguments that weren't JSON stay unreadable, so that the agent refuses them as it would have.
-            FunctionCall(f"call{at}", call.error or json.dumps(call.arguments), call.name)
-            for at, call in enumerate(reply.tool_calls)
-        ]
-        return CreateResult(
-            finish_reason="function_calls" if calls else "length" if reply.truncated else "stop",
-            content=calls or reply.text,
-            usage=RequestUsage(reply.usage.prompt_tokens, reply.usage.completion_tokens),
-            cached=False,
-        )
-
-
 async def play(work: Work, wrapped: bool) -> Outcome:
     """The agent is rebuilt for each task under one name, as a server would do it."""
     model, scores, runs, asked, refused = work.answering(), [], list[str](), 0, 0
-    client, items = CachedClient(model), work.items()
+    client, items = as_client(model), work.items()
     skipped = len(items) // 2 if work.second_half and not wrapped else 0
-    async with Evolution(store=":memory:", model=work.reflecting(), seed=work.seed, learning="manual") as evolution:
+    async with Evolution(
+        store=":memory:", model=work.writing() or work.reflecting(), seed=work.seed, learning="manual"
+    ) as evolution:
         for item in items[skipped:]:
             tools: Any = [CountedTool(tool, runs) for tool in item.tools or ()]
             agent: Any = AssistantAgent("assistant", client, tools=tools, system_message=item.instructions)
@@ -100,8 +63,13 @@ async def play(work: Work, wrapped: bool) -> Outcome:
         if failures := evolution.events("failure"):
             raise RuntimeError(f"Learning failed, so the score would mislead: {failures[0].reason}")
         usage = evolution.usage() if wrapped else {"serving": model.used}
-        gain = evolution.rehearsed_gain()
-    remarks: dict[str, object] = {"tool_runs": len(runs), "tool_calls": asked, "tool_calls_refused": refused}
+        gain, rules = evolution.rehearsed_gain(), rules_of(evolution)
+    remarks: dict[str, object] = {
+        "rules": rules,
+        "tool_runs": len(runs),
+        "tool_calls": asked,
+        "tool_calls_refused": refused,
+    }
     return Outcome(
         scores=scores, skipped=skipped, **usage, remarks=remarks | {"rehearsed_gain": gain and gain.model_dump()}
     )
@@ -109,18 +77,3 @@ async def play(work: Work, wrapped: bool) -> Outcome:
 
 def _contents(result: TaskResult, kind: type[ToolCallRequestEvent | ToolCallExecutionEvent]) -> list[Any]:
     return [part for message in result.messages if isinstance(message, kind) for part in message.content]
-
-
-def _as_openai(message: LLMMessage) -> list[dict[str, Any]]:
-    """As `Briefing.messages` writes them, so that the same prompt finds the same reply."""
-    if isinstance(message, FunctionExecutionResultMessage):
-        return [{"role": "tool", "tool_call_id": one.call_id, "content": one.content} for one in message.content]
-    if isinstance(message, SystemMessage | UserMessage):
-        return [{"role": "system" if isinstance(message, SystemMessage) else "user", "content": message.content}]
-    if isinstance(message.content, str):
-        return [{"role": "assistant", "content": message.content}]
-    calls = [
-        {"id": one.id, "type": "function", "function": {"name": one.name, "arguments": one.arguments}}
-        for one in message.content
-    ]
-    return [{"role": "assistant", "content": message.thought, "tool_calls": calls}]

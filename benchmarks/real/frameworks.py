@@ -1,11 +1,11 @@
-"""An AutoGen team and a DSPy program, plain and wrapped, each through its framework's own client. Nothing is cached."""
+"""An AutoGen team and a DSPy program, plain and wrapped, each through its framework's own client."""
 
 import asyncio
 import os
 from typing import Any
 
-from benchmarks.real.work import Outcome, Work
-from coevo_plugins import Usage, tagged
+from benchmarks.real.work import Outcome, Work, rules_of
+from coevo_plugins import Evolution, Usage, tagged
 from coevo_plugins.streams.reader import Item
 
 _CHECK = "You check a colleague's label. Reply with the word APPROVE."
@@ -22,7 +22,6 @@ async def _autogen_team(work: Work, wrapped: bool) -> Outcome:
     from autogen_ext.models.openai import OpenAIChatCompletionClient
 
     from coevo_autogen import coevolve
-    from coevo_plugins import Evolution
 
     info: Any = dict.fromkeys(("vision", "function_calling", "json_output", "structured_output"), False)
     client = OpenAIChatCompletionClient(
@@ -101,3 +100,31 @@ def dspy_program(work: Work, *, wrapped: bool) -> Outcome:
 
 def _key() -> str:
     return os.environ.get("OPENAI_API_KEY", "none")
+
+
+def dspy_predict(work: Work, *, wrapped: bool) -> Outcome:
+    """One `Predict` with DSPy's own adapter, on the cached model. It has the instructions of the first task."""
+    import dspy
+
+    from coevo_dspy import coevolve
+    from coevo_dspy.demo import as_lm
+
+    items, model, scores = work.items(), work.answering(), []
+    skipped = len(items) // 2 if work.second_half and not wrapped else 0
+    with Evolution(
+        store=":memory:", model=work.writing() or work.reflecting(), seed=work.seed, learning="manual"
+    ) as evolution:
+        program: Any = dspy.Predict(dspy.Signature("task -> answer", items[0].instructions))
+        program = coevolve(program, evolution=evolution) if wrapped else program
+        for item in items[skipped:]:
+            with dspy.context(lm=as_lm(model)), tagged(type=item.type):
+                try:
+                    prediction = program(task=item.text)
+                except dspy.utils.exceptions.AdapterParseError as error:
+                    prediction = error
+                scores.append(work.score(item, getattr(prediction, "answer", "")))
+                if wrapped and (given := work.feedback_on(item, scores[-1])):
+                    program.feedback(prediction, **given)
+                    evolution.settle_sync()
+        usage = evolution.usage() if wrapped else {"serving": model.used}
+        return Outcome(scores=scores, skipped=skipped, **usage, remarks={"rules": rules_of(evolution)})

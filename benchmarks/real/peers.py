@@ -10,6 +10,7 @@ from benchmarks.real.work import Outcome, Work, chat
 from coevo_plugins import Reply, Task
 from coevo_plugins.memory.embedder import resolve_embedder
 from coevo_plugins.streams.reader import Item
+from coevo_plugins.streams.runner import FeedbackKind
 
 _GEPA_TRAIN, _GEPA_VALIDATE, _GEPA_METRIC_CALLS = 20, 10, 70
 
@@ -21,6 +22,7 @@ def gepa(work: Work) -> Outcome:
     from coevo_dspy.demo import BareAdapter, as_lm
 
     serving, trying, reflecting = work.answering(), work.answering(), work.reflecting()
+    comments = {item.text: item.comment for item in work.items() if work.feedback == FeedbackKind.comment}
 
     def reflect(messages: list[dict[str, str]]) -> Reply:
         # A small model seldom writes the JSON that GEPA asks for. Any other reply is taken as the instruction.
@@ -33,7 +35,10 @@ def gepa(work: Work) -> Outcome:
 
     def metric(gold: Any, prediction: Any, trace: Any = None, name: Any = None, own_trace: Any = None) -> Any:
         score = work.score(Item(text=gold.task, expected=gold.answer, line=0), prediction.answer)
-        return dspy.Prediction(score=score, feedback=f"The right answer is {gold.answer}")
+        comment = comments.get(gold.task) if score < 1 else None
+        return dspy.Prediction(
+            score=score, feedback=f"The right answer is {gold.answer}" + f". {comment}" * bool(comment)
+        )
 
     program = dspy.Predict(dspy.Signature("request, task -> answer", "Follow the instructions."))
     seen: list[Any] = []
@@ -53,7 +58,7 @@ def gepa(work: Work) -> Outcome:
             with dspy.context(lm=as_lm(trying), adapter=BareAdapter()):
                 program = optimiser.compile(program, trainset=seen[:_GEPA_TRAIN], valset=seen[_GEPA_TRAIN:])
 
-    played = work.play(answer, learn)
+    played = work.model_copy(update={"second_half": False}).play(answer, learn)
     remarks = {"instruction": program.signature.instructions, "reflections": reflecting.used.calls}
     return played.costing(serving.used, trying.used + reflecting.used, **remarks)
 

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from benchmarks.real.work import Outcome, Work
+from benchmarks.real.work import Outcome, Work, rules_of
 from coevo_plugins import Context, Policy, Profile, hookimpl
 from coevo_plugins.streams import scorers
 from coevo_plugins.streams.agents import ModelAgent
@@ -24,11 +24,13 @@ BLIND = Policy(extends="adaptive", plugins=(Blind(),), without=("escalation",))
 def evolved(work: Work, policy: str | Policy) -> Outcome:
     agents = [ModelAgent(name, work.answering(name), work.reflecting(name)) for name in work.models]
     feedback: dict[str, Any] = {"feedback": work.feedback, "feedback_rate": work.feedback_rate}
+    rules: list[str] = []
+    feedback |= {"model": work.writing(), "finished": lambda evolution: rules.extend(rules_of(evolution))}
     scorer = scorers.SCORERS[work.scorer]
     result = asyncio.run(
         run_stream(agents, work.items(), scorer, store=":memory:", policy=policy, seed=work.seed, **feedback)
     )
-    facts = result.summary
+    facts = result.summary | {"rules": rules}
     if facts["failures"]:
         raise RuntimeError(f"Learning failed, so the score would mislead: {result.failures[0]}")
     if rounds := [one.data["tacomas"] for one in result.episodes if "tacomas" in one.data]:

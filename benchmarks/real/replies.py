@@ -3,6 +3,8 @@
 import hashlib
 import json
 import sqlite3
+import sys
+import time
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -10,6 +12,8 @@ from typing import Any
 
 from coevo_plugins import LocalModel, OpenAIModel, Reply, SetupError, Tool, Usage
 from coevo_plugins.records.chat import read_call
+
+_ABOUT = "Recorded replies of a large model, unedited, by the SHA-256 of the prompt. They are model-written."
 
 
 class CachedModel:
@@ -54,3 +58,28 @@ def _comparable(message: dict[str, Any]) -> dict[str, Any]:
     calls = [str(read_call(call)) for call in message.get("tool_calls") or ()]
     rest = {name: value for name, value in message.items() if name not in ("tool_calls", "tool_call_id")}
     return rest | ({"tool_calls": calls} if calls else {})
+
+
+class RecordedModel:
+    """Replays a large model's recorded replies. The file holds each prompt's hash, since a prompt quotes the stream.
+
+    To record: a prompt that has no reply is written to the output folder, and the run waits for a reply beside it.
+    """
+
+    def __init__(self, recording: Path, out: Path) -> None:
+        self._recording, self._out = recording, out
+
+    def __call__(self, messages: list[dict[str, str]]) -> Reply:
+        prompt = "\n\n".join(message["content"] for message in messages)
+        key = hashlib.sha256(prompt.encode()).hexdigest()[:16]
+        kept = json.loads(self._recording.read_text()) if self._recording.exists() else {"about": _ABOUT, "replies": {}}
+        if key not in kept["replies"]:
+            asked, answered = (self._out / f"{key}.{part}.txt" for part in ("prompt", "reply"))
+            asked.write_text(prompt)
+            print(f"Give {asked} to a large model, and save its first reply as {answered}.", file=sys.stderr)
+            while not answered.exists() or not answered.read_text():
+                time.sleep(1)
+            kept["replies"][key] = answered.read_text()
+            self._recording.parent.mkdir(exist_ok=True)
+            self._recording.write_text(json.dumps(kept, indent=1) + "\n")
+        return Reply(text=kept["replies"][key])

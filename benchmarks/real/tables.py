@@ -51,6 +51,8 @@ def _notes(remarks: Mapping[str, object]) -> Iterator[str]:
             "{tool_runs} real tool runs, for {tool_calls} calls made while serving, "
             "of which the agent refused {tool_calls_refused} as malformed or unknown."
         ).format(**remarks)
+    if isinstance(rules := remarks.get("rules"), list) and rules:
+        yield "its rulebook at the end:\n" + "".join(f"\n- {rule}" for rule in rules)
     if gain := remarks.get("rehearsed_gain"):
         yield f"rehearsed gain: {Gain.model_validate(gain)}"
 

@@ -7,12 +7,14 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, JsonValue
 
-from benchmarks.real.replies import CachedModel
-from coevo_plugins import Briefing, Insight, Task, Usage
+from benchmarks.real.replies import CachedModel, RecordedModel
+from coevo_plugins import Briefing, Evolution, Insight, Task, Usage
 from coevo_plugins.streams import code, scorers
 from coevo_plugins.streams.agents import check_models
 from coevo_plugins.streams.reader import Item, read_stream
 from coevo_plugins.streams.runner import FeedbackKind, feedback_on, gets_feedback
+
+_WRITER_TOKENS = 4096
 
 
 class Work(BaseModel):
@@ -31,6 +33,8 @@ class Work(BaseModel):
     feedback_rate: float = 1.0
     max_tokens: int = 16
     reflection_tokens: int = 256
+    writer: str | None = None
+    """The model that writes rules and worked examples, if not the agent's own. `recorded:FILE` replays a recording."""
     seed: int = 0
     second_half: bool = False
     """Whether arms that learn nothing from their own answers are asked only the second half of the tasks."""
@@ -48,6 +52,11 @@ class Work(BaseModel):
 
     def reflecting(self, name: str | None = None) -> CachedModel:
         return CachedModel(name or self.models[0], self.base_url, self.reflection_tokens, self.cache)
+
+    def writing(self) -> CachedModel | RecordedModel | None:
+        if self.writer and self.writer.startswith("recorded:"):
+            return RecordedModel(Path(__file__).parents[1] / self.writer.removeprefix("recorded:"), self.cache.parent)
+        return CachedModel(self.writer, self.base_url, _WRITER_TOKENS, self.cache) if self.writer else None
 
     def ask(self, model: CachedModel, task: Task, solved: Iterable[tuple[str, JsonValue]] = ()) -> JsonValue:
         """The model's text, or its list of tool calls if those are what is scored."""
@@ -68,7 +77,8 @@ class Work(BaseModel):
         """`answer` never sees a label. `learn` gets a right answer afterwards, if this work's feedback gives one."""
         items, scores = self.items(), []
         early = items[: len(items) // 2]
-        told = self.feedback == FeedbackKind.expected and all(self._right(item) is not None for item in early)
+        # With comments, a failure brings the right answer, and a success is one.
+        told = self.feedback != FeedbackKind.score and all(self._right(item) is not None for item in early)
         skipped = len(early) if self.second_half and (told or not learn) else 0
         for at, item in enumerate(items):
             task, right = item.task(), self._right(item)
@@ -101,6 +111,16 @@ class Outcome(BaseModel):
 
     def costing(self, serving: Usage, learning: Usage | None = None, **remarks: object) -> "Outcome":
         return self.model_copy(update={"serving": serving, "learning": learning or Usage(), "remarks": remarks})
+
+
+def rules_of(evolution: Evolution) -> list[str]:
+    """Each rule in its order, and then each worked example's check."""
+    books = evolution.rulebooks()
+    return [
+        text
+        for book in books
+        for text in (*(one.text for one in book.rules), *(f"Check: {one.check}" for one in book.worked_examples))
+    ]
 
 
 def chat(task: Task, solved: Iterable[tuple[str, JsonValue]] = ()) -> list[dict[str, Any]]:

@@ -8,10 +8,11 @@ from benchmarks.simulated.world import RIGHT, Facts, Sorter, adaptive, engine, g
 from coevo_plugins import Briefing, Task
 
 _RULES = [f"Apply rule {name}." for name in "ABCDEFGHIJ"]
+_THREE, _SIX = (count * len(_RULES[0]) for count in (3, 6))  # the size of a rulebook that holds so many
 
 
 async def solvita(seed: int) -> Facts:
-    """Each of three topics is helped by one of ten lessons, whose words don't say which."""
+    """Each of three topics is helped by one of ten lessons, whose words don't say which. Only three fit."""
 
     async def score(*plugins: str) -> float:
         rng, luck, scores = random.Random(seed), random.Random(f"agent/{seed}"), []
@@ -21,7 +22,9 @@ async def solvita(seed: int) -> Facts:
             cured = any(one.text == cures[task.text.split()[0]] for one in briefing.lessons)
             return RIGHT if luck.random() < (0.9 if cured else 0.3) else "wrong"
 
-        async with engine({"a": agent}, seed, policy=adaptive("examples", plugins=plugins)) as evo:
+        async with engine(
+            {"a": agent}, seed, policy=adaptive("examples", plugins=plugins, rulebook={"max_chars": _THREE})
+        ) as evo:
             for rule in _RULES:
                 evo.add_insight(rule)
             for number in range(200):
@@ -59,7 +62,7 @@ async def meta_after_a_shift(seed: int) -> Facts:
     return {
         "before the shift": fmean(scores[300:350]),
         "at the end": fmean(scores[-100:]),
-        "kept at first": any("= 6 is kept" in n for n in notes),
+        "kept at first": any(f"= {_SIX} is kept" in n for n in notes),
     }
 
 
@@ -69,8 +72,8 @@ async def _tuned(seed: int, on: bool, more: Callable[[int], float], tasks: int) 
     async def agent(task: Task, briefing: Briefing) -> str:
         return RIGHT if luck.random() < 0.5 + more(len(scores)) * (len(briefing.lessons) > 3) else "wrong"
 
-    tuning = {"plugins": ["meta"], "meta": {"choices": {"retrieval.lessons": [3, 6]}}} if on else {}
-    async with engine({"a": agent}, seed, policy=adaptive("examples", **tuning)) as evo:  # type: ignore[arg-type]
+    tuning = {"plugins": ["meta"], "meta": {"choices": {"rulebook.max_chars": [_THREE, _SIX]}}} if on else {}
+    async with engine({"a": agent}, seed, policy=adaptive("examples", rulebook={"max_chars": _THREE}, **tuning)) as evo:  # type: ignore[arg-type]
         for rule in _RULES:
             evo.add_insight(rule)
         for number in range(tasks):

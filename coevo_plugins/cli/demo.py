@@ -15,6 +15,7 @@ from pydantic import JsonValue
 from rich.table import Table
 from typer import Option
 
+from coevo_plugins.cli import demo_rules
 from coevo_plugins.cli.shared import Json
 from coevo_plugins.cli.terminal import console, plain, progress, warn
 from coevo_plugins.records.answers import as_text
@@ -26,6 +27,7 @@ from coevo_plugins.streams.runner import Result, run_stream
 
 _STREAM = Path(__file__).with_name("demo.jsonl")
 _PROMPT = "You are a back-office clerk. You sort each item into the right category, and reply with that one word."
+_MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
 _SHOWN = 5
 
 
@@ -34,16 +36,33 @@ class Framework(StrEnum):
     dspy = "dspy"
 
 
+class Scenario(StrEnum):
+    sorting = "sorting"
+    rules = "rules"
+
+
 def demo(
+    scenario: Annotated[
+        Scenario,
+        Option(
+            help="'sorting' is quick. In 'rules', a team with tools learns house rules from comments, on a 3B model."
+        ),
+    ] = Scenario.sorting,
     framework: Annotated[Framework, Option(help="The framework to build the agent in.")] = Framework.autogen,
-    model: Annotated[str, Option(help="A model's name, or local:NAME.")] = "local:HuggingFaceTB/SmolLM2-360M-Instruct",
+    model: Annotated[str | None, Option(help="A model's name, or local:NAME. By default, a small local one.")] = None,
     base_url: Annotated[str | None, Option(help="An OpenAI-compatible endpoint.")] = None,
     store: Annotated[str, Option(help="Where to keep what is learned.")] = ":memory:",
     limit: Annotated[int | None, Option(min=1, help="Only the first N tasks.")] = None,
     output: Annotated[Path, Option("--output", "-o", help="The report's path.")] = Path("coevo-demo.html"),
     to_json: Json = False,
 ) -> None:
-    """Watch an agent learn an office's own sorting rules. It needs no API key and no server."""
+    """Watch an agent learn an office's own ways. It needs no API key and no server."""
+    if scenario is Scenario.rules:
+        if framework is not Framework.autogen:
+            raise SetupError("The scenario 'rules' is an AutoGen team. Leave out --framework.")
+        demo_rules.run(model or demo_rules.MODEL, base_url, store, limit, output, to_json)
+        return
+    model = model or _MODEL
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # or DSPy downloads a price table
     try:
         build = importlib.import_module(f"coevo_{framework}.demo").build

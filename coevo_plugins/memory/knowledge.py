@@ -155,10 +155,10 @@ class Knowledge:
         with self._lock:
             return bool(self._now.catalog.groups(**wanted))
 
-    def insights(self, **wanted: Filter) -> list[Insight]:
-        """The insights in use that match one of the values of each filter, oldest first."""
+    def insights(self, limit: int | None = None, /, **wanted: Filter) -> list[Insight]:
+        """The insights in use that match one of the values of each filter, oldest first. At most the newest `limit`."""
         now, rows = self._select(**wanted)
-        return [now.catalog.at(row) for row in rows.tolist()]
+        return [now.catalog.at(row) for row in rows[0 if limit is None else max(0, len(rows) - limit) :].tolist()]
 
     def nearest(self, text: str, limit: int, wait: bool, wanted: dict[str, Filter]) -> list[tuple[Insight, float]]:
         now, rows = self._select(**wanted)

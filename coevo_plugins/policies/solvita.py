@@ -56,10 +56,8 @@ class Solvita(Plugin):
         nominated = {one.id for one in insights}
         further = (ctx.insight(id) for id, score in scores.items() if score > 0 and id not in nominated)
         insights = insights + [one for one in further if one and _fits(ctx, one, task, profile)]
-        # A person's rule is always shown, so only a model's are chosen among.
-        ranked = [
-            one for one in insights if one.kind not in self.trust or (one.kind == "lesson" and one.author != "plugin")
-        ]
+        # A staff rule is never withheld.
+        ranked = [one for one in insights if one.kind not in self.trust or one.author == "staff"]
         gradient = dict[str, float]()
         for kind, trust in self.trust.items():
             own = [one for one in insights if one.kind == kind and one not in ranked]

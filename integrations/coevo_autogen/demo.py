@@ -1,38 +1,61 @@
-"""The agent of `coevo demo`: a real `AssistantAgent`, on a model that needs no server."""
+"""The agents of `coevo demo`: real AutoGen agents, on any function from chat messages to a reply."""
 
 import asyncio
+import json
 from collections.abc import AsyncGenerator, Callable, Sequence
 from typing import Any
 
 from autogen_agentchat.agents import AssistantAgent
+from autogen_agentchat.teams import RoundRobinGroupChat
+from autogen_core import FunctionCall
 from autogen_core.models import ChatCompletionClient, CreateResult, LLMMessage, ModelInfo, RequestUsage
 
-from coevo_plugins import Reply
+from coevo_autogen.messages import to_openai
+from coevo_plugins import Reply, Tool
 
-_ROLES = {"SystemMessage": "system", "AssistantMessage": "assistant"}
+Chat = Callable[..., Reply]
 
 
-def build(model: Callable[[list[dict[str, str]]], Reply], prompt: str) -> AssistantAgent:
+def build(model: Chat, prompt: str) -> AssistantAgent:
     return AssistantAgent("clerk", as_client(model), system_message=prompt)
 
 
-def as_client(model: Callable[[list[dict[str, str]]], Reply]) -> ChatCompletionClient:
+def build_team(model: Chat, prompt: str, tools: Sequence[Callable[..., str]]) -> RoundRobinGroupChat:
+    clerk = AssistantAgent("clerk", as_client(model), tools=[*tools], system_message=prompt)
+    writer = AssistantAgent("writer", as_client(model), system_message="Say what was done, in at most ten words.")
+    return RoundRobinGroupChat([clerk, writer], max_turns=2)
+
+
+def as_client(model: Chat) -> ChatCompletionClient:
+    """`model` takes messages in OpenAI's form, and a list of tools if any are offered."""
     return _Client(model)
 
 
 class _Client(ChatCompletionClient):
-    def __init__(self, model: Callable[[list[dict[str, str]]], Reply]) -> None:
+    def __init__(self, model: Chat) -> None:
         self._model = model
         self._used = RequestUsage(0, 0)
 
     async def create(self, messages: Sequence[LLMMessage], **options: Any) -> CreateResult:
-        chat = [{"role": _ROLES.get(message.type, "user"), "content": str(message.content)} for message in messages]
-        reply = await asyncio.to_thread(self._model, chat)
+        chat = [
+            {key: part for key, part in one.items() if key != "name"} for sent in messages for one in to_openai(sent)
+        ]
+        tools = [Tool.model_validate(getattr(tool, "schema", tool)) for tool in options.get("tools") or ()]
+        reply = await asyncio.to_thread(self._model, chat, *([tools] if tools else []))
+        calls = [
+            # Arguments that weren't JSON stay unreadable, so that the agent refuses them as it would have.
+            FunctionCall(f"call{at}", call.error or json.dumps(call.arguments), call.name)
+            for at, call in enumerate(reply.tool_calls)
+        ]
         usage = RequestUsage(reply.usage.prompt_tokens, reply.usage.completion_tokens)
         self._used.prompt_tokens += usage.prompt_tokens
         self._used.completion_tokens += usage.completion_tokens
         return CreateResult(
-            finish_reason="length" if reply.truncated else "stop", content=reply.text, usage=usage, cached=False
+            finish_reason="function_calls" if calls else "length" if reply.truncated else "stop",
+            content=calls or reply.text,
+            thought=reply.text if calls and reply.text else None,
+            usage=usage,
+            cached=False,
         )
 
     async def create_stream(
@@ -57,7 +80,7 @@ class _Client(ChatCompletionClient):
     @property
     def model_info(self) -> ModelInfo:
         return ModelInfo(
-            vision=False, function_calling=False, json_output=False, family="unknown", structured_output=False
+            vision=False, function_calling=True, json_output=False, family="unknown", structured_output=False
         )
 
     @property

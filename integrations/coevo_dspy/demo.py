@@ -7,6 +7,7 @@ import dspy
 from dspy import lm15
 
 from coevo_plugins import Reply
+from coevo_plugins.kit import CheckFilter
 
 
 class BareAdapter(dspy.Adapter):
@@ -19,11 +20,12 @@ class BareAdapter(dspy.Adapter):
         return "\n".join(str(inputs[name]) for name in signature.input_fields if name in inputs)
 
     def format_assistant_message_content(self, signature: Any, outputs: dict[str, Any], *_: Any, **__: Any) -> str:
-        return "\n".join(str(outputs[name]) for name in signature.output_fields)
+        *before, last = signature.output_fields
+        return "".join(f"<{name}>{outputs[name]}</{name}>\n" for name in before) + str(outputs[last])
 
     def parse(self, signature: Any, completion: str) -> dict[str, Any]:
-        (name,) = signature.output_fields
-        return {name: completion.strip()}
+        *before, last = signature.output_fields  # worked examples add a field for their check
+        return dict.fromkeys(before, "") | {last: CheckFilter(bool(before)).reply(completion).strip()}
 
 
 class Clerk(dspy.Module):

@@ -43,7 +43,7 @@ async def test_an_override_is_what_the_model_is_sent(coevo_engine, coevo_model):
 @pytest.mark.parametrize(
     ("prompts", "start"),
     [
-        ({}, "Advice from earlier tasks. Use it only where it fits:\n"),
+        ({}, "House rules. Follow them. Where two disagree, the earlier one wins:\n"),
         ({LESSONS_HEADING: "House rules:"}, "House rules:\n"),
         ({LESSONS_HEADING: ""}, ""),
     ],

@@ -153,6 +153,7 @@ class Context:
         pinned: bool = False,
         plugin: str | None = None,
         worked: bool = False,
+        limit: int | None = None,
     ) -> list[Insight]:
         """List the insights in use, oldest first.
 
@@ -164,10 +165,11 @@ class Context:
             pinned: Only pinned ones.
             plugin: Only those created by this plugin.
             worked: Only worked examples.
+            limit: Only the newest this many.
         """
         given = {"pinned": pinned, "plugin": plugin, "worked": worked}
         only: dict[str, Filter] = {name: [value] for name, value in given.items() if value}
-        return self._step.knowledge.insights(kind=kind and [kind], holder=holders, scope=self._scopes, **only)
+        return self._step.knowledge.insights(limit, kind=kind and [kind], holder=holders, scope=self._scopes, **only)
 
     async def search(
         self,

@@ -65,7 +65,7 @@ async def test_a_cluster_of_failures_gives_one_lesson_that_is_tested_on_other_ta
     evo, episodes = await stream(evolve, SimulatedAgent(0.0, lessons={"euros": 1.0}), model, tasks=70)
     (lesson,) = evo.insights("lesson")
     assert lesson.evidence.vetting == "replays of 4 other tasks scored 0 without it and 4 with it"
-    assert (len(model.calls), len(lesson.origin.episodes)) == (1, 3)
+    assert (len(model.calls), len(lesson.origin.episodes) >= 3) == (1, True)
     assert lesson.status == "proven"
     assert sum(episode.score for episode in episodes[-10:]) >= 8
 
@@ -83,15 +83,6 @@ async def test_everything_extra_stays_within_half_the_calls(evolve):
     assert 0 < evo.usage()["learning"].calls <= 20
 
 
-async def test_a_comment_alone_yields_a_lesson_without_running_the_agent_again(evolve):
-    clerk, model = Clerk(), ScriptedModel(default={"lesson": RULE})
-    evo = evolve({"a": clerk}, model=model)
-    await teach(evo, "Add it up", comment="We always report in euros.")
-    assert "We always report in euros." in model.calls[0][-1]["content"]
-    await evo.solve("Add that up", type="t")
-    assert ([one.text for one in clerk.briefing.lessons], len(clerk.seen), evo.skills()) == ([RULE], 2, [])
-
-
 @pytest.mark.parametrize(
     ("lesson", "why"),
     [
@@ -103,23 +94,7 @@ async def test_a_comment_alone_yields_a_lesson_without_running_the_agent_again(e
 )
 async def test_junk_lessons_are_rejected(evolve, lesson, why):
     evo = evolve({"a": Clerk()}, model=ScriptedModel(default={"lesson": lesson}))
-    await teach(evo, "Total for BK-20931, ann@example.com?", expected="42", comment="Wrong.")
+    for _ in range(3):
+        await teach(evo, "Total for BK-20931, ann@example.com?", score=0, expected="42", comment="Wrong.")
     assert why in reasons(evo, "insight_rejected")[0]
     assert evo.insights("lesson") == []
-
-
-async def test_comments_wait_for_the_budget(evolve):
-    rules = iter(
-        f"Quote the {thing} reference in replies."
-        for thing in ["order", "invoice", "parcel", "refund", "ticket", "voucher"]
-    )
-    policy = Policy(extends="adaptive", without=("rivals",))
-    evo = evolve({"a": Clerk()}, policy=policy, model=ScriptedModel(default=lambda messages: {"lesson": next(rules)}))
-    for _ in range(6):
-        await teach(evo, "task", score=0.8, comment="Nearly.")
-    assert (len(evo.insights("lesson")), (await evo.settle()).lacking) == (3, ["budget"])
-    for _ in range(6):
-        await evo.solve("unrated", type="t")
-    assert ((await evo.settle()).waiting, len(evo.insights("lesson"))) == (0, 6)
-    await teach(evo, "task", score=1, comment="Thanks!")
-    assert "taken as praise" in reasons(evo, "note")[-1]

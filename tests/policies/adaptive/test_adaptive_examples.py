@@ -89,8 +89,8 @@ async def test_an_example_that_keeps_misleading_is_retired(evolve):
     for n in range(20):
         await teach(evo, f"apples {n}", expected="red")
     await teach(evo, "bolts", expected="a slip")
-    for _ in range(3):
-        await teach(evo, "bolts", score=0)
+    for size in range(3):
+        await teach(evo, f"bolts bolts M{size}", score=0)
     assert reasons(evo, "insight_updated") == ["its answer was copied and wrong 3 times in a row"]
     assert "a slip" not in {one.answer for one in evo.insights()}
 

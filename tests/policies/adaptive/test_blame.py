@@ -30,9 +30,20 @@ async def test_a_lesson_reaches_only_the_seat_at_fault_and_the_score_recovers(co
         (team.faulty,),
     )
     assert ((await evo.solve("it is blue", type="t")).answer, taught(team)) == ("blue", [faulty])
+    assert len(model.calls) == (0 if named else 1)
+
+
+@pytest.mark.parametrize("faulty", ["reader", "writer"])
+async def test_the_writer_of_a_rule_sees_the_whole_trace_and_the_instructions_of_the_seat_at_fault(
+    coevo_engine, faulty
+):
+    team, model = Chain(faulty), reader("nobody")
+    evo = coevo_engine(team, model=model, policy=Policy(extends="adaptive", budget=Budget(extra_calls=None)))
+    for _ in range(6):
+        await teach(evo, "it is red", score=0, seat=faulty)
     prompt = model.calls[-1][-1]["content"]
-    assert all(part in prompt for part in (f"Be the shop/{faulty}.", "shop/reader said", "Keep the colour."))
-    assert (len(model.calls), prompt.count("Be the")) == (1 if named else 2, 1)
+    assert (f"Be the shop/{faulty}." in prompt, "shop/reader said" in prompt, prompt.count("Be the")) == (True, True, 1)
+    assert [one.holders for one in evo.insights("lesson")] == [(f"shop/{faulty}#1",)]
 
 
 async def test_expected_with_a_seat_is_that_seats_own_output(coevo_engine):

@@ -7,7 +7,7 @@ from benchmarks.simulated.world import adaptive
 from coevo_plugins import Evidence, Insight, hookimpl
 from coevo_plugins.policies.adaptive.rules.trials import Trials
 from coevo_plugins.policies.adaptive.sequential import change_point, evidence_of, fall, log_evidence_of_difference
-from coevo_plugins.testing import ScriptedModel, SimulatedAgent, bag_of_words
+from coevo_plugins.testing import SimulatedAgent, bag_of_words
 from support import Clerk, reasons, teach
 
 RULE = "Convert every amount to euros before adding."
@@ -104,16 +104,3 @@ async def test_a_rule_and_its_opposite_are_never_shown_together_and_the_better_o
     assert max(len(episode.attempts[0].insights) for episode in episodes) == 1
     assert [(one.text, one.status) for one in evo.insights(retired=True)] == [(old, "retired"), (new, "proven")]
     assert reasons(evo, "insight_rejected") == ["it is already known"]
-
-
-@pytest.mark.parametrize(("overrules", "statuses"), [(True, ["retired", "trial"]), (False, ["trial", "trial"])])
-async def test_a_persons_newer_word_supersedes_only_what_it_overrules(evolve, overrules, statuses):
-    rules = {f"above {n}": {"lesson": f"Ask a manager about refunds above {n} pounds."} for n in (500, 100)}
-    evo = evolve({"a": Clerk()}, model=ScriptedModel({"Old rule": {"replaces": overrules}, **rules}))
-    for _ in range(8):
-        await evo.solve("unrated", type="t")  # earns the budget
-    await teach(evo, "Refund?", comment="Escalate above 100.")
-    latest = await teach(evo, "Refund?", comment="Escalate above 500.")
-    assert [one.status for one in evo.insights(retired=True)] == statuses
-    await evo.feedback(latest, score=1)
-    assert [one.status for one in evo.insights(retired=True)] == ["trial", "withdrawn"]

@@ -14,13 +14,15 @@ P = TypeVar("P", bound=Plugin)
 KEEPER = "rulebook"
 """The plugin that turns comments into rules."""
 COMPARER = "rivals"
+NEWEST = 200
+"""No rulebook holds more rules than this. Any older ones are only found by retrieval."""
 DECIDED = "decided"
 """A key of a model-written rule's `data`: the id of an episode whose right answer, the writer says, follows from it."""
 
 
 def rules_for(ctx: Context, holders: Collection[str], task: Task) -> list[Insight]:
     """The rules that apply to a task, in their order. Only a type that the user named limits where a rule applies."""
-    own = ctx.insights(kind="lesson", holders=holders)
+    own = ctx.insights(kind="lesson", holders=holders, limit=NEWEST)
     return in_order([one for one in own if one.named_type in (None, task.type)])
 
 
@@ -37,7 +39,9 @@ def whole_pool(ctx: Context) -> list[str]:
 
 
 def next_position(ctx: Context) -> float:
-    return 1 + max((one.position for one in ctx.insights(kind="lesson", holders=whole_pool(ctx))), default=0)
+    return 1 + max(
+        (one.position for one in ctx.insights(kind="lesson", holders=whole_pool(ctx), limit=NEWEST)), default=0
+    )
 
 
 def wording_of(text: str) -> str:
@@ -48,7 +52,9 @@ def wording_of(text: str) -> str:
 def repeats_of(ctx: Context) -> dict[str, list[Insight]]:
     """By rule id, a note for each time that staff gave the rule again, oldest first."""
     found: dict[str, list[Insight]] = {}
-    for note in (one for plugin in (KEEPER, COMPARER) for one in ctx.insights(kind="note", plugin=plugin)):
+    for note in (
+        one for plugin in (KEEPER, COMPARER) for one in ctx.insights(kind="note", plugin=plugin, limit=5 * NEWEST)
+    ):
         found.setdefault(str(note.data.get(DataKey.REPEATS)), []).append(note)
     return {id: sorted(notes, key=lambda note: note.created) for id, notes in found.items()}
 

@@ -13,6 +13,7 @@ from coevo_plugins import (
     Context,
     Episode,
     Insight,
+    ModelError,
     Origin,
     Plugin,
     Task,
@@ -118,7 +119,7 @@ class CoDream(Plugin):
             for one in draft.added:
                 ctx.reject(one, described(finding))
             ctx.state.set(
-                key, [*rejected, *({"text": one.text, "from": sources} for one in draft.added)][-_REJECTED_KEPT:]
+                key, [*rejected, *({"text": one.text, "from": list(sources)} for one in draft.added)][-_REJECTED_KEPT:]
             )
             return []
         read = [*(one.id for one in rules), *(id for one in rejected for id in one["from"])]
@@ -166,7 +167,7 @@ class CoDream(Plugin):
 
     def _failed(self, ctx: Context, episode: Episode) -> bool:
         """Feedback without a score is a correction, so something was amiss. A comment is already its own rule."""
-        if episode.comment and any(isinstance(one, Comments) for one in ctx.policy.plugins):
+        if (comments := book.plugin_of(ctx, Comments)) and episode.comment and not comments.why_no_rule(episode):
             return False
         if any(id not in a.insights for a in episode.attempts for id in a.trials):
             return False  # the lesson that was left out may be the cure
@@ -226,7 +227,13 @@ async def _test(
         rest = [one for one in briefing.lessons if one.id not in {rule.id for rule in rules}]
         return briefing.model_copy(update={"lessons": [*draft.rules, *rest], "examples": examples or briefing.examples})
 
-    finding = await exam.sit(ctx, questions, replay.tasks, edited)
+    try:
+        finding = await exam.sit(ctx, questions, replay.tasks, edited)
+    except ModelError:
+        if not examples:
+            raise
+        examples = []  # a client or a parser may refuse the very form of a worked example
+        finding = await exam.sit(ctx, questions, replay.tasks, edited)
     return examples if finding else [], finding
 
 

@@ -43,7 +43,12 @@ class Comments(Plugin):
     def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Insight | Change]:
         comment, task = (episode.comment or "").strip(), episode.task
         changes: list[Insight | Change] = [*_orphans(ctx, episode)]
-        if not comment or not self._is_rule(ctx, episode, comment):
+        if not comment:
+            return changes
+        refusal, too_long = self.why_no_rule(episode), len(comment) > self.max_chars and episode.score != 1
+        ctx.warn("long", f"In episode {episode.id}, {refusal}." if too_long else None)
+        if refusal:
+            ctx.note(refusal)
             return changes
         seats = same_job(ctx, episode)
         remark = len(words(comment)) == 1 or _POINTS_AT_ITS_TASK.search(comment)
@@ -79,18 +84,16 @@ class Comments(Plugin):
             )
         ctx.warn(f"fall/{min(episode.pool)}/{book.named_type(episode.task) or ''}", message)
 
-    def _is_rule(self, ctx: Context, episode: Episode, comment: str) -> bool:
+    def why_no_rule(self, episode: Episode) -> str | None:
+        """The reason why an episode's comment doesn't become a rule, or None if it does."""
+        comment = (episode.comment or "").strip()
         if episode.score == 1:
-            ctx.note("a comment on a full score is taken as praise. For a rule, give a lower score or none")
-        elif set(words(comment)) <= _ONLY_A_VERDICT:
-            ctx.note("the comment is no rule, since it doesn't say what to do")
-        elif len(comment) > self.max_chars:
-            ctx.note(reason := f"a comment was too long to be a rule: it has {len(comment):,} characters")
-            ctx.warn("long", f"In episode {episode.id}, {reason}. Shorten it, or raise rulebook.max_chars.")
-        else:
-            ctx.warn("long", None)
-            return True
-        return False
+            return "a comment on a full score is taken as praise. For a rule, give a lower score or none"
+        if set(words(comment)) <= _ONLY_A_VERDICT:
+            return "the comment is no rule, since it doesn't say what to do"
+        if len(comment) > self.max_chars:
+            return f"a comment of {len(comment):,} characters is too long to be a rule. See rulebook.max_chars"
+        return None
 
 
 def _known(ctx: Context, episode: Episode, comment: str) -> Insight | None:

@@ -24,9 +24,9 @@ class Rulebook(Comments):
     def coevo_brief(self, ctx: Context, task: Task, profile: Profile, briefing: Briefing) -> Briefing | None:
         reversed_ = {id for one in briefing.lessons if one.author != "plugin" for id in one.rivals}
         rules = [one for one in briefing.lessons if one.id not in reversed_]
-        shown, size = self._fitting(rules), sum(len(one.task) for one in rules)
+        shown = self._fitting(rules)
         crowded = (
-            f"The rules of {profile.agent} have {size:,} characters and its rulebook holds {self.max_chars:,}, so each "
+            f"The rules of {profile.agent} don't fit in its rulebook of {self.max_chars:,} characters, so each "
             "task gets only the most relevant. Shorten them with `coevo rules`, or raise rulebook.max_chars."
         )
         ctx.warn(f"size/{profile.id}/{book.named_type(task) or ''}", crowded if len(shown) < len(rules) else None)

@@ -11,6 +11,7 @@ from coevo_plugins.policies.common.outcomes import at_fault
 from coevo_plugins.policies.common.quoting import case, numbered, quote, setting, steps_of
 
 _PROMPT_CHARS = 12_000  # of tasks, beyond the first few failures
+_KEPT_BACK = 3
 _LEAD = 0.1
 
 
@@ -28,7 +29,7 @@ class Study(NamedTuple):
 
 
 def prepare(ctx: Context, failures: Sequence[Episode], successes: Sequence[Episode], batch: int, fewest: int) -> Study:
-    """A third of the failures and half of the successes are kept back, to test the edits on."""
+    """Some tasks are kept back, to test the edits on."""
     skills = estimates(ctx, ctx.profiles, failures[0].task.type)
 
     def skill(attempt: Attempt) -> float:
@@ -55,8 +56,9 @@ def prepare(ctx: Context, failures: Sequence[Episode], successes: Sequence[Episo
 
     own = [one for one in failures if not teacher or by(names, one)]
     good = sorted(successes, key=lambda one: not (teacher and by({teacher.agent}, one)))
-    shown = [one for at, one in enumerate(own) if at < fewest or at % 3][: max(fewest, 2 * batch // 3)]
-    study = Study(pupils, teacher, shown, good[::2][: max(2, batch - len(shown))])
+    shown = [*own[:fewest], *own[fewest + _KEPT_BACK :]][: max(fewest, 2 * batch // 3)]
+    good = [*good[:2], *good[2 + _KEPT_BACK * (2 if teacher else 1) :]]  # a teacher's successes may be the only test
+    study = Study(pupils, teacher, shown, good[: max(2, batch - len(shown))])
     while sum(len(case(one, one.answer)) for one in study.tasks) > _PROMPT_CHARS and len(study.tasks) > fewest + 1:
         (
             study.successes

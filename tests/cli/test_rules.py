@@ -1,0 +1,95 @@
+import json
+import re
+
+import pytest
+
+from coevo_plugins import SetupError, write_report
+from coevo_plugins.testing import bag_of_words
+from support import Clerk
+
+RULES = [
+    "Refunds over 200 go to a manager.",
+    "# Use *no* <b>markup</b> <!-- id: x --> in C:\\temp, or `a_b`.",
+    "3. Écris « merci ».",
+]
+
+
+@pytest.fixture
+def evo(evolve, tmp_path):
+    evo = evolve({"a": Clerk(), "b": Clerk()}, store=tmp_path / "s.db", embedder=bag_of_words)
+    for rule in (*RULES, RULES[0]):
+        evo.feedback_sync(evo.solve_sync("task"), score=0, comment=rule)
+        evo.settle_sync()
+    return evo
+
+
+@pytest.fixture
+def saved(evo, tmp_path):
+    evo.save_rules(tmp_path / "rules.md")
+    return tmp_path / "rules.md"
+
+
+def books(evo):
+    return {book.agent: [one.text for one in book.rules] for book in evo.rulebooks()}
+
+
+def test_rules_are_printed_as_the_model_sees_them_with_source_and_evidence(evo, coevo):
+    printed = coevo("rules", "a", "--store", evo.store)[1]
+    assert all(f"  {line}\n" in printed for line in evo.rulebooks()[0].text.split("\n"))
+    assert "by staff, in a comment at episode 1; given 2 times" in printed
+    assert [one["agent"] for one in json.loads(coevo("rules", "--store", evo.store, "--json")[1])] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\r")]
+)
+def test_an_unedited_file_changes_nothing_however_it_was_saved(evo, saved, encoding, newline):
+    before = evo.insights(retired=True)
+    saved.write_text(saved.read_text(encoding="utf-8"), encoding=encoding, newline=newline)
+    evo.load_rules(saved)
+    assert evo.insights(retired=True) == before
+
+
+def test_edits_are_loaded_as_one_change_that_can_be_undone(evo, saved, coevo):
+    text = saved.read_text(encoding="utf-8")
+    first, second, third = re.findall(r"^\d\. .*\n", text, re.M)[:3]
+    edited = third + "- Say hello,\n  warmly.\n" + first.replace("200", "500")
+    saved.write_text(text.replace(first + second + third, edited, 1), encoding="utf-8")
+    evo.feedback_sync(evo.solve_sync("task"), comment="Quote the ticket number.")
+    evo.settle_sync()
+    before = books(evo)
+    assert "1 added, 1 changed, 1 removed" in coevo("rules", "--store", evo.store, "--load", saved)[1]
+    assert books(evo)["a"] == [
+        RULES[2],
+        "Say hello, warmly.",
+        "Refunds over 500 go to a manager.",
+        "Quote the ticket number.",
+    ]
+    assert set(books(evo)["b"]) == {"Refunds over 500 go to a manager.", *RULES[1:], "Quote the ticket number."}
+    evo.rollback("before-rules-1")
+    assert books(evo) == before
+
+
+@pytest.mark.parametrize(
+    ("more", "why"),
+    [
+        ("## nobody\n1. A rule.\n", "no agent 'nobody'"),
+        ("\nA stray paragraph.\n", "line \\d+: expected a heading"),
+        ("4. Old. <!-- id: 0123456789abcdef -->\n", "not in use in this store"),
+        (f"4. {'long ' * 500}\n", "from 1 to 2000 characters"),
+    ],
+)
+def test_a_bad_file_is_refused_whole(evo, saved, more, why):
+    before = evo.insights(retired=True)
+    saved.write_text(saved.read_text(encoding="utf-8").replace("200 go", "500 go") + more, encoding="utf-8")
+    with pytest.raises(SetupError, match=why):
+        evo.load_rules(saved)
+    assert (evo.insights(retired=True), evo.checkpoints()) == (before, {})
+
+
+def test_the_report_shows_the_rulebook_and_that_a_person_taught_it(evo, tmp_path):
+    write_report(evo, tmp_path / "r.html")
+    page = (tmp_path / "r.html").read_text()
+    assert (page.count('class="rulebook"'), "<b>markup</b>" in page) == (2, False)
+    assert "<td>a person</td><td>a</td><td>3</td>" in page
+    assert "includes the 3 rules that people gave" in page

@@ -1,0 +1,64 @@
+import pytest
+from autogen_agentchat.messages import ModelClientStreamingChunkEvent
+from autogen_core import FunctionCall
+from pydantic import BaseModel
+
+from autogen_support import Client, agent, refuse_unpaired
+from rule_support import FREE, decide, parcel, writer
+
+
+def said(messages):
+    refuse_unpaired(messages)
+    return decide(str(messages), str(messages[-1].content))
+
+
+def labelling(messages):
+    check, answer = said(messages)
+    return f"<check>{check}</check>\n{answer}" if check else answer
+
+
+async def work(wrapped, right):
+    for text, answer, rule in map(parcel, range(24)):
+        result = await wrapped.run(task=text)
+        await wrapped.feedback(result, **right(answer), comment=rule)
+        await wrapped.evolution.settle()
+        await wrapped.on_reset(None)
+    return result
+
+
+@pytest.mark.parametrize("streams", [False, True])
+async def test_the_check_reaches_no_message_stream_or_history(wrap_fast, streams):
+    wrapped = wrap_fast(agent("clerk", labelling, model_client_stream=streams), model=writer(), policy=FREE)
+    await work(wrapped, lambda answer: {"expected": answer})
+    seen = [one async for one in wrapped.run_stream(task="a red heavy parcel")]
+    assert seen[-1].messages[-1].content == "ship"
+    assert [one.content for one in seen if isinstance(one, ModelClientStreamingChunkEvent)] == ["ship"] * streams
+    assert "looked" not in str([seen, await wrapped.save_state()])
+
+
+async def test_a_tool_agent_is_shown_checks_beside_its_calls_and_no_tool_runs_twice(wrap_fast):
+    ran = []
+
+    def send(by: str) -> str:
+        """Sends it."""
+        ran.append(by)
+        return "sent"
+
+    def acting(messages):
+        check, answer = said(messages)
+        return check and f"<check>{check}</check>", [FunctionCall("1", f'{{"by": "{answer}"}}', "send")]
+
+    wrapped = wrap_fast(agent("clerk", acting, tools=[send]), model=writer(), policy=FREE)
+    await work(wrapped, lambda answer: {"expected_calls": [{"name": "send", "arguments": {"by": answer}}]})
+    result = await wrapped.run(task="a red heavy parcel")
+    assert (ran[-1], len(ran), "looked" in str(result)) == ("ship", 25, False)
+
+
+async def test_an_agent_with_a_schema_is_shown_no_check(wrap_fast):
+    class Route(BaseModel):
+        by: str
+
+    client = Client('{"by": "post"}')
+    wrapped = wrap_fast(agent("clerk", client, output_content_type=Route), model=writer(), policy=FREE)
+    await work(wrapped, lambda answer: {"expected": {"by": answer}})
+    assert ("House rules" in str(client.prompts[-1]), "<check>" in str(client.prompts)) == (True, False)

@@ -1,0 +1,66 @@
+import dspy
+import pytest
+
+from coevo_plugins.testing import bag_of_words
+from dspy_support import rate, scripted, wanted
+from rule_support import COLOUR, FREE, HEAVY, decide, parcel, writer
+
+
+def small(request):
+    everything = " ".join([request.system or "", *(str(message) for message in request.messages)])
+    check, answer = decide(everything, request.messages[-1].text)
+    return {name: answer if name == "answer" else check or "none" for name in wanted(request)}
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields"), [(dspy.Predict, ["answer"]), (dspy.ChainOfThought, ["reasoning", "answer"])]
+)
+def test_a_prediction_has_only_the_programs_own_fields(wrap, engine, kind, fields):
+    engine.reply = small
+    original = kind("question -> answer")
+    program = wrap(original, model=writer(), policy=FREE, embedder=bag_of_words)
+    for text, answer, rule in map(parcel, range(24)):
+        rate(program, text, expected=answer, comment=rule)
+    prediction = program(question="a red heavy parcel")
+    assert (prediction.answer, list(prediction.keys()), list(dict(prediction.completions.items()))) == (
+        "ship",
+        fields,
+        fields,
+    )
+    assert list(dspy.settings.trace[-1][2].keys()) == fields
+    baked = program.bake().predictors()[0].signature
+    assert (f"1. {HEAVY}\n2. {COLOUR}" in baked.instructions, list(baked.output_fields)) == (True, fields)
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_a_react_program_is_shown_each_check_as_a_thought_before_its_call(native):
+    from coevo_dspy.recording import PredictorCall
+    from coevo_dspy.steering import briefing_arguments
+    from coevo_plugins import Briefing, Call, Insight, Task
+
+    def send(by: str) -> str:
+        return "sent"
+
+    react, lm = dspy.ReAct("question -> answer", tools=[send]), scripted("nothing", native=native)
+    example = Insight(
+        kind="example",
+        text="red",
+        input={"question": "red"},
+        check="Red? Yes.",
+        tool_calls=[{"name": "send", "arguments": {"by": "van"}}],
+    )
+    given = {
+        "question": "blue",
+        "history": dspy.History(messages=[]),
+        "tools": list(react.tools.values()),
+        "turn_budget": "1",
+    }
+    one = PredictorCall("a", react.react.signature, react)
+    one.asked(given)
+    given |= briefing_arguments(
+        react.react, one, given, Call("e", Task(text="blue"), {"a": Briefing(examples=[example])})
+    )
+    with dspy.context(lm=lm), pytest.raises(dspy.utils.exceptions.AdapterParseError):
+        react.react(**given)
+    reply = str(next(message for message in lm.engine.requests[0].messages if message.role == "assistant"))
+    assert reply.index("Red? Yes.") < reply.index("van")

@@ -1,0 +1,96 @@
+import pytest
+
+from coevo_plugins import Reply
+from coevo_plugins.streams.agents import ModelAgent
+from rule_support import COLOUR, FREE, HEAVY, parcel, small, work, writer
+from support import reasons, teach
+
+
+def engine(coevo_engine, chat=small, **options):
+    return coevo_engine(ModelAgent("a", chat, chat), **{"model": writer(), "policy": FREE, **options})
+
+
+def checks(evo):
+    return [one.check for book in evo.rulebooks() for one in book.worked_examples]
+
+
+async def test_rules_are_ordered_and_shown_applied_and_the_caller_gets_a_bare_label(coevo_engine):
+    evo = engine(coevo_engine, policy="adaptive")
+    episodes = await work(evo, range(48))
+    assert [one.text for one in evo.rulebooks()[0].rules] == [HEAVY, COLOUR]
+    assert checks(evo) == [
+        f"Parcel: red heavy. Is the parcel heavy? Yes. So: {HEAVY}",
+        f"Parcel: red. Is the parcel heavy? No. Is the parcel red? Yes. So: {COLOUR}",
+        "Parcel: blue. Is the parcel heavy? No. Is the parcel red? No. So no rule applies.",
+    ]
+    assert [one.answer for one in episodes[-12:]] == [parcel(number)[1] for number in range(36, 48)]
+    assert len({one.attempts[0].insights for one in episodes[-12:]}) == 1
+    assert evo.usage()["learning"].calls <= 24
+
+
+async def test_worked_examples_that_dont_help_are_never_shown_and_tried_ever_less_often(coevo_engine):
+    model = writer()
+    evo = coevo_engine(ModelAgent("a", lambda messages: Reply(text="post"), small), model=model, policy=FREE)
+    await work(evo, range(40))
+    assert (checks(evo), [one.text for one in evo.rulebooks()[0].rules]) == ([], [COLOUR, HEAVY])
+    assert 2 <= sum("didn't help a" in note for note in reasons(evo, "note")) <= 3
+
+
+async def test_an_agent_that_follows_its_rules_costs_no_worked_examples(coevo_engine):
+    def able(messages):
+        return Reply(text=parcel(int(messages[-1]["content"].split()[-1]))[1] if HEAVY in str(messages) else "post")
+
+    evo = coevo_engine(ModelAgent("a", able, able), model=(model := writer()), policy=FREE)
+    await work(evo, range(30))
+    assert (checks(evo), [call for call in model.calls if "Old rule" not in str(call)]) == ([], [])
+
+
+async def test_a_plain_function_is_never_shown_a_check_but_its_rules_are_still_ordered(coevo_engine):
+    def function(task, briefing):
+        assert not briefing.has_checks
+        return small([{"content": f"parcel red? {briefing.system()}"}, {"content": task.text}]).text.split()[-1]
+
+    evo = coevo_engine({"a": function}, model=writer(), policy=FREE, repeatable=True)
+    episodes = await work(evo, range(28))
+    assert (checks(evo), [one.text for one in evo.rulebooks()[0].rules]) == ([], [HEAVY, COLOUR])
+    assert all(one.score == 1 for one in episodes[-8:])
+
+
+async def test_a_reply_that_is_cut_off_in_its_check_is_asked_for_again_without_checks(coevo_engine):
+    def capped(messages):
+        reply = small(messages)
+        return Reply(text="<check>I looked at") if "long" in messages[-1]["content"] and "<" in reply.text else reply
+
+    evo = engine(coevo_engine, capped)
+    await work(evo, range(20))
+    episode = await evo.solve("a long parcel", type="t")
+    assert (bool(checks(evo)), episode.answer, episode.usage.calls) == (True, "post", 2)
+
+
+@pytest.mark.parametrize("how", ["retired", "forgotten"])
+async def test_worked_examples_go_with_any_of_their_rules(coevo_engine, how):
+    evo = engine(coevo_engine)
+    await work(evo, range(20))
+    rule = evo.rulebooks()[0].rules[1]
+    assert checks(evo)
+    evo.retire_insight(rule.id) if how == "retired" else evo.forget(rule.origin.episodes[0])
+    episode = await evo.solve("a red parcel", type="t")
+    assert [one for one in evo.explain(episode).prompts[0].briefing.examples if one.check] == []
+
+
+async def test_worked_examples_are_taken_back_if_live_scores_fall(coevo_engine):
+    evo = engine(coevo_engine)
+    for number in range(40):
+        await work(evo, [number])
+        if checks(evo):
+            break
+    for number in range(13):
+        await teach(evo, f"a green parcel, number {number}", score=0)
+    assert checks(evo) == []
+    assert any("to 0.00 with it" in reason for reason in reasons(evo, "insight_updated"))
+
+
+async def test_a_writer_that_gives_no_questions_gives_no_examples(coevo_engine):
+    evo = coevo_engine(ModelAgent("a", small, small), model=writer(**{"yes-or-no question": "Sure!"}), policy=FREE)
+    await work(evo, range(14))
+    assert (checks(evo), any("didn't give a question" in note for note in reasons(evo, "note"))) == ([], True)
