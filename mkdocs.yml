@@ -15,6 +15,7 @@ nav:
       - autogen.md
       - dspy.md
       - engine.md
+      - rules.md
       - tools.md
       - oversight.md
       - production.md

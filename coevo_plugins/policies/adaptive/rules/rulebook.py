@@ -23,7 +23,12 @@ class Rulebook(Comments):
     @hookimpl
     def coevo_brief(self, ctx: Context, task: Task, profile: Profile, briefing: Briefing) -> Briefing | None:
         reversed_ = {id for one in briefing.lessons if one.author != "plugin" for id in one.rivals}
-        rules = [one for one in briefing.lessons if one.id not in reversed_]
+        said = {one.text for one in briefing.lessons if one.author != "plugin"}  # another plugin may copy comments too
+        rules = [
+            one
+            for one in briefing.lessons
+            if one.id not in reversed_ and (one.author != "plugin" or one.text not in said)
+        ]
         shown = self._fitting(rules)
         crowded = (
             f"The rules of {profile.agent} don't fit in its rulebook of {self.max_chars:,} characters, so each "
