@@ -109,8 +109,10 @@ def _outputs(example: Insight, signature: Any, known: dict[str, Any] | None = No
 
 
 def _check(example: Insight, signature: Any) -> dict[str, Any]:
-    field = CHECK if CHECK in signature.output_fields else check_field(signature)
-    return {field: example.check} if example.check and field and field in signature.output_fields else {}
+    """With native function calling, the adapter has turned a `Reasoning` field into text, or taken it out."""
+    first = next(iter(signature.output_fields), "")
+    fits = first in (CHECK, "reasoning", "next_thought", check_field(signature))
+    return {first: example.check} if example.check and fits else {}
 
 
 def _fitted(value: JsonValue, annotation: Any) -> Any:

@@ -39,7 +39,7 @@ def test_only_arms_that_learn_nothing_from_their_answers_skip_the_first_half(ben
     assert late["example-retrieval"].scores == bench("example-retrieval").scores[3:]
     assert len(server.requests) == 9  # the second half's prompts were the same
     assert bench("example-retrieval", second_half=True, feedback="score").scores == [0] * 6
-    assert bench("example-retrieval", second_half=True, feedback="comment").scores == [0, 1, 1, 1, 1, 1]
+    assert bench("example-retrieval", second_half=True, feedback="comment").scores == [1, 1, 1]
 
 
 def test_the_plain_agent_asks_what_frozen_asks(bench, server):

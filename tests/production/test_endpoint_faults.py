@@ -36,7 +36,9 @@ def reflecting(evolve, server, monkeypatch):
     monkeypatch.setattr("openai._base_client.BaseClient._should_retry", lambda *_, **__: False)
 
     def make(**policy):
-        policy = Policy(extends="adaptive", budget=Budget(extra_calls=None), **policy)
+        policy = Policy(
+            extends="adaptive", budget=Budget(extra_calls=None), settings={"codream": {"cluster": 1}}, **policy
+        )
         return evolve({"a": Clerk()}, model=OpenAIModel("m", base_url=server.url), policy=policy)
 
     return make
@@ -48,7 +50,7 @@ async def test_a_failing_endpoint_is_retried_then_parked_and_skills_are_untouche
     cut = Raw(200, '{"id": "1", "choi', {"Content-Length": "999", "Connection": "close"})
     server.reply = lambda messages: {"500": 500, "cut": cut}.get(fault) or over.wait(60) or 500
     evo = reflecting(model_seconds=0.3 if fault == "hang" else 600)
-    await teach(evo, "hello", score=0.5, comment="Look the order up.")
+    await teach(evo, "hello", score=0.5)
     assert ((await evo.settle()).parked, len(reasons(evo, "failure")), evo.insights()) == (1, 2, [])
     assert ("model_seconds" in reasons(evo, "failure")[0]) == (fault == "hang")
     assert counts(evo) == {("a#1", "t"): (0.5, 1)}
@@ -63,7 +65,7 @@ async def test_retry_after_holds_back_every_job_that_needs_a_model_and_no_other(
     server.reply = lambda messages: Raw(429, "{}", {"Retry-After": "600"})
     evo, before = reflecting(), time.time()
     for text in ("one", "two"):
-        await teach(evo, text, score=0, expected="x", comment="Look the order up.")
+        await teach(evo, text, score=0, expected="x")
     rows = evo._core.read_now(lambda tx: tx.execute(tables.jobs.select().order_by("id")).all())
     assert [(row.failures, row.not_before > before + 599) for row in rows] == [(1, True), (0, True)]
     assert (len(server.requests), len(evo.insights("example"))) == (1, 2)
@@ -83,7 +85,7 @@ def test_retry_after_is_read_through_wrapping(asked, seconds):
 )
 async def test_an_empty_or_truncated_reply_is_no_lesson(reflecting, server, reply, why):
     server.reply = lambda messages: reply
-    await teach(evo := reflecting(), "hello", score=0, comment="Look the order up.")
+    await teach(evo := reflecting(), "hello", score=0)
     assert (evo.insights(), why in reasons(evo, "bad_reply")[0]) == ([], True)
 
 

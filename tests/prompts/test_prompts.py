@@ -35,9 +35,11 @@ def test_every_template_is_used():
 
 async def test_an_override_is_what_the_model_is_sent(coevo_engine, coevo_model):
     prompts = {"codream": "{% if not successes %}Une règle :{% endif %} {{ failures }}"}
-    policy = Policy(extends="adaptive", prompts=prompts, budget=Budget(extra_calls=None))
-    await teach(coevo_engine({"a": Clerk()}, policy=policy), "refund {{ 7 * 7 }}", comment="Say refunds.")
-    assert coevo_model.calls[0][-1]["content"].startswith('Une règle : Task: "refund {{ 7 * 7 }}"')
+    policy = Policy(
+        extends="adaptive", prompts=prompts, budget=Budget(extra_calls=None), settings={"codream": {"cluster": 1}}
+    )
+    await teach(coevo_engine({"a": Clerk()}, policy=policy), "refund {{ 7 * 7 }}", score=0)
+    assert coevo_model.calls[0][-1]["content"].startswith('Une règle : (1) Task: "refund {{ 7 * 7 }}"')
 
 
 @pytest.mark.parametrize(
@@ -56,7 +58,7 @@ async def test_the_heading_over_lessons_reaches_the_agent(coevo_engine, prompts,
 
     evo = coevo_engine({"a": (clerk := Clerk())}, policy=Policy(plugins=(Teaches(),), prompts=prompts))
     await evo.solve("refund")
-    assert clerk.briefing.system() == f"{start}- Be brief."
+    assert clerk.briefing.system() == f"{start}1. Be brief."
 
 
 async def test_tacomas_gives_its_nodes_the_overridden_roles(coevo_engine):
@@ -115,8 +117,8 @@ assert "jinja2" not in sys.modules
 
 
 def test_the_command_lists_the_prompts_and_prints_one():
-    listed, one, unknown = (CliRunner().invoke(cli.build(), ["prompts", *a]) for a in ([], ["rivals"], ["rival"]))
-    assert "codream(setting, failures, successes, who)\n    Asks for one lesson" in listed.output
+    listed, one, unknown = (CliRunner().invoke(cli.build(), ["prompts", *a]) for a in ([], ["rivals_pair"], ["rival"]))
+    assert "codream(setting, failures, successes, rejected, who, most, next)\n    Asks for a few edits" in listed.output
     assert one.output.startswith("Old rule: {{ old }}\nNew rule: {{ new }}\n")
     assert "Did you mean 'rivals'?" in str(unknown.exception)
 

@@ -203,8 +203,9 @@ def stamp(step: Step, plugin: str, insight: Insight, read: tuple[str, ...]) -> I
     own = step.provenance.episodes if step.stage == POPULATION else [step.episode]
     episodes = tuple(dict.fromkeys((*own, *insight.origin.episodes)))
     read = (*insight.origin.read, *(() if insight.kind == "example" else read))  # which is its own episode's text
+    judge = step.judge or insight.origin.judge  # a plugin may say that its insight rests on made-up results
     origin = insight.origin.model_copy(
-        update={"plugin": plugin, "episodes": episodes, "read": read, "number": step.number, "judge": step.judge}
+        update={"plugin": plugin, "episodes": episodes, "read": read, "number": step.number, "judge": judge}
     )
     return insight.model_copy(update={"origin": origin, "scope": step.scope})
 

@@ -115,16 +115,12 @@ def _replace(tx: Transaction, section: Section, counts: Counter[str], renamed: d
         if (gone := learned.get(tx, Insight, renamed.get(id, id))) and gone.in_use and _held(gone, section.agent):
             _remove(tx, gone, section)
             counts["removed"] += 1
-    own = [one for one in listed if one.scope == section.scope]
-    if own != sorted(own, key=lambda rule: rule.place):
-        counts["moved"] += sum(one.id not in renamed.values() for one in own) > 1 and _were_moved(own, section)
-        for at, rule in enumerate(own, 1):
+    ids = [line.id for line in section.lines]
+    kept = [id for id in section.saved if id in ids]
+    counts["moved"] += sum(was != now for was, now in zip(kept, (id for id in ids if id in kept), strict=True))
+    if ids != kept:  # a section that was left alone must not undo another's order
+        for at, rule in enumerate((one for one in listed if one.scope == section.scope), 1):
             learned.put(tx, rule.model_copy(update={"position": at}))
-
-
-def _were_moved(rules: Sequence[Insight], section: Section) -> bool:
-    old = [one for one in rules if one.id in section.saved]
-    return old != sorted(old, key=lambda rule: rule.place)
 
 
 def _remove(tx: Transaction, rule: Insight, section: Section) -> None:

@@ -12,7 +12,7 @@ from coevo_plugins.policies.common.quoting import case, quote, setting
 from coevo_plugins.policies.common.rehearsing import Exercise
 
 _FIRST_READINGS = 10
-_LESSON_RUNS = 9  # about what it takes to write a lesson and test it
+_LESSON_RUNS = 12  # about what it takes to write a lesson and test it
 
 
 class _Reading(BaseModel):

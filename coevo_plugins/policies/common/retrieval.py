@@ -54,7 +54,7 @@ class Retrieval(Plugin):
         return found
 
     @hookimpl(specname="coevo_rank_insights", trylast=True)
-    def cut(self, insights: list[Insight]) -> list[Insight]:
+    def cut(self, ctx: Context, insights: list[Insight]) -> list[Insight]:
         places, room = {"lesson": self.lessons, "example": self.examples}, self.max_chars
         kept = []
         for insight in insights:

@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from coevo_plugins import AddProfile, MergeProfiles, OpenAIModel, Policy, hookimpl, write_insights, write_report
 from coevo_plugins.testing import ScriptedModel, SimulatedAgent
-from support import Advice, Changes, Clerk, teach
+from support import Advice, Asker, Changes, Clerk, teach
 
 HOSTILE = "=1+1 </td><script>document.title='owned'</script><img src=x onerror=alert(1)> {{7*7}} | [b]\x1b[2J"
 
@@ -74,7 +74,7 @@ async def test_spans_and_logs_carry_no_text_and_no_key(coevo_engine, server, tmp
     monkeypatch.setattr("coevo_plugins.engine.learning.worker.BACK_OFF", ())
     server.reply = lambda messages: 401  # which echoes the key
     model = OpenAIModel("m", base_url=server.url, api_key="sk-hush-hush")
-    evo = coevo_engine({"a": Clerk()}, store=tmp_path / "s.db", model=model, may_fail=True)
+    evo = coevo_engine({"a": Clerk()}, store=tmp_path / "s.db", model=model, may_fail=True, plugins=[Asker()])
     with caplog.at_level(logging.DEBUG, "coevo_plugins"):
         episode = await teach(evo, "private words", comment="Wrong.")
     write_report(evo, tmp_path / "report.html")

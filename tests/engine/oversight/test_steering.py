@@ -66,7 +66,7 @@ async def test_in_review_nothing_new_is_shown_until_it_is_approved(coevo_engine)
     changes.pending = [SetPersona(profile="a#1", persona="You are new.", reason="r")]
     await teach(evo, "badge", expected="new", comment="Use euros.")
     assert ((await evo.solve("badge", type="t")).answer, lessons(clerk), clerk.briefing.persona) == ("old", [], "")
-    assert [evo.approve_insight(one.id).status for one in evo.insights(status="pending")] == ["active", "trial"]
+    assert [evo.approve_insight(one.id).status for one in evo.insights(status="pending")] == ["active", "active"]
     await evo.solve("badge", type="t")
     assert [one.answer for one in clerk.briefing.examples] == ["new"]
 

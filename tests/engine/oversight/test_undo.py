@@ -140,7 +140,9 @@ async def test_forgetting_an_episode_erases_it_everywhere_and_outranks_rollback(
     options = {
         "store": store,
         "model": model,
-        "policy": Policy(extends="adaptive", evolve_every=2, budget=Budget(extra_calls=None)),
+        "policy": Policy(
+            extends="adaptive", evolve_every=2, budget=Budget(extra_calls=None), settings={"codream": {"cluster": 1}}
+        ),
     }
     evo = coevo_engine({"a": clerk}, plugins=[Diary()], **options)
     secret = await evo.solve(f"where is the {SECRET}", type="t", conversation="c")

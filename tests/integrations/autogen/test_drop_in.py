@@ -32,7 +32,7 @@ from pydantic import BaseModel
 from autogen_support import INFO, KINDS, Client, agent, build, call, client, parrot, rate, stable
 from coevo_autogen import briefed, coevolve, episode_id
 from coevo_plugins import FeedbackError, Policy, SetupError, tagged
-from support import Advice, reasons
+from support import Advice, Asker, reasons
 
 TRIO = Policy(extends="adaptive", profiles=3, settings={"selector": {"team_size": 3}})
 
@@ -284,16 +284,16 @@ async def test_background_learning_with_the_real_client(wrap, server, streamed, 
     release = threading.Event()
 
     def reply(messages):
-        asked = "write one rule" in messages[-1]["content"]
-        return release.wait(60) and json.dumps({"lesson": "Report every amount in euros."}) if asked else "12 dollars"
+        asked = messages[-1]["content"] == "Well?"
+        return release.wait(60) and "Report every amount in euros." if asked else "12 dollars"
 
     server.reply = reply
     real = OpenAIChatCompletionClient(model="m", base_url=server.url, api_key="x", model_info=INFO)
-    wrapped = wrap(AssistantAgent("a", real, model_client_stream=streamed), learning="background")
+    wrapped = wrap(AssistantAgent("a", real, model_client_stream=streamed), learning="background", plugins=[Asker()])
     result = await wrapped.run(task="Total?")
     if closed:
         await real.close()
-    await wrapped.feedback(result, comment="We use euros.")
+    await wrapped.feedback(result, score=0)
     release.set()
     async with asyncio.timeout(60):
         while not wrapped.evolution.insights():

@@ -10,7 +10,7 @@ from autogen_support import Client, agent, build, call, client, parrot, rate
 from coevo_autogen import coevolve, episode_id
 from coevo_plugins import AddProfile, Budget, Policy, SetupError, hookimpl, tagged
 from coevo_plugins.testing import ScriptedModel, bag_of_words
-from support import Changes, counts, reasons
+from support import Asker, Changes, counts, reasons
 
 RULE = "Convert every amount to euros before adding."
 
@@ -80,7 +80,7 @@ async def test_credit_goes_to_those_who_took_part(wrap):
 
 async def test_a_lesson_passes_from_a_strong_participant_to_a_weak_one(wrap):
     def strong_reply(messages):
-        return json.dumps({"lesson": RULE}) if "write one rule" in messages[-1].content else "right"
+        return json.dumps({"lesson": RULE}) if "edit the rules" in messages[-1].content else "right"
 
     weak = agent("weak", lambda messages: "right" if "euros" in messages[0].content else "wrong")
     team = wrap(RoundRobinGroupChat([agent("strong", strong_reply), weak], max_turns=2))
@@ -234,7 +234,7 @@ async def test_learning_never_gives_a_task_to_an_agent_built_for_another_custome
     async def serve(customer, number):
         def reply(messages):
             return (
-                json.dumps({"lesson": RULE}) if "write one rule" in messages[-1].content else messages[0].content[:12]
+                json.dumps({"lesson": RULE}) if "edit the rules" in messages[-1].content else messages[0].content[:12]
             )
 
         own = clients.setdefault(customer, Client(reply))
@@ -255,17 +255,17 @@ async def test_learning_never_gives_a_task_to_an_agent_built_for_another_custome
     )
 
 
-async def test_after_a_restart_a_comment_waits_for_its_own_customers_agent(evolve, tmp_path):
+async def test_after_a_restart_a_model_call_waits_for_its_own_customers_agent(evolve, tmp_path):
     async def serve(shared, customer):
-        built = agent("a", json.dumps({"lesson": RULE}))
+        built = agent("a", RULE)
         with tagged(scope=customer, type="t"):
             return episode_id(await coevolve(built, evolution=shared).run(task="go")), client(built)
 
     id, _ = await serve(evolve(store=tmp_path / "s.db"), "ann")
-    again = evolve(store=tmp_path / "s.db")
-    await again.feedback(id, comment="Use euros.")
+    again = evolve(store=tmp_path / "s.db", plugins=[Asker()])
+    await again.feedback(id, score=0)
     _, bobs = await serve(again, "bob")
     assert ((await again.settle()).waiting, len(bobs.prompts)) == (1, 1)
     await serve(again, "ann")
     await again.settle()
-    assert [(one.text, one.scope) for one in again.insights()] == [(RULE, "ann")]
+    assert [(one.text, one.scope) for one in again.insights()] == [(f"{RULE} 1", "ann")]

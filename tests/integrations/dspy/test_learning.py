@@ -12,7 +12,7 @@ from coevo_dspy import CoEvolve
 from coevo_plugins import FeedbackError, Policy, SetupError, tagged
 from coevo_plugins.testing import ScriptedModel
 from dspy_support import TwoStep, parrot, rate, scripted, turns, wanted
-from support import Changes, lesson, teach
+from support import Asker, Changes, lesson, teach
 
 RULE = "Convert every amount to euros before adding."
 NOT_SUPPLIED = "Not supplied for this particular example. "
@@ -118,7 +118,7 @@ def test_react_runs_its_tools_once_and_learns_lessons_and_its_calls_but_not_its_
     episodes = [rate(program, f"Write letter {n}", expected="done") for n in range(3)]
     assert [(episode.answer, episode.score) for episode in episodes] == [({"answer": "done"}, 1)] * 3
     with tagged(type="t"):
-        rate(program, "Write again", score=0, comment="Use euros.")
+        rate(program, "Write again", score=0, comment=RULE)
         for _ in range(6):
             program(question="Write once more")
     shown = [(one.answer, one.output) for one in program.evolution.insights("example")]
@@ -153,17 +153,17 @@ def test_an_image_is_served_but_neither_stored_nor_replayed(wrap, engine):
 
 def test_learning_uses_the_lm_that_served_the_episode(wrap, engine):
     def tenant():
-        return scripted(lambda request: parrot(request) if wanted(request) else json.dumps({"lesson": RULE}))
+        return scripted(lambda request: parrot(request) if wanted(request) else RULE)
 
-    program, first, second = wrap(dspy.Predict("question -> answer")), tenant(), tenant()
+    program, first, second = wrap(dspy.Predict("question -> answer"), name="a", plugins=[Asker()]), tenant(), tenant()
     with dspy.context(lm=first):
         prediction = program(question="Add it up")
     with dspy.context(lm=second):
         program(question="Another")
-    program.feedback(prediction, comment="Use euros.")
+    program.feedback(prediction, score=0)
     program.evolution.settle_sync()
     assert [len(one.requests) for one in (first.engine, second.engine, engine)] == [2, 1, 0]
-    assert program.evolution.insights()[0].text == RULE
+    assert program.evolution.insights()[0].text == f"{RULE} 1"
 
 
 def test_a_lesson_is_tested_by_replay_through_the_wrapper(wrap, engine):
@@ -188,7 +188,7 @@ def test_bake_writes_lessons_in_and_leaves_scoped_text_out(wrap):
 
 async def test_a_lesson_from_an_autogen_agent_reaches_a_dspy_program_in_one_pool(evolve, engine):
     def reply(messages):
-        return json.dumps({"lesson": RULE}) if "write one rule" in messages[-1].content else "right"
+        return json.dumps({"lesson": RULE}) if "edit the rules" in messages[-1].content else "right"
 
     engine.reply = lambda request: {"answer": "right" if "euros" in request.system else "wrong"}
     chat = agent("chat", reply)
@@ -230,13 +230,13 @@ def test_signatures_with_the_same_fields_are_told_apart_by_class_or_else_warned_
 
 
 def test_an_unknown_episode_never_borrows_another_customers_lm(wrap, tmp_path, engine):
-    first, bobs = wrap(dspy.Predict("question -> answer"), store=tmp_path / "s.db"), scripted(parrot)
+    first, bobs = wrap(dspy.Predict("question -> answer"), name="a", store=tmp_path / "s.db"), scripted(parrot)
     with tagged(scope="ann"):
         prediction = first(question="Ann's secret")
-    restarted = wrap(dspy.Predict("question -> answer"), store=tmp_path / "s.db")
+    restarted = wrap(dspy.Predict("question -> answer"), name="a", store=tmp_path / "s.db", plugins=[Asker()])
     with tagged(scope="bob"), dspy.context(lm=bobs):
         restarted(question="hello")
-    restarted.feedback(prediction, comment="Use euros.")
+    restarted.feedback(prediction, score=0)
     restarted.evolution.settle_sync()
     assert (len(bobs.engine.requests), len(engine.requests)) == (1, 2)
 

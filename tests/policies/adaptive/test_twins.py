@@ -1,6 +1,6 @@
 import pytest
 
-from coevo_plugins import AddProfile, Policy
+from coevo_plugins import AddProfile, Budget, Policy
 from support import Changes, reasons, teach
 
 PROMPT = "You sort support tickets into queues, and reply with the name of the queue."
@@ -15,8 +15,13 @@ def agent(prompt, answer="right"):
 
 
 async def run(coevo_engine, agents, **options):
-    policy = Policy(extends="adaptive", without=("proof", "codream"), settings={"selector": {"team_size": 2}})
-    evo = coevo_engine(agents, policy=policy, repeatable=True, **options)
+    policy = Policy(
+        extends="adaptive",
+        without=("proof", "codream"),
+        budget=Budget(extra_calls=None),
+        settings={"selector": {"team_size": 2}},
+    )
+    evo = coevo_engine(agents, policy=policy, repeatable=True, model=None, **options)
     for number in range(20):
         await teach(evo, f"ticket {number}", expected="right")
     return evo

@@ -10,7 +10,7 @@ from coevo_plugins.policies.adaptive.rules import book, exam, world_model
 from coevo_plugins.policies.common.outcomes import at_fault
 
 CLEAR_GAIN = "clear_gain"
-"""A key of a lesson's `data`: true if it fixed several past tasks and broke none."""
+"""A key of a lesson's `data`: true if it fixed several past tasks more than it broke."""
 
 
 class Replay(Plugin):

@@ -14,12 +14,6 @@ from coevo_plugins.policies.common.retrieval import Retrieval
 class Rulebook(Comments):
     name = book.KEEPER
 
-    @hookimpl(tryfirst=True)
-    def coevo_rank_insights(self, ctx: Context, task: Task, profile: Profile, insights: list[Insight]) -> list[Insight]:
-        found = {one.id for one in insights}
-        rules = book.rules_for(ctx, [profile.id, profile.agent], task)
-        return insights + [one for one in rules if one.id not in found]
-
     @hookimpl
     def coevo_brief(self, ctx: Context, task: Task, profile: Profile, briefing: Briefing) -> Briefing | None:
         reversed_ = {id for one in briefing.lessons if one.author != "plugin" for id in one.rivals}
@@ -29,13 +23,15 @@ class Rulebook(Comments):
             for one in briefing.lessons
             if one.id not in reversed_ and (one.author != "plugin" or one.text not in said)
         ]
+        passing = [one for one in rules if not one.origin.plugin]  # made for this briefing by another plugin
+        rules = [one for one in rules if one.origin.plugin]
         shown = self._fitting(rules)
         crowded = (
             f"The rules of {profile.agent} don't fit in its rulebook of {self.max_chars:,} characters, so each "
             "task gets only the most relevant. Shorten them with `coevo rules`, or raise rulebook.max_chars."
         )
         ctx.warn(f"size/{profile.id}/{book.named_type(task) or ''}", crowded if len(shown) < len(rules) else None)
-        return briefing.model_copy(update={"lessons": book.in_order(shown)})
+        return briefing.model_copy(update={"lessons": [*book.in_order(shown), *passing]})
 
     def _fitting(self, rules: Sequence[Insight]) -> list[Insight]:
         """People's rules get room before a model's, and general ones before remarks on one task."""
@@ -52,14 +48,17 @@ class Rulebook(Comments):
 
 
 class RetrievalBesideRules(Retrieval):
-    """Retrieves examples. Of lessons it only measures the similarity, by which a rulebook that is too long is cut."""
+    """Fetches all of a seat's rules, with the similarity of the nearest, by which a long rulebook is cut.
+
+    In a policy that has no rulebook, it retrieves the nearest few lessons instead.
+    """
 
     lessons: int = Field(default=3, ge=0)
-    """Not used, since the rulebook is shown whole."""
+    """0 shows only pinned lessons. Any other number counts only if the policy has no `rulebook`."""
 
     @hookimpl
     def coevo_check_policy(self, policy: Policy) -> None:
-        if self.lessons != type(self).model_fields["lessons"].default:
+        if self._whole(policy) and self.lessons != type(self).model_fields["lessons"].default:
             warnings.warn(
                 f"retrieval.lessons has no effect in the policy {policy.name!r}, where each seat's rulebook is shown "
                 "whole. To limit that, set rulebook.max_chars.",
@@ -71,15 +70,22 @@ class RetrievalBesideRules(Retrieval):
     async def coevo_rank_insights(
         self, ctx: Context, task: Task, profile: Profile, insights: list[Insight]
     ) -> list[Insight]:
+        rules = book.rules_for(ctx, [profile.id, profile.agent], task) if self._whole(ctx.policy) else []
         try:
-            return await super().coevo_rank_insights(ctx, task, profile, insights)
-        except ModelError as error:
-            if not book.rules_for(ctx, [profile.id, profile.agent], task):
+            insights = await super().coevo_rank_insights(ctx, task, profile, insights)
+        except ModelError as error:  # the rules need no embedder
+            if not rules:
                 raise
             ctx.note(f"the rules were shown without examples. {error}")
-            return insights
+        found = {one.id for one in insights}
+        return insights + [one for one in rules if one.id not in found]
 
     @hookimpl(specname="coevo_rank_insights", trylast=True)
-    def cut(self, insights: list[Insight]) -> list[Insight]:
+    def cut(self, ctx: Context, insights: list[Insight]) -> list[Insight]:
+        if not self._whole(ctx.policy):
+            return super().cut(ctx, insights)
         rules = [one for one in insights if one.kind == "lesson"]
-        return rules + super().cut([one for one in insights if one.kind != "lesson"])
+        return rules + super().cut(ctx, [one for one in insights if one.kind != "lesson"])
+
+    def _whole(self, policy: Policy) -> bool:
+        return self.lessons > 0 and any(isinstance(one, Rulebook) for one in policy.plugins)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from coevo_plugins import Attempt, Context, Episode, Insight, Profile
+from coevo_plugins import Attempt, Context, Episode, Insight, Profile, answer_key
 from coevo_plugins.policies.adaptive.beliefs import estimates
 from coevo_plugins.policies.adaptive.rules import edits
 from coevo_plugins.policies.adaptive.rules.routing import same_job
@@ -45,7 +45,8 @@ def prepare(ctx: Context, failures: Sequence[Episode], successes: Sequence[Episo
         one
         for episode in (*failures, *successes)
         for one in episode.attempts
-        if one.agent in peers and one.agent not in names and episode.credits.get(one.profile) == 1
+        if one.agent not in names and episode.credits.get(one.profile) == 1
+        if one.agent in peers or (episode.score != 1 and _gave_the_right_answer(episode, one))
     ]
     teacher = max(better, key=skill, default=None)
     if teacher and skill(teacher) < max(map(skill, pupils), default=1) + _LEAD:
@@ -103,6 +104,11 @@ def writer(ctx: Context, study: Study) -> Profile:
     """Where no model was given for learning, the strongest agent's own writes."""
     skills = estimates(ctx, ctx.profiles, study.failures[0].task.type)
     return (study.teacher and ctx.profile(study.teacher.profile)) or max(ctx.profiles, key=lambda one: skills[one.id])
+
+
+def _gave_the_right_answer(episode: Episode, attempt: Attempt) -> bool:
+    """A teammate that only did its own step well has nothing to teach about this one."""
+    return episode.expected is not None and answer_key(attempt.answer) == (answer_key(episode.expected) or "")
 
 
 def _teacher_lines(ctx: Context, teacher: Attempt, known: Sequence[Insight]) -> list[str]:

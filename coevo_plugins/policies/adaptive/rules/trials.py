@@ -21,8 +21,10 @@ _WITHHELD = 5  # a run of heads would pass the test, and convince nobody
 class Trials(Plugin):
     name = "trials"
     share: float = Field(default=0.5, gt=0, lt=1)
+    clear_share: float = Field(default=0.8, gt=0, lt=1)
+    """The share of tasks that get a lesson on trial, if it fixed two past tasks more than it broke."""
     holdout: float = Field(default=0.1, ge=0, lt=1)
-    """The share of tasks that go without a proven lesson, or without one that clearly gained on past tasks."""
+    """The share of tasks that go without a proven lesson."""
     at_once: int = Field(default=2, ge=1)
     proof: float = Field(default=20, gt=1)
     """The e-value that proves a lesson. One that does nothing ever reaches it with a chance of at most 1 in this."""
@@ -68,7 +70,9 @@ class Trials(Plugin):
         return changes
 
     def chance(self, lesson: Insight) -> float:
-        return 1 - self.holdout if lesson.status == "proven" or lesson.data.get(CLEAR_GAIN) else self.share
+        if lesson.status == "proven":
+            return 1 - self.holdout
+        return max(self.share, self.clear_share) if lesson.data.get(CLEAR_GAIN) else self.share
 
     def verdict(self, lesson: Insight) -> Verdict | None:
         trial, trusted = lesson.evidence.trial, lesson.status == "proven"

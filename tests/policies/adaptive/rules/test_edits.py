@@ -1,4 +1,5 @@
 import re
+from itertools import chain, repeat
 
 from coevo_plugins import Attempt, Outcome, Seat, Setup, TraceStep, Usage, write_report
 from coevo_plugins.streams.agents import ModelAgent
@@ -52,9 +53,9 @@ async def test_a_model_can_change_or_remove_its_own_rule_and_no_persons(coevo_en
         texts = [one.text for one in briefing.lessons]
         return "right" if (SECRET in texts) != ("late" in task.text) else "wrong"
 
-    replies = iter([{"add": [SECRET]}, {"remove": [1, 2]}])
+    replies = chain([{"add": [SECRET]}], repeat({"remove": [1, 2]}))
     policy = FREE.model_copy(
-        update={"settings": {"trials": {"holdout": 0}}, "without": (*FREE.without, "examples", "tuning")}
+        update={"settings": {"trials": {"share": 0.999}}, "without": (*FREE.without, "examples", "tuning")}
     )
     evo = coevo_engine(
         {"a": agent}, model=ScriptedModel({EDIT: lambda _: next(replies)}), policy=policy, repeatable=True
@@ -63,9 +64,10 @@ async def test_a_model_can_change_or_remove_its_own_rule_and_no_persons(coevo_en
     for number in range(8):
         await teach(evo, f"early {number}", expected="right")
     assert [one.text for one in evo.insights("lesson")] == ["Always sign your name.", SECRET]
-    for number in range(12):
+    for number in range(30):
         await teach(evo, f"late {number}", expected="right")
     assert [one.text for one in evo.insights("lesson")] == ["Always sign your name."]
+    assert evo.insights("lesson", status="retired")[0].evidence.verdict.startswith("replays of")
 
 
 class Member:
