@@ -3,9 +3,11 @@ import re
 
 import pytest
 
-from coevo_plugins import SetupError, write_report
+from coevo_plugins import Reply, SetupError, write_report
+from coevo_plugins.cli import demo_rules
 from coevo_plugins.testing import bag_of_words
 from support import Clerk
+from tool_stream_support import write
 
 RULES = [
     "Refunds over 200 go to a manager.",
@@ -93,3 +95,30 @@ def test_the_report_shows_the_rulebook_and_that_a_person_taught_it(evo, tmp_path
     assert (page.count('class="rulebook"'), "<b>markup</b>" in page) == (2, False)
     assert "<td>a person</td><td>a</td><td>3</td>" in page
     assert "includes the 3 rules that people gave" in page
+
+
+def test_coevo_run_scores_yes_or_no_and_has_another_model_write(coevo, server, tmp_path):
+    rows = [{"text": f"Case {n}", "type": "t", "expected": "No" if n else "Yes"} for n in range(40)]
+    server.reply = lambda messages: "{}" if "edit the rules" in messages[-1]["content"] else "No doubt about it. Yes."
+    given = ("--store", tmp_path / "r.db", "--model", "small", "--base-url", server.url, "--writer", "large", "--json")
+    assert json.loads(coevo("run", write(tmp_path / "t.jsonl", rows), *given)[1])["score"] == 1 / 40
+    asked = {(one["model"], "edit the rules" in one["messages"][-1]["content"]) for one in server.requests}
+    assert asked == {("small", False), ("large", True)}
+
+
+def test_the_second_demo_prints_the_rulebook_of_a_team_with_tools(coevo, monkeypatch, tmp_path):
+    rows = {row["text"]: row for row in map(json.loads, demo_rules._STREAM.read_text().splitlines())}
+
+    def local(messages):
+        if "<tools>" not in messages[0]["content"] or (row := rows.get(messages[-1]["content"])) is None:
+            return Reply(text="Done.")
+        (call,) = row["expected_calls"]
+        known = row.get("comment", "") in messages[0]["content"]
+        return Reply(text=f"<tool_call>{json.dumps(call if known else call | {'name': 'book_flight'})}</tool_call>")
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(demo_rules, "load_model", lambda *_, **__: local)
+    status, out, err = coevo("demo", "--scenario", "rules", "--limit", 16)
+    assert (status, "SmolLM3-3B (6 GB)" in " ".join(err.split())) == (0, True)
+    assert all(f". {row['comment']}" in out for row in rows.values() if "comment" in row)
+    assert ("0.25 frozen, 1.00 evolved" in out, "It took 3 comments" in out) == (True, True)

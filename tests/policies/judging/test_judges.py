@@ -187,3 +187,15 @@ async def test_a_judge_is_never_shown_the_prompt_of_another_customers_agent(coev
     await evo.settle()
     prompts = [call[0]["content"] for call in coevo_model.calls]
     assert [("from ann" in prompt, "You serve bob" in prompt) for prompt in prompts] == [(True, False), (False, True)]
+
+
+async def test_a_judge_whose_replies_cant_be_read_is_reported_and_seldom_asked(coevo_engine, coevo_model):
+    coevo_model.default = "What a lovely answer."
+    evo = coevo_engine({"a": Clerk()}, policy=judging())
+    for number in range(40):
+        await serve(evo, f"task {number}")
+    assert ("No score could be read" in evo.status().warnings[0], 5 <= len(coevo_model.calls) <= 14) == (True, True)
+    coevo_model.default = "<score>10</score>"
+    for number in range(40):
+        await serve(evo, f"later {number}")
+    assert evo.status().warnings == []

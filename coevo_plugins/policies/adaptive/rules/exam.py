@@ -44,6 +44,10 @@ class Finding(NamedTuple):
     def clear(self) -> bool:
         return self.helps and self.after - self.before >= _CLEAR
 
+    def is_enough(self, *, for_examples: bool) -> bool:
+        """Worked examples push out the retrieved ones, so one lucky task must not put them in place."""
+        return self.clear if for_examples else self.helps
+
     def __str__(self) -> str:
         return (
             f"{self.how} of {self.tasks} other tasks scored {self.before:.3g} without it and {self.after:.3g} with it"

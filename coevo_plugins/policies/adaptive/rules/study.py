@@ -69,7 +69,7 @@ def prepare(ctx: Context, failures: Sequence[Episode], successes: Sequence[Episo
     return study
 
 
-def prompt(ctx: Context, study: Study, rules: Sequence[Insight], rejected: Sequence[str]) -> str:
+def prompt_for(ctx: Context, study: Study, rules: Sequence[Insight], rejected: Sequence[str]) -> str:
     in_team = len(study.failures[0].runs[study.failures[0].chosen].attempts) > 1
     lines = ["A team of agents works on tasks." if in_team else "An agent works on tasks."]
     for seat in study.pupils:
@@ -100,7 +100,7 @@ def prompt(ctx: Context, study: Study, rules: Sequence[Insight], rejected: Seque
     )
 
 
-def writer(ctx: Context, study: Study) -> Profile:
+def author(ctx: Context, study: Study) -> Profile:
     """Where no model was given for learning, the strongest agent's own writes."""
     skills = estimates(ctx, ctx.profiles, study.failures[0].task.type)
     return (study.teacher and ctx.profile(study.teacher.profile)) or max(ctx.profiles, key=lambda one: skills[one.id])

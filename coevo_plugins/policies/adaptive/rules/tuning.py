@@ -147,7 +147,7 @@ class Tuning(Plugin):
             ctx.note(f"the change to {seat.agent}'s rulebook couldn't be rehearsed: {error}")
             return []
         what = " and ".join(filter(None, ("a new order" * (order != rules), "worked examples" * bool(examples))))
-        if finding is None or not finding.helps:
+        if finding is None or not finding.is_enough(for_examples=bool(examples)):
             ctx.note(f"{what} didn't help {seat.agent}: {described(finding)}", checks=[one.check for one in examples])
             return []
         made = [vetted(one, finding) for one in examples]

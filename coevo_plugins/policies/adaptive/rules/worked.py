@@ -88,7 +88,7 @@ async def write(
     texts = [rule.text for rule in rules]
     prompt = ctx.prompt("worked_questions", rules=numbered(texts), count=len(rules))
     questions = _lines(await ctx.ask(prompt, by=by), len(rules))
-    if not questions:
+    if len(set(questions)) < len(rules):  # one question can't be answered both ways
         ctx.note("no worked examples were written, since the writer didn't give a question for each rule")
         return []
     asked = {rule.id: line.rstrip(".?\uff1f\u3002") + "?" for rule, line in zip(rules, questions, strict=True)}

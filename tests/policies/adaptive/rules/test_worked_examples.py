@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from coevo_plugins import Reply
@@ -94,3 +96,21 @@ async def test_a_writer_that_gives_no_questions_gives_no_examples(coevo_engine):
     evo = coevo_engine(ModelAgent("a", small, small), model=writer(**{"yes-or-no question": "Sure!"}), policy=FREE)
     await work(evo, range(14))
     assert (checks(evo), any("didn't give a question" in note for note in reasons(evo, "note"))) == ([], True)
+
+
+async def test_one_question_for_two_rules_gives_no_examples(coevo_engine):
+    real = "\n".join(f'{at}. "Is the task mentioning a preferred city and a specific date?"' for at in (1, 2))
+    evo = engine(coevo_engine, model=writer(**{"yes-or-no question": real}))  # as SmolLM3-3B wrote it
+    await work(evo, range(14))
+    assert (checks(evo), any("didn't give a question" in note for note in reasons(evo, "note"))) == ([], True)
+
+
+async def test_one_fixed_task_is_not_enough_to_replace_retrieval(coevo_engine):
+    def lucky(messages):
+        return small(messages) if messages[-1]["content"].endswith("number 5") else Reply(text="post")
+
+    evo = engine(coevo_engine, lucky)
+    await work(evo, range(14))
+    notes = [note for note in reasons(evo, "note") if "didn't help" in note]
+    scores = [re.search(r"scored (\d+) without it and (\d+)", note).groups() for note in notes]
+    assert (checks(evo), 1 in [int(after) - int(before) for before, after in scores]) == ([], True)
