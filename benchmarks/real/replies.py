@@ -72,7 +72,9 @@ class RecordedModel:
     def __call__(self, messages: list[dict[str, str]]) -> Reply:
         prompt = "\n\n".join(message["content"] for message in messages)
         key = hashlib.sha256(prompt.encode()).hexdigest()[:16]
-        kept = json.loads(self._recording.read_text()) if self._recording.exists() else {"about": _ABOUT, "replies": {}}
+        kept: dict[str, Any] = {"about": _ABOUT, "replies": {}}
+        if self._recording.exists():
+            kept = json.loads(self._recording.read_text())
         if key not in kept["replies"]:
             asked, answered = (self._out / f"{key}.{part}.txt" for part in ("prompt", "reply"))
             asked.write_text(prompt)

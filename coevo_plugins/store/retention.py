@@ -48,7 +48,7 @@ def trim(tx: Transaction, keep: int) -> tuple[Event, bool]:
 
 
 def _surplus(tx: Transaction, keep: int, horizon: int) -> list[str]:
-    """Insights that have long been out of use, and the oldest examples and notes. Never a lesson in use."""
+    """Insights long out of use, and the oldest examples and notes. Never a lesson or a worked example in use."""
     rows = tables.learned
     query = sa.select(*rows.c["key", "revision", "facets"]).where(rows.c.kind == "Insight")
     surplus, places = [], {"example": keep, "note": keep}
@@ -56,6 +56,8 @@ def _surplus(tx: Transaction, keep: int, horizon: int) -> list[str]:
         facets = {name: values[0] for name, values in json.loads(text).items() if values}
         if facets["status"] in ("retired", "withdrawn"):
             goes = revision <= horizon
+        elif facets.get("worked"):
+            goes = False
         elif goes := facets["kind"] in places and not facets["pinned"] and facets["plugin"] != PERSON:
             places[facets["kind"]] -= 1
             goes = places[facets["kind"]] < 0

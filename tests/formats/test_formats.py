@@ -105,3 +105,12 @@ def test_fields_that_a_later_version_adds_are_ignored(tmp_path):
         evo.feedback_sync(key="k1", expected="revised")
         assert (evo.settle_sync().waiting, evo.status().failures) == (0, [])
         assert evo.solve_sync("opening hours").answer == "hours"
+
+
+def test_a_released_stores_lessons_are_in_its_rulebook(tmp_path):
+    shutil.copy(HERE / "0001.sqlite", tmp_path / "s.db")
+    with engine(tmp_path / "s.db", HERE / "0001.toml") as evo:
+        lessons = {one.text for one in evo.insights("lesson")}
+        shown = evo.explain(evo.solve_sync("something new", type="other")).prompts[0].briefing.lessons
+        assert {one.text for book in evo.rulebooks() for one in book.rules} == {one.text for one in shown} == lessons
+        assert {one.author for one in shown} == {"operator", "staff"}

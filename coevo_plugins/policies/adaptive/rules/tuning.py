@@ -46,6 +46,8 @@ class _Memo(BaseModel):
     """The number of the episode at the last try."""
     tries: int = 0
     """Since the last that helped."""
+    written: str = ""
+    """The id of one of the latest worked examples, which may still wait for approval."""
     before: float | None = None
     """The mean score before a new set of worked examples, while that is on probation."""
 
@@ -88,6 +90,8 @@ class Tuning(Plugin):
         if not (rules := worked.teachable(book.rules_for(ctx, [seat.profile, seat.agent], task))):
             return []
         memo = _Memo.model_validate(ctx.state.get(key, {}))
+        if (latest := ctx.insight(memo.written)) and latest.status == "pending":
+            return []
         current = Briefing(lessons=rules).worked_examples_among(_sets(ctx, seat.agent, task))
         scores = _scores(ctx, seat, task, memo.since or min(rule.origin.number for rule in rules))
         recent = fmean(scores[-_WINDOW:] or [1])
@@ -98,17 +102,21 @@ class Tuning(Plugin):
             memo.before = None
         # Worked examples that skip a new rule teach the seat to skip it too.
         news = memo.rules != (ids := sorted(rule.id for rule in rules))
-        wanted = 1 if news and current else self.failures * 2 ** (0 if news else memo.tries)
+        memo.tries = 0 if news else memo.tries
+        wanted = 1 if news and current else self.failures * 2**memo.tries
         if sum(score < 1 for score in scores) < wanted or (not (news and current) and recent > self.good_enough):
             return []
         if (memo.before is not None and not news) or (
             found := await self._try(ctx, episode, seat, rules, current, memo)
         ) is None:
             return []
-        written = any(isinstance(one, Insight) for one in found)
-        tries = 0 if found else 1 if news else memo.tries + 1
+        written = next((one.id for one in found if isinstance(one, Insight)), "")
+        tries = 0 if found else memo.tries + 1
         ctx.state.set(
-            key, _Memo(rules=ids, since=episode.number, tries=tries, before=recent if written else None).model_dump()
+            key,
+            _Memo(
+                rules=ids, since=episode.number, tries=tries, written=written, before=recent if written else None
+            ).model_dump(),
         )
         return found
 

@@ -20,6 +20,7 @@ CALLS = 2
 _MOST_RULES, _MOST_EXAMPLES = 8, 8
 _PART_CHARS = 200
 _LINE = re.compile(r"^\W{0,3}(\d+)[.):]\W*?\s+(\S.*)$", re.M)
+_WRAPPED = re.compile(r'\A(\*\*|["`])(.*)\1\Z')
 _ASKING = {"a", "an", "are", "did", "do", "does", "has", "have", "is", "the", "there", "was", "were"}
 
 Case = tuple[Insight, Insight | None]
@@ -137,6 +138,6 @@ def _is_inverted(rule: Insight, question: str) -> bool:
 
 def _lines(reply: str, count: int) -> list[str]:
     """The lines numbered 1 to `count`. Empty unless all are there, and short."""
-    found = {int(number): text.strip(' "*`') for number, text in reversed(_LINE.findall(reply))}
+    found = {int(number): _WRAPPED.sub(r"\2", text.strip()) for number, text in reversed(_LINE.findall(reply))}
     lines = [found.get(at, "") for at in range(1, count + 1)]
     return lines if all(0 < len(line) <= _PART_CHARS for line in lines) else []

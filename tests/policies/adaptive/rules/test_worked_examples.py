@@ -114,3 +114,18 @@ async def test_one_fixed_task_is_not_enough_to_replace_retrieval(coevo_engine):
     notes = [note for note in reasons(evo, "note") if "didn't help" in note]
     scores = [re.search(r"scored (\d+) without it and (\d+)", note).groups() for note in notes]
     assert (checks(evo), 1 in [int(after) - int(before) for before, after in scores]) == ([], True)
+
+
+async def test_no_second_set_is_written_while_one_waits_for_approval(coevo_engine):
+    evo = engine(coevo_engine)
+    await work(evo, range(3))
+    evo.review()
+    await work(evo, range(3, 40))
+    assert len([one for one in evo.insights(status="pending") if one.check]) == 3
+
+
+async def test_retention_keeps_worked_examples(coevo_engine):
+    evo = engine(coevo_engine, retention=20)
+    await work(evo, range(70))
+    assert (len(checks(evo)), bool(evo.events("trimmed"))) == (3, True)
+    assert min(one.origin.number for one in evo.rulebooks()[0].worked_examples) < 20
