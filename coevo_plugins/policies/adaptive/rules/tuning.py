@@ -23,8 +23,8 @@ from coevo_plugins import (
 )
 from coevo_plugins.policies.adaptive.examples import same_input
 from coevo_plugins.policies.adaptive.rules import book, exam, worked
+from coevo_plugins.policies.adaptive.rules.order import propose
 from coevo_plugins.policies.adaptive.rules.replay import Replay, described, vetted
-from coevo_plugins.policies.common.quoting import numbered, quote
 from coevo_plugins.policies.common.rehearsing import Rehearsed
 from coevo_plugins.policies.common.retrieval import Retrieval
 
@@ -32,10 +32,6 @@ _WINDOW, _PROBATION = 20, 12  # rated tasks
 _WORSE = 0.2
 _CLASHES = 2
 _SPARE_RUNS = 2  # for asking again without the change, where it seems to have fixed a task
-
-
-class _Order(BaseModel):
-    order: list[int]
 
 
 class _Memo(BaseModel):
@@ -140,7 +136,7 @@ class Tuning(Plugin):
             return None
         if current and memo.tries % 2:  # retrieval may have overtaken them since
             return await _without_examples(ctx, scope, questions, replay.tasks, current)
-        order = await _order(ctx, rules, past if memo.since else (), scope) if orders else rules
+        order = await propose(ctx, rules, solved, past if memo.since else (), scope) if orders else rules
         examples = await worked.write(ctx, seat, order, _in_turn(solved, order), type, None)
         if not examples and (order == rules or current):
             return []
@@ -178,19 +174,6 @@ def _in_turn(solved: Sequence[worked.Case], order: Sequence[Insight]) -> list[wo
     """In the rules' order, so that each check is one question longer than the one before."""
     places = {rule.id: at for at, rule in enumerate(order)}
     return sorted(solved, key=lambda case: places[case[1].id] if case[1] else len(places))
-
-
-async def _order(ctx: Context, rules: list[Insight], past: Sequence[Episode], scope: str | None) -> list[Insight]:
-    decided = book.tasks_decided(ctx, rules)
-    clashes = [
-        ctx.prompt("rule_order_clash", number=rules.index(decided[one.id]) + 1, task=quote(one.task.query, 400))
-        for one in past
-        if one.id in decided and one.score != 1
-    ]
-    lines = "".join(f"{line}\n" for line in clashes[: 2 * _CLASHES])
-    prompt = ctx.prompt("rule_order", rules=numbered([rule.text for rule in rules]), clashes=lines)
-    reply = await ctx.ask_json(prompt, _Order)
-    return book.within_reach(rules, book.reordered(rules, reply.order if reply else ()), scope)
 
 
 async def _without_examples(

@@ -3,6 +3,7 @@ import re
 import pytest
 
 from coevo_plugins import Reply
+from coevo_plugins.policies.adaptive.rules import order
 from coevo_plugins.streams.agents import ModelAgent
 from rule_support import COLOUR, FREE, HEAVY, parcel, small, work, writer
 from support import reasons, teach
@@ -129,3 +130,14 @@ async def test_retention_keeps_worked_examples(coevo_engine):
     await work(evo, range(70))
     assert (len(checks(evo)), bool(evo.events("trimmed"))) == (3, True)
     assert min(one.origin.number for one in evo.rulebooks()[0].worked_examples) < 20
+
+
+@pytest.mark.parametrize(("says_so", "tasks"), [(True, 14), (False, 60)])
+async def test_a_writers_wrong_order_is_overruled_by_the_rules_words_or_by_clashes(
+    coevo_engine, monkeypatch, says_so, tasks
+):
+    if not says_so:
+        monkeypatch.setattr(order, "_CLAIMS_TO_WIN", re.compile("no such words"))
+    evo = engine(coevo_engine, model=writer(**{"Order the rules": {"order": [1, 2]}}))
+    await work(evo, range(tasks))
+    assert [one.text for one in evo.rulebooks()[0].rules] == [HEAVY, COLOUR]
