@@ -83,7 +83,7 @@ def test_prompts_in_toml_are_merged_through_extends(coevo_engine, tmp_path):
         ({"codream": "{{ failures | shout }}"}, "syntax error.*shout"),
         (
             {"codream": "{% if not failures %}{{ task }}{% endif %}"},
-            "'task'.*It is given: setting, failures, successes, who",
+            "'task'.*It is given: setting, failures, successes, rejected, who",
         ),
         ({"codream": "{{ failures.text }}"}, "Every variable is a string"),
         ({"codream": "{% include 'judge' %}"}, "another template"),

@@ -64,7 +64,7 @@ async def test_tags_nest_and_arguments_outrank_them(evolve):
 async def test_nothing_crosses_from_one_scope_to_another(evolve):
     clerk = Clerk()
     evo = evolve({"a": clerk})
-    await teach(evo, "my address", expected="public")
+    await teach(evo, "our address", expected="public")
     await teach(evo, "my address", scope="acme", expected="secret")
     shown = {}
     for scope in ("acme", "other", None):

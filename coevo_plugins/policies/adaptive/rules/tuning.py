@@ -131,7 +131,10 @@ class Tuning(Plugin):
         # A task that is shown with its answer, or that a rule was given on, is no test.
         shown = {id for one in (*current, *(example for example, _ in solved)) for id in one.origin.episodes}
         shown |= {rule.origin.episodes[-1] for rule in rules if rule.origin.episodes}
-        questions = replay.questions(ctx, [seat], await exam.past_tasks(ctx, type, shown))
+        # Failures from before the present worked examples may be fixed already, and would show no gain.
+        since = current[0].origin.number if current else 0
+        fair = [one for one in await exam.past_tasks(ctx, type, shown) if one.number > since]
+        questions = replay.questions(ctx, [seat], fair)
         if not (solved or orders) or sum(one.served != 1 for one in questions) < 2:
             return None
         if current and memo.tries % 2:  # retrieval may have overtaken them since
