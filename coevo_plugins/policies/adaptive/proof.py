@@ -78,7 +78,7 @@ class Proof(Plugin):
     def _reserve(self, ctx: Context) -> int:
         """Otherwise controls would take each call as it is earned, and worked examples would come late."""
         able = [name for one in ctx.profiles if ctx.seats[one.agent].hides_checks for name in (one.id, one.agent)]
-        return self.reserve + (_FOR_RULES if able and ctx.insights(kind="lesson", holders=able) else 0)
+        return self.reserve + (_FOR_RULES if able and ctx.insights(kind="lesson", holders=able, limit=1) else 0)
 
     async def _rehearse(self, ctx: Context, episode: Episode, chance: float) -> list[RecordControl]:
         attempts = episode.runs[episode.chosen].attempts

@@ -50,7 +50,6 @@ class Comments(Plugin):
         if refusal:
             ctx.note(refusal)
             return changes
-        seats = same_job(ctx, episode)
         remark = len(words(comment)) == 1 or _POINTS_AT_ITS_TASK.search(comment)
         rule = Insight(
             text=comment,
@@ -63,7 +62,8 @@ class Comments(Plugin):
             ctx.state.set("latest", [*ctx.state.get("latest", [])[-_REPEATS_KEPT:], rule.id])
             return [*changes, rule]
         reason = "staff gave the rule again"
-        if (lacking := tuple(seat for seat in seats if seat not in known.holders)) and known.scope == task.scope:
+        lacking = tuple(seat for seat in same_job(ctx, episode) if seat not in known.holders)
+        if lacking and known.scope == task.scope:
             changes.append(UpdateInsight(insight=known.id, add_holders=lacking, reason=reason))
         if len(book.repeats_of(ctx).get(known.id, ())) < _REPEATS_KEPT:
             changes.append(AddInsight(insight=book.repeat(known, comment), reason=reason))

@@ -116,7 +116,7 @@ async def _following(
 
 
 async def _confirmed(ctx: Context, old: Insight, new: Insight) -> bool:
-    """A person's rule goes only if the model says so again when it sees just the two."""
+    """Asks again about just the two, before a person's rule goes. With no budget left, the first ruling stands."""
     if not await ctx.can_afford(1):
         return True
     opinion = await ctx.ask_json(ctx.prompt("rivals_pair", old=quote(old.task), new=quote(new.task)), _SecondOpinion)
