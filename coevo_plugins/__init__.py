@@ -3,6 +3,7 @@
 from coevo_plugins.engine.evolution import Evolution
 from coevo_plugins.engine.pool import Pool
 from coevo_plugins.engine.serving.turn import Turn
+from coevo_plugins.engine.work.all_scopes import AllScopes
 from coevo_plugins.engine.work.context import Context
 from coevo_plugins.hookspecs import Structure, hookimpl
 from coevo_plugins.models.endpoint import OpenAIModel
@@ -31,7 +32,9 @@ from coevo_plugins.records.gain import CONTROL, EVOLVED
 from coevo_plugins.records.insight import Briefing, Evidence, Insight, Origin
 from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.policy import Budget, Plugin, Policy
+from coevo_plugins.records.privacy import quotes, words
 from coevo_plugins.records.profile import Profile, Skill
+from coevo_plugins.records.rulebook import in_force
 from coevo_plugins.records.shortening import shorten
 from coevo_plugins.records.task import Task, carry_tags, tagged
 from coevo_plugins.records.trace import Rehearsal, Setup, Tool, ToolCall, TraceStep
@@ -43,6 +46,7 @@ __all__ = [
     "Adapter",
     "AddInsight",
     "AddProfile",
+    "AllScopes",
     "Attempt",
     "Blame",
     "Briefing",
@@ -100,8 +104,11 @@ __all__ = [
     "as_text",
     "carry_tags",
     "hookimpl",
+    "in_force",
+    "quotes",
     "shorten",
     "tagged",
+    "words",
     "write_insights",
     "write_report",
 ]

@@ -18,6 +18,7 @@ import pluggy
 from pydantic import AfterValidator, Field, InstanceOf, JsonValue, StrictStr
 
 from coevo_plugins.engine.plugins.specs import hookspec
+from coevo_plugins.engine.work.all_scopes import AllScopes
 from coevo_plugins.engine.work.context import Context
 from coevo_plugins.records.adapter import Adapter
 from coevo_plugins.records.changes import Change, Event
@@ -126,7 +127,7 @@ def coevo_brief(ctx: Context, task: Task, profile: Profile, briefing: Briefing) 
 
 @hookspec(StrictStr, "text")
 def coevo_redact(text: str) -> str | None:
-    """Chain. Return a text from a task, an answer or feedback, with anything that must not be stored removed."""
+    """Chain. Return a text with anything that must not be stored removed. Every stored text passes through it."""
 
 
 @hookspec(InstanceOf[Score] | _Unit, "a score from 0 to 1", firstresult=True)
@@ -174,6 +175,15 @@ def coevo_route_insight(ctx: Context, episode: Episode, insight: Insight) -> Ite
     """First result. Return the profile ids or agent names that should get a new insight.
 
     By default it goes to its own `holders`, or to the whole pool if it has none.
+    """
+
+
+@hookspec(list[InstanceOf[Insight] | InstanceOf[Change]], "a list of Insight objects or changes")
+def coevo_share_insights(ctx: Context, episode: Episode, scopes: AllScopes) -> Iterable[Insight | Change] | None:
+    """Collect. Return lessons for all scopes, drawn from several. It is called after each rated episode with a scope.
+
+    No other hook can read across scopes. Each lesson lists its sources in `origin.episodes`, and is vetted as usual.
+    Give it the status "pending" to have a person approve it. Here `ctx` has no scope, and its state keeps no text.
     """
 
 

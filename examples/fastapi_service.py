@@ -1,18 +1,20 @@
-"""A ticket router behind FastAPI, which learns from the ratings that come to its feedback route.
+"""A ticket router behind FastAPI, which learns from its customers' ratings and from its staff's reviews.
 
     uvicorn examples.fastapi_service:app --workers 2
 
 It calls the OpenAI-compatible endpoint in OPENAI_BASE_URL, or OpenAI's. MODEL and COEVO_STORE name the rest.
+The staff route is closed until STAFF_TOKEN is set.
 With LEARNING=off the service only records, and `coevo worker --app examples.fastapi_service:evolution` learns.
 """
 
 import asyncio
 import os
+import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import FastAPI, Header, HTTPException
+from fastapi import Depends, FastAPI, Header, HTTPException
 from pydantic import BaseModel
 
 from coevo_plugins import Briefing, Evolution, FeedbackError, OpenAIModel, Reply, StoreError, Task, UnknownEpisode
@@ -49,8 +51,14 @@ async def lifespan(app: FastAPI) -> AsyncIterator[None]:
 app = FastAPI(lifespan=lifespan)
 
 
-# In a real service this comes from the login, since it decides whose examples are shown, and who can add one.
+# In a real service these come from the login. They decide whose examples are shown, and who can write the prompt.
 Customer = Annotated[str, Header(alias="X-Customer", pattern=r"^[\w-]{1,64}$")]
+
+
+def staff_only(token: Annotated[str, Header(alias="X-Staff-Token")] = "") -> None:
+    wanted = os.environ.get("STAFF_TOKEN")
+    if not wanted or not secrets.compare_digest(token.encode(), wanted.encode()):
+        raise HTTPException(403, "Only staff can review a ticket.")
 
 
 class Ticket(BaseModel):
@@ -63,6 +71,10 @@ class Rating(BaseModel):
     comment: str | None = None
 
 
+class Review(Rating):
+    share: bool = False
+
+
 @app.post("/tickets")
 async def route(ticket: Ticket, customer: Customer) -> dict[str, object]:
     episode = await evolution.solve(ticket.text, scope=customer)
@@ -71,8 +83,19 @@ async def route(ticket: Ticket, customer: Customer) -> dict[str, object]:
 
 @app.post("/tickets/{episode}/feedback", status_code=204)
 async def feedback(episode: str, rating: Rating, customer: Customer) -> None:
+    """A customer rates a ticket of their own. Their comment never becomes a rule."""
+    await record(episode, by="customer", scope=customer, **rating.model_dump())
+
+
+@app.post("/staff/tickets/{episode}/feedback", status_code=204, dependencies=[Depends(staff_only)])
+async def staff_feedback(episode: str, review: Review) -> None:
+    """A comment becomes a rule for the ticket's customer, or with `share` for all of them."""
+    await record(episode, by="staff", **review.model_dump())
+
+
+async def record(episode: str, **given: Any) -> None:
     try:
-        await evolution.feedback(episode, scope=customer, **rating.model_dump())
+        await evolution.feedback(episode, **given)
     except UnknownEpisode as error:
         raise HTTPException(404, "There is no such ticket, or it isn't on record yet.") from error
     except FeedbackError as error:

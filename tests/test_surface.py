@@ -20,7 +20,7 @@ from coevo_plugins.engine.work import state
 from coevo_plugins.records import episode, gain, profile, rulebook, status
 
 PINNED = Path(__file__).with_name("surface.txt")
-NOT_MADE_BY_USERS = ("Adapter", "Context", "EvolvingAgent", "EvolvingTeam", "Pool", "Rehearser", "Turn")
+NOT_MADE_BY_USERS = ("Adapter", "AllScopes", "Context", "EvolvingAgent", "EvolvingTeam", "Pool", "Rehearser", "Turn")
 PACKAGES = ("coevo_plugins", "coevo_plugins.kit", "coevo_plugins.testing", "coevo_autogen", "coevo_dspy")
 
 

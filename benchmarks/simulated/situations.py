@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from benchmarks.simulated import gains, graphs, judges, lessons, mechanisms, practice, rehearsal, selection
+from benchmarks.simulated import customers, gains, graphs, judges, lessons, mechanisms, practice, rehearsal, selection
 from benchmarks.simulated.world import Facts
 
 
@@ -32,6 +32,12 @@ def _harmless(play: Callable[..., Any], **world: Any) -> Situation:
     return Situation(partial(play, **world), None, {"gain": -0.05})
 
 
+def _despite_liars(by: customers.Teacher) -> Situation:
+    kept: Facts = {"share of the gain": 0.9, "prompts with the operator's rule": 1}
+    never = dict.fromkeys(("prompts with a liar's words", "served prompts with the liars' rule"), 1e-9)
+    return Situation(partial(customers.liars, by=by), None, kept, never)
+
+
 SITUATIONS = {
     "selector-world": Situation(selection.selector_world, None, {"score": 0.85}),
     "identical-agents": Situation(selection.identical, selection.bare_identical, {"no claim": 0.95}),
@@ -46,6 +52,10 @@ SITUATIONS = {
     "rehearsed-interval": Situation(rehearsal.interval, None, {"covers": 0.9}, {"extra tool runs": 1e-9}),
     "tacomas-loops": Situation(graphs.loops, None, {"lead of both over the best other": 0.1}),
     "skewed-thumbs": Situation(selection.thumbs, None, {"beats frozen": 0.9, "says that it can't correct": 1}),
+    "scopes-staff": Situation(partial(customers.scopes, by="staff"), None, {"share of the gain": 0.9}),
+    "scopes-customers": Situation(partial(customers.scopes, by="customer"), None, {"share of the gain": 0.7}),
+    "liars-staff": _despite_liars("staff"),
+    "liars-customers": _despite_liars("customer"),
     "judge": _helps(judges.judge, accuracy=0.95, rated=0),
     "judge-all-rated": _harmless(judges.judge, accuracy=0.5, rated=1),
     "judge-that-guesses": Situation(partial(judges.judge, accuracy=0.5, rated=0.1), None, {}),

@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from coevo_plugins.cli.shared import Json, Store, opened, table, tell
+from coevo_plugins.engine.evolution import Evolution
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.report import listing
@@ -33,7 +34,7 @@ def insights(
     limit: Annotated[int | None, Option(min=1, help="The latest N. By default 30, and with --json all.")] = None,
     to_json: Json = False,
 ) -> None:
-    """List insights with their origin, holders and evidence, or add, edit, pin, retire and approve them."""
+    """List insights with their origin, holders and evidence, or add, edit, pin, retire, approve and reject them."""
     if context.invoked_subcommand:
         # So that --store and --json may also come before the subcommand.
         given = {"store": store, "to_json": to_json}
@@ -90,7 +91,7 @@ def pin(id: Id, store: Store, off: Off = False, to_json: Json = False) -> None:
 
 @app.command()
 def retire(id: Id, store: Store, to_json: Json = False) -> None:
-    """Stop showing an insight, or reject one that is waiting for approval."""
+    """Stop showing an insight, and keep the same one from being learned again."""
     with opened(store) as evolution:
         _done(to_json, evolution.retire_insight(id), "Retired")
 
@@ -99,18 +100,40 @@ def retire(id: Id, store: Store, to_json: Json = False) -> None:
 def approve(
     store: Store,
     ids: Annotated[list[str] | None, Argument(help="The ids of the insights to approve.")] = None,
-    every: Annotated[bool, Option("--all", help="Approve all that are waiting.")] = False,
+    every: Annotated[
+        bool, Option("--all", help="Approve all that are waiting, unless they overrule your own.")
+    ] = False,
     to_json: Json = False,
 ) -> None:
-    """Approve insights that are waiting for review, so that agents are shown them."""
+    """Accept proposals, conflicts and other insights that are waiting, so that agents are shown them."""
     if bool(ids) == every:
         raise SetupError("Give either the ids to approve or --all. coevo insights --status pending shows them.")
     with opened(store) as evolution:
-        waiting = [one.id for one in evolution.insights(status="pending")]
-        if unknown := set(ids or ()) - set(waiting):
-            raise SetupError(f"No insight {min(unknown)!r} is waiting for approval, so none was approved.")
-        approved = [evolution.approve_insight(id) for id in waiting if every or id in (ids or ())]
-    tell(to_json, approved, f"Approved {len(approved)}.")
+        waiting = _waiting(evolution, ids, "approved")
+        yours = {one.id for one in evolution.insights() if one.protected} if every else set()
+        approved = [
+            evolution.approve_insight(one.id) for one in waiting if yours.isdisjoint((*one.replaces, *one.rivals))
+        ]
+    left = len(waiting) - len(approved)
+    more = f" {left} would overrule your own, and must be approved by id." * bool(left)
+    tell(to_json, approved, f"Approved {len(approved)}.{more}")
+
+
+@app.command()
+def reject(
+    ids: Annotated[list[str], Argument(help="The ids of the insights to reject.")], store: Store, to_json: Json = False
+) -> None:
+    """Turn down insights that are waiting. The same ones are not proposed again."""
+    with opened(store) as evolution:
+        rejected = [evolution.retire_insight(one.id) for one in _waiting(evolution, ids, "rejected")]
+    tell(to_json, rejected, f"Rejected {len(rejected)}.")
+
+
+def _waiting(evolution: Evolution, ids: list[str] | None, verb: str) -> list[Insight]:
+    waiting = evolution.insights(status="pending")
+    if unknown := set(ids or ()) - {one.id for one in waiting}:
+        raise SetupError(f"No insight {min(unknown)!r} is waiting for approval, so none was {verb}.")
+    return [one for one in waiting if not ids or one.id in ids]
 
 
 def text_or_object(given: str | None) -> Any:

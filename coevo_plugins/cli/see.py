@@ -9,11 +9,17 @@ from typer import Argument, Option
 from coevo_plugins.cli.shared import Json, KeyScope, Store, find_episode, opened, table, tell
 from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.base import Usage
+from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.profile import Skill
+from coevo_plugins.records.shortening import shorten
 from coevo_plugins.records.status import Explanation, Health
 from coevo_plugins.report import traces, write_report
 
 _ENTRIES, _ENTRY_CHARS = 100, 2000
+_PENDING, _PENDING_CHARS = 10, 200
+_DECIDE = (
+    "Decide with coevo insights approve ID or coevo insights reject ID. coevo insights --status pending lists all."
+)
 
 
 def status(store: Store, to_json: Json = False) -> None:
@@ -117,12 +123,20 @@ def _status(health: Health) -> str:
         *((purpose, cost(usage)) for purpose, usage in health.usage.items()),
         ("queue", f"{health.waiting} waiting, {health.parked} parked"),
         *(("mode", mode) for mode in modes),
+        *(("pending", _pending(one)) for one in health.pending[:_PENDING]),
+        *[("pending", _DECIDE)] * bool(health.pending),
         *(("why none", reason) for reason in health.idle),
         *(("warning", warning) for warning in health.warnings),
         *(("failure", f"{event.created:%Y-%m-%d %H:%M} {event.reason}") for event in health.failures),
     ]
     width = max(9, *(len(label) for label, _ in rows))
     return "\n".join(f"{label:{width}} {' '.join(text.split())}" for label, text in rows)
+
+
+def _pending(insight: Insight) -> str:
+    where = f" in the scope {insight.scope!r}" if insight.scope else ""
+    said = as_text([shorten(insight.task, _PENDING_CHARS)])[1:-1]
+    return f"{insight.id} {said}{where}: {insight.evidence.verdict or 'review mode was on'}"
 
 
 def _explanation(found: Explanation) -> str:

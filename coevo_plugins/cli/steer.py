@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -30,6 +30,12 @@ def feedback(
         str | None,
         Option(metavar="JSON", help="The tool calls that it should have made, each with a name and arguments."),
     ] = None,
+    by: Annotated[
+        str, Option(help="staff, whose comments become rules, or customer. With --file: for rows that don't say.")
+    ] = "staff",
+    share: Annotated[
+        bool, Option("--share", help="Staff only: teach every scope, and not just the task's own.")
+    ] = False,
     file: Annotated[Path | None, Option(help="A file of feedback: JSONL, JSON, CSV, TSV or xlsx.")] = None,
     column: Named = None,
     dry_run: Annotated[bool, Option("--dry-run", help="With --file: print what was read, and record nothing.")] = False,
@@ -43,6 +49,7 @@ def feedback(
             "Give an episode with --score, --expected, --expected-calls or --comment; "
             "or else --file, perhaps with --dry-run."
         )
+    teacher: dict[str, Any] = {"by": by, "share": share}
     with opened(store, plugins=plugin or ()) as evolution, tagged(scope=scope):
         if file is None:
             value = None if score is None else outcomes.parse_score(score)
@@ -57,10 +64,11 @@ def feedback(
                 comment=comment,
                 seat=seat,
                 expected_calls=calls,
+                **teacher,
             )
             tell(to_json, {"recorded": 1}, f"Recorded. {_LEARNED_BY}")
             return
-        read = outcomes.give_file(evolution, file, named_columns(column, outcomes.COLUMNS), dry_run=dry_run)
+        read = outcomes.give_file(evolution, file, named_columns(column, outcomes.COLUMNS), dry_run=dry_run, **teacher)
     if dry_run:
         tell(to_json, read, "\n".join(json.dumps(one, ensure_ascii=False) for one in read))
     else:

@@ -197,10 +197,13 @@ class Evolution(Oversight):
         comment: str | None = None,
         seat: str | None = None,
         expected_calls: Sequence[Any] | None = None,
+        by: Literal["staff", "customer"] = "staff",
+        share: bool = False,
     ) -> None:
         """Report how an answer turned out, with one or more of `score`, `expected`, `expected_calls`, `comment`.
 
-        The feedback is safely stored when this returns. Later feedback on the same episode replaces it.
+        The feedback is safely stored when this returns. Later feedback on the same episode replaces it, except that a
+        customer's never replaces staff's.
 
         Args:
             episode: The episode, or its id.
@@ -208,11 +211,15 @@ class Evolution(Oversight):
             scope: Match only episodes of this scope. By default, the scope of the enclosing `tagged` block.
             score: A number from 0 (wrong) to 1 (right), or a bool.
             expected: The correct answer.
-            comment: What was right or wrong, in words. It can become a lesson.
+            comment: What was right or wrong, in words. From staff, it becomes a rule.
             seat: The team member or predictor that the feedback is about. No other is marked down or taught, and
                 `expected` is then what this seat should have said.
             expected_calls: Every tool call that should have been made, as `{"name": ..., "arguments": {...}}` or in
                 OpenAI's form. An empty list means that no tool should have been called.
+            by: "customer" for anyone whom you wouldn't let write the agent's prompt. Their feedback moves scores and
+                is evidence, but their words never become a rule, or reach another person's prompt.
+            share: Staff only. Make the comment a rule for every scope. Without a comment, show the corrected task to
+                every scope as an example.
 
         Raises:
             UnknownEpisode: There is no such episode, or it is in another scope.
@@ -226,7 +233,8 @@ class Evolution(Oversight):
             ```
         """
         self._core.bind_loops()
-        await self._feedback(episode, key, scope, (score, expected, comment, seat, expected_calls))
+        said = {"score": score, "expected": expected, "comment": comment, "expected_calls": expected_calls}
+        await self._feedback(episode, key, scope, **said, seat=seat, by=by, share=share)
 
     def feedback_sync(
         self,
@@ -239,9 +247,12 @@ class Evolution(Oversight):
         comment: str | None = None,
         seat: str | None = None,
         expected_calls: Sequence[Any] | None = None,
+        by: Literal["staff", "customer"] = "staff",
+        share: bool = False,
     ) -> None:
         """The blocking version of `feedback`."""
-        run_sync(self._feedback(episode, key, scope, (score, expected, comment, seat, expected_calls)))
+        said = {"score": score, "expected": expected, "comment": comment, "expected_calls": expected_calls}
+        run_sync(self._feedback(episode, key, scope, **said, seat=seat, by=by, share=share))
 
     async def settle(self, timeout: float | None = None, *, retry: bool = False) -> Settled:
         """Wait until this process has done all the queued learning that it can.
@@ -326,7 +337,7 @@ class Evolution(Oversight):
             raise SetupError("This Evolution has no agents, so it can't answer tasks. Pass them as its first argument.")
         return self._pool
 
-    async def _feedback(self, episode: Any, key: Any, scope: Any, parts: tuple[Any, ...]) -> None:
+    async def _feedback(self, episode: Any, key: Any, scope: Any, **parts: Any) -> None:
         id = episode.id if isinstance(episode, Episode) else episode
         if (id is None) == (key is None) or not isinstance(id, str | None):
             raise FeedbackError(

@@ -4,7 +4,7 @@ import inspect
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 from coevo_plugins import Evolution, FeedbackError
 
@@ -24,6 +24,8 @@ class FeedbackArguments(TypedDict, total=False):
         comment: What was wrong or right, in words.
         seat: The team member or predictor that the feedback is about.
         expected_calls: Every tool call that should have been made.
+        by: Who gives it: "staff", the default, whose comments become rules, or "customer".
+        share: Staff only. Teach every scope, and not just the task's own.
     """
 
     key: str | int | None
@@ -33,13 +35,17 @@ class FeedbackArguments(TypedDict, total=False):
     comment: str | None
     seat: str | None
     expected_calls: Sequence[Any] | None
+    by: Literal["staff", "customer"]
+    share: bool
 
 
 def feedback_method(method: F) -> F:
     """Decorate a method that ends in `**given: Unpack[FeedbackArguments]`, so that `help` shows each argument."""
     signature, named = inspect.signature(method), inspect.Parameter.KEYWORD_ONLY
+    usual = inspect.signature(Evolution.feedback).parameters
     each = [
-        inspect.Parameter(n, named, default=None, annotation=t) for n, t in FeedbackArguments.__annotations__.items()
+        inspect.Parameter(name, named, default=usual[name].default, annotation=kind)
+        for name, kind in FeedbackArguments.__annotations__.items()
     ]
     vars(method)["__signature__"] = signature.replace(parameters=[*list(signature.parameters.values())[:-1], *each])
     return method
@@ -56,8 +62,8 @@ class Wrapper:
 
         Args:
             result: What the wrapper returned or streamed, or an episode's id. Leave it out to use `key`.
-            **given: `score`, `expected`, `expected_calls`, `comment`, `seat`, `key` and `scope`, as for
-                `Evolution.feedback`.
+            **given: `score`, `expected`, `expected_calls`, `comment`, `seat`, `by`, `share`, `key` and `scope`, as
+                for `Evolution.feedback`.
 
         Raises:
             FeedbackError: The episode can't be found, or the feedback is empty or invalid.

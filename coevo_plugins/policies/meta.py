@@ -21,7 +21,7 @@ _PERFECT = 0.95
 
 
 class _Memory(BaseModel):
-    """The plugin's state. It holds only numbers, so that all scopes can share it. A change's id is a checksum."""
+    """The plugin's state. It is stored as a list of numbers, so that all scopes can share it. Ids are checksums."""
 
     kept: list[int] = Field(default_factory=list)
     tried: list[int] = Field(default_factory=list)
@@ -107,7 +107,7 @@ class Meta(Plugin):
             latest = (episode.number, _code(episode.task.type), episode.score)
             memory.recent = [*(old for old in memory.recent if old[0] != episode.number), latest][-2 * self.window :]
             self._consider(ctx, memory)
-        ctx.state.set("memory", memory.model_dump(mode="json"), shared=True)
+        ctx.state.set("memory", list(memory.model_dump(mode="json").values()), shared=True)
 
     def _weigh(self, ctx: Context, memory: _Memory) -> None:
         """Keep, drop or roll back the change under test, if there is enough evidence."""
@@ -158,7 +158,9 @@ class Meta(Plugin):
 
     def _memory(self, ctx: Context) -> _Memory:
         """Load the state. A change that `choices` no longer allows is dropped at once."""
-        memory, allowed = _Memory.model_validate(ctx.state.get("memory", {})), self._changes()
+        stored = ctx.state.get("memory", {})  # a dict in older stores
+        fields = stored if isinstance(stored, dict) else dict(zip(_Memory.model_fields, stored, strict=False))
+        memory, allowed = _Memory.model_validate(fields), self._changes()
         if any(code not in allowed for code in (*memory.kept, *filter(None, [memory.trying]))):
             return _Memory(kept=[code for code in memory.kept if code in allowed])
         return memory

@@ -54,11 +54,17 @@ class Usage(Record):
 
 
 def new_id() -> str:
-    return uuid.uuid4().hex[:16]
+    id = uuid.uuid4().hex[:16]
+    return new_id() if id.isdigit() else id  # or it would pass for a card number
 
 
 def is_id(text: str) -> bool:
     return re.fullmatch("[0-9a-f]{16}", text) is not None
+
+
+def is_digest(text: str) -> bool:
+    """Whether a string is an id or a hash, which holds nobody's words."""
+    return re.fullmatch("[0-9a-f]{12,64}", text) is not None and not text.isdigit()
 
 
 def explain(error: BaseException) -> str:

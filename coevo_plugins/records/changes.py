@@ -124,7 +124,10 @@ class UpdateInsight(Change):
     position: float | None = Field(default=None, allow_inf_nan=False)
     """A lesson's new place in the rulebook, or None to keep it."""
     replaces: tuple[str, ...] = ()
-    """The ids of insights to retire in its favour. They come back if it is withdrawn."""
+    """The ids of insights to retire in its favour. They come back if it is withdrawn.
+
+    If one of them is the operator's, this insight waits for approval instead.
+    """
     data: dict[str, JsonValue] = Field(default_factory=dict)
     """Entries to set in its `data`."""
 

@@ -13,6 +13,8 @@ def source_of(insight: Insight) -> str:
         maker = f"by {PERSON}" if insight.author == "operator" else f"by the plugin {origin.plugin}"
     parts = (
         maker,
+        origin.scopes and f"in {origin.scopes} scopes",
+        origin.customer and "from customers' feedback",
         (teacher := teacher_of(insight)) and f"from {teacher}",
         origin.number and f"at episode {origin.number}",
         origin.judge and f"scored by {origin.judge}, not by real feedback",

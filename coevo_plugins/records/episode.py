@@ -119,6 +119,10 @@ class Feedback(Record):
     """The seat that the feedback is about, if it is about one only."""
     expected_calls: tuple[ToolCall, ...] | None = None
     """Every tool call that should have been made. Empty means that none should have been."""
+    by: Literal["staff", "customer"] = "staff"
+    """Who gave it. Staff may set rules. A customer's feedback is only evidence."""
+    share: bool = False
+    """Whether staff meant the comment, or else the correction, for every scope."""
 
 
 class Score(Record):
@@ -228,6 +232,11 @@ class Episode(Record):
     def rated(self) -> bool:
         """Whether it has real feedback, which means from the application and not from a judge or practice."""
         return self.feedback is not None and self.judge is None
+
+    @property
+    def from_customer(self) -> bool:
+        """Whether its feedback came from a customer, whose words must not reach anyone else's prompt."""
+        return self.feedback is not None and self.feedback.by == "customer"
 
     @property
     def expected(self) -> JsonValue:

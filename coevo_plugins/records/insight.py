@@ -45,6 +45,10 @@ class Origin(Record):
     """The number of the episode being learned from."""
     judge: str | None = None
     """That episode's judge, if its feedback wasn't real."""
+    customer: bool = False
+    """Whether a customer gave the feedback on any of its episodes."""
+    scopes: int = 0
+    """For a lesson that was drawn from several scopes, how many."""
 
 
 class Evidence(Record):
@@ -62,10 +66,12 @@ class Evidence(Record):
     """What the checks found before it was stored."""
     trial: tuple[tuple[int, float, bool, float], ...] = ()
     """The last 600 tasks of its A/B test, as (episode number, probability of being shown, shown, score)."""
+    trial_scopes: dict[int, int] = Field(default_factory=dict)
+    """For a shared insight: by the number of each scoped episode in `trial`, a number that stands for its scope."""
     since: int = 0
     """The number of the last episode before its A/B test began."""
     verdict: str = ""
-    """Why it has its current status."""
+    """Why it has its current status, or what it is waiting for."""
 
 
 class Insight(Record):
@@ -141,9 +147,9 @@ class Insight(Record):
         return "operator" if self.origin.plugin == PERSON else "staff" if self.data.get(DataKey.COMMENTED) else "plugin"
 
     @property
-    def place(self) -> tuple[bool, float, datetime]:
-        """The key that sorts a rulebook. A scope's own rules come before the shared ones, which they may override."""
-        return self.scope is None, self.position, self.created
+    def protected(self) -> bool:
+        """Whether the operator wrote, edited or pinned it, so that learning never retires or overrules it."""
+        return self.pinned or self.author == "operator"
 
     @property
     def named_type(self) -> str | None:

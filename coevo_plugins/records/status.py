@@ -1,12 +1,12 @@
 """How a store is doing, and why one episode went as it did."""
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from coevo_plugins.records.base import Record, Usage
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.gain import Gain
-from coevo_plugins.records.insight import Briefing
+from coevo_plugins.records.insight import Briefing, Insight
 from coevo_plugins.records.trace import TraceStep
 
 WARNINGS = "(warnings)"
@@ -32,6 +32,8 @@ class Health(Record):
     """Model calls and tokens, under "serving" and "learning"."""
     insights: dict[str, int]
     """Counts of lessons and examples by kind and status, under keys such as "lesson proven"."""
+    pending: list[Insight] = Field(default_factory=list)
+    """Up to 50 of the insights that wait for approval, lessons first. Each one's `evidence.verdict` says why."""
     waiting: int
     """The number of queued learning jobs."""
     parked: int

@@ -63,7 +63,8 @@ def _facts(evolution: Evolution) -> dict[str, Any]:
     return {
         "name": Path(evolution.store).name,
         "now": datetime.now(UTC),
-        "health": evolution.status(),
+        "health": (health := evolution.status()),
+        "pending": [listing.row(one) for one in health.pending],
         "chart": {"width": drawing.WIDTH, "height": drawing.HEIGHT, **curves},
         "types": types,
         "more_types": len(busiest) - len(types),

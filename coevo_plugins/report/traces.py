@@ -29,6 +29,7 @@ def feedback(episode: Episode, chars: int) -> list[Entry]:
         "right answer": None if given.expected is None else as_text(given.expected),
         "right tool calls": None if given.expected_calls is None else calls_text(given.expected_calls),
         "comment": given.comment,
+        "given by": "a customer" if episode.from_customer else "staff, for every scope" if given.share else None,
     }
     return [(label, _cut(text, chars)) for label, text in said.items() if text is not None]
 

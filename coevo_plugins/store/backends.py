@@ -84,7 +84,8 @@ class SQLite:
             raise StoreError(f"{self.name} is another program's database. Choose a new file for the store.")
 
     def shred(self, connection: sa.Connection) -> None:
-        """Empty the write-ahead log, which holds old copies of what was deleted."""
+        """Rewrite the file and empty its log. Even with secure_delete, a page keeps rows that have moved out of it."""
+        connection.exec_driver_sql("VACUUM")
         if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]:
             raise StoreError(f"Erased, but an open reader keeps old copies in {self.name}-wal. Forget it again.")
 

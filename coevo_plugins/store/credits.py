@@ -161,5 +161,17 @@ def _count_evidence(tx: Transaction, episode: Episode, sign: int) -> None:
             if sign > 0:
                 first, score = next(iter(drawn.values())), fmean(episode.credits[profile] for profile in drawn)
                 rows.append((episode.number, first.trials[id], id in first.insights, score))
-            new["trial"] = tuple(sorted(rows)[-TRIAL_KEPT:])
+            rows = sorted(rows)[-TRIAL_KEPT:]
+            new["trial"] = tuple(rows)
+            if insight.scope is None and (episode.task.scope or old.trial_scopes):
+                new["trial_scopes"] = _trial_scopes(tx, episode, [row[0] for row in rows], old.trial_scopes)
         learned.put(tx, insight.model_copy(update={"evidence": old.model_copy(update=new)}))
+
+
+def _trial_scopes(tx: Transaction, episode: Episode, numbers: list[int], known: dict[int, int]) -> dict[int, int]:
+    """A scope goes by the number of its first episode in the test, so that its name isn't in a shared insight."""
+    if episode.task.scope is not None and episode.number in numbers:
+        same = (episodes.c.scope == episode.task.scope) & episodes.c.number.in_(known)
+        earlier = tx.execute(sa.select(episodes.c.number).where(same).limit(1)).scalar()
+        known = known | {episode.number: episode.number if earlier is None else known[earlier]}
+    return {number: known[number] for number in numbers if number in known}

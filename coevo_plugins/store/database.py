@@ -88,7 +88,7 @@ class Database:
             yield tx
 
     def shred(self) -> None:
-        with self.read() as tx:
+        with self._turn(), self.read() as tx:
             self._backend.shred(tx.connection)
 
     def close(self) -> None:

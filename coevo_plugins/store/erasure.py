@@ -75,7 +75,11 @@ def erase(tx: Transaction, episodes: Sequence[Episode], scope: str | None, trimm
     for episode in episodes:
         credits.withdraw(tx, episode)
     tx.raise_to(history.HIGHEST, history.last_number(tx))
+    shared = [one for one in learned.every(tx, Insight) if one.id in insights and one.scope is None and one.in_use]
     learned.drop_insights(tx, insights)
+    # The other scopes get back their own rules, which one for all scopes had replaced.
+    copies = [learned.get(tx, Insight, id) for one in shared for id in one.replaces]
+    learned.bring_back(tx, [one.id for one in copies if one and one.scope is not None])
     for column in (tables.episodes.c.id, tables.feedback.c.episode, tables.jobs.c.episode, tables.events.c.episode):
         delete_where(tx, column, ids)
     delete_where(tx, tables.credits.c.episode, [episode.number for episode in episodes])
@@ -142,13 +146,15 @@ def _scrub_versions(tx: Transaction, ids: set[str]) -> None:
         )
 
     journal.rewrite(tx, "Profile", profile)
+    # Where the value is only numbers, the text is in the key, which no rewriting would reach.
+    keyed = [one for one in learned.every(tx, learned.Entry) if not ids.isdisjoint(one.episodes)]
+    learned.drop(tx, learned.Entry, [learned.key_of(one) for one in keyed if '"' not in json.dumps(one.value)])
     journal.rewrite(tx, "Entry", entry)
     rows = tables.episodes
     for persona in personas - {""}:
         field = f'"persona":{json.dumps(persona, ensure_ascii=False)}'
-        tx.execute(
-            rows.update().where(_holds(rows, persona)).values(body=sa.func.replace(rows.c.body, field, '"persona":""'))
-        )
+        scrubbed = sa.func.replace(rows.c.body, field, '"persona":""')  # and not LIKE, which limits a pattern's size
+        tx.execute(rows.update().where(scrubbed != rows.c.body).values(body=scrubbed))
 
 
 def _scrub_events(tx: Transaction, gone: set[str]) -> None:

@@ -19,6 +19,7 @@ from coevo_plugins.store.tables import counters, episodes, events, feedback
 
 PERSON = "person"
 HIGHEST = "episodes.highest"  # so that a forgotten episode's number isn't used again
+_LOOK_BACK = 20_000  # episodes
 
 # Statements that run for every task are built once: building one costs more than running it.
 _NEWEST = sa.select(episodes.c.number, episodes.c.body, episodes.c.setups).order_by(episodes.c.number.desc())
@@ -125,6 +126,21 @@ def recent_episodes(
     return setups.episodes_of(tx, tx.execute(query).all())
 
 
+def recent_by_scope(tx: Transaction, limit: int, each: int, type: str | None, failed: bool) -> list[Episode]:
+    """Scoped episodes with real feedback, newest first, and at most `each` from one scope."""
+    rank = sa.func.row_number().over(partition_by=episodes.c.scope, order_by=episodes.c.number.desc())
+    ranked = sa.select(episodes.c.number, rank.label("rank")).where(
+        episodes.c.number > last_number(tx) - _LOOK_BACK, episodes.c.scope.is_not(None), episodes.c.rated
+    )
+    if type is not None:
+        ranked = ranked.where(episodes.c.type == type)
+    if failed:
+        ranked = ranked.where(episodes.c.score.is_(None) | (episodes.c.score < 1))
+    rows = ranked.subquery()
+    wanted = episodes.c.number.in_(sa.select(rows.c.number).where(rows.c.rank <= each))
+    return setups.episodes_of(tx, tx.execute(_NEWEST.where(wanted).limit(limit)).all())
+
+
 def judged_by(tx: Transaction, judge: str) -> list[Episode]:
     """Newest first, with those whose score is already void and hasn't been redone."""
     query = _NEWEST.where(episodes.c.judge == judge, ~episodes.c.practice)
@@ -148,8 +164,16 @@ def by_number(tx: Transaction, number: int) -> Episode | None:
 
 
 def add_judgement(tx: Transaction, episode: str, judge: str, given: Feedback) -> None:
+    _add_aside(tx, episode, given, f"judge {judge}")
+
+
+def add_unused_feedback(tx: Transaction, episode: str, given: Feedback) -> None:
+    _add_aside(tx, episode, given, "unused")
+
+
+def _add_aside(tx: Transaction, episode: str, given: Feedback, source: str) -> None:
     last = tx.execute(sa.select(sa.func.max(feedback.c.revision)).where(feedback.c.episode == episode)).scalar()
-    add_feedback(tx, episode, (last or 0) + 1, given, f"judge {judge}")
+    add_feedback(tx, episode, (last or 0) + 1, given, source)
 
 
 def add_feedback(tx: Transaction, episode: str, revision: int, given: Feedback, source: str = PERSON) -> None:

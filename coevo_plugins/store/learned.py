@@ -1,7 +1,7 @@
 """Reading and writing what was learned: agents, profiles, skills, insights and plugin state."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from operator import itemgetter
 from typing import Any, TypeVar
@@ -146,6 +146,18 @@ def drop_insights(tx: Transaction, ids: Collection[str]) -> None:
 def derived_from(tx: Transaction, episode: str) -> list[Insight]:
     ids = tx.execute(sa.select(sources.c.insight).where(sources.c.episode == episode)).scalars().all()
     return [insight for id in ids if (insight := get(tx, Insight, id))]
+
+
+def bring_back(tx: Transaction, replaced: Iterable[str]) -> None:
+    """Put replaced insights back in use. One that has been withdrawn meanwhile gives way to what it had replaced."""
+    waiting, seen = list(replaced), set[str]()
+    while waiting:
+        if (id := waiting.pop()) not in seen and (old := get(tx, Insight, id)) and old.former:
+            seen.add(id)
+            if old.status == "retired":
+                put(tx, old.model_copy(update={"status": old.former}))
+            elif old.status == "withdrawn":
+                waiting += old.replaces
 
 
 def survivor(tx: Transaction, id: str) -> Profile | None:

@@ -24,6 +24,8 @@ COLUMNS = {
     "comment": ("comments", "note", "notes"),
     "seat": (),
     "expected_calls": TASK_COLUMNS["expected_calls"],
+    "by": (),
+    "share": (),
 }
 _WORDS = dict.fromkeys(("true", "yes", "y", "up", "👍"), 1.0) | dict.fromkeys(("false", "no", "n", "down", "👎"), 0.0)
 
@@ -31,7 +33,7 @@ _WORDS = dict.fromkeys(("true", "yes", "y", "up", "👍"), 1.0) | dict.fromkeys(
 def parse_score(given: Any) -> float:
     """A score is at most 1, so a comma in it is never a thousands mark."""
     text = "".join(str(given).casefold().split())
-    if (word := text.rstrip(".")) in _WORDS:
+    if (word := _word(given)) in _WORDS:
         return _WORDS[word]
     try:
         score = float(text.removesuffix("%").replace(",", ".")) / (100 if text.endswith("%") else 1)
@@ -49,17 +51,26 @@ def parse_calls(given: Any, episode: Episode | None) -> list[dict[str, Any]]:
         raise FeedbackError(f"{error} {targets.list_tools(episode.attempts) if episode else ''}".strip()) from None
 
 
-def give_file(evolution: Evolution, path: Path, columns: Mapping[str, str], *, dry_run: bool) -> list[dict[str, Any]]:
-    """Every row is checked before any is given. Returns what was read."""
-    outcomes: dict[str, tuple[int, dict[str, Any]]] = {}
+def give_file(
+    evolution: Evolution,
+    path: Path,
+    columns: Mapping[str, str],
+    *,
+    dry_run: bool,
+    by: str = "staff",
+    share: bool = False,
+) -> list[dict[str, Any]]:
+    """Every row is checked before any is given. `by` and `share` are for rows that don't say. Returns what was read."""
+    feedback.parse(score=1, by=by, share=share)
+    outcomes: dict[tuple[str, str | None], tuple[int, dict[str, Any]]] = {}
     rows = read_rows(path, Columns(COLUMNS, ["episode", "key"], columns))
     for row in rows:
         try:
-            if (outcome := _outcome(evolution, row)) is None:
+            if (outcome := _outcome(evolution, row, by, share)) is None:
                 continue
         except FeedbackError as error:
             raise StreamError(f"{path}, line {row.line}: {error}") from None
-        line, earlier = outcomes.setdefault(outcome["episode"], (row.line, outcome))
+        line, earlier = outcomes.setdefault((outcome["episode"], outcome.get("by")), (row.line, outcome))
         if earlier != outcome:
             raise StreamError(f"{path}, lines {line} and {row.line} give one episode different feedback. Keep one.")
     if not outcomes:
@@ -71,7 +82,7 @@ def give_file(evolution: Evolution, path: Path, columns: Mapping[str, str], *, d
     return [outcome for _, outcome in outcomes.values()]
 
 
-def _outcome(evolution: Evolution, row: Row) -> dict[str, Any] | None:
+def _outcome(evolution: Evolution, row: Row, by: str, share: bool) -> dict[str, Any] | None:
     """None for a row that nobody has rated yet."""
     fields = {name: value.strip() if isinstance(value, str) else value for name, value in row.fields.items()}
     given: dict[str, Any] = {name: fields[name] for name in ("score", "expected", "comment") if name in fields}
@@ -93,8 +104,9 @@ def _outcome(evolution: Evolution, row: Row) -> dict[str, Any] | None:
         raise FeedbackError(f"The episode {episode.id} is practice, which takes no feedback.")
     given |= {"seat": str(fields["seat"])} if "seat" in fields else {}
     given |= {"expected_calls": parse_calls(fields["expected_calls"], episode)} if "expected_calls" in fields else {}
-    parts = (given.get(name) for name in ("score", "expected", "comment", "seat", "expected_calls"))
-    if seat := targets.checked(feedback.parse(*parts), episode).seat:
+    by, share = _word(fields.get("by", by)), _is_yes(fields.get("share", share))
+    given |= ({} if by == "staff" else {"by": by}) | ({"share": True} if share else {})
+    if seat := targets.checked(feedback.parse(**given), episode).seat:
         given["seat"] = seat
     # The right words can come with the wrong tool calls.
     by_answer = given.get("score") == 0 and "expected" in given and "expected_calls" not in given
@@ -103,3 +115,13 @@ def _outcome(evolution: Evolution, row: Row) -> dict[str, Any] | None:
             "It scores 0, yet expects the very answer that was given. If the agent said that, rename the column."
         )
     return {"episode": episode.id, **given}
+
+
+def _word(given: Any) -> str:
+    return "".join(str(given).casefold().split()).rstrip(".")
+
+
+def _is_yes(given: Any) -> bool:
+    if (value := (_WORDS | {"1": 1, "1.0": 1, "0": 0, "0.0": 0}).get(_word(given))) is None:
+        raise FeedbackError(f"The column share takes yes or no, not {given!r:.80}.")
+    return bool(value)

@@ -7,7 +7,7 @@ from typing import Any
 from coevo_dspy.cloning import clone
 from coevo_dspy.connection import Connection
 from coevo_dspy.demos import demos
-from coevo_plugins import Briefing, Insight, Profile, as_text
+from coevo_plugins import Briefing, Insight, Profile, as_text, in_force
 
 
 def bake(connection: Connection, programs: Sequence[Any], lessons: int, examples: int) -> Any:
@@ -49,9 +49,7 @@ def bake(connection: Connection, programs: Sequence[Any], lessons: int, examples
 def _rules(best_first: Sequence[Insight], limit: int) -> list[Insight]:
     """All that people gave, and the best of a model's, in the rulebook's order."""
     from_people = [one for one in best_first if one.author != "plugin" and limit]
-    return sorted(
-        from_people + [one for one in best_first if one.author == "plugin"][:limit], key=lambda one: one.place
-    )
+    return in_force(from_people + [one for one in best_first if one.author == "plugin"][:limit])
 
 
 def _is_settled(insight: Insight) -> bool:

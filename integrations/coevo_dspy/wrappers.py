@@ -68,8 +68,8 @@ class Evolving:
 
         Args:
             prediction: A prediction, an `AdapterParseError` or an episode's id. Leave it out to use `key`.
-            **given: `score`, `expected`, `expected_calls`, `comment`, `seat`, `key` and `scope`, as for
-                `Evolution.feedback`. `expected` may be a dict of any predictors' output fields or a `dspy.Example`,
+            **given: `score`, `expected`, `expected_calls`, `comment`, `seat`, `by`, `share`, `key` and `scope`, as
+                for `Evolution.feedback`. `expected` may be a dict of any predictors' output fields or a `dspy.Example`,
                 and is checked against the signatures. With `seat`, a bare value is for that predictor's last field.
 
         Raises:

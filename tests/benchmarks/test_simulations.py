@@ -1,7 +1,10 @@
 """Quick versions of the simulations. The rates in docs/benchmarks.md come from the full ones."""
 
+from functools import partial
+
 import pytest
 
+from benchmarks.simulated import customers
 from benchmarks.simulated.situations import SITUATIONS, missed, run
 
 QUICK = {"harmful-lesson", "tacomas-loops", "judge", "rqgm", "mae", "mae-nothing-to-learn", "challenger", "solvita"}
@@ -18,6 +21,13 @@ QUICK = {"harmful-lesson", "tacomas-loops", "judge", "rqgm", "mae", "mae-nothing
 def test_through_the_engine(name):
     seeds = 1 if name in QUICK or name == "skewed-thumbs" else 4
     assert missed(SITUATIONS[name], run(SITUATIONS[name].engine, seeds)) == []
+
+
+def test_scopes_keep_most_of_the_gain_despite_liars():
+    """A short run, so only its second half is held to the targets."""
+    facts = run(partial(customers.liars, by="staff", tasks=250), 1)
+    assert missed(SITUATIONS["liars-staff"], facts | {"share of the gain": facts["share in the second half"]}) == []
+    assert (facts["shared rules"], facts["gain in the second half"] > 0.65) == (4, True)
 
 
 @pytest.mark.slow

@@ -58,6 +58,10 @@ class AgentRegistry:
             pool = dict.fromkeys(self._latest[seat] for seat in episode.pool if seat in self._latest)
             return [self._best_match(latest, scope, episode.plan.fingerprints.get(latest.lead)) for latest in pool]
 
+    def for_all_scopes(self, episode: Episode) -> list[Binding]:
+        """The episode's pool. Only agents that are common to all scopes are usable."""
+        return self.for_episode(episode, "")  # which no scope is called
+
     def has_agent_for(self, lead: str, scope: str | None) -> bool:
         with self._lock:
             return bool(self._safe_for(lead, scope))

@@ -4,6 +4,7 @@ import inspect
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import pluggy
 
@@ -11,12 +12,14 @@ from coevo_plugins.engine.plugins.hooks import Hooks, PluginError
 from coevo_plugins.engine.plugins.redaction import redacted
 from coevo_plugins.engine.runtime.threads import is_async
 from coevo_plugins.engine.services.core import Core
-from coevo_plugins.engine.services.stages import INSIGHTS, JUDGE, PERIODIC, POPULATION, TRIM
+from coevo_plugins.engine.services.stages import INSIGHTS, JUDGE, PERIODIC, POPULATION, SHARING, TRIM
+from coevo_plugins.engine.work.all_scopes import AllScopes
 from coevo_plugins.engine.work.context import Context
 from coevo_plugins.engine.work.scoring import score_answer
 from coevo_plugins.engine.work.step import Step
-from coevo_plugins.engine.writes import ratings
-from coevo_plugins.engine.writes.changes import commit_step
+from coevo_plugins.engine.writes import ratings, trust
+from coevo_plugins.engine.writes.changes import commit
+from coevo_plugins.engine.writes.prepared import prepare
 from coevo_plugins.records.changes import AddInsight, Change, Event
 from coevo_plugins.records.episode import Blame, Episode, Score
 from coevo_plugins.records.errors import SetupError
@@ -27,17 +30,24 @@ from coevo_plugins.store.database import Transaction
 
 Commit = Callable[[Transaction], list[Event]]
 
-_HOOKS = {INSIGHTS: "coevo_propose_insights", PERIODIC: "coevo_periodic", POPULATION: "coevo_evolve_population"}
+_HOOKS = {
+    INSIGHTS: "coevo_propose_insights",
+    PERIODIC: "coevo_periodic",
+    POPULATION: "coevo_evolve_population",
+    SHARING: "coevo_share_insights",
+}
 _WAITERS: weakref.WeakKeyDictionary[Hooks, set[str]] = weakref.WeakKeyDictionary()
 
 
 def step_for(core: Core, job: jobs.Job, episode: Episode) -> Step:
     # Personas are shown in every scope, so population changes work from unscoped text alone.
-    scope = None if job.stage == POPULATION else episode.task.scope
-    step = Step(core, core.agents.for_episode(episode, scope), job.stage, episode.id, scope, Context)
+    scope = None if job.stage in (POPULATION, SHARING) else episode.task.scope
+    agents = core.agents.for_all_scopes(episode) if job.stage == SHARING else core.agents.for_episode(episode, scope)
+    step = Step(core, agents, job.stage, episode.id, scope, Context)
     step.number, step.variant = episode.number, episode.variant
+    step.task = None if job.stage == POPULATION else episode.task
     if job.stage not in (POPULATION, JUDGE, TRIM):
-        step.judge = episode.judge
+        step.judge, step.feedback = episode.judge, episode.feedback
         with suppress(SetupError):  # the application's policy has changed since
             step.amend(episode.plan.amendment)
     return step
@@ -53,18 +63,18 @@ async def perform(step: Step, job: jobs.Job, episode: Episode) -> Commit:
         return lambda tx: _trim(tx, step, job)
     if not job.plugin:
         return await _run_sync_periodic_hooks(step, job, episode)
-    changes = await _ask(step, job.plugin, episode)
-    return lambda tx: commit_step(tx, step, changes)
+    return partial(commit, writes=await prepare(step, await _ask(step, job.plugin, episode)))
 
 
 async def _judge(step: Step, episode: Episode) -> Commit:
     result = None if episode.feedback else await step.caller.first("coevo_judge", episode=episode)
-    verdict = result if isinstance(result, Score) else Score(value=result)
+    verdict = await redacted(step.core.hooks, result if isinstance(result, Score) else Score(value=result))
     step.meter.usage += verdict.usage
+    writes = await prepare(step)
     if verdict.value is None:
-        return lambda tx: commit_step(tx, step)
+        return partial(commit, writes=writes)
     name = verdict.judge or step.caller.deciders["coevo_judge"]
-    return lambda tx: ratings.judge(tx, episode.id, verdict, name) + commit_step(tx, step)
+    return lambda tx: ratings.judge(tx, episode.id, verdict, name) + commit(tx, writes)
 
 
 def _trim(tx: Transaction, step: Step, job: jobs.Job) -> list[Event]:
@@ -79,7 +89,7 @@ async def _ask(step: Step, plugin: str, episode: Episode) -> list[tuple[str, Cha
     hook = _HOOKS[step.stage]
     changes: list[Change] = []
     for impl in step.caller.hooks.impls(hook, plugin):
-        items = await step.caller.call(hook, impl, episode=episode) or ()
+        items = await step.caller.call(hook, impl, episode=episode, scopes=AllScopes(step)) or ()
         read = tuple(step.provenance.insights)  # before vetting reads more
         for item in items:
             if isinstance(item, Insight):
@@ -104,11 +114,13 @@ async def _run_sync_periodic_hooks(step: Step, job: jobs.Job, episode: Episode) 
                 step.staged.failed(error)
                 failed.append(plugin)
 
-    def commit(tx: Transaction) -> list[Event]:
-        jobs.add(tx, episode.id, [(PERIODIC, plugin, job.needs) for plugin in failed], parked=True)
-        return commit_step(tx, step, changes)
+    writes = await prepare(step, changes)
 
-    return commit
+    def write(tx: Transaction) -> list[Event]:
+        jobs.add(tx, episode.id, [(PERIODIC, plugin, job.needs) for plugin in failed], parked=True)
+        return commit(tx, writes)
+
+    return write
 
 
 def _queue(tx: Transaction, step: Step, stages: list[str]) -> None:
@@ -116,7 +128,8 @@ def _queue(tx: Transaction, step: Step, stages: list[str]) -> None:
 
     Synchronous periodic hooks make no model calls, so they run together in one job.
     """
-    needs = [need for need in history.needs_of(tx, step.episode) if not need.startswith("plugin:")]
+    redactors = [f"plugin:{name}" for name in step.core.hooks.plugins("coevo_redact")]
+    needs = [need for need in history.needs_of(tx, step.episode) if not need.startswith("plugin:") or need in redactors]
     usual, waits, rows = step.core.hooks.names, _waiters(step.caller.hooks), []
     for stage in stages:
         plugins = (step.core.hooks if stage == POPULATION else step.caller.hooks).plugins(_HOOKS[stage])
@@ -168,19 +181,20 @@ async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
     if shares:
         reason = f"{episode.judge} scored it" if episode.judge else "feedback came in"
         step.staged.note("credited", reason, score=score.value, credits=shares, type=episode.task.type)
+    writes = await prepare(step)
 
-    def commit(tx: Transaction) -> list[Event]:
+    def write(tx: Transaction) -> list[Event]:
         history.update_episode(tx, rated)
         credits.grant(tx, rated)
         core = step.core
         # Periodic hooks go first, so that whether the budget allows a control never depends on its task's outcome.
-        stages = [PERIODIC, INSIGHTS]
+        stages = [PERIODIC, INSIGHTS, *[SHARING] * (episode.rated and step.scope is not None)]
         if history.first_time_learned(tx, episode.id) and tx.count("rated") % core.policy.evolve_every == 0:
             stages.append(POPULATION)
         _queue(tx, step, stages)
-        return commit_step(tx, step)
+        return commit(tx, writes)
 
-    return commit
+    return write
 
 
 async def _blame(step: Step, episode: Episode) -> Blame | None:
@@ -192,7 +206,7 @@ async def _blame(step: Step, episode: Episode) -> Blame | None:
         return f"it blamed {min(strangers)!r}, which is not a seat that took part." if strangers else None
 
     blame: Blame | None = await step.caller.first("coevo_assign_blame", check, episode=episode)
-    return blame
+    return blame and await redacted(step.core.hooks, blame)
 
 
 def _has_notes(tx: Transaction) -> bool:
@@ -200,21 +214,23 @@ def _has_notes(tx: Transaction) -> bool:
 
 
 def stamp(step: Step, plugin: str, insight: Insight, read: tuple[str, ...]) -> Insight:
-    own = step.provenance.episodes if step.stage == POPULATION else [step.episode]
+    own = {POPULATION: step.provenance.episodes, SHARING: []}.get(step.stage, [step.episode])
     episodes = tuple(dict.fromkeys((*own, *insight.origin.episodes)))
-    read = (*insight.origin.read, *(() if insight.kind == "example" else read))  # which is its own episode's text
+    verbatim = insight.kind == "example" or insight.author == "staff"  # no model wrote it
+    read = (*insight.origin.read, *(() if verbatim else read))
     judge = step.judge or insight.origin.judge  # a plugin may say that its insight rests on made-up results
     origin = insight.origin.model_copy(
         update={"plugin": plugin, "episodes": episodes, "read": read, "number": step.number, "judge": judge}
     )
-    return insight.model_copy(update={"origin": origin, "scope": step.scope})
+    insight = insight.model_copy(update={"origin": origin})
+    return insight.model_copy(update={"scope": trust.scope_for(step, insight)})
 
 
 async def _admit(step: Step, episode: Episode, insight: Insight) -> list[Change]:
     for impl in step.caller.hooks.impls("coevo_vet_insight"):
         verdict = await step.caller.call("coevo_vet_insight", impl, episode=episode, insight=insight)
         if isinstance(verdict, str):
-            step.staged.note("insight_rejected", verdict, impl.plugin_name, of=insight.kind, text=insight.text[:400])
+            step.staged.rejected(insight, verdict, impl.plugin_name)
             return []
         insight = verdict or insight
     reason = insight.evidence.vetting or f"a new {insight.kind}"

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from functools import partial
 
 from coevo_plugins.engine.agents.binding import Binding
 from coevo_plugins.engine.learning.handlers import stamp
@@ -14,7 +15,8 @@ from coevo_plugins.engine.work.context import Context
 from coevo_plugins.engine.work.meter import OverBudget
 from coevo_plugins.engine.work.step import Step
 from coevo_plugins.engine.writes import feedback, ratings
-from coevo_plugins.engine.writes.changes import commit_step
+from coevo_plugins.engine.writes.changes import commit
+from coevo_plugins.engine.writes.prepared import Prepared, prepare
 from coevo_plugins.records.answers import as_json
 from coevo_plugins.records.base import new_id
 from coevo_plugins.records.changes import AddInsight, Change, Event, RecordPractice
@@ -65,10 +67,11 @@ class Practice:
             if seed.data is None and isinstance(seed.input, dict):
                 seed = seed.model_copy(update={"data": as_json(seed.input)})
             self._seeds.append(await step.classify(await redacted(core.hooks, seed)))
-        await core.write(lambda tx: commit_step(tx, step))
+        await core.write(partial(commit, writes=await prepare(step)))
         if not given:
             past = await core.read(lambda tx: history.recent_episodes(tx, _PAST_SEEDS, scopes=[None], purpose="live"))
             past = [one for one in past if not one.task.earlier and not step.seats.keys().isdisjoint(one.pool)]
+            past = [one for one in past if not one.from_customer]  # what practice teaches is shown to everyone
             self._seeds, self._origins = [one.task for one in past], {id(one.task): one.id for one in past}
 
     async def _begin(self) -> tuple[Step, list[Event]]:
@@ -101,10 +104,17 @@ class Practice:
         reasons = [event.reason for event in step.staged.events if event.kind == "note"]
         if changes is None:
             step.staged.entries.clear()
-        kept, events = await self._core.write(lambda tx: self._commit(tx, step, changes or [], fence))
+        kept = next((change for change in changes or () if isinstance(change, RecordPractice)), None)
+        rest, episode = [(step.judge or "", one) for one in changes or () if one is not kept], None
+        if kept:
+            kept = await redacted(self._core.hooks, kept)  # before its trace is cut, which might split a secret
+            episode = await redacted(self._core.hooks, _episode(step, kept))
+            step.staged.note("practiced", kept.reason, step.judge)
+        writes = await prepare(step, rest)
+        added, events = await self._core.write(lambda tx: self._commit(tx, writes, episode, fence))
         await self._core.announce(events)
         stopped = None if changes is not None else reasons[-1] if reasons else "no plugin generated a task"
-        done = {"rounds": self._done.rounds + (changes is not None), "tasks": self._done.tasks + kept}
+        done = {"rounds": self._done.rounds + (changes is not None), "tasks": self._done.tasks + added}
         self._done = self._done.model_copy(update={**done, "stopped": stopped})
 
     async def _ask(self, step: Step) -> list[Change] | None:
@@ -129,8 +139,7 @@ class Practice:
             if isinstance(change, AddInsight):
                 own = stamp(step, plugin, change.insight, ())
                 origin_read = own.origin.model_copy(update={"read": (*own.origin.read, *read)})
-                change = change.model_copy(update={"insight": own.model_copy(update={"origin": origin_read})})
-            changes[at] = await redacted(self._core.hooks, change)
+                changes[at] = change.model_copy(update={"insight": own.model_copy(update={"origin": origin_read})})
         return changes
 
     def _charge(self, tx: Transaction, step: Step) -> None:
@@ -140,20 +149,16 @@ class Practice:
         self._done = self._done.model_copy(update={"usage": self._done.usage + step.meter.usage})
 
     def _commit(
-        self, tx: Transaction, step: Step, changes: list[Change], fence: list[Event]
+        self, tx: Transaction, writes: Prepared, episode: Episode | None, fence: list[Event]
     ) -> tuple[bool, list[Event]]:
         if _last_undoing(tx) != fence or switches.is_on(tx, "frozen"):
             return False, []
-        kept = next((change for change in changes if isinstance(change, RecordPractice)), None)
-        if kept:
-            episode = _episode(step, kept)
-            episode = history.add_episode(tx, episode, episode.id, feedback.needs(self._core, episode))
-            history.add_judgement(
-                tx, episode.id, step.judge or "", given := Feedback(score=kept.score, expected=kept.expected)
-            )
-            ratings.rate(tx, episode, given, judge=step.judge)
-            step.staged.note("practiced", kept.reason, step.judge)
-        return kept is not None, commit_step(tx, step, [(step.judge or "", one) for one in changes if one is not kept])
+        if episode and (given := episode.feedback):
+            unrated, judge = episode.model_copy(update={"feedback": None}), writes.step.judge
+            unrated = history.add_episode(tx, unrated, episode.id, feedback.needs(self._core, episode))
+            history.add_judgement(tx, episode.id, judge or "", given)
+            ratings.rate(tx, unrated, given, judge=judge)
+        return episode is not None, commit(tx, writes)
 
 
 def _last_undoing(tx: Transaction) -> list[Event]:
@@ -183,4 +188,5 @@ def _episode(step: Step, kept: RecordPractice) -> Episode:
         answer=run.answer,
         usage=run.usage,
         data=step.staged.data,
+        feedback=Feedback(score=kept.score, expected=kept.expected),
     )

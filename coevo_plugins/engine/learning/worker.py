@@ -17,7 +17,8 @@ from coevo_plugins.engine.services.core import Core, log
 from coevo_plugins.engine.services.job_requirements import Capabilities
 from coevo_plugins.engine.work.meter import OverBudget
 from coevo_plugins.engine.work.step import Step
-from coevo_plugins.engine.writes.changes import commit_step
+from coevo_plugins.engine.writes.changes import commit
+from coevo_plugins.engine.writes.prepared import Prepared, prepare, prepare_or_drop
 from coevo_plugins.records.base import Record
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode
@@ -173,14 +174,15 @@ class Worker:
             if job.failures > len(BACK_OFF):
                 raise CoevoError(f"A job ({job.stage} {job.plugin}) keeps failing, or its process keeps dying.")
             try:
-                commit = await handlers.perform(step, job, episode)
+                write = await handlers.perform(step, job, episode)
             except OverBudget as error:
                 step.staged.note("note", str(error), job.plugin)
                 step.staged.entries.clear()
-                commit = partial(commit_step, step=step)
-            events, claimed = await in_thread(self._advance, lambda tx: self._finish(tx, job, step, commit))
+                write = partial(commit, writes=await prepare(step))
+            events, claimed = await in_thread(self._advance, lambda tx: self._finish(tx, job, step, write))
         except (Exception, asyncio.CancelledError) as error:
-            end = partial(_put_back, job=job, step=step, error=error, closing=self._closed)
+            closing = self._closed
+            end = partial(_put_back, job=job, writes=await _log(step, error, closing), error=error, closing=closing)
             events, claimed = await in_thread(self._advance, end)
             if self._closed:
                 raise asyncio.CancelledError from None
@@ -190,10 +192,10 @@ class Worker:
         await self._core.announce(events)
         return claimed
 
-    def _finish(self, tx: Transaction, job: jobs.Job, step: Step, commit: handlers.Commit) -> list[Event]:
+    def _finish(self, tx: Transaction, job: jobs.Job, step: Step, write: handlers.Commit) -> list[Event]:
         events = []
         if jobs.finish(tx, job):
-            events = commit(tx)
+            events = write(tx)
             self._done += 1
         _charge(tx, step)
         return events
@@ -205,12 +207,24 @@ class Worker:
                 await self._core.write(lambda tx: jobs.renew(tx, job))
 
 
-def _put_back(tx: Transaction, job: jobs.Job, step: Step, error: BaseException, closing: bool) -> list[Event]:
-    _charge(tx, step)
-    if not jobs.holds(tx, job):
-        return []  # the job was cancelled or reassigned, perhaps because its text has been forgotten
+async def _log(step: Step, error: BaseException, closing: bool) -> Prepared:
+    """All that is written for a job that didn't finish."""
     step.staged.events.clear()
     step.staged.entries.clear()
+    if not closing and not isinstance(error, JobDelayed | JobDeferred):
+        if pause := retry_after(error):
+            step.core.paused_until = time.monotonic() + pause
+            step.staged.note(
+                "note", f"the provider asked for a pause, so learning calls no model for {pause:g} seconds"
+            )
+        step.staged.failed(error)
+    return await prepare_or_drop(step)
+
+
+def _put_back(tx: Transaction, job: jobs.Job, writes: Prepared, error: BaseException, closing: bool) -> list[Event]:
+    _charge(tx, writes.step)
+    if not jobs.holds(tx, job):
+        return []  # the job was cancelled or reassigned, perhaps because its text has been forgotten
     if isinstance(error, JobDelayed):
         jobs.release(tx, job, delay=error.seconds)
     elif isinstance(error, JobDeferred):
@@ -220,14 +234,9 @@ def _put_back(tx: Transaction, job: jobs.Job, step: Step, error: BaseException, 
     else:
         # An outage passes. A plugin's bug would only fail again, at the same cost.
         again = isinstance(error, ModelError | StoreError) and job.failures < len(BACK_OFF)
-        if pause := retry_after(error):
-            step.core.paused_until = time.monotonic() + pause
-            step.staged.note(
-                "note", f"the provider asked for a pause, so learning calls no model for {pause:g} seconds"
-            )
-        jobs.release(tx, job, delay=max(pause, BACK_OFF[job.failures]) if again else 0.0, failed=True, park=not again)
-        step.staged.failed(error)
-    return commit_step(tx, step)
+        delay = max(retry_after(error), BACK_OFF[job.failures]) if again else 0.0
+        jobs.release(tx, job, delay=delay, failed=True, park=not again)
+    return commit(tx, writes)
 
 
 def _charge(tx: Transaction, step: Step) -> None:

@@ -10,6 +10,8 @@ from typing import Any, TypeVar, get_args
 from coevo_plugins.engine.oversight import edit_insights, inspection, rulebooks, rules_file, training_export, undo
 from coevo_plugins.engine.oversight.gain import measure, measure_rehearsed
 from coevo_plugins.engine.plugins.policy_loading import suggest
+from coevo_plugins.engine.plugins.redaction import Redactor
+from coevo_plugins.engine.runtime.loops import run_sync
 from coevo_plugins.engine.services.core import Core
 from coevo_plugins.records.answers import as_json
 from coevo_plugins.records.base import Usage
@@ -185,7 +187,7 @@ class Oversight:
         Raises:
             SetupError: The text is empty or too long, or an agent is unknown.
         """
-        agents = [agents] if isinstance(agents, str) else agents
+        agents, text = [agents] if isinstance(agents, str) else agents, self._redacted(text)
         return self._core.write_now(lambda tx: edit_insights.add(tx, text, type, _tag(scope), agents))
 
     def edit_insight(self, id: str, text: str | None = None, *, answer: Any = None) -> Insight:
@@ -199,7 +201,8 @@ class Oversight:
         Raises:
             SetupError: The insight is unknown, retired or withdrawn, or the change doesn't suit its kind.
         """
-        return self._core.write_now(lambda tx: edit_insights.edit(tx, id, text, as_json(answer)))
+        text, answer = self._redacted(text), self._redacted(as_json(answer))
+        return self._core.write_now(lambda tx: edit_insights.edit(tx, id, text, answer))
 
     def save_rules(self, path: str | os.PathLike[str]) -> None:
         """Write the rulebooks to a Markdown file, to be edited and given to `load_rules`."""
@@ -214,7 +217,10 @@ class Oversight:
         Raises:
             SetupError: The file can't be read, or names an unknown agent or rule. Nothing is changed then.
         """
-        sections = rules_file.read(Path(path))
+        sections = [
+            section._replace(lines=[line._replace(text=self._redacted(line.text)) for line in section.lines])
+            for section in rules_file.read(Path(path))
+        ]
         return self._core.write_now(lambda tx: rulebooks.replace(tx, sections, Path(path).name))
 
     def pin_insight(self, id: str, on: bool = True) -> Insight:
@@ -222,11 +228,11 @@ class Oversight:
         return self._core.write_now(lambda tx: edit_insights.pin(tx, id, on))
 
     def retire_insight(self, id: str) -> Insight:
-        """Take an insight out of use, and stop the same one from being learned again."""
+        """Take an insight out of use, or reject one that waits for approval. The same one is not learned again."""
         return self._core.write_now(lambda tx: edit_insights.retire(tx, id))
 
     def approve_insight(self, id: str) -> Insight:
-        """Put into use an insight that review mode is holding.
+        """Put into use an insight that waits for approval. Whatever it replaces is retired, even a rule of your own.
 
         Raises:
             SetupError: The insight is unknown, or isn't waiting for approval.
@@ -240,6 +246,10 @@ class Oversight:
     def freeze(self, on: bool = True) -> Event:
         """Pause learning, and keep using what was learned. Feedback is kept, and learned from after `freeze(False)`."""
         return self._switch("frozen", on)
+
+    def _redacted(self, value: T) -> T:
+        hooks = self._core.hooks
+        return run_sync(Redactor(hooks).clean(value)) if hooks.impls("coevo_redact") else value
 
     def _switch(self, switch: switches.Switch, on: bool) -> Event:
         def turn(tx: Transaction) -> Event:

@@ -8,12 +8,13 @@ from datetime import UTC, datetime
 from pydantic import JsonValue
 
 from coevo_plugins.engine.plugins.policy_loading import suggest
-from coevo_plugins.engine.writes.changes import admit, ban
+from coevo_plugins.engine.writes.insights import admit, ban
 from coevo_plugins.engine.writes.targets import read_calls
 from coevo_plugins.records.base import new_id
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.insight import PERSON, Evidence, Insight, Origin
+from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.profile import ROLE
 from coevo_plugins.records.trace import ToolCall
 from coevo_plugins.store import history, learned
@@ -61,6 +62,8 @@ def edit(tx: Transaction, id: str, text: str | None, answer: JsonValue) -> Insig
     new = old.model_copy(
         update={**fresh, **changed, "origin": old.origin.model_copy(update={"plugin": PERSON, "judge": None})}
     )
+    if old.status == "pending":  # editing it approves it
+        new = admit(tx, new.model_copy(update={"replaces": old.replaces, "former": None}))
     return _keep(tx, new, "insight_added", f"a person edited {id}")
 
 
@@ -68,9 +71,18 @@ def pin(tx: Transaction, id: str, on: bool) -> Insight:
     insight = find(tx, id)
     if on and insight.status == "pending":
         insight = approve(tx, id)
+    if on:
+        _stop_overruling(tx, id)
     status = "active" if on and insight.status != "proven" else insight.status
     pinned = insight.model_copy(update={"pinned": on, "status": status})
     return _keep(tx, pinned, "insight_updated", f"a person {'pinned' if on else 'unpinned'} it")
+
+
+def _stop_overruling(tx: Transaction, id: str) -> None:
+    for rule in learned.every(tx, Insight, mentioning=id):
+        if id in rule.rivals:
+            others: JsonValue = [one for one in rule.rivals if one != id]
+            learned.put(tx, rule.model_copy(update={"data": rule.data | {DataKey.RIVALS: others}}))
 
 
 def retire(tx: Transaction, id: str) -> Insight:

@@ -7,12 +7,13 @@ from coevo_plugins.engine.oversight.gain import measure, measure_rehearsed, unpa
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.episode import Attempt, Episode, Run
 from coevo_plugins.records.gain import CONTROL
+from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.status import WARNINGS, Explanation, Health, Prompted
 from coevo_plugins.store import history, jobs, spending, summary, switches
 from coevo_plugins.store.database import Transaction
 
 _WINDOW = 50
-_FAILURES = 5
+_FAILURES, _PENDING = 5, 50
 _REASONS = ("note", "insight_rejected", "bad_reply", "refused", "failure")
 
 
@@ -29,6 +30,7 @@ def health(tx: Transaction, knowledge: Knowledge, trouble: str | None) -> Health
         rehearsed_gain=measure_rehearsed(tx),
         usage=spending.totals(tx),
         insights=dict(sorted(counts.items())),
+        pending=_pending(knowledge),
         waiting=waiting,
         parked=parked,
         frozen=switches.is_on(tx, "frozen"),
@@ -40,6 +42,13 @@ def health(tx: Transaction, knowledge: Knowledge, trouble: str | None) -> Health
     )
     idle = _idle_agents(tx, knowledge) if knowledge.has(kind=["lesson", "example"]) else _idle(tx, found)
     return found.model_copy(update={"idle": idle})
+
+
+def _pending(knowledge: Knowledge) -> list[Insight]:
+    lessons, examples = (
+        knowledge.insights(_PENDING, kind=[kind], in_use=[False], status=["pending"]) for kind in ("lesson", "example")
+    )
+    return [*lessons, *examples][:_PENDING]
 
 
 def _from_plugins(knowledge: Knowledge) -> list[str]:

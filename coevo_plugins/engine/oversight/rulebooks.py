@@ -12,7 +12,7 @@ from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.insight import Briefing, Insight
 from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.profile import Profile, agent_of
-from coevo_plugins.records.rulebook import Rulebook
+from coevo_plugins.records.rulebook import Rulebook, in_force
 from coevo_plugins.store import history, learned
 from coevo_plugins.store.database import Transaction
 
@@ -38,7 +38,7 @@ def read(
     insights: Sequence[Insight], profiles: Sequence[Profile], only_type: str | None, only_scope: str | None
 ) -> list[Rulebook]:
     """One for each agent, type and scope that has rules of its own. `insights` are those in use."""
-    rules = sorted((one for one in insights if one.kind == "lesson"), key=lambda rule: rule.place)
+    rules = [one for one in insights if one.kind == "lesson"]
     repeats = Counter(str(one.data.get(DataKey.REPEATS)) for one in insights if one.kind == "note")
     worked, books = [one for one in insights if one.check], []
     for agent in dict.fromkeys(profile.agent for profile in profiles):
@@ -46,9 +46,7 @@ def read(
         held = [one for one in held if only_type is None or one.named_type in (None, only_type)]
         held = [one for one in held if only_scope is None or one.scope in (None, only_scope)]
         for scope, type in sorted({(only_scope or one.scope or "", only_type or one.named_type or "") for one in held}):
-            own = [one for one in held if one.scope in (None, scope) and one.named_type in (None, type)]
-            overruled = {id for one in own if one.author != "plugin" for id in one.rivals}
-            own = [one for one in own if one.id not in overruled]
+            own = in_force([one for one in held if one.scope in (None, scope) and one.named_type in (None, type)])
             fitting = [
                 one
                 for one in worked

@@ -6,6 +6,7 @@ import logging
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from coevo_plugins import forks
 from coevo_plugins.engine.agents.registry import AgentRegistry
 from coevo_plugins.engine.plugins.hooks import Hooks, PluginError
 from coevo_plugins.engine.plugins.policy_loading import amended
+from coevo_plugins.engine.plugins.redaction import redacted
 from coevo_plugins.engine.runtime.hook_timeout import paused
 from coevo_plugins.engine.runtime.loops import OwnerLoop
 from coevo_plugins.engine.runtime.stall_timeout import StallTimeout
@@ -146,7 +148,9 @@ class Core:
                     log.warning("%s", named, exc_info=error)
                     # Not announced, or a watcher that always fails would never be done.
                     failure = Event(kind="failure", reason=str(named), plugin=impl.plugin_name, episode=event.episode)
-                    await self.recorder.wait(self.recorder.add(partial(history.add_event, event=failure)))
+                    with suppress(PluginError):
+                        failure = await redacted(self.hooks, failure)
+                        await self.recorder.wait(self.recorder.add(partial(history.add_event, event=failure)))
 
 
 def resolve_models(given: str | Model | Mapping[str, str | Model] | None) -> dict[str, Model]:

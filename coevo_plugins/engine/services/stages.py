@@ -3,5 +3,6 @@
 from coevo_plugins.store.jobs import CREDIT
 
 JUDGE, INSIGHTS, PERIODIC, POPULATION, TRIM = "judge", "insights", "periodic", "population", "trim"
-FROM_FEEDBACK = (JUDGE, CREDIT, INSIGHTS, PERIODIC)
+SHARING = "sharing"
+FROM_FEEDBACK = (JUDGE, CREDIT, INSIGHTS, PERIODIC, SHARING)
 """Those that new feedback on their episode makes stale."""

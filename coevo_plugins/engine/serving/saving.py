@@ -11,7 +11,8 @@ from coevo_plugins.engine.services.core import log
 from coevo_plugins.engine.services.job_requirements import same_retention
 from coevo_plugins.engine.work.step import Step
 from coevo_plugins.engine.writes import feedback, ratings
-from coevo_plugins.engine.writes.changes import commit_step
+from coevo_plugins.engine.writes.changes import commit
+from coevo_plugins.engine.writes.prepared import Prepared, prepare_or_drop
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode, with_attempts
 from coevo_plugins.records.trace import bounded
@@ -31,6 +32,7 @@ async def save(turn: object, step: Step, episode: Episode | None, wake: Callable
     """Returns the episode's number, unless it wasn't recorded or is being held."""
     core = step.core
     stored = await _storable(step, episode)
+    writes = await prepare_or_drop(step)
     # From the text as it was said, which is what the next turn will come with.
     thread = (
         history.thread_of(episode.task, episode.pool, (*episode.task.earlier, episode.task.text)) if episode else ""
@@ -44,7 +46,7 @@ async def save(turn: object, step: Step, episode: Episode | None, wake: Callable
         elif done.result().queued:
             wake()
 
-    write = core.recorder.add(lambda tx: _write(tx, step, stored, thread))
+    write = core.recorder.add(lambda tx: _write(tx, writes, stored, thread))
     write.done.add_done_callback(finished)
     await core.recorder.wait(write)
     if not write.done.done():
@@ -62,9 +64,6 @@ async def save(turn: object, step: Step, episode: Episode | None, wake: Callable
 async def _storable(step: Step, episode: Episode | None) -> Episode | None:
     hooks = step.core.hooks
     try:
-        if hooks.impls("coevo_redact"):
-            step.staged.events = [await redacted(hooks, event) for event in step.staged.events]
-            step.staged.entries = [await redacted(hooks, entry) for entry in step.staged.entries]
         if episode is None:
             return None
         short = episode.task.model_copy(update={"earlier": episode.task.earlier[-_TURNS_KEPT:]})
@@ -87,19 +86,19 @@ def _bounded(episode: Episode, slack: int = 1) -> Episode:
     return with_attempts(episode, lambda one: one.model_copy(update={"trace": bounded(one.trace, slack)}))
 
 
-def _write(tx: Transaction, step: Step, episode: Episode | None, thread: str) -> _Saved:
-    core = step.core
-    if step.staged.entries and switches.is_on(tx, "frozen"):
-        step.staged.entries.clear()
+def _write(tx: Transaction, writes: Prepared, episode: Episode | None, thread: str) -> _Saved:
+    step, core = writes.step, writes.step.core
+    if writes.entries and switches.is_on(tx, "frozen"):
+        writes = writes._replace(entries=())
     spending.add(
         tx, "serving", step.meter.usage, base=step.runs.finished[0].usage if step.runs.finished else step.meter.usage
     )
     if episode is None:
-        return _Saved(None, False, commit_step(tx, step))
+        return _Saved(None, False, commit(tx, writes))
     added = history.add_episode(tx, episode, thread, feedback.needs(core, episode))
     queued = feedback.catch_up(tx, added) or ratings.queue_judging(tx, core.hooks, added.id)
     if core.retention and retention.is_due(added.number, core.retention):
         jobs.drop_stage(tx, stages.TRIM)
         jobs.add(tx, added.id, [(stages.TRIM, stages.TRIM, [same_retention(core.retention)])])
         queued = True
-    return _Saved(added.number, queued, commit_step(tx, step))
+    return _Saved(added.number, queued, commit(tx, writes))

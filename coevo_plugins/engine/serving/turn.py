@@ -45,6 +45,7 @@ class Turn:
         self._seatings: list[Seating] = []
         context = partial(Context, seatings=self._seatings)
         self._step = Step(core, bindings, SERVE, self.id, task.scope, context, knowledge)
+        self._step.task = task
         self._span = Span("coevo.serve")
         self._ending = threading.Lock()  # taken once, by whichever thread ends the turn first
         if not knowledge.frozen:

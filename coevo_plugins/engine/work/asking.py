@@ -2,6 +2,7 @@
 
 from coevo_plugins.engine.runtime.loops import JobDeferred, OwnerLoop
 from coevo_plugins.engine.services.job_requirements import agent_for_scope
+from coevo_plugins.engine.services.stages import SHARING
 from coevo_plugins.engine.work.step import Step
 from coevo_plugins.records.adapter import Model, Reply
 from coevo_plugins.records.base import explain
@@ -26,11 +27,20 @@ async def complete(step: Step, prompt: str, system: str, role: str, by: Profile 
     return reply.model_copy(update={"text": reply.text.encode("utf-8", "replace").decode()})
 
 
+def has_model(step: Step) -> bool:
+    return bool(step.core.models) or any(step.bindings[s].adapter.model(step.episode, s) for s in _seats(step))
+
+
+def _seats(step: Step) -> list[str]:
+    """Several scopes' text must not go to one customer's own client, and no process will ever have another."""
+    return [seat for seat in step.seats if step.bindings[seat].usable or step.stage != SHARING]
+
+
 def _model(step: Step, role: str, by: Profile | None) -> tuple[Model, OwnerLoop] | None:
     for name in (role, "reflection"):
         if name in step.core.models:
             return step.core.models[name], step.core.loop
-    for seat in ([by.agent] if by else []) + list(step.seats):
+    for seat in sorted(_seats(step), key=lambda seat: not (by and by.agent == seat)):
         binding = step.bindings[seat]
         if (model := binding.adapter.model(step.episode, seat)) is not None:
             if not binding.usable:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, JsonValue
 from coevo_plugins.engine.runtime.loops import JobDeferred
 from coevo_plugins.engine.runtime.threads import call
 from coevo_plugins.engine.services.job_requirements import BUDGET
+from coevo_plugins.engine.services.stages import POPULATION
 from coevo_plugins.engine.work import asking, rehearsal
 from coevo_plugins.engine.work.scoring import score_answer
 from coevo_plugins.engine.work.seating import Seating
@@ -81,7 +82,7 @@ class Context:
 
     def reject(self, insight: Insight, reason: str) -> None:
         """Log an "insight_rejected" event, for an insight that the plugin wrote and then chose not to propose."""
-        self._step.staged.note("insight_rejected", reason, self._plugin, of=insight.kind, text=insight.text[:400])
+        self._step.staged.rejected(insight, reason, self._plugin)
 
     def warn(self, topic: str, message: str | None) -> None:
         """Have `status` and the report show a warning, until the next one on this topic. None takes it away.
@@ -153,6 +154,7 @@ class Context:
         pinned: bool = False,
         plugin: str | None = None,
         worked: bool = False,
+        pending: bool = False,
         limit: int | None = None,
     ) -> list[Insight]:
         """List the insights in use, oldest first.
@@ -165,10 +167,12 @@ class Context:
             pinned: Only pinned ones.
             plugin: Only those created by this plugin.
             worked: Only worked examples.
+            pending: Those that wait for approval, instead of those in use.
             limit: Only the newest this many.
         """
         given = {"pinned": pinned, "plugin": plugin, "worked": worked}
         only: dict[str, Filter] = {name: [value] for name, value in given.items() if value}
+        only |= {"in_use": [False], "status": ["pending"]} if pending else {}
         return self._step.knowledge.insights(limit, kind=kind and [kind], holder=holders, scope=self._scopes, **only)
 
     async def search(
@@ -229,6 +233,8 @@ class Context:
             lambda tx: history.recent_episodes(tx, limit, type=type, scopes=self._scopes, rated=True, judged=not real)
         )
         found = [episode for episode in found if not step.seats.keys().isdisjoint(episode.pool)]
+        if step.stage == POPULATION:  # a persona is shown to everyone, untested
+            found = [episode for episode in found if not episode.from_customer]
         step.provenance.episodes += [episode.id for episode in found]
         return found
 
@@ -367,8 +373,7 @@ class Context:
     @property
     def has_model(self) -> bool:
         """Whether `ask` has a model to call, from the `model` option or from an agent."""
-        step = self._step
-        return bool(step.core.models) or any(step.bindings[s].adapter.model(step.episode, s) for s in step.seats)
+        return asking.has_model(self._step)
 
     async def can_afford(self, calls: int) -> bool:
         """Whether the budget has room for this many extra model calls."""

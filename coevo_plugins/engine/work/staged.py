@@ -9,6 +9,7 @@ from coevo_plugins.engine.work.provenance import Provenance
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.errors import CoevoError
+from coevo_plugins.records.insight import Insight
 from coevo_plugins.store.learned import Entry
 
 
@@ -28,6 +29,9 @@ class StagedWrites:
         self.events.append(
             Event(kind=kind, reason=reason, plugin=plugin, data=data, episode=self.episode, sources=sources)
         )
+
+    def rejected(self, insight: Insight, reason: str, plugin: str) -> None:
+        self.note("insight_rejected", reason, plugin, of=insight.kind, text=insight.text[:400])
 
     def failed(self, error: BaseException) -> None:
         reason = str(error) if isinstance(error, CoevoError) else explain(error)

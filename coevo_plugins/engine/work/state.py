@@ -6,9 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic_core import from_json, to_json
 
+from coevo_plugins.engine.services.stages import SHARING
+from coevo_plugins.engine.work.shared_state import has_text, has_text_in_keys
 from coevo_plugins.engine.work.step import Step
 from coevo_plugins.records.errors import CoevoError
+from coevo_plugins.records.status import WARNINGS
 from coevo_plugins.store.learned import Entry, Increment
+
+_ONLY_NUMBERS = "The shared state holds text, in a value or in a key. Scopes can share only numbers."
 
 
 class State:
@@ -41,26 +46,28 @@ class State:
         Args:
             key: The value's name.
             value: JSON data, or None to delete the key.
-            shared: Store it for all scopes. Only numbers can be shared.
+            shared: Store it for all scopes. Only numbers and ids can be shared.
 
         Raises:
-            CoevoError: A shared value contains text.
+            CoevoError: A shared value contains text, or one of its keys does. A key is text if it holds a personal
+                detail or comes from the task, and not if it is a fixed name, or an agent's or a type's.
         """
-        if shared and _has_text(value):
-            raise CoevoError(f"The shared state {key!r} holds text. Scopes can share only numbers.")
-        step = self._step
-        earlier = self._entry(key)
-        sources = (
-            (*(earlier.episodes if earlier else ()), step.episode, *step.provenance.episodes)
-            if _has_text(value)
-            else ()
-        )
+        step, earlier = self._step, self._entry(key)
+        text = has_text(value) or has_text_in_keys(step, None if earlier else key, value, earlier and earlier.value)
+        if text and shared:
+            raise CoevoError(_ONLY_NUMBERS)
+        if text and step.stage == SHARING and self._plugin != WARNINGS:
+            return  # it may be any scope's, and this step's state is every scope's
+        # A key that was text when it was first set still is.
+        kept = earlier.episodes if earlier and not shared and (text or not has_text(earlier.value)) else ()
+        sources = tuple(dict.fromkeys((*kept, *((step.episode, *step.provenance.episodes) if text else ()))))
         scope = None if shared else step.scope
-        entry = Entry(plugin=self._plugin, scope=scope, key=key, value=value, episodes=tuple(dict.fromkeys(sources)))
-        step.staged.entries.append(entry)
+        step.staged.entries.append(Entry(plugin=self._plugin, scope=scope, key=key, value=value, episodes=sources))
 
     def add(self, key: str, amount: float = 1, *, shared: bool = False) -> None:
         """Add to a counter, for all scopes if `shared`. Unlike `get` then `set`, it is safe for concurrent tasks."""
+        if shared and self._entry(key) is None and has_text_in_keys(self._step, key, None, None):
+            raise CoevoError(_ONLY_NUMBERS)
         place: dict[str, Any] = {"plugin": self._plugin, "scope": None if shared else self._step.scope, "key": key}
         self._step.staged.entries.append(Increment(**place, value=self.get(key, 0) + amount, amount=amount))
 
@@ -81,12 +88,3 @@ class State:
             entries |= self._step.knowledge.state(self._plugin, scope)
             entries |= {e.key: e for e in self._step.staged.entries if (e.plugin, e.scope) == (self._plugin, scope)}
         return entries
-
-
-def _has_text(value: Any) -> bool:
-    if isinstance(value, dict):
-        value = list(value.values())
-    if not isinstance(value, list | tuple):
-        return isinstance(value, str)
-    # Most state is long lists of numbers, which hold no quotation mark.
-    return b'"' in to_json(value, fallback=str) and any(map(_has_text, value))

@@ -18,7 +18,7 @@ from coevo_plugins.engine.work.meter import Meter
 from coevo_plugins.engine.work.provenance import Provenance
 from coevo_plugins.engine.work.staged import StagedWrites
 from coevo_plugins.memory.knowledge import Knowledge
-from coevo_plugins.records.episode import Run
+from coevo_plugins.records.episode import Feedback, Run
 from coevo_plugins.records.profile import Profile
 from coevo_plugins.records.task import Task
 
@@ -61,6 +61,9 @@ class Step:
         self.amendment: dict[str, JsonValue] | None = None
         self.judge: str | None = None
         """Set where what is being learned from isn't real feedback."""
+        self.task: Task | None = None
+        self.feedback: Feedback | None = None
+        """The feedback that is being learned from."""
         self.bindings = {seat.name: binding for binding in bindings for seat in binding.adapter.seats}
         self.seats = {seat.name: seat for binding in bindings for seat in binding.visible_seats}
         self.runs, self.provenance = Runs(), Provenance()
@@ -71,6 +74,18 @@ class Step:
     def amend(self, amendment: dict[str, JsonValue] | None) -> None:
         """Use the policy with these changes for the rest of the step."""
         self.caller.hooks, self.amendment = self.core.hooks_for(amendment), amendment or None
+
+    @property
+    def customer(self) -> bool:
+        return self.feedback is not None and self.feedback.by == "customer"
+
+    @property
+    def names(self) -> set[str]:
+        """Those of agents, profiles and task types, which are the application's labels and are seen in every scope."""
+        profiles = self.knowledge.profiles()
+        types = [type for profile in profiles for type in self.knowledge.skills(profile.id)]
+        own = [self.task.type] if self.task and self.task.type else []
+        return {*self.seats, *types, *own, *(name for one in profiles for name in (one.id, one.agent))}
 
     def profiles(self, *agents: str) -> list[Profile]:
         """The active profiles of these agents, or by default of the whole pool."""

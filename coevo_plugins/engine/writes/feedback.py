@@ -20,7 +20,21 @@ from coevo_plugins.store import history, jobs
 from coevo_plugins.store.database import Transaction
 
 
-def parse(score: Any, expected: Any, comment: Any, seat: Any = None, expected_calls: Any = None) -> Feedback:
+def parse(
+    score: Any = None,
+    expected: Any = None,
+    comment: Any = None,
+    seat: Any = None,
+    expected_calls: Any = None,
+    by: Any = "staff",
+    share: Any = False,
+) -> Feedback:
+    if not isinstance(by, str) or by not in ("staff", "customer"):
+        raise FeedbackError(f'by= takes "staff" or "customer", not {by!r:.80}.')
+    if not isinstance(share, bool):
+        raise FeedbackError(f"share= takes True or False, not {share!r:.80}.")
+    if share and by == "customer":
+        raise FeedbackError('Only staff can teach every scope, so share=True can\'t go with by="customer".')
     # A form sends the fields that were left blank.
     parts = (expected, comment, seat, expected_calls)
     expected, comment, seat, calls = (None if isinstance(one, str) and not one.strip() else one for one in parts)
@@ -31,7 +45,9 @@ def parse(score: Any, expected: Any, comment: Any, seat: Any = None, expected_ca
     if (size := len(as_text(expected)) + len(str(comment or "")) + len(as_text(as_json(calls)))) > limits.TEXT_CHARS:
         raise FeedbackError(f"The feedback has {size:,} characters, and the limit is {limits.TEXT_CHARS:,}.")
     try:
-        return Feedback(score=score, expected=expected, comment=comment or None, seat=seat, expected_calls=calls)
+        return Feedback(
+            score=score, expected=expected, comment=comment or None, seat=seat, expected_calls=calls, by=by, share=share
+        )
     except ValidationError as error:
         raise FeedbackError(f"Bad feedback ({explain(error)}). A score is a number from 0 to 1, or a bool.") from None
 
@@ -39,7 +55,12 @@ def parse(score: Any, expected: Any, comment: Any, seat: Any = None, expected_ca
 def needs(core: Core, episode: Episode) -> set[str]:
     """What a process must have to learn from an episode as the one that served it would."""
     agent = agent_of(episode.runs[episode.chosen].profile)
-    hooks = ["coevo_score", "coevo_assign_credit", *["coevo_assign_blame"] * (len(episode.attempts) > 1)]
+    hooks = [
+        "coevo_redact",
+        "coevo_score",
+        "coevo_assign_credit",
+        *["coevo_assign_blame"] * (len(episode.attempts) > 1),
+    ]
     return {
         f"agent:{agent}",
         *(f"plugin:{name}" for name in core.hooks.plugins(*hooks)),
@@ -48,11 +69,11 @@ def needs(core: Core, episode: Episode) -> set[str]:
     }
 
 
-async def give(core: Core, id: str | None, key: str | None, scope: str | None, parts: tuple[Any, ...]) -> list[Event]:
+async def give(core: Core, id: str | None, key: str | None, scope: str | None, parts: dict[str, Any]) -> list[Event]:
     """Record feedback. Wait while the store is making progress, and fail at once if it is known to have stalled."""
     timeout, wanted = core.ratings, True
     try:
-        given = await redacted(core.hooks, parse(*parts))
+        given = await redacted(core.hooks, parse(**parts))
     except targets.MalformedCalls as error:
         episode = await core.read(lambda tx: _find(tx, core, id, key, scope)[1])
         raise FeedbackError(f"{error} {targets.list_tools(episode.attempts) if episode else ''}".strip()) from None
@@ -101,6 +122,10 @@ def _record(
     revision, earlier = history.latest_feedback(tx, id)
     if given == earlier and not history.rolled_back_since_feedback(tx, id):
         return []
+    if given.by == "customer" and earlier and earlier.by == "staff":
+        history.add_unused_feedback(tx, id, given)
+        reason = "a customer's feedback was stored and not used, since staff have rated this task"
+        return [history.add_event(tx, Event(kind="note", reason=reason, episode=id))]
     if jobs.at_least(tx, limits.QUEUED_JOBS):
         raise StoreUnavailable(
             f"The feedback was not recorded: {limits.QUEUED_JOBS:,} learning jobs are queued, which is the limit. "

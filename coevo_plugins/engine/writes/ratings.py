@@ -1,6 +1,5 @@
 """Giving an episode its feedback, real or a judge's, and taking back what earlier feedback taught."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from coevo_plugins.engine.plugins.hooks import Hooks
@@ -8,7 +7,7 @@ from coevo_plugins.engine.services import stages
 from coevo_plugins.engine.services.job_requirements import BUDGET
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode, Feedback, Score
-from coevo_plugins.records.insight import PERSON, Insight
+from coevo_plugins.records.insight import Insight
 from coevo_plugins.store import credits, history, jobs, learned, switches
 from coevo_plugins.store.database import Transaction
 
@@ -30,7 +29,7 @@ def rate(tx: Transaction, episode: Episode, given: Feedback, **more: str | None)
         credits.withdraw(tx, episode)
         reason = "the judge's score is withdrawn" if episode.judge else "the earlier credit is withdrawn"
         revised = history.add_event(tx, Event(kind="feedback_revised", reason=reason, episode=episode.id))
-        events = [revised, *withdraw_insights(tx, episode.id, "the feedback that it came from was revised")]
+        events = [revised, *withdraw_insights(tx, episode.id, "the feedback that it came from was revised", given)]
     afresh = _UNRATED | {"feedback": given, "score": given.score, "judge": None} | more
     history.update_episode(tx, episode.model_copy(update=afresh))
     jobs.add(tx, episode.id, [(jobs.CREDIT, "", history.needs_of(tx, episode.id))])
@@ -68,24 +67,18 @@ def void(tx: Transaction, hooks: Hooks, judge: str) -> int:
     return sum(episode.feedback is not None for episode in scored)
 
 
-def withdraw_insights(tx: Transaction, episode: str, reason: str) -> list[Event]:
+def withdraw_insights(tx: Transaction, episode: str, reason: str, revised: Feedback | None = None) -> list[Event]:
     """Retire what an episode's earlier feedback taught, and bring back what that had replaced."""
     events = []
     for insight in learned.derived_from(tx, episode):
-        if insight.status != "withdrawn" and not insight.pinned and insight.origin.plugin != PERSON:
+        # Or one customer, or one scope of several, could take a rule away from all the others.
+        outvoted = insight.origin.scopes > 1 or (revised and revised.by == "customer" and insight.scope is None)
+        if insight.status != "withdrawn" and not insight.protected and not (outvoted and _is_live_rule(insight)):
             learned.put(tx, insight.model_copy(update={"status": "withdrawn"}))
-            _bring_back(tx, insight.replaces if insight.in_use else ())
+            learned.bring_back(tx, insight.replaces if insight.in_use else ())
             events.append(Event(kind="insight_withdrawn", reason=reason, episode=episode, data={"insight": insight.id}))
     return [history.add_event(tx, event) for event in events]
 
 
-def _bring_back(tx: Transaction, replaced: Iterable[str]) -> None:
-    """One that has been withdrawn meanwhile gives way to what it had replaced in its turn."""
-    waiting, seen = list(replaced), set[str]()
-    while waiting:
-        if (id := waiting.pop()) not in seen and (old := learned.get(tx, Insight, id)) and old.former:
-            seen.add(id)
-            if old.status == "retired":
-                learned.put(tx, old.model_copy(update={"status": old.former}))
-            elif old.status == "withdrawn":
-                waiting += old.replaces
+def _is_live_rule(insight: Insight) -> bool:
+    return insight.kind == "lesson" and insight.in_use

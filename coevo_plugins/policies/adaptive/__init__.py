@@ -18,6 +18,7 @@ from coevo_plugins.policies.adaptive.rules.rulebook import RetrievalBesideRules,
 from coevo_plugins.policies.adaptive.rules.trials import Trials
 from coevo_plugins.policies.adaptive.rules.tuning import Tuning
 from coevo_plugins.policies.adaptive.selector import Thompson
+from coevo_plugins.policies.adaptive.sharing.proposals import Sharing
 from coevo_plugins.policies.adaptive.specialists import Specialists
 from coevo_plugins.policies.adaptive.twins import Twins
 from coevo_plugins.policies.adaptive.withholding import Withholding
@@ -50,6 +51,7 @@ POLICY = Policy(
         Trials(),
         Tuning(),
         CoDream(),
+        Sharing(),
         Routing(),
         Specialists(),
         Twins(),

@@ -49,6 +49,8 @@ class Examples(Plugin):
     """Retrieved context is shortened to fit this. A task that is longer by itself gives no example."""
     with_tools: bool = False
     """Whether an agent with tools is shown old answers too. It may then repeat an old price, and skip the look-up."""
+    from_customers: bool = True
+    """Whether a customer's ratings and corrections give examples in that customer's scope. They never do elsewhere."""
 
     @hookimpl
     async def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Insight]:
@@ -91,6 +93,8 @@ class Examples(Plugin):
 
     async def _shown(self, ctx: Context, episode: Episode, attempt: Attempt, checked: bool = False) -> _Shown | None:
         """What an example of this attempt would show: its tool calls if it has tools, and otherwise its answer."""
+        if episode.from_customer and (episode.task.scope is None or not self.from_customers):
+            return None
         good = episode.credits.get(attempt.profile, 0) >= self.success
         if episode.blame and attempt.agent not in episode.blame.seats and not good:
             return None  # a correction is for the seat at fault

@@ -10,9 +10,9 @@ from coevo_plugins import Context, Insight, Plugin, UpdateInsight, hookimpl
 class Expiry(Plugin):
     name = "expiry"
     example_days: float | None = Field(default=None, gt=0)
-    """The age in days at which an unpinned example expires. None means never."""
+    """The age in days at which an example expires. None means never. The operator's and pinned ones never do."""
     lesson_days: float | None = Field(default=None, gt=0)
-    """The age in days at which an unpinned lesson expires. None means never."""
+    """The age in days at which a lesson expires. None means never."""
 
     @hookimpl
     def coevo_rank_insights(self, insights: list[Insight]) -> list[Insight]:
@@ -30,4 +30,4 @@ class Expiry(Plugin):
 
     def _expired(self, insight: Insight) -> bool:
         days = {"example": self.example_days, "lesson": self.lesson_days}.get(insight.kind)
-        return days is not None and not insight.pinned and datetime.now(UTC) - insight.created > timedelta(days=days)
+        return days is not None and not insight.protected and datetime.now(UTC) - insight.created > timedelta(days=days)

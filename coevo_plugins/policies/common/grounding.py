@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 from pydantic import JsonValue
 
-from coevo_plugins import Attempt, Context, Episode, answer_key, as_text, shorten
-from coevo_plugins.policies.common.wording import words
+from coevo_plugins import Attempt, Context, Episode, answer_key, as_text, shorten, words
 
 _CONTEXT = re.compile(r"context|passage|doc|evidence|retriev|source|result|snippet|chunk|hits|facts|knowledge", re.I)
 _SENTENCE = re.compile(r"(?<=[.!?\u3002\n])\s+|(?<=\u3002)")

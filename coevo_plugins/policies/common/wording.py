@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from coevo_plugins import Context, Episode, Insight, Plugin, as_text, hookimpl
+from coevo_plugins import Context, Episode, Insight, Plugin, as_text, hookimpl, quotes, words
+from coevo_plugins.policies.common.orders import repeats_data
 
 _FILLER_WORDS = """
 a about accurate accurately advice all always an and answer answers any are as at attention avoid be before best
@@ -13,14 +14,9 @@ instructions is it its lesson lessons make mistake mistakes more next no none no
 provide question questions read reply response right rule sentence should step sure task tasks text than that the
 think this time to try type understand use user was what when with work write you your
 """
-_FILLER = set(_FILLER_WORDS.split())
+FILLER = set(_FILLER_WORDS.split())
 _APOLOGY = re.compile(r"^\W*(i('m| am) (sorry|unable)|i (cannot|can't|apologi[sz]e)|sorry\b|as an ai\b)", re.I)
 _IDENTIFIER = re.compile(r"[\w.+-]+@[\w.-]*\w|\b(?=[\w-]*\d)(?=(?:[\w-]*\d){3})[\w-]{4,}\b")
-
-
-def words(text: str) -> list[str]:
-    # In writing systems without spaces, each character counts as a word.
-    return re.findall(r"[\u0e00-\u0eff\u3040-\u9fff]|[^\W_]+", text.casefold())
 
 
 def flaw(text: str, max_chars: int = 400) -> str | None:
@@ -34,7 +30,7 @@ def flaw(text: str, max_chars: int = 400) -> str | None:
         return "it is a refusal"
     if len(set(said)) < len(said) / 3:
         return "it repeats itself"
-    if len(set(said) - _FILLER) < 2:
+    if len(set(said) - FILLER) < 2:
         return "it is too vague to act on"
     return None
 
@@ -49,7 +45,7 @@ class Wording(Plugin):
     async def coevo_vet_insight(self, ctx: Context, episode: Episode, insight: Insight) -> str | None:
         if insight.kind != "lesson" or insight.author == "staff":
             return None
-        sources = [episode]
+        sources = [episode] if episode.id in insight.origin.episodes else []
         if others := set(insight.origin.episodes) - {episode.id}:
             sources += [one for one in await ctx.episodes(limit=100) if one.id in others]
         return self.objection(insight.text, sources)
@@ -71,11 +67,15 @@ def _leak(lesson: str, episode: Episode) -> str | None:
         restates = len(task) >= 3 and " ".join(task) in said
         if restates or re.search(rf"\banswer (is|was|should be) {re.escape(right)}\b", said):
             return "it gives away its own task's answer"
+    if episode.from_customer and quotes(lesson, comment):
+        return "it repeats a customer's words"
+    if repeats_data(lesson, episode):
+        return "it repeats what a tool returned or a page said, which is data and not a rule"
     results = " ".join(as_text(call.result) for attempt in episode.attempts for call in attempt.tool_calls)
-    # Details that a person put in a comment are allowed, since they are meant to be remembered.
-    details = set(_IDENTIFIER.findall(f"{episode.task.query} {as_text(episode.answer)} {results}")) - set(
-        _IDENTIFIER.findall(comment)
-    )
+    details = set(_IDENTIFIER.findall(f"{episode.task.query} {as_text(episode.answer)} {results}"))
+    # Details that staff put in a comment are allowed, since they are meant to be remembered.
+    commented = set(_IDENTIFIER.findall(comment))
+    details = details | commented if episode.from_customer else details - commented
     if details & set(_IDENTIFIER.findall(lesson)):
         return "it quotes a detail of one task"
     return None

@@ -11,8 +11,7 @@ from typing import ClassVar, NamedTuple
 
 from pydantic import Field, JsonValue
 
-from coevo_plugins import Change, Context, Plugin, RecordPractice, Run, Task, hookimpl
-from coevo_plugins.policies.common.wording import words
+from coevo_plugins import Change, Context, Plugin, RecordPractice, Run, Task, hookimpl, words
 from coevo_plugins.policies.judging.verdicts import agrees, format_reward, inputs_of, quote_untagged, tagged_parts
 from coevo_plugins.policies.practice.roles import Round, job_of
 

@@ -113,4 +113,5 @@ async def test_learning_undoes_neither_a_retirement_nor_a_pin(coevo_engine):
     await teach(evo, "badge", expected="good")
     evo.pin_insight(evo.insights()[0].id)
     await teach(evo, "badge", expected="other")
-    assert ([one.answer for one in evo.insights()], len(reasons(evo, "insight_rejected"))) == (["good"], 2)
+    assert ([one.answer for one in evo.insights()], len(reasons(evo, "insight_rejected"))) == (["good"], 1)
+    assert [one.answer for one in evo.status().pending] == ["other"]

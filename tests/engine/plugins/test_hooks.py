@@ -28,6 +28,7 @@ async def test_every_hook_is_called_whether_sync_or_async(evolve, asynchronous):
     everything = plugin(**{name: recorder(name) for name in SPECS})
     evo = evolve({"a": Clerk(), "b": Clerk()}, policy=policy, plugins=[everything], repeatable=True)
     await teach(evo, "hello", type=None, expected="hi")
+    await teach(evo, "scoped", scope="ann", score=1)
     await evo.solve("unrated")
     await evo.settle()
     await evo.practice(["a seed"], rounds=1)

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from pydantic import JsonValue
 
-from coevo_plugins import Context, DataKey, Insight, Origin, Plugin, Task, ToolCall, UpdateInsight, answer_key
+from coevo_plugins import Context, DataKey, Insight, Origin, Plugin, Task, ToolCall, UpdateInsight, answer_key, in_force
 
 P = TypeVar("P", bound=Plugin)
 
@@ -23,11 +23,7 @@ DECIDED = "decided"
 def rules_for(ctx: Context, holders: Collection[str], task: Task) -> list[Insight]:
     """The rules that apply to a task, in their order. Only a type that the user named limits where a rule applies."""
     own = ctx.insights(kind="lesson", holders=holders, limit=NEWEST)
-    return in_order([one for one in own if one.named_type in (None, task.type)])
-
-
-def in_order(rules: Collection[Insight]) -> list[Insight]:
-    return sorted(rules, key=lambda rule: rule.place)
+    return in_force([one for one in own if one.named_type in (None, task.type)])
 
 
 def named_type(task: Task) -> str | None:
@@ -66,6 +62,13 @@ def repeat(rule: Insight, comment: str, episodes: tuple[str, ...] = ()) -> Insig
     return Insight(kind="note", text=text, type=rule.type, holders=rule.holders, origin=origin, data=dict(data))
 
 
+def pending(rule: Insight, reason: str) -> Insight:
+    """The rule, to be held for a person's approval."""
+    return rule.model_copy(
+        update={"status": "pending", "evidence": rule.evidence.model_copy(update={"verdict": reason})}
+    )
+
+
 def tasks_decided(ctx: Context, rules: Sequence[Insight]) -> dict[str, Insight]:
     """By episode id, the rule that its right answer is known to follow from."""
     repeats, found = repeats_of(ctx), dict[str, Insight]()
@@ -84,7 +87,7 @@ def reordered(rules: Sequence[Insight], numbers: Sequence[int]) -> list[Insight]
 
 def within_reach(rules: Sequence[Insight], wanted: Sequence[Insight], scope: str | None) -> list[Insight]:
     """The order `wanted`, except that the operator's rules and another scope's keep their places."""
-    movable = [one for one in wanted if one.scope == scope and one.author != "operator" and not one.pinned]
+    movable = [one for one in wanted if one.scope == scope and not one.protected]
     ids, queue = {one.id for one in movable}, iter(movable)
     return [next(queue) if one.id in ids else one for one in rules]
 
@@ -92,7 +95,7 @@ def within_reach(rules: Sequence[Insight], wanted: Sequence[Insight], scope: str
 def moves(rules: Sequence[Insight], scope: str | None, reason: str) -> list[UpdateInsight]:
     """The changes that put this scope's rules in the order given."""
     own = [one for one in rules if one.scope == scope]
-    if in_order(own) == own:
+    if in_force(own) == own:
         return []
     return [
         UpdateInsight(insight=one.id, position=at, reason=reason) for at, one in enumerate(own, 1) if one.position != at

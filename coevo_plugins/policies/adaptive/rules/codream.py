@@ -17,6 +17,7 @@ from coevo_plugins.policies.adaptive.beliefs import last_fall
 from coevo_plugins.policies.adaptive.rules import book, study, worked, writer
 from coevo_plugins.policies.adaptive.rules.comments import Comments
 from coevo_plugins.policies.adaptive.rules.trials import batch_of, running
+from coevo_plugins.policies.adaptive.sharing.proposals import Sharing
 from coevo_plugins.policies.common.outcomes import at_fault, scoring_calls
 
 _YOUNG = 10  # rated tasks
@@ -51,7 +52,8 @@ class CoDream(Plugin):
         enough = self._failures(ctx, episode, memo) >= wanted
         if len(busy) >= self.at_once or not (enough or (not contrast and _may_borrow(ctx, episode))):
             return []
-        if not await ctx.can_afford(1 + (test_calls := await self._test_calls(ctx, episode))):
+        test_calls = await self._test_calls(ctx, episode)
+        if not await ctx.can_afford(1 + test_calls + _kept_for_sharing(ctx, episode)):
             if enough and not ctx.state.get("short"):  # said once
                 ctx.state.set("short", True, shared=True)
                 ctx.note("a lesson has to wait until the budget has room to write and test it. Raise extra_calls")
@@ -128,6 +130,16 @@ class CoDream(Plugin):
         vectors = await ctx.embed([one.task.query for one in (episode, *others)])
         near = sorted(zip(vectors[1:] @ vectors[0], others, strict=True), key=lambda pair: -pair[0])
         return [one for cosine, one in near if one.task.type == episode.task.type or cosine >= self.similarity]
+
+
+def _kept_for_sharing(ctx: Context, episode: Episode) -> int:
+    """With many scopes, rules for single ones would spend each call as it is earned, and leave none for one for all."""
+    if episode.task.scope is None or (sharing := book.plugin_of(ctx, Sharing)) is None:
+        return 0
+    if not ctx.state.get("counted"):
+        ctx.state.set("counted", True)
+        ctx.state.add("scopes", shared=True)
+    return sharing.calls if ctx.state.get("scopes", 0) >= sharing.scopes else 0
 
 
 def _may_borrow(ctx: Context, episode: Episode) -> bool:

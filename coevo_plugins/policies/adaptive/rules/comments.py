@@ -1,6 +1,7 @@
 """A staff comment is a rule: word for word, in force at once, and with no model call."""
 
 import re
+from collections.abc import Mapping, Sequence
 from math import sqrt
 from statistics import fmean
 
@@ -18,10 +19,10 @@ from coevo_plugins import (
     UpdateInsight,
     hookimpl,
     shorten,
+    words,
 )
 from coevo_plugins.policies.adaptive.rules import book
 from coevo_plugins.policies.adaptive.rules.routing import same_job
-from coevo_plugins.policies.common.wording import words
 
 _VERDICT_WORDS = "a all answer at awful bad good helpful incorrect is it no nope not ok reply right s still terrible"
 _ONLY_A_VERDICT = {*_VERDICT_WORDS.split(), "thank", "thanks", "that", "this", "very", "was", "wrong", "you"}
@@ -32,6 +33,7 @@ _POINTS_AT_ITS_TASK = re.compile(
 )
 _TASK_CHARS = 200
 _REPEATS_KEPT = 100
+Repeats = Mapping[str, Sequence[Insight]]
 _WATCHED, _WINDOW, _FEWEST, _ERRORS = 3, 40, 8, 3.0  # rules; scores either side; scores; standard errors
 
 
@@ -42,15 +44,19 @@ class Comments(Plugin):
     @hookimpl
     def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Insight | Change]:
         comment, task = (episode.comment or "").strip(), episode.task
-        changes: list[Insight | Change] = [*_orphans(ctx, episode)]
+        repeats = {} if episode.from_customer else book.repeats_of(ctx)
+        changes: list[Insight | Change] = [*_orphans(ctx, episode, repeats)]
         if not comment:
             return changes
         refusal, too_long = self.why_no_rule(episode), len(comment) > self.max_chars and episode.score != 1
-        ctx.warn("long", f"In episode {episode.id}, {refusal}." if too_long else None)
+        if not episode.from_customer:
+            ctx.warn("long", f"In episode {episode.id}, {refusal}." if too_long else None)
         if refusal:
             ctx.note(refusal)
             return changes
-        remark = len(words(comment)) == 1 or _POINTS_AT_ITS_TASK.search(comment)
+        # A shared rule never takes its task along, since that is one scope's text.
+        shares = bool(episode.feedback and episode.feedback.share and task.scope is not None)
+        remark = not shares and (len(words(comment)) == 1 or _POINTS_AT_ITS_TASK.search(comment))
         rule = Insight(
             text=comment,
             type=book.named_type(task),
@@ -58,14 +64,15 @@ class Comments(Plugin):
             position=book.next_position(ctx),
             data={DataKey.COMMENTED: True},
         )
-        if (known := _known(ctx, episode, comment)) is None:
-            ctx.state.set("latest", [*ctx.state.get("latest", [])[-_REPEATS_KEPT:], rule.id])
+        if (known := _known(ctx, episode, comment, repeats)) is None:
             return [*changes, rule]
+        if shares and known.scope is not None:
+            return [*changes, rule.model_copy(update={"replaces": () if known.protected else (known.id,)})]
         reason = "staff gave the rule again"
         lacking = tuple(seat for seat in same_job(ctx, episode) if seat not in known.holders)
         if lacking and known.scope == task.scope:
             changes.append(UpdateInsight(insight=known.id, add_holders=lacking, reason=reason))
-        if len(book.repeats_of(ctx).get(known.id, ())) < _REPEATS_KEPT:
+        if len(repeats.get(known.id, ())) < _REPEATS_KEPT:
             changes.append(AddInsight(insight=book.repeat(known, comment), reason=reason))
         return changes
 
@@ -87,6 +94,8 @@ class Comments(Plugin):
     def why_no_rule(self, episode: Episode) -> str | None:
         """The reason why an episode's comment doesn't become a rule, or None if it does."""
         comment = (episode.comment or "").strip()
+        if episode.from_customer:
+            return "a customer's comment is evidence, and never a rule"
         if episode.score == 1:
             return "a comment on a full score is taken as praise. For a rule, give a lower score or none"
         if set(words(comment)) <= _ONLY_A_VERDICT:
@@ -96,26 +105,25 @@ class Comments(Plugin):
         return None
 
 
-def _known(ctx: Context, episode: Episode, comment: str) -> Insight | None:
-    """The rule that this comment has been before, in use or waiting for approval."""
-    said, task = book.wording_of(comment), episode.task
-    rules = book.rules_for(ctx, book.whole_pool(ctx), task)
-    overridden = {id for one in rules if one.author != "plugin" for id in one.rivals}
-    latest = (ctx.insight(id) for id in ctx.state.get("latest", []))
-    rules += [one for one in latest if one and one.status == "pending" and one.type in (None, task.type)]
-    repeats = book.repeats_of(ctx)
-    for rule in (one for one in rules if one.author != "plugin" and one.id not in overridden):
+def _known(ctx: Context, episode: Episode, comment: str, repeats: Repeats) -> Insight | None:
+    """The rule that this comment has been before: one in use, a shared one first, or one that waits in this scope."""
+    said, task, pool = book.wording_of(comment), episode.task, book.whole_pool(ctx)
+    rules = sorted(book.rules_for(ctx, pool, task), key=lambda rule: rule.scope is not None)
+    shares = episode.feedback is not None and episode.feedback.share
+    waiting = ctx.insights(kind="lesson", holders=pool, plugin=book.KEEPER, pending=True, limit=book.NEWEST)
+    rules += [one for one in waiting if one.type in (None, task.type) and (shares or one.scope == task.scope)]
+    for rule in (one for one in rules if one.author != "plugin"):
         wordings = [rule.text, *(str(note.data["comment"]) for note in repeats.get(rule.id, ()))]
         if said in map(book.wording_of, wordings):
             return rule
     return None
 
 
-def _orphans(ctx: Context, episode: Episode) -> list[Change]:
+def _orphans(ctx: Context, episode: Episode, repeats: Repeats) -> list[Change]:
     """A rule whose first comment was revised or forgotten still stands if staff gave it again."""
     changes: list[Change] = []
     pool = set(book.whole_pool(ctx))
-    for id, notes in book.repeats_of(ctx).items():
+    for id, notes in repeats.items():
         notes = [note for note in notes if note.scope == episode.task.scope and not pool.isdisjoint(note.holders)]
         if notes and ((old := ctx.insight(id)) is None or old.status == "withdrawn"):
             first, reason = notes[0], "staff gave the rule more than once, and the first time no longer counts"

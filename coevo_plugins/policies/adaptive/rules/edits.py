@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, model_validator
 
-from coevo_plugins import DataKey, Episode, Insight
+from coevo_plugins import DataKey, Episode, Insight, in_force
 from coevo_plugins.policies.adaptive.rules import book
 
 MOST = 4
@@ -67,6 +67,10 @@ def drafted(edits: Edits, rules: Sequence[Insight], tasks: Sequence[Episode], ep
             gone += [old] if old else []
     removed = [own[at] for at in dict.fromkeys(edits.remove) if at in own and own[at] not in gone][: MOST - len(added)]
     kept = [one for one in (*rules, *added) if one not in (*gone, *removed)]
-    kept.sort(key=lambda one: one.scope is None)
+    last = max((one.position for one in rules), default=0) + 1
+    places = [
+        one.id for one in in_force([one.model_copy(update={"position": last}) if one in added else one for one in kept])
+    ]
+    kept.sort(key=lambda one: places.index(one.id))
     wanted = [one for one in book.reordered(listed, edits.order) if one in kept]
     return Draft(book.within_reach(kept, wanted, scope), added, removed)

@@ -109,10 +109,13 @@ def sample(every: Sequence[Question], count: int) -> list[Question]:
     return [one for one in chain(*sides) if one][:count]
 
 
-async def sit(ctx: Context, every: Sequence[Question], count: int, amend: Amend) -> Finding | None:
+async def sit(
+    ctx: Context, every: Sequence[Question], count: int, amend: Amend, *, whole: bool = False
+) -> Finding | None:
     """Ask up to `count` of the questions with the change. None if there are none, or no budget for them.
 
     The briefing as it stands is tried too only where the result differs from the recorded one, which halves the cost.
+    With `whole`, a good start doesn't end the test early.
     """
     asked = sample(every, count)
     if not asked or not await ctx.can_afford(sum(one.calls for one in asked) + asked[0].calls):
@@ -127,7 +130,7 @@ async def sit(ctx: Context, every: Sequence[Question], count: int, amend: Amend)
         if old.score is not None and new.score is not None:
             pairs.append((one, old.score, new.score))
         leads = [after - before for _, before, after in pairs]
-        if len(leads) >= _FEWEST and sum(leads) >= _CLEAR and min(leads) >= 0:
+        if not whole and len(leads) >= _FEWEST and sum(leads) >= _CLEAR and min(leads) >= 0:
             break
         if any(lead < 0 for lead in leads) and sum(leads) + sum(rest.served != 1 for rest in asked[at + 1 :]) <= 0:
             break

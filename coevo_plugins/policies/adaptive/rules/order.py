@@ -11,7 +11,7 @@ from coevo_plugins.policies.adaptive import series
 from coevo_plugins.policies.adaptive.rules import book, worked
 from coevo_plugins.policies.common.quoting import numbered, quote
 
-_CLAIMS_TO_WIN = re.compile(
+CLAIMS_TO_WIN = re.compile(
     r"\b(whatever|regardless|no matter|irrespective|without exception|in all cases|overrides?|takes precedence)\b", re.I
 )
 _CLASHES_SHOWN, _CLASHES_NEEDED = 4, 2
@@ -34,7 +34,7 @@ async def propose(
     prompt = ctx.prompt("rule_order", rules=numbered([rule.text for rule in rules]), clashes=clashes)
     reply = await ctx.ask_json(prompt, _Order)
     order = sorted(
-        book.reordered(rules, reply.order if reply else ()), key=lambda one: not _CLAIMS_TO_WIN.search(one.text)
+        book.reordered(rules, reply.order if reply else ()), key=lambda one: not CLAIMS_TO_WIN.search(one.text)
     )
     wins = _wins(ctx, solved, [(one, decided[one.id]) for one in missed])
     for (winner, loser), count in reversed(wins.most_common()):

@@ -1,33 +1,16 @@
-"""Compares a new rule with the older ones that are like it.
+"""Compares a new rule with the older ones that are like it, and acts on a repeat or a reversal."""
 
-It may repeat one, add to it or reverse it. Embeddings can't tell which, so similarity only nominates.
-"""
-
-import re
 from collections.abc import Sequence
 
-from pydantic import BaseModel, Field
+from pydantic import Field, JsonValue
 
 from coevo_plugins import AddInsight, Change, Context, DataKey, Episode, Insight, Plugin, UpdateInsight, hookimpl
-from coevo_plugins.policies.adaptive.rules import book
-from coevo_plugins.policies.common.quoting import numbered, quote
+from coevo_plugins.policies.adaptive.rules import book, rulings
 
-_COMPARED = "compared"
-_NOMINATED = 5
-_NEGATION = re.compile(r"\b(never|not|no|don.?t|doesn.?t)\b")
-_POLARITY = re.compile(rf"{_NEGATION.pattern}|\b(always|do|does)\b")
-_QUANTITY = re.compile(r"\d+(?:[.,]\d+)*|[<>=+#%$\u20ac\u00a3\u00a5]")
+# Keys of a staff rule's `data`: whether it has been compared, the ids of the operator's rules that it has been
+# compared with, and a first ruling that waits for the budget to allow a second.
+_COMPARED, _CHECKED, _RULING = "compared", "checked", "ruling"
 _LIKE_EXAMPLES, _EXAMPLES_READ = 0.5, 50
-
-
-class _Ruling(BaseModel):
-    repeats: int | None = None
-    replaces: list[int] | bool = False
-    is_rule: bool = True
-
-
-class _SecondOpinion(BaseModel):
-    replaces: bool
 
 
 class Rivals(Plugin):
@@ -43,7 +26,7 @@ class Rivals(Plugin):
     """The cosine similarity at which a model is asked whether a staff rule repeats or reverses an older one."""
 
     @hookimpl
-    async def coevo_vet_insight(self, ctx: Context, insight: Insight) -> Insight | str | None:
+    async def coevo_vet_insight(self, ctx: Context, episode: Episode, insight: Insight) -> Insight | str | None:
         if insight.kind != "lesson" or insight.author == "staff":
             return None
         near = await ctx.search(insight.text, kind="lesson", holders=book.whole_pool(ctx), types=[None, insight.type])
@@ -52,24 +35,32 @@ class Rivals(Plugin):
         olds = [old for old, cosine in near if cosine >= self.similarity]
         if any(old.author != "plugin" for old in olds):
             return "a person has already given a lesson like it"
+        fixed = [one for one in book.rules_for(ctx, book.whole_pool(ctx), episode.task) if one.protected]
+        nominated = await rulings.nominate(ctx, insight, fixed, self.staff_similarity)
+        if against := await rulings.contradicted(ctx, insight, nominated):
+            return f"it contradicts the operator's rule {against[0].id}"
         rivals = dict.fromkeys([*insight.rivals, *(old.id for old in olds if old.scope == insight.scope)])
         return insight.model_copy(update={"data": insight.data | {DataKey.RIVALS: [*rivals]}}) if rivals else None
 
     @hookimpl
     async def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Change]:
-        rules = book.rules_for(ctx, book.whole_pool(ctx), episode.task)
-        fresh = [
-            one
-            for one in rules
-            if one.author == "staff" and one.scope == episode.task.scope and one.origin.plugin == book.KEEPER
-        ]
-        fresh = [one for one in fresh if not one.data.get(_COMPARED) and not one.pinned]
-        if not fresh or episode.judge:
+        if episode.judge or episode.from_customer:
             return []
-        new = next((one for one in fresh if episode.id in one.origin.episodes), fresh[0])
-        olds = await self._nominate(ctx, new, rules)
-        compared = UpdateInsight(insight=new.id, data={_COMPARED: True}, reason="it was compared with the older rules")
-        if reversed_ := [old for old in olds if _is_negated(old.text, new.text)]:
+        rules = book.rules_for(ctx, book.whole_pool(ctx), episode.task)
+        staff = [one for one in rules if one.author == "staff" and not one.pinned]
+        if not (due := [one for one in staff if _is_fresh(one) or _unchecked(one, rules)]):
+            return []
+        new = next((one for one in due if episode.id in one.origin.episodes), due[0])
+        if new.scope is None and episode.id not in new.origin.episodes:
+            rules = [one for one in rules if one.scope is None]
+        readers = [profile for profile in ctx.profiles if new.held_by(profile)]
+        older = [one for one in rules if _is_fresh(new) and one.created < new.created and not one.protected]
+        olds = [one for one in (*older, *_unchecked(new, rules)) if any(map(one.held_by, readers))]
+        olds = await rulings.nominate(ctx, new, olds, self.staff_similarity)
+        checked: JsonValue = [one.id for one in rules if one.protected and one.scope in (None, new.scope)]
+        done = {_COMPARED: True, _CHECKED: checked, _RULING: None}
+        compared = UpdateInsight(insight=new.id, data=done, reason="it was compared with the other rules")
+        if reversed_ := [old for old in olds if rulings.is_negated(old.text, new.text)]:
             return [compared, *await _replacing(ctx, episode, new, reversed_)]
         if not olds:
             return [compared]
@@ -77,50 +68,50 @@ class Rivals(Plugin):
             ctx.note("without a model, a comment that repeats or reverses a rule in other words stands beside it")
             return [compared]
         await ctx.wait_for_budget()
-        prompt = ctx.prompt("rivals", old=numbered([old.task for old in olds], "Old rule "), new=quote(new.task))
-        ruling = await ctx.ask_json(prompt, _Ruling) or _Ruling()
-        return [compared, *await _following(ctx, episode, new, olds, ruling)]
-
-    async def _nominate(self, ctx: Context, new: Insight, rules: Sequence[Insight]) -> list[Insight]:
-        readers = [profile for profile in ctx.profiles if new.held_by(profile)]
-        olds = [one for one in rules if one.created < new.created and any(map(one.held_by, readers))]
-        if not olds:
-            return []
-        vectors = await ctx.embed([one.text for one in (new, *olds)])
-        near = sorted(zip(vectors[1:] @ vectors[0], olds, strict=True), key=lambda pair: -pair[0])
-        return [
-            old
-            for cosine, old in near[:_NOMINATED]
-            if cosine >= self.staff_similarity or _is_negated(old.text, new.text)
-        ]
+        ruling = _saved(new, olds) or await rulings.ask(ctx, new, olds)
+        doubts = [old for old in (ruling.repeats, *ruling.replaces) if old and old.author != "plugin"]
+        if not await ctx.can_afford(len(doubts)) and not any(old.protected for old in ruling.replaces):
+            saved: JsonValue = [ruling.repeats.id if ruling.repeats else None, *(old.id for old in ruling.replaces)]
+            reason = "it may repeat or reverse a rule, and the budget has no room yet to make sure"
+            return (
+                [] if new.data.get(_RULING) else [UpdateInsight(insight=new.id, data={_RULING: saved}, reason=reason)]
+            )
+        return [compared, *await _following(ctx, episode, new, ruling)]
 
 
-async def _following(
-    ctx: Context, episode: Episode, new: Insight, olds: list[Insight], ruling: _Ruling
-) -> list[Change]:
-    by_number = dict(enumerate(olds, 1))
-    numbers = [1] * ruling.replaces if isinstance(ruling.replaces, bool) else ruling.replaces
-    claimed = [by_number[at] for at in dict.fromkeys(numbers) if at in by_number]
-    if (same := by_number.get(ruling.repeats or 0)) and same not in claimed:
-        # Staff's words take the place of a model's. And a changed figure or sign is no repeat, however alike it reads.
-        if same.author == "plugin" or not _same_terms(same.text, new.text):
-            claimed.append(same)
-        elif not claimed and await _confirmed(ctx, same, new):
-            return _folded_into(ctx, same, new)
-    if gone := [old for old in claimed if old.author == "plugin" or await _confirmed(ctx, old, new)]:
+def _is_fresh(rule: Insight) -> bool:
+    return rule.origin.plugin == book.KEEPER and not rule.data.get(_COMPARED)
+
+
+def _unchecked(rule: Insight, rules: Sequence[Insight]) -> list[Insight]:
+    """The operator's rules that a staff rule has yet to be compared with, as when they were added after it."""
+    done = rule.data.get(_CHECKED)
+    fixed = [one for one in rules if one.protected and one.scope in (None, rule.scope)]
+    return [one for one in fixed if not isinstance(done, list) or one.id not in done]
+
+
+def _saved(new: Insight, olds: Sequence[Insight]) -> rulings.Ruling | None:
+    if not isinstance(ids := new.data.get(_RULING), list):
+        return None
+    return rulings.Ruling(
+        next((one for one in olds if one.id == ids[0]), None), [one for one in olds if one.id in ids[1:]]
+    )
+
+
+async def _following(ctx: Context, episode: Episode, new: Insight, ruling: rulings.Ruling) -> list[Change]:
+    async def confirmed(old: Insight) -> bool:
+        # Without a second opinion no rule goes, but one that may contradict the operator's waits for a person.
+        return await rulings.confirm(ctx, old, new) if await ctx.can_afford(1) else old.protected
+
+    if (same := ruling.repeats) and await confirmed(same):
+        widens = new.scope is None and same.scope is not None
+        return await _replacing(ctx, episode, new, [same]) if widens else _folded_into(ctx, same, new)
+    if gone := [old for old in ruling.replaces if old.author == "plugin" or await confirmed(old)]:
         return await _replacing(ctx, episode, new, gone)
     # Only a remark on one task can be thrown out: a weak model must not cost staff a rule.
     if not ruling.is_rule and new.input:
         return [UpdateInsight(insight=new.id, status="retired", reason="a model found that the comment is no rule")]
     return []
-
-
-async def _confirmed(ctx: Context, old: Insight, new: Insight) -> bool:
-    """Asks again about just the two, before a person's rule goes. With no budget left, the first ruling stands."""
-    if not await ctx.can_afford(1):
-        return True
-    opinion = await ctx.ask_json(ctx.prompt("rivals_pair", old=quote(old.task), new=quote(new.task)), _SecondOpinion)
-    return opinion is not None and opinion.replaces
 
 
 def _folded_into(ctx: Context, old: Insight, new: Insight) -> list[Change]:
@@ -139,9 +130,7 @@ def _folded_into(ctx: Context, old: Insight, new: Insight) -> list[Change]:
 
 
 async def _replacing(ctx: Context, episode: Episode, new: Insight, olds: list[Insight]) -> list[Change]:
-    if fixed := next((old for old in olds if old.author == "operator" or old.pinned), None):
-        reason = f"it contradicts the operator's rule {fixed.id}"
-        return [UpdateInsight(insight=new.id, status="pending", reason=reason)]
+    """If one of them is the operator's, the engine holds the new rule for approval instead."""
     # An old rule that other scopes or seats still follow is only left out wherever the new one is shown.
     readers = [profile for profile in ctx.profiles if not new.held_by(profile)]
     gone = [
@@ -150,12 +139,13 @@ async def _replacing(ctx: Context, episode: Episode, new: Insight, olds: list[In
         if old.scope == new.scope and (old.type or not new.type) and not any(map(old.held_by, readers))
     ]
     outdated = await _examples_of(ctx, episode, new, gone) if episode.id in new.origin.episodes else []
+    outdated = [one for one in outdated if not one.protected]
     return [
         UpdateInsight(
             insight=new.id,
-            position=min(one.position for one in (new, *gone)),
+            position=min(one.position for one in (new, *gone) if not one.protected),
             replaces=tuple(one.id for one in (*gone, *outdated)),
-            data={DataKey.RIVALS: [old.id for old in olds if old not in gone]},
+            data={DataKey.RIVALS: [*new.rivals, *(old.id for old in olds if old not in gone)]},
             reason=f"it overrules {', '.join(old.id for old in olds)}",
         )
     ]
@@ -177,17 +167,3 @@ async def _examples_of(ctx: Context, episode: Episode, new: Insight, reversed_: 
         *own,
         *(one for one in alike if one not in own and book.action_of(one.tool_calls, one.output) in old - {None}),
     ]
-
-
-def _is_negated(old: str, new: str) -> bool:
-    """Whether two rules differ only in "always" against "never", or the like."""
-    (rest, negations), (other, others) = (
-        (_POLARITY.sub("", text).split(), len(_NEGATION.findall(text))) for text in map(book.wording_of, (old, new))
-    )
-    return rest == other and {negations, others} == {0, 1}
-
-
-def _same_terms(old: str, new: str) -> bool:
-    """False if both give figures or signs, and not the same ones."""
-    first, second = (set(_QUANTITY.findall(text.replace(",", ""))) for text in (old, new))
-    return first <= second or second <= first

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from coevo_plugins import Briefing, Context, Insight, ModelError, Policy, Profile, Task, hookimpl
+from coevo_plugins import Briefing, Context, Insight, ModelError, Policy, Profile, Task, hookimpl, in_force
 from coevo_plugins.policies.adaptive.rules import book
 from coevo_plugins.policies.adaptive.rules.comments import Comments
 from coevo_plugins.policies.common.retrieval import Retrieval
@@ -16,28 +16,29 @@ class Rulebook(Comments):
 
     @hookimpl
     def coevo_brief(self, ctx: Context, task: Task, profile: Profile, briefing: Briefing) -> Briefing | None:
-        reversed_ = {id for one in briefing.lessons if one.author != "plugin" for id in one.rivals}
         said = {one.text for one in briefing.lessons if one.author != "plugin"}  # another plugin may copy comments too
-        rules = [
-            one
-            for one in briefing.lessons
-            if one.id not in reversed_ and (one.author != "plugin" or one.text not in said)
-        ]
+        rules = [one for one in briefing.lessons if one.author != "plugin" or one.text not in said]
         passing = [one for one in rules if not one.origin.plugin]  # made for this briefing by another plugin
-        rules = [one for one in rules if one.origin.plugin]
+        rules = in_force([one for one in rules if one.origin.plugin])
         shown = self._fitting(rules)
         crowded = (
             f"The rules of {profile.agent} don't fit in its rulebook of {self.max_chars:,} characters, so each "
             "task gets only the most relevant. Shorten them with `coevo rules`, or raise rulebook.max_chars."
         )
         ctx.warn(f"size/{profile.id}/{book.named_type(task) or ''}", crowded if len(shown) < len(rules) else None)
-        return briefing.model_copy(update={"lessons": [*book.in_order(shown), *passing]})
+        return briefing.model_copy(update={"lessons": [*(one for one in rules if one in shown), *passing]})
 
     def _fitting(self, rules: Sequence[Insight]) -> list[Insight]:
-        """People's rules get room before a model's, and general ones before remarks on one task."""
+        """The operator's rules get room first, then staff's, then a model's. Remarks on one task come last."""
 
-        def claim(rule: Insight) -> tuple[bool, bool, bool, float]:
-            return not rule.pinned, rule.author == "plugin", bool(rule.input), -(rule.similarity or -1)
+        def claim(rule: Insight) -> tuple[bool | float, ...]:
+            return (
+                not rule.pinned,
+                not rule.protected,
+                rule.author == "plugin",
+                bool(rule.input),
+                -(rule.similarity or -1),
+            )
 
         kept, room = list[Insight](), self.max_chars
         for rule in sorted(rules, key=claim):

@@ -7,6 +7,7 @@ from coevo_plugins import Attempt, Context, Episode, Insight, Profile, answer_ke
 from coevo_plugins.policies.adaptive.beliefs import estimates
 from coevo_plugins.policies.adaptive.rules import edits
 from coevo_plugins.policies.adaptive.rules.routing import same_job
+from coevo_plugins.policies.common.orders import without_orders
 from coevo_plugins.policies.common.outcomes import at_fault
 from coevo_plugins.policies.common.quoting import case, numbered, quote, setting, steps_of
 
@@ -131,5 +132,6 @@ def _contrasted(ctx: Context, episode: Episode) -> str:
     )
     if not runs or episode.credits[runs[0].profile] == episode.credits[runs[-1].profile]:
         return case(episode, episode.answer)
-    better = [ctx.prompt("codream_teammate", answer=quote(runs[-1].answer)), *steps_of(episode.task, runs[-1].attempts)]
+    steps = steps_of(episode.task, runs[-1].attempts, data=without_orders)
+    better = [ctx.prompt("codream_teammate", answer=quote(runs[-1].answer)), *steps]
     return "\n".join([case(episode, runs[0].answer), *better])

@@ -77,7 +77,8 @@ class Tuning(Plugin):
         seats = {
             one.agent: one for one in episode.attempts if one.agent in ctx.seats and one.profile in episode.credits
         }
-        for seat in seats.values() if episode.rated else ():
+        private = episode.from_customer and episode.task.scope is None  # no example may rest on it
+        for seat in seats.values() if episode.rated and not private else ():
             changes += [*_outdated(ctx, seat.agent, episode.task), *await self._tune(ctx, episode, seat)]
         return changes
 
@@ -195,14 +196,14 @@ async def _without_examples(
 
     retrieving = [one._replace(take=partial(with_retrieved, one)) for one in questions]
     finding = await exam.sit(ctx, retrieving, count, lambda usual: usual)
-    gone = [one for one in current if finding and finding.clear and one.scope == scope and not one.pinned]
+    gone = [one for one in current if finding and finding.clear and one.scope == scope and not one.protected]
     return [
         UpdateInsight(insight=one.id, status="retired", reason=f"retrieval now does better: {finding}") for one in gone
     ]
 
 
 def _taken_back(ctx: Context, examples: Sequence[Insight], task: Task, reason: str) -> list[Insight | Change]:
-    own = [one for one in examples if one.scope == task.scope and not one.pinned]
+    own = [one for one in examples if one.scope == task.scope and not one.protected]
     earlier = [old for one in own for id in one.replaces if (old := ctx.insight(id)) and old.status == "retired"]
     return [
         *(UpdateInsight(insight=one.id, status="retired", reason=reason) for one in own),
@@ -221,7 +222,7 @@ def _outdated(ctx: Context, agent: str, task: Task) -> list[UpdateInsight]:
         rules = [ctx.insight(str(id)) for id in ids] if isinstance(ids, list) else []
         return all(rule and (rule.in_use or rule.status == "pending") for rule in rules)
 
-    own = [one for one in _sets(ctx, agent, task) if one.scope == task.scope and not one.pinned]
+    own = [one for one in _sets(ctx, agent, task) if one.scope == task.scope and not one.protected]
     return [
         UpdateInsight(insight=one.id, status="retired", reason="one of its rules is gone")
         for one in own

@@ -7,12 +7,11 @@ task's facts. The verdicts come from the feedback, which says what rule decided 
 import re
 from collections.abc import Mapping, Sequence
 
-from coevo_plugins import Attempt, Context, DataKey, Episode, Insight, Origin, Profile
+from coevo_plugins import Attempt, Context, DataKey, Episode, Insight, Origin, Profile, words
 from coevo_plugins.policies.adaptive.examples import Examples
 from coevo_plugins.policies.adaptive.rules import book
 from coevo_plugins.policies.common.actions import right_calls
 from coevo_plugins.policies.common.quoting import numbered, quote
-from coevo_plugins.policies.common.wording import words
 
 CALLS = 2
 """What writing one set costs."""

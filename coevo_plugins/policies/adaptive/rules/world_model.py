@@ -1,8 +1,7 @@
 """A learned world model: a language model makes up a tool's result, from what that tool has returned before."""
 
-from coevo_plugins import Context, ToolCall, as_text
+from coevo_plugins import Context, ToolCall, as_text, words
 from coevo_plugins.policies.common.quoting import call_text, quote
-from coevo_plugins.policies.common.wording import words
 
 SIMULATED = "simulated tool results"
 """Stands as the judge of a lesson whose test rests on them."""

@@ -3,7 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
-from coevo_plugins import Attempt, Briefing, Change, Context, Episode, Insight, ModelError, Origin, Task, UpdateInsight
+from coevo_plugins import (
+    Attempt,
+    Briefing,
+    Change,
+    Context,
+    Episode,
+    Insight,
+    ModelError,
+    Origin,
+    Task,
+    UpdateInsight,
+    in_force,
+)
 from coevo_plugins.policies.adaptive.rules import book, edits, exam, worked
 from coevo_plugins.policies.adaptive.rules.replay import Replay, described, vetted
 from coevo_plugins.policies.adaptive.rules.study import Study, author, prompt_for
@@ -44,7 +56,17 @@ async def edit(ctx: Context, episode: Episode, study: Study, past: Sequence[Epis
     read = [*(one.id for one in rules), *(id for one in rejected for id in one["from"])]
     read += study.teacher.insights if study.teacher else ()
     origin = Origin(profile=study.teacher and study.teacher.profile, episodes=sources, read=tuple(dict.fromkeys(read)))
-    return _applied(draft, examples, origin, finding, episode.task)
+    changes = _applied(draft, examples, origin, finding, episode.task)
+    # A test that can only show harm would pass any order that a customer got past the writer.
+    unproven = any(one.from_customer for one in study.tasks) and not (finding and finding.could_gain)
+    return [_held(one) for one in changes] if unproven and episode.task.scope is None else changes
+
+
+def _held(change: Insight | Change) -> Insight | Change:
+    if not isinstance(change, Insight):
+        return change
+    reason = "it would be shown to everyone, rests on customers' feedback, and no test could show a gain"
+    return book.pending(change, reason)
 
 
 def _is_unusable(ctx: Context, rule: Insight, study: Study, draft: edits.Draft, tried: set[str]) -> bool:
@@ -110,7 +132,7 @@ def _applied(
     """An edit that couldn't be tested only adds, since a live trial can judge nothing else."""
     own = [one for one in draft.rules if one.scope == task.scope]
     old = [one for one in own if one not in draft.added]
-    order = own if finding else [*book.in_order(old), *draft.added]
+    order = own if finding else [*in_force(old), *draft.added]
     places, reason = {one.id: at for at, one in enumerate(order, 1)}, described(finding)
     shared = {BATCH: draft.added[0].text, FROM_TYPE: task.type} if draft.added else {}
     added = [

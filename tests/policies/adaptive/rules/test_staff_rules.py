@@ -23,12 +23,12 @@ async def earn(evo, tasks=8):
 
 
 async def test_a_comment_is_a_rule_at_once_word_for_word_and_with_no_model_call(coevo_engine, coevo_model):
-    clerk, comment = Clerk(), "Be careful: BK-20931 goes to ann@example.com,\n  always."
+    clerk, comment = Clerk(), "Be careful: BK-20931 goes to Ann,\n  always."
     evo = coevo_engine({"a": clerk})
     await teach(evo, "Total for BK-20931?", comment=comment)
     await evo.solve("Something else", type="t")
     assert (shown(clerk), coevo_model.calls, len(clerk.seen)) == ([comment], [], 2)
-    assert clerk.briefing.system().endswith("\n1. Be careful: BK-20931 goes to ann@example.com, always.")
+    assert clerk.briefing.system().endswith("\n1. Be careful: BK-20931 goes to Ann, always.")
 
 
 async def test_every_rule_is_shown_on_every_task_in_one_order(evolve):

@@ -137,7 +137,7 @@ async def test_a_writers_wrong_order_is_overruled_by_the_rules_words_or_by_clash
     coevo_engine, monkeypatch, says_so, tasks
 ):
     if not says_so:
-        monkeypatch.setattr(order, "_CLAIMS_TO_WIN", re.compile("no such words"))
+        monkeypatch.setattr(order, "CLAIMS_TO_WIN", re.compile("no such words"))
     evo = engine(coevo_engine, model=writer(**{"Order the rules": {"order": [1, 2]}}))
     await work(evo, range(tasks))
     assert [one.text for one in evo.rulebooks()[0].rules] == [HEAVY, COLOUR]

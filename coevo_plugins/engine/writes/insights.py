@@ -1,0 +1,127 @@
+"""Adding and changing insights, as plugins ask."""
+
+import hashlib
+from collections.abc import Iterable
+
+from pydantic import JsonValue
+
+from coevo_plugins.engine.services.stages import SHARING
+from coevo_plugins.engine.work.shared_state import has_text
+from coevo_plugins.engine.work.step import Step
+from coevo_plugins.engine.writes import trust
+from coevo_plugins.engine.writes.profiles import Refused
+from coevo_plugins.engine.writes.trust import Overruled
+from coevo_plugins.records.changes import UpdateInsight
+from coevo_plugins.records.insight import PERSON, Insight
+from coevo_plugins.store import history, learned
+from coevo_plugins.store.database import Transaction
+
+
+def ban(insight: Insight) -> learned.Entry:
+    """Kept when a person retires an insight, so that the same one isn't learned again."""
+    key = hashlib.sha256(repr((insight.kind, insight.text, insight.answer)).encode()).hexdigest()[:24]
+    return learned.Entry(plugin=PERSON, scope=insight.scope, key=key, value=True)
+
+
+def admit(tx: Transaction, insight: Insight) -> Insight:
+    """Retire what it replaces."""
+    olds = replaced(tx, insight)
+    for old in olds:
+        learned.put(tx, old.model_copy(update={"status": "retired", "former": old.status, "pinned": False}))
+    return insight.model_copy(update={"replaces": tuple(old.id for old in olds)})
+
+
+def replaced(tx: Transaction, insight: Insight) -> list[Insight]:
+    """One scope's insight never retires what others are shown."""
+    return [old for old in _in_use(tx, insight.replaces) if insight.scope in (None, old.scope)]
+
+
+def opposed(tx: Transaction, insight: Insight) -> list[Insight]:
+    """Those that it would retire, or keep out of a prompt."""
+    return [*replaced(tx, insight), *_in_use(tx, insight.rivals)]
+
+
+def add(tx: Transaction, step: Step, insight: Insight) -> dict[str, JsonValue]:
+    if learned.get(tx, Insight, insight.id):
+        raise Refused(f"the insight {insight.id} already exists")
+    if not insight.text.strip():
+        raise Refused("it has no text")
+    own = {"holders": _holders(tx, insight.holders), "scope": trust.scope_for(step, insight), "pinned": False}
+    insight = trust.checked(tx, step, insight.model_copy(update=own))
+    if (mark := learned.get(tx, learned.Entry, PERSON, insight.scope, ban(insight).key)) and mark.value:
+        raise Overruled("a person has retired the same insight")
+    for old in replaced(tx, insight):
+        # Only a person's word or a proposal is worth the operator's time.
+        told = step.feedback is not None and not step.customer and not step.judge and old.answer != insight.answer
+        if old.protected and not (told or insight.author == "staff" or step.stage == SHARING):
+            raise Overruled("it would replace an insight that a person has written or pinned")
+        trust.check_retiring(step, old)
+    reason = trust.reason_to_wait(tx, step, insight, opposed(tx, insight))
+    learned.put(tx, insight := _waiting(insight, reason) if reason else admit(tx, insight))
+    shown = insight.model_dump(mode="json", include={"holders", "replaces"})
+    return {"insight": insight.id, "of": insight.kind, "teacher": insight.origin.profile, **shown}
+
+
+def update(tx: Transaction, step: Step, change: UpdateInsight) -> None:
+    insight = learned.get(tx, Insight, change.insight)
+    if insight is None or insight.status == "withdrawn":
+        raise Refused(f"there is no insight {change.insight!r}")
+    _check(step, insight, change)
+    evidence = insight.evidence
+    if change.status:
+        afresh = {"trial": (), "trial_scopes": {}, "since": history.last_number(tx)} if change.status == "trial" else {}
+        evidence = evidence.model_copy(update={"verdict": change.reason, **afresh})
+    changed = {
+        "status": change.status or insight.status,
+        "holders": tuple(dict.fromkeys((*insight.holders, *_holders(tx, change.add_holders)))),
+        "evidence": evidence,
+        "position": insight.position if change.position is None else change.position,
+        "data": insight.data | change.data,
+        "replaces": change.replaces,
+    }
+    new = insight.model_copy(update=changed)
+    # A rule that a person let overrule the operator's goes on doing so.
+    against = [old for old in opposed(tx, new) if old.id not in insight.rivals]
+    for old in against if step.customer else ():
+        trust.check_retiring(step, old)
+    if new.in_use and (reason := trust.conflict(against)):
+        if insight.protected:
+            raise Overruled(reason)
+        new = _waiting(new, reason)
+    new = admit(tx, new) if new.in_use else new
+    replaces = (*insight.replaces, *(new.replaces if new.in_use or new.status == "pending" else ()))
+    learned.put(tx, new.model_copy(update={"replaces": tuple(dict.fromkeys(replaces))}))
+
+
+def _check(step: Step, insight: Insight, change: UpdateInsight) -> None:
+    if change.replaces and step.judge:
+        raise Overruled("a judge's score can't make one insight replace another")
+    if (insight.scope != step.scope or step.stage == SHARING) and has_text(list(change.data.values())):
+        raise Refused(f"{insight.id} is seen outside this episode's scope, so no text can be written to it from here")
+    if change.status:
+        trust.check_retiring(step, insight)
+        if insight.pinned or insight.status == "pending":
+            raise Refused(f"{insight.id} is {'pinned' if insight.pinned else 'waiting for approval'}")
+        if insight.protected:
+            raise Overruled(f"{insight.id} is the operator's, so learning can't make it {change.status}")
+
+
+def _waiting(insight: Insight, reason: str) -> Insight:
+    former = insight.former if insight.status == "pending" else insight.status
+    evidence = insight.evidence.model_copy(update={"verdict": reason})
+    return insight.model_copy(update={"status": "pending", "former": former, "evidence": evidence})
+
+
+def _in_use(tx: Transaction, ids: Iterable[str]) -> list[Insight]:
+    return [one for id in ids if (one := learned.get(tx, Insight, id)) and one.in_use]
+
+
+def _holders(tx: Transaction, names: Iterable[str]) -> tuple[str, ...]:
+    def holder(name: str) -> str:
+        if profile := learned.survivor(tx, name):
+            return profile.id
+        if learned.get(tx, learned.Agent, name):
+            return name
+        raise Refused(f"{name!r} is neither a profile nor an agent")
+
+    return tuple(dict.fromkeys(map(holder, names)))
