@@ -17,6 +17,7 @@ nav:
       - engine.md
       - rules.md
       - tools.md
+      - trust.md
       - oversight.md
       - production.md
       - command-line.md

@@ -42,6 +42,14 @@ async def test_the_readme(tmp_path, monkeypatch):
         assert [example.answer for example in evolution.insights("example")] == ["refund_status"]
 
 
+async def test_who_may_teach(coevo_engine):
+    evo = coevo_engine({"clerk": Clerk()})
+    names = await run("docs/trust.md", evo=evo, Policy=Policy)
+    await evo.settle()
+    assert [(one.text, one.scope) for one in evo.insights()] == [("Replace an item that arrived broken.", None)]
+    assert any(getattr(one, "automatic", False) for one in resolve_policy(names["policy"], []).plugins)
+
+
 async def test_the_tutorial(coevo_engine, capsys):
     names = await run("docs/plugins.md", __name__="tutorial")
     names["test_a_lone_agent_is_left_alone"](coevo_engine)
@@ -84,6 +92,9 @@ async def test_every_example_in_the_reference_is_called_and_works(coevo_engine, 
     await evo.practice(["hi", "hello"], rounds=1, calls=1)
     assert evo.insights("example")[-1].text == "Repeat this: hello"
     assert names["coevo_judge"](episodes[0].model_copy(update={"answer": ""})) == 0
+    for scope in ("ann", "bob"):
+        await teach(evo, "task", scope=scope, score=0)
+    assert [one.text for one in evo.status().pending] == ["Offer a human colleague when unsure."]
     assert [command.name for command in app.registered_commands] == ["hello"]
 
 

@@ -128,7 +128,9 @@ def forget(
     """Erase an episode or a scope, and all that was derived from it. This can't be undone."""
     with opened(store) as evolution:
         event = evolution.forget(episode, scope=scope)
-    tell(to_json, event, f"Erased. Episodes: {event.data['episodes']}, insights: {event.data['insights']}.")
+    counts = event.data
+    shared = f" {counts['shared']} of those were in use in every scope." if "shared" in counts else ""
+    tell(to_json, event, f"Erased. Episodes: {counts['episodes']}, insights: {counts['insights']}.{shared}")
 
 
 def export(

@@ -57,8 +57,10 @@ def has_traces(tx: Transaction, episode: str) -> bool:
     )
 
 
-def erase(tx: Transaction, episodes: Sequence[Episode], scope: str | None, trimmed: Collection[str] = ()) -> int:
-    """`trimmed` names episodes that retention has already deleted. Returns how many insights went."""
+def erase(
+    tx: Transaction, episodes: Sequence[Episode], scope: str | None, trimmed: Collection[str] = ()
+) -> list[Insight]:
+    """`trimmed` names episodes that retention has already deleted. Returns the insights that went."""
     ids, insights = {*trimmed, *(episode.id for episode in episodes)}, set[str]()
     if scope is not None:
         insights |= {one.id for one in learned.every(tx, Insight, mentioning=scope) if one.scope == scope}
@@ -75,10 +77,10 @@ def erase(tx: Transaction, episodes: Sequence[Episode], scope: str | None, trimm
     for episode in episodes:
         credits.withdraw(tx, episode)
     tx.raise_to(history.HIGHEST, history.last_number(tx))
-    shared = [one for one in learned.every(tx, Insight) if one.id in insights and one.scope is None and one.in_use]
+    erased = [one for id in insights if (one := learned.get(tx, Insight, id))]
     learned.drop_insights(tx, insights)
     # The other scopes get back their own rules, which one for all scopes had replaced.
-    copies = [learned.get(tx, Insight, id) for one in shared for id in one.replaces]
+    copies = [learned.get(tx, Insight, id) for one in erased if one.scope is None and one.in_use for id in one.replaces]
     learned.bring_back(tx, [one.id for one in copies if one and one.scope is not None])
     for column in (tables.episodes.c.id, tables.feedback.c.episode, tables.jobs.c.episode, tables.events.c.episode):
         delete_where(tx, column, ids)
@@ -91,7 +93,7 @@ def erase(tx: Transaction, episodes: Sequence[Episode], scope: str | None, trimm
     # A running job may have read them. Without its lease it commits nothing, and starts again.
     tx.execute(tables.jobs.update().where(tables.jobs.c.lease.is_not(None)).values(lease=None, not_before=0.0))
     learned.put(tx, learned.Purge(revision=tx.revision))
-    return len(insights)
+    return erased
 
 
 def _with_echoes(tx: Transaction, episodes: set[str], insights: set[str]) -> set[str]:

@@ -139,7 +139,7 @@ async def test_a_source_cannot_take_a_shared_rule_back_by_revising_its_feedback(
 async def test_forgetting_a_source_erases_the_shared_rule_and_the_others_get_theirs_back(desk):
     evo = desk(policy=AUTOMATIC)
     await report(evo, range(3), expected="replace", comment=RULE)
-    evo.forget(scope="1")
+    assert evo.forget(scope="1").data["shared"] == 1
     assert [one.scope for one in evo.insights("lesson", retired=True) if one.in_use] == ["0", "2"]
     await report(evo, ["later"], expected="replace", comment=RULE)
     assert [one.scope for one in evo.insights("lesson")] == [None]

@@ -54,7 +54,9 @@ def forget(tx: Transaction, episode: str | None, scope: str | None) -> Event:
     insights = erasure.erase(tx, found, scope, trimmed)
     if not found and not trimmed and not insights:
         raise SetupError(f"Nothing in the store has the scope {scope!r}.")
-    counts = {"episodes": len(found), "insights": insights}
+    counts = {"episodes": len(found), "insights": len(insights)}
+    if scope is not None and (shared := sum(one.scope is None and one.in_use for one in insights)):
+        counts["shared"] = shared
     return history.add_event(tx, Event(kind="forgotten", reason="a person asked for it", data={**counts}))
 
 
