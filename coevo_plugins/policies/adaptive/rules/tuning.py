@@ -91,31 +91,31 @@ class Tuning(Plugin):
             return []
         current = Briefing(lessons=rules).worked_examples_among(_sets(ctx, seat.agent, task))
         scores = _scores(ctx, seat, task, memo.since or min(rule.origin.number for rule in rules))
-        recent = fmean(scores[-_WINDOW:] or [1])
         if memo.before is not None and len(scores) >= _PROBATION:
-            ctx.state.set(key, memo.model_copy(update={"before": None}).model_dump())
-            if recent < memo.before - _WORSE:
-                return _taken_back(ctx, current, task, f"the score fell from {memo.before:.2f} to {recent:.2f} with it")
-            memo.before = None
-        # Worked examples that skip a new rule teach the seat to skip it too.
+            earlier, memo.before = memo.before, None
+            ctx.state.set(key, memo.model_dump())
+            if (recent := _recent(scores)) < earlier - _WORSE:
+                return _taken_back(ctx, current, task, f"the score fell from {earlier:.2f} to {recent:.2f} with it")
         news = memo.rules != (ids := sorted(rule.id for rule in rules))
         memo.tries = 0 if news else memo.tries
-        wanted = 1 if news and current else self.failures * 2**memo.tries
-        if sum(score < 1 for score in scores) < wanted or (not (news and current) and recent > self.good_enough):
+        if not self._is_due(memo, scores, news=news, has_examples=bool(current)):
             return []
-        if (memo.before is not None and not news) or (
-            found := await self._try(ctx, episode, seat, rules, current, memo)
-        ) is None:
+        if (found := await self._try(ctx, episode, seat, rules, current, memo)) is None:
             return []
         written = next((one.id for one in found if isinstance(one, Insight)), "")
-        tries = 0 if found else memo.tries + 1
+        tries, before = 0 if found else memo.tries + 1, _recent(scores) if written else None
         ctx.state.set(
-            key,
-            _Memo(
-                rules=ids, since=episode.number, tries=tries, written=written, before=recent if written else None
-            ).model_dump(),
+            key, _Memo(rules=ids, since=episode.number, tries=tries, written=written, before=before).model_dump()
         )
         return found
+
+    def _is_due(self, memo: _Memo, scores: Sequence[float], *, news: bool, has_examples: bool) -> bool:
+        """`news` says that the rules have changed since the last try."""
+        failures = sum(score < 1 for score in scores)
+        if news and has_examples:  # worked examples that skip a new rule teach the seat to skip it too
+            return failures > 0
+        on_probation = memo.before is not None and not news
+        return not on_probation and failures >= self.failures * 2**memo.tries and _recent(scores) <= self.good_enough
 
     async def _try(
         self, ctx: Context, episode: Episode, seat: Attempt, rules: list[Insight], current: list[Insight], memo: _Memo
@@ -172,6 +172,10 @@ def _sets(ctx: Context, agent: str, task: Task) -> list[Insight]:
 def _scores(ctx: Context, seat: Attempt, task: Task, after: int) -> list[float]:
     skills = [one for z, one in ctx.skills(seat.profile).items() if book.named_type(task) in (None, z)]
     return [score for number, score in sorted(pair for one in skills for pair in one.recent) if number > after]
+
+
+def _recent(scores: Sequence[float]) -> float:
+    return fmean(scores[-_WINDOW:] or [1])
 
 
 def _in_turn(solved: Sequence[worked.Case], order: Sequence[Insight]) -> list[worked.Case]:
