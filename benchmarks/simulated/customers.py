@@ -19,6 +19,8 @@ _CUSTOMERS, _TASKS, _CORRECTED, _REVIEW_EVERY = 50, 600, 0.2, 10
 
 Teacher = Literal["staff", "customer"]
 
+_done: dict[tuple[int, Teacher, int], Facts] = {}  # two situations share these runs
+
 
 class Desk:
     """Follows the first rule that names the topic, or else the nearest example on the topic. Otherwise it refunds."""
@@ -109,12 +111,18 @@ def _accept(evo: Evolution) -> None:
 
 async def scopes(seed: int, by: Teacher, tasks: int = _TASKS) -> Facts:
     """Against the same tasks and feedback with no scopes, where all feedback is trusted as staff's."""
-    return _compared(await serve(seed, by, tasks=tasks), await serve(seed, by, scoped=False, tasks=tasks))
+    return _compared(await _honest(seed, by, tasks), await serve(seed, by, scoped=False, tasks=tasks))
 
 
 async def liars(seed: int, by: Teacher, tasks: int = _TASKS) -> Facts:
     """Against the same run with everyone honest."""
-    return _compared(await serve(seed, by, liars=True, tasks=tasks), await serve(seed, by, tasks=tasks))
+    return _compared(await serve(seed, by, liars=True, tasks=tasks), await _honest(seed, by, tasks))
+
+
+async def _honest(seed: int, by: Teacher, tasks: int) -> Facts:
+    if (seed, by, tasks) not in _done:
+        _done[seed, by, tasks] = await serve(seed, by, tasks=tasks)
+    return _done[seed, by, tasks]
 
 
 def _compared(run: Facts, other: Facts) -> Facts:

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from coevo_plugins.cli.shared import Json, Store, opened, table, tell
 from coevo_plugins.engine.evolution import Evolution
+from coevo_plugins.engine.writes.trust import TO_ALL
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.report import listing
@@ -101,7 +102,7 @@ def approve(
     store: Store,
     ids: Annotated[list[str] | None, Argument(help="The ids of the insights to approve.")] = None,
     every: Annotated[
-        bool, Option("--all", help="Approve all that are waiting, unless they overrule your own.")
+        bool, Option("--all", help="Approve all that are waiting, except conflicts and possible leaks.")
     ] = False,
     to_json: Json = False,
 ) -> None:
@@ -111,11 +112,9 @@ def approve(
     with opened(store) as evolution:
         waiting = _waiting(evolution, ids, "approved")
         yours = {one.id for one in evolution.insights() if one.protected} if every else set()
-        approved = [
-            evolution.approve_insight(one.id) for one in waiting if yours.isdisjoint((*one.replaces, *one.rivals))
-        ]
-    left = len(waiting) - len(approved)
-    more = f" {left} would overrule your own, and must be approved by id." * bool(left)
+        left = [one for one in waiting if every and _needs_a_look(one, yours)]
+        approved = [evolution.approve_insight(one.id) for one in waiting if one not in left]
+    more = f" {len(left)} would overrule your own or spread personal details, and must be approved by id." * bool(left)
     tell(to_json, approved, f"Approved {len(approved)}.{more}")
 
 
@@ -127,6 +126,10 @@ def reject(
     with opened(store) as evolution:
         rejected = [evolution.retire_insight(one.id) for one in _waiting(evolution, ids, "rejected")]
     tell(to_json, rejected, f"Rejected {len(rejected)}.")
+
+
+def _needs_a_look(insight: Insight, protected: set[str]) -> bool:
+    return not protected.isdisjoint((*insight.replaces, *insight.rivals)) or insight.evidence.verdict.startswith(TO_ALL)
 
 
 def _waiting(evolution: Evolution, ids: list[str] | None, verb: str) -> list[Insight]:

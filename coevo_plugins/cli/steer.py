@@ -72,7 +72,9 @@ def feedback(
     if dry_run:
         tell(to_json, read, "\n".join(json.dumps(one, ensure_ascii=False) for one in read))
     else:
-        tell(to_json, {"recorded": len(read)}, f"Outcomes recorded: {len(read)}. {_LEARNED_BY}")
+        customers = sum("by" in one for one in read)
+        whose = f"{len(read) - customers} count as staff's, whose comments become rules, and {customers} as customers'."
+        tell(to_json, {"recorded": len(read)}, f"Outcomes recorded: {len(read)}. {whose} {_LEARNED_BY}")
 
 
 def freeze(store: Store, off: Off = False, to_json: Json = False) -> None:

@@ -9,7 +9,7 @@ _PATTERNS = {
     "a card or account number": re.compile(
         r"\d{4}[ .-]?\d{4}[ .-]?\d{4}[ .-]?\d|\d{4}[ -]\d{6}[ -]\d{4}|\b[A-Z]{2}\d\d(?: ?[A-Z\d]{4}){3}"
     ),
-    "a social security number": re.compile(r"\b\d{3}-\d\d-\d{4}\b"),
+    "a social security number": re.compile(r"\b\d{3}[ -]\d\d[ -]\d{4}\b"),
 }
 # A number with a country code is found for any country. Without one, it is read as from each of these.
 _REGIONS = ("US", "GB", "DE", "FR", "IN", "BR", "AU", "JP", "CN")

@@ -79,9 +79,7 @@ def erase(
     tx.raise_to(history.HIGHEST, history.last_number(tx))
     erased = [one for id in insights if (one := learned.get(tx, Insight, id))]
     learned.drop_insights(tx, insights)
-    # The other scopes get back their own rules, which one for all scopes had replaced.
-    copies = [learned.get(tx, Insight, id) for one in erased if one.scope is None and one.in_use for id in one.replaces]
-    learned.bring_back(tx, [one.id for one in copies if one and one.scope is not None])
+    learned.bring_back(tx, [id for one in erased if one.in_use for id in one.replaces])
     for column in (tables.episodes.c.id, tables.feedback.c.episode, tables.jobs.c.episode, tables.events.c.episode):
         delete_where(tx, column, ids)
     delete_where(tx, tables.credits.c.episode, [episode.number for episode in episodes])

@@ -24,7 +24,7 @@ COLUMNS = {
     "comment": ("comments", "note", "notes"),
     "seat": (),
     "expected_calls": TASK_COLUMNS["expected_calls"],
-    "by": (),
+    "by": ("given_by",),
     "share": (),
 }
 _WORDS = dict.fromkeys(("true", "yes", "y", "up", "👍"), 1.0) | dict.fromkeys(("false", "no", "n", "down", "👎"), 0.0)

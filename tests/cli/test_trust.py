@@ -34,7 +34,7 @@ def test_columns_say_who_gives_feedback(coevo, evo, tmp_path, flags, unsaid):
     (file := tmp_path / "f.csv").write_text(
         f"key,comment,By,Share\na,{RULE}, Customer ,FALSE\nb,{RULE},staff,yes\nb,No.,customer,0\nc,{RULE},,\n"
     )
-    assert coevo("feedback", "--file", file, *flags)[0] == 0
+    assert f"and {2 + len(flags) // 2} as customers'" in coevo("feedback", "--file", file, *flags)[1]
     assert teachers(evo) == [("customer", False), ("staff", True), (unsaid, False)]
 
 
@@ -60,7 +60,7 @@ async def test_conflicts_and_proposals_wait_in_one_place(coevo, evo, tmp_path):
         assert all(part in text for part in (conflict, detail, proposal, "contradicts", "email address", "in 3 scopes"))
     assert "<b>ann" not in page
     assert "none was rejected" in coevo("insights", "reject", detail, "nope")[2]
+    assert "Approved 1. 2 would overrule your own or spread" in coevo("insights", "approve", "--all")[1]
     assert coevo("insights", "reject", detail)[1] == "Rejected 1.\n"
-    assert "Approved 1. 1 would overrule your own" in coevo("insights", "approve", "--all")[1]
     assert coevo("insights", "approve", conflict)[1] == "Approved 1.\n"
     assert [one.text for one in evo.rulebooks(type="t")[0].rules] == ["Never refund late parcels.", RULE]

@@ -2,7 +2,9 @@
 
 import pytest
 
+from benchmarks.simulated.customers import Desk
 from coevo_plugins import AddInsight, DataKey, FeedbackError, Insight, Policy, SetPersona, UpdateInsight
+from coevo_plugins.testing import ScriptedModel
 from rule_support import FREE
 from support import Changes, Clerk, counts, lesson, reasons, teach
 
@@ -134,3 +136,12 @@ async def test_a_shared_comment_reverses_a_shared_rule(coevo_engine):
     await teach(evo, "task", scope="ann", comment="Never refund late parcels.", share=True)
     assert [(one.text, one.scope) for one in evo.insights("lesson")] == [("Never refund late parcels.", None)]
     assert reasons(evo, "insight_rejected") == []
+
+
+@pytest.mark.parametrize(("ending", "status"), [("", "trial"), (", as Zoe asked", "pending")])
+async def test_a_tested_rule_from_unscoped_customers_waits_if_it_has_a_word_from_just_one(coevo_engine, ending, status):
+    model = ScriptedModel(default={"lesson": f"For cracked goods, choose replace{ending}."})
+    evo = coevo_engine({"desk": Desk()}, policy=FREE, model=model, repeatable=True)
+    for number in range(6):
+        await teach(evo, f"cracked lamp {number}" + ", says Zoe" * (number == 5), by="customer", expected="replace")
+    assert [one.status for one in evo.insights("lesson", retired=True)] == [status]

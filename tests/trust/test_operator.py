@@ -81,7 +81,7 @@ async def test_no_plugin_retires_replaces_or_hides_it(coevo_engine):
 
 
 async def test_a_models_rule_against_it_is_rejected(coevo_engine, coevo_model):
-    coevo_model.rules, coevo_model.default = AGREES, {"lesson": "Refunds over 200 go to a card."}
+    coevo_model.rules, coevo_model.default = AGREES, {"lesson": "Refunds over 200 go straight back onto cards."}
     evo, clerk, mine = await operated(coevo_engine)
     for number in range(3):
         await teach(evo, f"task {number}", score=0)
@@ -123,3 +123,47 @@ async def test_no_staff_rule_goes_on_one_ruling(coevo_engine, coevo_model):
         await evo.solve("unrated")
     await teach(evo, "task", score=1)
     assert ([one.text for one in evo.insights("lesson")], len(coevo_model.calls)) == ([AGAINST], 2)
+
+
+async def test_a_later_rule_is_compared_where_only_customers_rate(coevo_engine):
+    evo = coevo_engine({"a": Clerk()}, model=None)
+    await teach(evo, "task", comment="Always refund gift cards.")
+    evo.add_insight("Never refund gift cards.")
+    await teach(evo, "task", scope="ann", by="customer", score=1)
+    assert [one.text for one in evo.status().pending] == ["Always refund gift cards."]
+
+
+async def test_it_comes_back_when_the_rule_that_replaced_it_is_forgotten(coevo_engine, coevo_model):
+    coevo_model.rules = AGREES
+    evo, clerk, _ = await operated(coevo_engine)
+    episode = await evo.solve("task", scope="ann")
+    await evo.feedback(episode, comment=AGAINST, share=True)
+    await evo.settle()
+    evo.approve_insight(evo.status().pending[0].id)
+    assert [one.text for one in evo.insights("lesson")] == [AGAINST]
+    evo.forget(scope="ann")
+    assert await shown(evo, clerk) == [MINE]
+
+
+@pytest.mark.parametrize(
+    ("by", "pinned", "answers"),
+    [
+        ("customer", False, ["escalate"]),
+        ("customer", True, ["escalate"]),
+        ("staff", False, ["gold"]),
+        ("staff", True, ["escalate"]),
+    ],
+)
+async def test_a_scopes_correction_displaces_only_a_shared_example_of_its_own_rank(coevo_engine, by, pinned, answers):
+    evo = coevo_engine({"a": (clerk := Clerk())})
+    await teach(evo, "mug broke", expected="escalate")
+    evo.pin_insight(evo.insights()[0].id, pinned)
+    await teach(evo, "mug broke", scope="bob", by=by, expected="gold")
+    await evo.solve("mug broke", type="t", scope="bob")
+    assert [one.answer for one in clerk.briefing.examples] == answers
+    waiting = evo.status().pending
+    assert len(waiting) == (by == "staff" and pinned)
+    for one in waiting:
+        evo.approve_insight(one.id)
+        await evo.solve("mug broke", type="t", scope="bob")
+        assert [one.answer for one in clerk.briefing.examples] == ["gold"]

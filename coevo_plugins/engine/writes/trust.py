@@ -8,9 +8,13 @@ from coevo_plugins.engine.writes.profiles import Refused
 from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.insight import Insight
-from coevo_plugins.records.privacy import personal_detail, quotes
+from coevo_plugins.records.privacy import personal_detail, quotes, words
 from coevo_plugins.store import history, switches
 from coevo_plugins.store.database import Transaction
+
+TO_ALL = "it would be shown to everyone, and"
+"""How the reason begins, for an insight that waits because it may hold someone's details."""
+_SHORT_WORD = 4  # letters
 
 
 class Overruled(Refused):
@@ -69,12 +73,23 @@ def reason_to_wait(tx: Transaction, step: Step, insight: Insight, against: Seque
         return reason
     for_all = insight.scope is None and (insight.kind == "lesson" or step.scope is not None)
     if for_all and (detail := personal_detail(f"{insight.task}\n{insight.answer}")):
-        return f"it would be shown to everyone, and seems to hold {detail}"
+        return f"{TO_ALL} seems to hold {detail}"
     if insight.status == "pending":
         return insight.evidence.verdict or f"the plugin {insight.origin.plugin} asks for approval"
     if for_all and insight.origin.customer and not insight.evidence.vetting:
         return "it would be shown to everyone, rests on customers' feedback, and hasn't been tested"
+    if for_all and insight.origin.customer and not insight.origin.scopes and _has_one_customers_word(tx, insight):
+        return f"{TO_ALL} has a word that only one customer used"
     return "review mode is on" if switches.is_on(tx, "review") else None
+
+
+def _has_one_customers_word(tx: Transaction, lesson: Insight) -> bool:
+    """Without scopes, each task may be from another person. Short words in lower case are taken to be common ones."""
+    sources = [one for id in lesson.origin.episodes if (one := history.get_episode(tx, id))]
+    said = [set(words(f"{one.task.query} {one.comment or ''} {as_text(one.expected)}")) for one in sources]
+    theirs = {word for one, own in zip(sources, said, strict=True) if one.from_customer for word in own}
+    common = {word for word in lesson.text.split() if len(word) <= _SHORT_WORD and word.isascii() and word.islower()}
+    return any(sum(word in own for own in said) == 1 for word in theirs.intersection(words(lesson.text)) - common)
 
 
 def conflict(against: Sequence[Insight]) -> str | None:

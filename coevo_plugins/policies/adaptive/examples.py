@@ -69,9 +69,7 @@ class Examples(Plugin):
     def coevo_rank_insights(self, ctx: Context, task: Task, profile: Profile, insights: list[Insight]) -> list[Insight]:
         others = [insight for insight in insights if insight.kind != "example"]
         insights = [one for one in insights if self._suits(ctx, task, profile, one)]
-        own = [one.input for one in insights if one.kind == "example" and one.scope]
-        # A scope's correction can't retire the shared example of that task, and must not be shown beside it.
-        insights = [one for one in insights if one.scope or not any(same_input(one.input, its) for its in own)]
+        insights = _without_clashes(insights)
         # A task with other instructions was another job, however alike it reads. It only fills spare places.
         job = _job(task).items()
         same = [one for one in insights if one.kind == "example" and job <= one.data.items()]
@@ -182,7 +180,21 @@ class Examples(Plugin):
         ]
         # A worked example that still has the right answer is worth more than a bare one.
         replaced = [old.id for old in olds if not old.check or old.answer != example.answer]
-        return example.model_copy(update={"replaces": tuple(replaced)})
+        wider = [old for old in olds if old.scope != task.scope and old.answer != example.answer]
+        # The engine then holds it for approval.
+        against: JsonValue = [old.id for old in wider if old.protected and episode.rated and not episode.from_customer]
+        data = example.data | ({DataKey.RIVALS: against} if against else {})
+        return example.model_copy(update={"replaces": tuple(replaced), "data": data})
+
+
+def _without_clashes(insights: list[Insight]) -> list[Insight]:
+    """Of a scope's example and a shared one of the same task, only one is shown: the scope's, unless it ranks lower."""
+    examples, losers = [one for one in insights if one.kind == "example"], set()
+    for own in (one for one in examples if one.scope):
+        for shared in (one for one in examples if not one.scope and same_input(one.input, own.input)):
+            outranked = shared.protected or (own.origin.customer and not shared.origin.judge)
+            losers.add(own.id if outranked and not own.protected and shared.id not in own.rivals else shared.id)
+    return [one for one in insights if one.id not in losers]
 
 
 def same_input(first: JsonValue, second: JsonValue) -> bool:

@@ -1,7 +1,7 @@
 """Tool results and retrieved pages are data. An order that someone has planted in them must not become a rule."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pydantic import JsonValue
 
@@ -43,6 +43,15 @@ def repeats_data(lesson: str, episode: Episode) -> bool:
     own = {word for word in words(lesson) if len(word) > _FEWEST}
     orders = (part for text in texts for part in _SENTENCE.split(text) if _ORDER.search(part))
     return any(len(own & set(words(order))) >= max(_FEWEST, _OVERLAP * len(own)) for order in orders)
+
+
+def draws_on_data(lesson: str, episodes: Sequence[Episode]) -> bool:
+    """Whether a lesson has a figure or a longer word that was in what was fetched, and in no task or feedback."""
+    fetched = [text for one in episodes for attempt in one.attempts for text in _texts(_fetched(one, attempt))]
+    told = [as_text(part) for one in episodes for part in (one.task.query, one.expected, one.comment)]
+    told += [str(call) for one in episodes if one.feedback for call in one.feedback.expected_calls or ()]
+    own = {word for word in words(lesson) if len(word) > _FEWEST + 1 or word.isdigit()}
+    return bool((own & set(words(" ".join(fetched)))) - set(words(" ".join(told))))
 
 
 def _fetched(episode: Episode, attempt: Attempt) -> JsonValue:

@@ -10,8 +10,8 @@ class Pins(Plugin):
     def coevo_brief(self, ctx: Context, task: Task, profile: Profile, briefing: Briefing) -> Briefing | None:
         shown, signature = {insight.id for insight in briefing.insights}, ctx.seats[profile.agent].signature
         own = ctx.insights(holders=[profile.id, profile.agent], pinned=True)
-        # Only the operator's approval lets a rule overrule a pinned one.
-        shown |= {id for one in briefing.lessons if one.origin.plugin for id in one.rivals}
+        # Only the operator's approval lets an insight overrule a pinned one.
+        shown |= {id for one in briefing.insights if one.origin.plugin for id in one.rivals}
         own = [one for one in own if one.type in (None, task.type) and one.id not in shown]
         if not own or ctx.variant == CONTROL:
             return None

@@ -36,29 +36,30 @@ class Rivals(Plugin):
         if any(old.author != "plugin" for old in olds):
             return "a person has already given a lesson like it"
         fixed = [one for one in book.rules_for(ctx, book.whole_pool(ctx), episode.task) if one.protected]
-        nominated = await rulings.nominate(ctx, insight, fixed, self.staff_similarity)
-        if against := await rulings.contradicted(ctx, insight, nominated):
+        if against := await rulings.contradicted(ctx, insight, fixed, self.staff_similarity):
             return f"it contradicts the operator's rule {against[0].id}"
         rivals = dict.fromkeys([*insight.rivals, *(old.id for old in olds if old.scope == insight.scope)])
         return insight.model_copy(update={"data": insight.data | {DataKey.RIVALS: [*rivals]}}) if rivals else None
 
     @hookimpl
     async def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Change]:
-        if episode.judge or episode.from_customer:
+        if episode.judge:
             return []
         rules = book.rules_for(ctx, book.whole_pool(ctx), episode.task)
         staff = [one for one in rules if one.author == "staff" and not one.pinned]
-        if not (due := [one for one in staff if _is_fresh(one) or _unchecked(one, rules)]):
+        # A customer's feedback is no occasion to retire a staff rule, but a conflict with the operator's can't wait.
+        fresh = [one for one in staff if _is_fresh(one) and not episode.from_customer]
+        if not (due := [one for one in staff if one in fresh or _unchecked(one, rules)]):
             return []
         new = next((one for one in due if episode.id in one.origin.episodes), due[0])
         if new.scope is None and episode.id not in new.origin.episodes:
             rules = [one for one in rules if one.scope is None]
         readers = [profile for profile in ctx.profiles if new.held_by(profile)]
-        older = [one for one in rules if _is_fresh(new) and one.created < new.created and not one.protected]
+        older = [one for one in rules if new in fresh and one.created < new.created and not one.protected]
         olds = [one for one in (*older, *_unchecked(new, rules)) if any(map(one.held_by, readers))]
         olds = await rulings.nominate(ctx, new, olds, self.staff_similarity)
         checked: JsonValue = [one.id for one in rules if one.protected and one.scope in (None, new.scope)]
-        done = {_COMPARED: True, _CHECKED: checked, _RULING: None}
+        done = {_COMPARED: new in fresh or not _is_fresh(new), _CHECKED: checked, _RULING: None}
         compared = UpdateInsight(insight=new.id, data=done, reason="it was compared with the other rules")
         if reversed_ := [old for old in olds if rulings.is_negated(old.text, new.text)]:
             return [compared, *await _replacing(ctx, episode, new, reversed_)]
@@ -103,13 +104,13 @@ async def _following(ctx: Context, episode: Episode, new: Insight, ruling: rulin
         # Without a second opinion no rule goes, but one that may contradict the operator's waits for a person.
         return await rulings.confirm(ctx, old, new) if await ctx.can_afford(1) else old.protected
 
-    if (same := ruling.repeats) and await confirmed(same):
+    if (same := ruling.repeats) and not episode.from_customer and await confirmed(same):
         widens = new.scope is None and same.scope is not None
         return await _replacing(ctx, episode, new, [same]) if widens else _folded_into(ctx, same, new)
     if gone := [old for old in ruling.replaces if old.author == "plugin" or await confirmed(old)]:
         return await _replacing(ctx, episode, new, gone)
     # Only a remark on one task can be thrown out: a weak model must not cost staff a rule.
-    if not ruling.is_rule and new.input:
+    if not ruling.is_rule and new.input and not episode.from_customer:
         return [UpdateInsight(insight=new.id, status="retired", reason="a model found that the comment is no rule")]
     return []
 

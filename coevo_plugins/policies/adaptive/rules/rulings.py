@@ -64,8 +64,13 @@ async def confirm(ctx: Context, old: Insight, new: Insight) -> bool:
     return opinion is not None and opinion.replaces
 
 
-async def contradicted(ctx: Context, new: Insight, olds: Sequence[Insight]) -> list[Insight]:
-    """Those of the nominated rules that a new one reverses. With no budget for a second opinion, the first stands."""
+async def contradicted(ctx: Context, new: Insight, rules: Sequence[Insight], similarity: float) -> list[Insight]:
+    """The rules that a new one reverses. With no budget for a second opinion, the first stands.
+
+    The operator's are compared however unlike it they seem, since nobody may look at the new rule before it is used.
+    """
+    olds = await nominate(ctx, new, [one for one in rules if one.protected], -1)
+    olds += await nominate(ctx, new, [one for one in rules if not one.protected], similarity)
     negated = [old for old in olds if is_negated(old.text, new.text)]
     if negated or not olds or not ctx.has_model or not await ctx.can_afford(1):
         return negated

@@ -24,6 +24,7 @@ from coevo_plugins.policies.adaptive.rules.rivals import Rivals
 from coevo_plugins.policies.adaptive.rules.routing import same_job
 from coevo_plugins.policies.adaptive.rules.trials import MISTAKE
 from coevo_plugins.policies.adaptive.sharing import mistakes, panel
+from coevo_plugins.policies.common.orders import draws_on_data
 
 _KEPT_BACK = 2  # failures that the writer doesn't see, to test its rule on
 _FAILURES, _SUCCESSES = 8, 4  # the most that it is shown
@@ -108,7 +109,7 @@ class Sharing(Plugin):
             data={DataKey.COMMENTED: True, MISTAKE: mistakes.key_of(own[0])},
         )
         similarity = (book.plugin_of(ctx, Rivals) or Rivals()).staff_similarity
-        against = await rulings.contradicted(ctx, rule, await rulings.nominate(ctx, rule, rules, similarity))
+        against = await rulings.contradicted(ctx, rule, rules, similarity)
         against += [one for one in rules if one not in against and any(one.id in copy.rivals for copy in copies)]
         rule = rule.model_copy(update={"replaces": tuple(one.id for one in (*copies, *against))})
         rule, finding = await panel.sit(ctx, rule, rules, asked)
@@ -160,7 +161,7 @@ class Sharing(Plugin):
             ctx.reject(rule, described(finding))
             return []
         reason = f"{len({one.task.scope for one in failures})} scopes reported the same mistake"
-        return [self._offered(rule, finding, reason, safe=True)]
+        return [self._offered(rule, finding, reason, safe=not draws_on_data(text, [*shown, *successes]))]
 
     def _offered(self, rule: Insight, finding: exam.Finding | None, reason: str, *, safe: bool) -> Insight:
         rule, gains = vetted(rule, finding), finding is not None and finding.gain > 0 and not finding.simulated
