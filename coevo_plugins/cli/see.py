@@ -1,6 +1,7 @@
 """`coevo status`, `agents`, `log`, `explain` and `report`."""
 
 from collections import Counter
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -112,6 +113,7 @@ def _status(health: Health) -> str:
     def cost(usage: Usage) -> str:
         return f"{usage.calls} calls, {usage.tokens} tokens"
 
+    lag = f"; the oldest feedback has waited {timedelta(seconds=round(health.lag))}" * (health.lag > 0)
     modes = [name for name, on in (("frozen", health.frozen), ("review", health.review)) if on]
     rows = [
         ("tasks", f"{health.tasks}, {health.rated} with feedback ({health.rated / max(health.tasks, 1):.0%})"),
@@ -121,7 +123,7 @@ def _status(health: Health) -> str:
         *[("rehearsed gain", str(health.rehearsed_gain))] * bool(health.rehearsed_gain),
         ("insights", ", ".join(f"{name}: {count}" for name, count in health.insights.items()) or "none"),
         *((purpose, cost(usage)) for purpose, usage in health.usage.items()),
-        ("queue", f"{health.waiting} waiting, {health.parked} parked"),
+        ("queue", f"{health.waiting} waiting, {health.parked} parked{lag}"),
         *(("mode", mode) for mode in modes),
         *(("pending", _pending(one)) for one in health.pending[:_PENDING]),
         *[("pending", _DECIDE)] * bool(health.pending),

@@ -89,6 +89,8 @@ class Policy(Record):
     """The timeout for an async hook or a structure. Time spent waiting for `ctx` doesn't count."""
     model_seconds: float = Field(default=600, gt=0)
     """The timeout for a model call that the library makes, or a replay. Your agent's own answer has none."""
+    model_jobs: int = Field(default=4, ge=1)
+    """The most learning jobs that call models at once, in one process. Each plugin runs one job at a time."""
     requires_repeatable: bool = False
     """Whether to reject agents that aren't safe to run more than once on a task."""
     requires_model: bool = False

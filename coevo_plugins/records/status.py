@@ -36,6 +36,8 @@ class Health(Record):
     """Up to 50 of the insights that wait for approval, lessons first. Each one's `evidence.verdict` says why."""
     waiting: int
     """The number of queued learning jobs."""
+    lag: float = 0.0
+    """For how many seconds the oldest feedback in the queue has waited to be learned from."""
     parked: int
     """The number of learning jobs set aside after failing. `settle(retry=True)` tries them again."""
     frozen: bool

@@ -9,10 +9,11 @@ import sqlalchemy as sa
 
 from coevo_plugins.records.base import new_id
 from coevo_plugins.store.database import Transaction
-from coevo_plugins.store.tables import jobs
+from coevo_plugins.store.tables import feedback, jobs
 
 CREDIT = "credit"
 LEASE_SECONDS = 20.0
+_ASIDE = "(aside)"
 
 _OPEN = ~jobs.c.parked
 _NOW = sa.bindparam("now", type_=sa.Float)
@@ -23,10 +24,14 @@ _after = sa.select(sa.func.min(_others.c.needs)).where(_others.c.needs > _first.
 _kinds = _first.union_all(sa.select(_after).where(_first.c.needs.is_not(None)))
 _NEEDS = sa.select(_kinds.c.needs).where(_kinds.c.needs.is_not(None))
 # A plugin's jobs run one at a time, so that two processes can't overwrite each other's changes to its state.
-_BUSY = sa.select(_others.c.plugin).where(_others.c.lease > "", _others.c.not_before > _NOW)
+_RUNNING_HERE = sa.bindparam("running", expanding=True)
+_BUSY = sa.select(_others.c.plugin).where(
+    _others.c.lease > "", (_others.c.not_before > _NOW) | _others.c.lease.in_(_RUNNING_HERE), _others.c.plugin != _ASIDE
+)
+_FREE = (jobs.c.not_before <= _NOW) & sa.func.coalesce(jobs.c.lease, "").not_in(_RUNNING_HERE)
 # The empty suffix keeps the planner off that index, after which it would have to sort the whole queue.
 _MINE = _OPEN & (jobs.c.needs + "").in_(sa.bindparam("met", expanding=True))
-_NEXT = jobs.select().where(_MINE, jobs.c.not_before <= _NOW, jobs.c.plugin.not_in(_BUSY)).order_by(jobs.c.id).limit(1)
+_NEXT = jobs.select().where(_MINE, _FREE, jobs.c.plugin.not_in(_BUSY)).order_by(jobs.c.id).limit(1)
 _NEXT_CREDIT = _NEXT.where(jobs.c.stage == CREDIT)
 _PAST = sa.select(jobs.c.id).offset(sa.bindparam("length")).limit(1)
 _HELD = (jobs.c.id == sa.bindparam("job")) & (jobs.c.lease == sa.bindparam("held"))
@@ -73,21 +78,30 @@ def at_least(tx: Transaction, count: int) -> bool:
     return tx.execute(_PAST, {"length": count - 1}).first() is not None
 
 
-def claim(tx: Transaction, has: Container[str]) -> Job | None:
-    """Credit goes first, so that the rest works from skills that are up to date."""
-    wanted = {"met": _met(tx, has), "now": time.time()}
+def claim(tx: Transaction, has: Container[str], running: Collection[str] = ()) -> Job | None:
+    """Credit goes first, so that the rest works from skills that are up to date.
+
+    `running` has the leases of this process's own jobs, which it must not claim again if they have run out.
+    """
+    wanted = {"met": _met(tx, has), "now": time.time(), "running": list(running) or ["none"]}
     if not wanted["met"] or not (row := tx.execute(_NEXT_CREDIT, wanted).first() or tx.execute(_NEXT, wanted).first()):
         return None
     # A lease that ran out counts, or a job that kills its process would kill every one.
     failures = row.failures + (row.lease is not None)
-    job = Job(row.id, row.stage, row.plugin, row.episode, json.loads(row.needs), failures, new_id())
-    taken = {"lease": job.lease, "failures": failures, "not_before": time.time() + LEASE_SECONDS}
+    plugin = "" if row.plugin == _ASIDE else row.plugin
+    job = Job(row.id, row.stage, plugin, row.episode, json.loads(row.needs), failures, new_id())
+    taken = {"plugin": plugin, "lease": job.lease, "failures": failures, "not_before": time.time() + LEASE_SECONDS}
     tx.execute(_TAKE, {"job": job.id, **taken})
     return job
 
 
 def renew(tx: Transaction, job: Job) -> None:
     _update(tx, job, not_before=time.time() + LEASE_SECONDS)
+
+
+def set_aside(tx: Transaction, job: Job) -> None:
+    """Jobs that belong to no one plugin share a lock. A slow one gives it up, or it would hold up all feedback."""
+    _update(tx, job, plugin=_ASIDE)
 
 
 def release(tx: Transaction, job: Job, *, delay: float = 0.0, failed: bool = False, park: bool = False) -> None:
@@ -124,6 +138,14 @@ def counts(tx: Transaction) -> tuple[int, int]:
     """How many jobs wait, and how many are parked."""
     found = dict(tx.execute(_COUNTS).all())
     return found.get(False, 0), found.get(True, 0)
+
+
+def oldest_feedback(tx: Transaction) -> float | None:
+    """When the feedback was given that has waited longest to be learned from."""
+    given = sa.select(sa.func.max(feedback.c.created)).where(feedback.c.episode == jobs.c.episode).scalar_subquery()
+    return tx.execute(
+        sa.select(given).select_from(jobs).where(_OPEN, given.is_not(None)).order_by(jobs.c.id).limit(1)
+    ).scalar()
 
 
 def lacking(tx: Transaction, has: Container[str]) -> list[str]:

@@ -12,7 +12,7 @@ import coevo_autogen
 import coevo_dspy
 from autogen_support import INFO, Client, agent, call
 from coevo_plugins import Briefing, Budget, Insight, ModelError, OpenAIModel, Policy, hookimpl
-from coevo_plugins.engine.learning import worker
+from coevo_plugins.engine.learning import running
 from coevo_plugins.records.faults import is_overflow, retry_after
 from coevo_plugins.store import tables
 from coevo_plugins.streams.agents import ModelAgent
@@ -32,7 +32,7 @@ def completion(text, finish):
 
 @pytest.fixture
 def reflecting(evolve, server, monkeypatch):
-    monkeypatch.setattr(worker, "BACK_OFF", (0.0,))
+    monkeypatch.setattr(running, "BACK_OFF", (0.0,))
     monkeypatch.setattr("openai._base_client.BaseClient._should_retry", lambda *_, **__: False)
 
     def make(**policy):

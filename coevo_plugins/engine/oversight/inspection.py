@@ -1,6 +1,8 @@
 """Reading a store for a person: how it is doing, and why an episode went as it did."""
 
+import time
 from collections import Counter, defaultdict
+from math import inf
 from statistics import fmean
 
 from coevo_plugins.engine.oversight.gain import measure, measure_rehearsed, unpaired
@@ -32,6 +34,7 @@ def health(tx: Transaction, knowledge: Knowledge, trouble: str | None) -> Health
         insights=dict(sorted(counts.items())),
         pending=_pending(knowledge),
         waiting=waiting,
+        lag=max(0.0, time.time() - (jobs.oldest_feedback(tx) or inf)),
         parked=parked,
         frozen=switches.is_on(tx, "frozen"),
         review=switches.is_on(tx, "review"),

@@ -83,6 +83,9 @@ class Core:
     def after_fork(self) -> None:
         self.open: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         """Turns that haven't been recorded yet, by episode id."""
+        self.spending_now: tuple[Any, ...] = ()
+        """The meters of the learning jobs that are running. The store counts their calls once they end."""
+        self.has_room = True
         self.lookups = StallTimeout(LOOK_UP_SECONDS)
         self.ratings = StallTimeout(FEEDBACK_SECONDS)
         self._embeddings = {

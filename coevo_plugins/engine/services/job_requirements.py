@@ -8,6 +8,7 @@ from coevo_plugins.store import spending, switches
 from coevo_plugins.store.database import Transaction
 
 BUDGET = "budget"
+ROOM = "room for another job that calls a model"
 _AGENT_FOR_SCOPE = "an agent for the scope:"
 
 
@@ -29,6 +30,8 @@ class Capabilities:
         if need == BUDGET:
             calls, tokens = spending.left(self._tx, self._core.policy.budget)
             return calls >= 1 and tokens > 0
+        if need == ROOM:
+            return self._core.has_room
         if need == same_retention(self._core.retention):
             return True  # a frozen store is still trimmed
         if isinstance(need, str) and need.startswith(_AGENT_FOR_SCOPE):

@@ -1,6 +1,7 @@
 """Counting a step's model calls against the budget."""
 
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from coevo_plugins.engine.runtime.loops import JobDelayed
@@ -25,17 +26,35 @@ class Meter:
     """Calls that a person has granted the step, in place of its share of the budget."""
     granted: int = 0
     """The part of `usage.calls` that doesn't count against the budget."""
+    wait_for_turn: Callable[[bool], Awaitable[None]] | None = None
+    """Set for a learning job. Its argument says whether a model is about to be called."""
+    claimed: int = 0
+    """The most calls that the step has been told that it can make. Jobs that run beside it leave it those."""
 
     async def can_afford(self, calls: int) -> bool:
         if not self.recorded or (self.serving and self.core.recorder.trouble):
             return False  # nothing is being recorded, so its spending couldn't be capped
+        if self.wait_for_turn:
+            await self.wait_for_turn(False)
+        # Both before and after the read, so that a job which starts or ends meanwhile is still counted.
+        before = self.core.spending_now
         left, tokens = await self.core.read(lambda tx: spending.left(tx, self.core.policy.budget))
+        others = {id(one): one for one in (*before, *self.core.spending_now) if one is not self}.values()
+        if self.usage.calls + calls > self.claimed:
+            left -= sum(max(one.claimed, one.usage.calls) - one.granted for one in others)
+        tokens -= sum(one.usage.tokens for one in others)
         left = left if self.allowance is None else self.allowance
-        return left + self.granted - self.usage.calls >= calls and tokens > self.usage.tokens
+        enough = left + self.granted - self.usage.calls >= calls and tokens > self.usage.tokens
+        self.claimed = max(self.claimed, self.usage.calls + calls * enough)
+        return enough
 
     async def check(self) -> None:
         """Call this before a model call. Learning stops at the budget. Serving never stops, but counts against it."""
-        if not self.serving and (pause := self.core.paused_until - time.monotonic()) > 0:
+        if self.serving:
+            return
+        if self.wait_for_turn:
+            await self.wait_for_turn(True)
+        if (pause := self.core.paused_until - time.monotonic()) > 0:
             raise JobDelayed(pause)
-        if not self.serving and not await self.can_afford(1):
+        if not await self.can_afford(1):
             raise OverBudget("the budget for extra model calls is used up")

@@ -107,7 +107,7 @@ async def _by_reading(ctx: Context, episode: Episode, team: list[Attempt]) -> Bl
     spare = 0 if episode.comment or done < _FIRST_READINGS else _LESSON_RUNS * episode.runs[0].usage.calls
     if not ctx.has_model or not await ctx.can_afford(1 + spare):
         return None
-    ctx.state.set("readings", done + 1, shared=True)
+    ctx.state.add("readings", shared=True)
     seats = "\n\n".join("\n".join([f"Agent {quote(one.agent)}", *setting(ctx, one)]) for one in team)
     names = ", ".join(one.agent for one in team)
     try:

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from coevo_plugins import Budget, Policy, hookimpl
-from coevo_plugins.engine.learning import worker
+from coevo_plugins.engine.learning import running
 from coevo_plugins.store import jobs
 from coevo_plugins.testing import ScriptedModel, bag_of_words
 from support import Asker, Clerk, counts, lesson, reasons, teach, until
@@ -57,7 +57,7 @@ async def test_a_job_waits_for_a_process_with_the_scorer(evolve, tmp_path):
 
 
 async def test_an_outage_is_retried_then_parked_and_holds_up_nothing_else(evolve, monkeypatch):
-    monkeypatch.setattr(worker, "BACK_OFF", (0.0, 0.0))
+    monkeypatch.setattr(running, "BACK_OFF", (0.0, 0.0))
     model = ScriptedModel(default=ConnectionError("down"))
     evo = evolve({"a": Clerk()}, plugins=[Asker()], model=model)
     await teach(evo, "hello", expected="hi")
@@ -92,7 +92,7 @@ async def test_a_job_that_is_overtaken_commits_nothing_but_its_cost(evolve, tmp_
     second = evolve({"a": Clerk()}, model=ScriptedModel(default="fresh"), **options)
     if interruption == "lost lease":
         monkeypatch.setattr(jobs, "LEASE_SECONDS", 0.0)
-        monkeypatch.setattr(worker.Worker, "_keep", lambda self, job: asyncio.sleep(0))
+        monkeypatch.setattr(running, "keep_lease", lambda core, job: asyncio.sleep(0))
     episode = await first.solve("hello", type="t")
     await first.feedback(episode.id, score=1)
     settling = asyncio.create_task(first.settle())

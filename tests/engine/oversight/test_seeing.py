@@ -71,7 +71,7 @@ async def test_spans_and_logs_carry_no_text_and_no_key(coevo_engine, server, tmp
     provider, spans = TracerProvider(), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(spans))
     monkeypatch.setattr(trace, "get_tracer", provider.get_tracer)
-    monkeypatch.setattr("coevo_plugins.engine.learning.worker.BACK_OFF", ())
+    monkeypatch.setattr("coevo_plugins.engine.learning.running.BACK_OFF", ())
     server.reply = lambda messages: 401  # which echoes the key
     model = OpenAIModel("m", base_url=server.url, api_key="sk-hush-hush")
     evo = coevo_engine({"a": Clerk()}, store=tmp_path / "s.db", model=model, may_fail=True, plugins=[Asker()])

@@ -242,7 +242,7 @@ def test_an_unknown_episode_never_borrows_another_customers_lm(wrap, tmp_path, e
 
 
 def test_compiling_with_a_broken_metric_raises(monkeypatch):
-    monkeypatch.setattr("coevo_plugins.engine.learning.worker.BACK_OFF", ())
+    monkeypatch.setattr("coevo_plugins.engine.learning.running.BACK_OFF", ())
     trainset = [dspy.Example(question="q", answer="a").with_inputs("question")]
     with pytest.raises(SetupError, match=r"trainset\[0\] couldn't be scored.*AttributeError"):
         CoEvolve(metric=lambda gold, pred: pred.anser).compile(dspy.Predict("question -> answer"), trainset=trainset)

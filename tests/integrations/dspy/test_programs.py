@@ -154,7 +154,7 @@ def test_a_label_under_another_name_is_warned_of(wrap):
 
 
 def test_a_metric_that_always_raises_is_warned_of(wrap, monkeypatch):
-    monkeypatch.setattr("coevo_plugins.engine.learning.worker.BACK_OFF", ())
+    monkeypatch.setattr("coevo_plugins.engine.learning.running.BACK_OFF", ())
     program = wrap(dspy.Predict("question -> answer"), metric=lambda gold, pred: pred.anser)
     rate(program, "first", expected="a")
     with pytest.warns(RuntimeWarning, match="raised on every call.*anser"):

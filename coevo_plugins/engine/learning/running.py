@@ -1,0 +1,93 @@
+"""Running one claimed job, up to the write that ends it."""
+
+import asyncio
+import time
+from contextlib import suppress
+from functools import partial
+
+from coevo_plugins.engine.learning import handlers
+from coevo_plugins.engine.runtime.loops import JobDeferred, JobDelayed
+from coevo_plugins.engine.services.core import Core
+from coevo_plugins.engine.work.meter import OverBudget
+from coevo_plugins.engine.work.step import Step
+from coevo_plugins.engine.writes.changes import commit
+from coevo_plugins.engine.writes.prepared import Prepared, prepare, prepare_or_drop
+from coevo_plugins.records.changes import Event
+from coevo_plugins.records.episode import Episode
+from coevo_plugins.records.errors import CoevoError, ModelError, StoreError
+from coevo_plugins.records.faults import retry_after
+from coevo_plugins.store import history, jobs, spending
+from coevo_plugins.store.database import Transaction
+
+BACK_OFF = (0.5, 2.0, 15.0, 60.0, 300.0)
+
+
+async def perform(step: Step, job: jobs.Job, episode: Episode) -> handlers.Commit:
+    if job.failures > len(BACK_OFF):
+        raise CoevoError(f"A job ({job.stage} {job.plugin}) keeps failing, or its process keeps dying.")
+    try:
+        return await handlers.perform(step, job, episode)
+    except OverBudget as error:
+        step.staged.note("note", str(error), job.plugin)
+        step.staged.entries.clear()
+        return partial(commit, writes=await prepare(step))
+
+
+def finish(tx: Transaction, job: jobs.Job, step: Step, write: handlers.Commit) -> list[Event] | None:
+    """None if the job was cancelled or reassigned meanwhile."""
+    events = write(tx) if jobs.finish(tx, job) else None
+    _charge(tx, step)
+    return events
+
+
+async def give_up(step: Step, job: jobs.Job, error: BaseException, closing: bool) -> handlers.Commit:
+    """The write that puts an unfinished job back in the queue."""
+    return partial(_put_back, job=job, writes=await _log(step, error, closing), error=error, closing=closing)
+
+
+async def keep_lease(core: Core, job: jobs.Job) -> None:
+    while True:
+        await asyncio.sleep(jobs.LEASE_SECONDS / 4)
+        with suppress(StoreError):
+            await core.write(lambda tx: jobs.renew(tx, job))
+
+
+async def _log(step: Step, error: BaseException, closing: bool) -> Prepared:
+    """All that is written for a job that didn't finish."""
+    step.staged.events.clear()
+    step.staged.entries.clear()
+    if not closing and not isinstance(error, JobDelayed | JobDeferred):
+        if pause := retry_after(error):
+            step.core.paused_until = time.monotonic() + pause
+            step.staged.note(
+                "note", f"the provider asked for a pause, so learning calls no model for {pause:g} seconds"
+            )
+        step.staged.failed(error)
+    return await prepare_or_drop(step)
+
+
+def _put_back(tx: Transaction, job: jobs.Job, writes: Prepared, error: BaseException, closing: bool) -> list[Event]:
+    _charge(tx, writes.step)
+    if not jobs.holds(tx, job):
+        return []  # the job was cancelled or reassigned, perhaps because its text has been forgotten
+    if isinstance(error, JobDelayed):
+        jobs.release(tx, job, delay=error.seconds)
+    elif isinstance(error, JobDeferred):
+        jobs.postpone(tx, job, str(error))
+    elif closing:
+        jobs.release(tx, job)
+    else:
+        # An outage passes. A plugin's bug would only fail again, at the same cost.
+        again = isinstance(error, ModelError | StoreError) and job.failures < len(BACK_OFF)
+        delay = max(retry_after(error), BACK_OFF[job.failures]) if again else 0.0
+        jobs.release(tx, job, delay=delay, failed=True, park=not again)
+    return commit(tx, writes)
+
+
+def _charge(tx: Transaction, step: Step) -> None:
+    """Calls cost the same whether or not their job came to anything."""
+    if step.meter.usage.calls and (episode := history.get_episode(tx, step.episode)):
+        spending.add(tx, "learning", step.meter.usage)
+        if step.meter.granted:
+            tx.count(spending.GRANTED, step.meter.granted)
+        history.update_episode(tx, episode.model_copy(update={"learning": episode.learning + step.meter.usage}))
