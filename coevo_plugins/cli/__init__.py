@@ -13,6 +13,7 @@ from coevo_plugins.cli.practice import practice
 from coevo_plugins.cli.prompts import prompts
 from coevo_plugins.cli.rules import rules
 from coevo_plugins.cli.run import run
+from coevo_plugins.cli.teach import teach
 from coevo_plugins.cli.terminal import warn
 from coevo_plugins.cli.worker import worker
 from coevo_plugins.engine.plugins.policy_loading import from_installed
@@ -30,7 +31,7 @@ def build() -> typer.Typer:
     panels: dict[str, tuple[Callable[..., None], ...]] = {
         "Run": (run, demo, practice, worker, plugins, prompts),
         "Inspect": (see.status, rules, see.agents, see.log, see.explain, see.report),
-        "Control": (steer.feedback, steer.review, steer.freeze),
+        "Control": (steer.feedback, teach, steer.review, steer.freeze),
         "Undo, export and import": (steer.checkpoint, steer.rollback, steer.forget, steer.export, steer.import_),
     }
     for panel, commands in panels.items():

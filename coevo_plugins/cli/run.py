@@ -16,11 +16,12 @@ from typer import Argument, Option
 
 from coevo_plugins.cli.shared import Agent, BaseUrl, Models, Named, named_columns, tell
 from coevo_plugins.cli.terminal import plain, progress, warn
+from coevo_plugins.files.columns import COLUMNS
 from coevo_plugins.records.errors import ModelError, SetupError
 from coevo_plugins.streams import code, scorers
 from coevo_plugins.streams.agents import Chat, check_models, choose_agents, with_writer
 from coevo_plugins.streams.cluster import run_on_ray
-from coevo_plugins.streams.reader import COLUMNS, Item, read_stream
+from coevo_plugins.streams.reader import Item, read_stream
 from coevo_plugins.streams.runner import FeedbackKind, Player, Result, run_stream
 
 _AGAIN = "Finished tasks are saved: the same command resumes."

@@ -32,11 +32,13 @@ Named = Annotated[list[str] | None, Option(metavar="FIELD=NAME", help="The colum
 
 
 @contextmanager
-def opened(store: str, *, new: bool = False, plugins: Sequence[str] = ()) -> Iterator[Evolution]:
+def opened(
+    store: str, *, new: bool = False, plugins: Sequence[str] = (), embedder: str | None = None
+) -> Iterator[Evolution]:
     if not new and "://" not in store and not Path(store).expanduser().exists():
         raise StoreError(f"There is no store {store}. Check --store or COEVO_STORE.")
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # the command fails with the same cause
-        evolution = Evolution(store=store, policy="none", plugins=plugins, learning="off")
+        evolution = Evolution(store=store, policy="none", plugins=plugins, embedder=embedder, learning="off")
     with evolution:
         yield evolution
 

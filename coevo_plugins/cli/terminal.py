@@ -27,17 +27,29 @@ def warn(text: str) -> None:
 
 
 @contextmanager
-def progress(label: str, total: int) -> Iterator[Callable[[Sequence[float]], None]]:
-    """A bar with the running score, or a line now and then where there is no terminal."""
+def counter(label: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar for so many done of so many, where there is a terminal."""
+    with _bar() as bar:
+        row = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(row, completed=done, total=total)
+
+
+def _bar() -> Progress:
     screen = console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    with Progress(*columns, console=screen, disable=not screen.is_terminal, redirect_stdout=False) as bar:
+    return Progress(*columns, console=screen, disable=not screen.is_terminal, redirect_stdout=False)
+
+
+@contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[[Sequence[float]], None]]:
+    """A bar with the running score, or a line now and then where there is no terminal."""
+    with _bar() as bar:
         row = bar.add_task(label, total=total)
 
         def show(scores: Sequence[float]) -> None:
             state = f"score {fmean(scores):.2f}, last 20 {fmean(scores[-20:]):.2f}"
             bar.update(row, completed=len(scores), description=f"{label}: {state}")
-            if not screen.is_terminal and (len(scores) % _LOG_EVERY == 0 or len(scores) in (1, total)):
+            if bar.disable and (len(scores) % _LOG_EVERY == 0 or len(scores) in (1, total)):
                 warn(f"{label}: {len(scores)}/{total}, {state}")
 
         yield show

@@ -13,7 +13,7 @@ from coevo_plugins.engine.serving.turn import Turn
 from coevo_plugins.engine.writes.profiles import register_seats
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.errors import SetupError, StoreUnavailable
-from coevo_plugins.records.insight import Insight
+from coevo_plugins.records.insight import ANY, Insight
 from coevo_plugins.records.profile import Profile, Skill
 from coevo_plugins.records.status import Practiced
 from coevo_plugins.records.task import Task
@@ -62,7 +62,9 @@ class Pool:
 
     def insights(self) -> list[Insight]:
         """The insights in use that this pool's profiles hold, from every scope."""
-        return self._knowledge.insights(holder=[name for p in self.profiles() for name in (p.id, p.agent)])
+        alone = any(len(binding.adapter.seats) == 1 for binding in self._bindings)
+        holders = [name for profile in self.profiles() for name in (profile.id, profile.agent)]
+        return self._knowledge.insights(holder=[*holders, *[ANY] * alone])
 
     async def _practice(self, seeds: Sequence[Task], rounds: int, calls: int | None) -> Practiced:
         practice = Practice(self._core, self._worker, self._bindings, calls)

@@ -1,6 +1,6 @@
 """An insight's source and evidence, in words."""
 
-from coevo_plugins.records.insight import PERSON, Insight
+from coevo_plugins.records.insight import HISTORY, PERSON, Insight
 
 _REWORDER = "codream"  # in older stores it also rewrote comments
 
@@ -9,6 +9,8 @@ def source_of(insight: Insight) -> str:
     origin = insight.origin
     if insight.author == "staff":
         maker = "by a model, from a staff comment" if origin.plugin == _REWORDER else "by staff, in a comment"
+    elif origin.plugin == HISTORY:
+        maker = f"from {HISTORY}"
     else:
         maker = f"by {PERSON}" if insight.author == "operator" else f"by the plugin {origin.plugin}"
     parts = (

@@ -25,6 +25,10 @@ Author = Literal["operator", "staff", "plugin"]
 TRIAL_KEPT = 600
 PERSON = "a person"
 """Stored instead of a plugin's name as the origin of anything that was added or edited by hand."""
+HISTORY = "labelled history"
+"""Likewise, the origin of an example from `add_examples`."""
+ANY = "*"
+"""As a holder and a signature: any agent that answers tasks by itself, even one that the store doesn't know yet."""
 
 
 class Origin(Record):
@@ -108,7 +112,7 @@ class Insight(Record):
     replaces: tuple[str, ...] = ()
     """The ids of the insights that are retired when this one is accepted."""
     signature: str | None = None
-    """For an example, the `Seat.signature` of the seat that it came from."""
+    """For an example, the `Seat.signature` of the seat that it came from, or "*" if it came from labelled history."""
     input: JsonValue = None
     """An example's input, as text or fields. For a lesson that makes sense only beside its task, that task's text."""
     output: JsonValue = None
@@ -162,8 +166,12 @@ class Insight(Record):
         return _ids(self.data.get(DataKey.RIVALS))
 
     def held_by(self, profile: Profile) -> bool:
-        """Return whether `holders` names this profile or its agent."""
-        return profile.id in self.holders or profile.agent in self.holders
+        """Return whether `holders` names this profile or its agent, or is for any agent."""
+        return not {profile.id, profile.agent, ANY}.isdisjoint(self.holders)
+
+    def fits(self, signature: str) -> bool:
+        """Return whether an example can be shown to a seat with this `Seat.signature`."""
+        return self.signature in (signature, ANY)
 
 
 def _ids(stored: JsonValue) -> list[str]:

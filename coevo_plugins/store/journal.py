@@ -4,7 +4,7 @@ A version is compressed against the one after it, which it mostly repeats, so a 
 """
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import sqlalchemy as sa
@@ -24,6 +24,10 @@ _STEPS = (
 
 def add(tx: Transaction, item: int, before: str | None, after: str) -> None:
     tx.execute(_ADD, {"item": item, "revision": tx.revision, "before": _pack(before, after)})
+
+
+def add_new(tx: Transaction, items: Iterable[int]) -> None:
+    tx.execute(_ADD, [{"item": item, "revision": tx.revision, "before": None} for item in items])
 
 
 def changed_since(tx: Transaction, revision: int) -> Iterator[tuple[str, str, str | None]]:

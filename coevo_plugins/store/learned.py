@@ -1,7 +1,7 @@
 """Reading and writing what was learned: agents, profiles, skills, insights and plugin state."""
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from operator import itemgetter
 from typing import Any, TypeVar
@@ -122,6 +122,24 @@ def put(tx: Transaction, item: Item) -> None:
     journal.add(tx, tx.execute(_ADD, {"kind": place["of"], "key": place["at"], **values}).scalar_one(), None, body)
     if isinstance(item, Insight) and item.origin.episodes:
         tx.execute(_ADD_SOURCES, [{"episode": e, "insight": item.id} for e in set(item.origin.episodes)])
+
+
+def put_insights(tx: Transaction, insights: Sequence[Insight]) -> None:
+    """Like `put` for each, in a few statements. They must not come from episodes."""
+    stored = insights_among(tx, [one.id for one in insights])
+    for one in (one for one in insights if one.id in stored):
+        put(tx, one)
+    place = {"kind": Insight.__name__, "revision": tx.revision}
+    new = [one for one in insights if one.id not in stored]
+    if rows := [place | {"key": key_of(one), "facets": facets_of(one), "body": one.model_dump_json()} for one in new]:
+        journal.add_new(tx, tx.execute(_ADD, rows).scalars().all())
+
+
+def insights_among(tx: Transaction, ids: Collection[str]) -> dict[str, Insight]:
+    query = sa.select(learned.c.body).where(learned.c.kind == Insight.__name__)
+    keys = batches([json.dumps([id]) for id in ids])
+    bodies = (body for batch in keys for body in tx.execute(query.where(learned.c.key.in_(batch))).scalars())
+    return {one.id: one for one in (load(Insight, body) for body in bodies)}
 
 
 def since(tx: Transaction, revision: int) -> list[Any]:

@@ -6,13 +6,13 @@ from typing import Any
 
 from coevo_plugins.engine.evolution import Evolution
 from coevo_plugins.engine.writes import feedback, targets
+from coevo_plugins.files.columns import COLUMNS as TASK_COLUMNS
+from coevo_plugins.files.columns import EXPECTED
+from coevo_plugins.files.rows import Columns, Row, StreamError, read_rows
 from coevo_plugins.records.answers import normalise
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import FeedbackError
 from coevo_plugins.records.task import current_tags, tagged
-from coevo_plugins.streams.files import Columns, Row, StreamError, read_rows
-from coevo_plugins.streams.reader import COLUMNS as TASK_COLUMNS
-from coevo_plugins.streams.reader import EXPECTED
 from coevo_plugins.streams.tools import read_calls
 
 COLUMNS = {

@@ -11,27 +11,15 @@ from typing import Any
 from pydantic import ConfigDict, JsonValue, ValidationError
 
 from coevo_plugins.engine.writes import feedback
+from coevo_plugins.files.columns import COLUMNS
+from coevo_plugins.files.rows import Columns, Row, StreamError, read_rows
 from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.base import Record, explain
 from coevo_plugins.records.errors import FeedbackError
 from coevo_plugins.records.task import Task
 from coevo_plugins.records.trace import Tool, ToolCall
 from coevo_plugins.streams import tools
-from coevo_plugins.streams.files import Columns, Row, StreamError, read_rows
 from coevo_plugins.streams.numbers import with_point
-
-EXPECTED = ("answer", "label", "target", "expected_answer", "right_answer", "correct_answer", "expected_output", "gold")
-COLUMNS = {
-    "text": ("question", "input", "prompt", "task", "query"),
-    "expected": EXPECTED,
-    "tests": ("test",),
-    "type": ("task_type",),
-    "instructions": ("instruction", "system", "system_prompt"),
-    "id": ("task_id",),
-    "tools": (),
-    "expected_calls": ("expected_tool_calls",),
-    "comment": (),
-}
 
 
 class Item(Record):

@@ -10,11 +10,11 @@ from pydantic import JsonValue, ValidationError
 
 from coevo_plugins.engine.evolution import Evolution
 from coevo_plugins.engine.runtime.threads import in_thread
+from coevo_plugins.files.rows import StreamError
 from coevo_plugins.hookspecs import hookimpl
 from coevo_plugins.records.base import Usage
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import FeedbackError, StoreError
-from coevo_plugins.streams.files import StreamError
 from coevo_plugins.streams.reader import Item
 from coevo_plugins.streams.scorers import Scorer, calls, score_run
 

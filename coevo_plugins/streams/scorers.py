@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 
 from pydantic import JsonValue
 
+from coevo_plugins.files.rows import StreamError
 from coevo_plugins.records.answers import as_text, compare, last_number, normalise
 from coevo_plugins.records.episode import Run
 from coevo_plugins.records.trace import ToolCall, same_calls
 from coevo_plugins.streams.code import passes
-from coevo_plugins.streams.files import StreamError
 from coevo_plugins.streams.reader import Item
 
 Scorer = Callable[[Item, JsonValue], float]

@@ -8,10 +8,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from coevo_plugins.engine.writes import targets
+from coevo_plugins.files.rows import StreamError
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.errors import FeedbackError
 from coevo_plugins.records.trace import Tool, ToolCall
-from coevo_plugins.streams.files import StreamError
 
 _FORM = 'tools takes a list such as [{"type": "function", "function": {"name": "refund", "parameters": {...}}}]'
 

@@ -30,7 +30,7 @@ def bake(connection: Connection, programs: Sequence[Any], lessons: int, examples
         profile = best(seat.name)
         held = [one for one in insights if one.scope is None and one.held_by(profile) and _is_settled(one)]
         held.sort(key=_worth, reverse=True)
-        shown = [one for one in held if one.kind == "example" and not one.check and one.signature == seat.signature]
+        shown = [one for one in held if one.kind == "example" and not one.check and one.fits(seat.signature)]
         shown = [one for one in shown if bool(one.tool_calls) == seat.tools]
         if react := connection.adapters[at].reacts.get(seat.name):
             shown = [one for one in shown if all(call.name in react.tools for call in one.tool_calls)]

@@ -10,7 +10,7 @@ from pydantic import JsonValue, PrivateAttr
 
 from coevo_dspy import fields
 from coevo_dspy.recording import never_failing
-from coevo_dspy.signatures import CHECK, SUBMIT, check_field, is_text, layout_of
+from coevo_dspy.signatures import CHECK, SUBMIT, check_field, is_text, layout_of, mentions
 from coevo_plugins import Briefing, Insight, ToolCall, as_text
 
 UNRATED = "unrated_fields"
@@ -24,13 +24,26 @@ _NO_RESULT = "(result omitted)"
 def demos(briefing: Briefing, signature: Any) -> list[Any]:
     if layout_of(signature).calls:
         return []  # with native function calling, DSPy would show the demo without its tool calls
-    shown = [(example, _outputs(example, signature)) for example in briefing.examples]
+    shown = [
+        (example, _outputs(example, signature)) for example in (_as_fields(one, signature) for one in briefing.examples)
+    ]
     return [dspy.Example({**_inputs(example, signature), **outputs}) for example, outputs in shown if outputs]
 
 
-def actions(briefing: Briefing, tools: Collection[str]) -> list[Insight]:
+def _as_fields(example: Insight, signature: Any) -> Insight:
+    """Labelled history may have bare values: a text for the one input, and an answer for the last output."""
+    given, answer = example.input, example.output
+    if not isinstance(given, dict) and len(names := _plain_inputs(signature)) == 1:
+        given = {names[0]: given}
+    if answer is not None and not isinstance(answer, dict):
+        answer = {list(signature.output_fields)[-1]: answer}
+    return example.model_copy(update={"input": given, "output": answer}) if example.signature == "*" else example
+
+
+def actions(briefing: Briefing, signature: Any, tools: Collection[str]) -> list[Insight]:
     """The examples that a predictor with these tools can follow."""
-    usable = (one for one in briefing.examples if isinstance(one.input, dict) and (one.tool_calls or one.output))
+    examples = (_as_fields(one, signature) for one in briefing.examples)
+    usable = (one for one in examples if isinstance(one.input, dict) and (one.tool_calls or one.output))
     return [one for one in usable if all(call.name in tools for call in one.tool_calls)]
 
 
@@ -79,6 +92,12 @@ class HistoryWithExamples(dspy.History):
         if outputs := _outputs(example, signature):
             return [*messages, lm15.Message.assistant(adapter.format_assistant_message_content(signature, outputs))]
         return [*messages, lm15.Message.assistant(as_text(answer))] if calls and answer else messages
+
+
+def _plain_inputs(signature: Any) -> list[str]:
+    """Without a history or a list of tools, which the program supplies."""
+    own = {name: field.annotation for name, field in signature.input_fields.items()}
+    return [name for name, kind in own.items() if not mentions(kind, dspy.History) and not mentions(kind, dspy.Tool)]
 
 
 def _inputs(example: Insight, signature: Any) -> dict[str, Any]:

@@ -79,7 +79,7 @@ def briefing_arguments(predictor: Any, one: PredictorCall, kwargs: Mapping[str, 
         added["signature"] = _with_check(base, base.instructions)
     if extra := demos.demos(briefing, added.get("signature", own)):
         added["demos"] = [*kwargs.get("demos", predictor.demos), *extra]
-    if layout.calls and (actions := demos.actions(briefing, [tool.name for tool in one.offered])):
+    if layout.calls and (actions := demos.actions(briefing, own, [tool.name for tool in one.offered])):
         # A history is the only input that DSPy turns into native tool calls and results.
         if not layout.history:
             base = added.get("signature", own)

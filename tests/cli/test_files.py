@@ -4,7 +4,7 @@ from datetime import date
 import openpyxl
 import pytest
 
-from coevo_plugins.streams.files import StreamError
+from coevo_plugins.files.rows import StreamError
 from coevo_plugins.streams.reader import read_stream
 
 TASKS = [("Café, or tea?", "007"), ("Two\nlines", "1.50")]

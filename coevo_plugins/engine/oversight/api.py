@@ -2,12 +2,20 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
-from coevo_plugins.engine.oversight import edit_insights, inspection, rulebooks, rules_file, training_export, undo
+from coevo_plugins.engine.oversight import (
+    edit_insights,
+    inspection,
+    rulebooks,
+    rules_file,
+    training_export,
+    undo,
+    warm_start,
+)
 from coevo_plugins.engine.oversight.gain import measure, measure_rehearsed
 from coevo_plugins.engine.plugins.policy_loading import suggest
 from coevo_plugins.engine.plugins.redaction import Redactor
@@ -28,6 +36,8 @@ from coevo_plugins.store import checkpoints, history, spending, switches, transf
 from coevo_plugins.store.database import Transaction
 
 T = TypeVar("T")
+
+_EMBEDDED_AT_ONCE = 256  # between batches, tasks get the embedder
 
 
 class Oversight:
@@ -189,6 +199,48 @@ class Oversight:
         """
         agents, text = [agents] if isinstance(agents, str) else agents, self._redacted(text)
         return self._core.write_now(lambda tx: edit_insights.add(tx, text, type, _tag(scope), agents))
+
+    def add_examples(
+        self,
+        rows: warm_start.Rows,
+        *,
+        scope: str | int | None = None,
+        agents: str | Sequence[str] = (),
+        columns: Mapping[str, str] | None = None,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> Event:
+        """Load labelled history as examples, with no model call. Rows that were loaded before are skipped.
+
+        Args:
+            rows: The path of a task file, or dicts with `text` and `expected` or `expected_calls`, and perhaps `type`
+                and `scope`; or (text, expected) pairs. For a DSPy predictor, either may be a dict of its fields.
+            scope: The scope of rows that name none. By default, that of the enclosing `tagged` block, or else all.
+            agents: The seats that get them. By default, every agent that answers by itself, and no seat of a team.
+            columns: By field, the name of the column that holds it, where that isn't a usual one.
+            progress: Called with how many have been embedded, and how many are to be.
+
+        Returns:
+            The logged event. Its `data` counts those `added` and those already `known`, and `data["undo"]` names a
+            checkpoint that undoes the load.
+
+        Raises:
+            SetupError: A row is bad, or an agent is unknown. Nothing is loaded then.
+        """
+        agents, scope = [agents] if isinstance(agents, str) else agents, _tag(scope) or current_tags().get("scope")
+        examples = self._redacted(warm_start.read(rows, columns or {}, scope, agents))
+        fresh, embedder, vectors = (
+            self._core.read_now(lambda tx: warm_start.news(tx, examples)),
+            self._core.knowledge.embedder,
+            {},
+        )
+        fresh.sort(key=lambda one: len(one.text))  # a batch is padded to its longest text
+        for start in range(0, len(fresh), _EMBEDDED_AT_ONCE):
+            batch = fresh[start : start + _EMBEDDED_AT_ONCE]
+            for one, vector in zip(batch, embedder.embed([one.text for one in batch]), strict=True):
+                vectors[one.id] = vector.astype("<f4").tobytes()
+            if progress:
+                progress(len(vectors), len(fresh))
+        return self._core.write_now(lambda tx: warm_start.add(tx, examples, vectors, embedder.name))
 
     def edit_insight(self, id: str, text: str | None = None, *, answer: Any = None) -> Insight:
         """Retire an insight, and return a changed copy with a new id and no evidence.

@@ -9,7 +9,7 @@ from coevo_plugins.engine.oversight.gain import measure, measure_rehearsed, unpa
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.episode import Attempt, Episode, Run
 from coevo_plugins.records.gain import CONTROL
-from coevo_plugins.records.insight import Insight
+from coevo_plugins.records.insight import ANY, Insight
 from coevo_plugins.records.status import WARNINGS, Explanation, Health, Prompted
 from coevo_plugins.store import history, jobs, spending, summary, switches
 from coevo_plugins.store.database import Transaction
@@ -71,7 +71,7 @@ def _idle_agents(tx: Transaction, knowledge: Knowledge) -> list[str]:
     latest = {episode.pool: episode for episode in history.recent_episodes(tx, _WINDOW, rated=True)[::-1]}
     reasons = []
     for pool, episode in latest.items():
-        holders = [*pool, *(profile.id for profile in knowledge.profiles() if profile.agent in pool)]
+        holders = [*pool, ANY, *(profile.id for profile in knowledge.profiles() if profile.agent in pool)]
         if not knowledge.has(kind=["lesson", "example"], holder=holders):
             logged = [event.reason for event in history.read_events(tx, _REASONS, episode.id)]
             reasons.append(

@@ -23,7 +23,7 @@ from coevo_plugins.records.adapter import Call, Seat
 from coevo_plugins.records.answers import as_json
 from coevo_plugins.records.episode import Attempt, Episode, Run
 from coevo_plugins.records.errors import CoevoError
-from coevo_plugins.records.insight import Briefing, Insight, Kind
+from coevo_plugins.records.insight import ANY, Briefing, Insight, Kind
 from coevo_plugins.records.policy import Policy
 from coevo_plugins.records.profile import Profile, Skill
 from coevo_plugins.records.status import WARNINGS
@@ -173,7 +173,9 @@ class Context:
         given = {"pinned": pinned, "plugin": plugin, "worked": worked}
         only: dict[str, Filter] = {name: [value] for name, value in given.items() if value}
         only |= {"in_use": [False], "status": ["pending"]} if pending else {}
-        return self._step.knowledge.insights(limit, kind=kind and [kind], holder=holders, scope=self._scopes, **only)
+        return self._step.knowledge.insights(
+            limit, kind=kind and [kind], holder=self._step.with_any(holders), scope=self._scopes, **only
+        )
 
     async def search(
         self,
@@ -195,16 +197,17 @@ class Context:
             kind: Only this kind.
             holders: Only those held by one of these profile ids or agent names.
             types: Only those for these task types. Include None for those that apply to all types.
-            signature: Only examples from seats with this signature.
+            signature: Only examples from seats with this signature, or from labelled history.
             plugin: Only those created by this plugin.
             real: Leave out those learned from judges and practice.
 
         Returns:
             (insight, cosine similarity) pairs, the most similar first.
         """
-        one = {"kind": kind, "signature": signature, "plugin": plugin, "real": real or None}
+        one = {"kind": kind, "plugin": plugin, "real": real or None}
         wanted: dict[str, Filter] = {name: [value] for name, value in one.items() if value is not None}
-        wanted |= {"holder": holders, "type": types, "scope": self._scopes}
+        wanted |= {"holder": self._step.with_any(holders), "type": types, "scope": self._scopes}
+        wanted |= {} if signature is None else {"signature": [signature, ANY]}
         if limit <= 0 or not self._step.knowledge.has(**wanted):
             return []
         found = await self._step.embedding(self._step.knowledge.nearest, text, limit, not self._step.serving, wanted)

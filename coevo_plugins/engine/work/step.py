@@ -1,7 +1,7 @@
 """One unit of work: a served task or a learning job."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -19,6 +19,7 @@ from coevo_plugins.engine.work.provenance import Provenance
 from coevo_plugins.engine.work.staged import StagedWrites
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.episode import Feedback, Run
+from coevo_plugins.records.insight import ANY
 from coevo_plugins.records.profile import Profile
 from coevo_plugins.records.task import Task
 
@@ -86,6 +87,11 @@ class Step:
         types = [type for profile in profiles for type in self.knowledge.skills(profile.id)]
         own = [self.task.type] if self.task and self.task.type else []
         return {*self.seats, *types, *own, *(name for one in profiles for name in (one.id, one.agent))}
+
+    def with_any(self, holders: Collection[str] | None) -> Collection[str] | None:
+        """An agent that answers tasks by itself also holds the examples that were loaded for any agent."""
+        alone = (name in self.bindings and len(self.bindings[name].adapter.seats) == 1 for name in holders or ())
+        return [*holders, ANY] if holders and any(alone) else holders
 
     def profiles(self, *agents: str) -> list[Profile]:
         """The active profiles of these agents, or by default of the whole pool."""

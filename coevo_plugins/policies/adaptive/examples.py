@@ -71,8 +71,11 @@ class Examples(Plugin):
         insights = [one for one in insights if self._suits(ctx, task, profile, one)]
         insights = _without_clashes(insights)
         # A task with other instructions was another job, however alike it reads. It only fills spare places.
-        job = _job(task).items()
-        same = [one for one in insights if one.kind == "example" and job <= one.data.items()]
+        # Labelled history has no instructions, and counts as this job.
+        job, signature = _job(task).items(), ctx.seats[profile.agent].signature
+        same = [
+            one for one in insights if one.kind == "example" and (job <= one.data.items() or one.signature != signature)
+        ]
         spare = [one for one in insights if one.kind == "example" and one not in same] if len(same) < _ENOUGH else []
         return others + same + spare
 
@@ -87,7 +90,7 @@ class Examples(Plugin):
             return self.with_tools or not has_tools
         if task.tools is not None:
             return {call.name for call in example.tool_calls} <= {tool.name for tool in task.tools}
-        return has_tools or example.held_by(profile)
+        return has_tools or (example.held_by(profile) and example.signature == ctx.seats[profile.agent].signature)
 
     async def _shown(self, ctx: Context, episode: Episode, attempt: Attempt, checked: bool = False) -> _Shown | None:
         """What an example of this attempt would show: its tool calls if it has tools, and otherwise its answer."""
@@ -176,7 +179,9 @@ class Examples(Plugin):
             evidence=Evidence(vetting=shown.why),
         )
         olds = [
-            old for old, _ in nearest if same_input(old.input, given) and (task.discovered or old.type == task.type)
+            old
+            for old, _ in nearest
+            if _same_task(old, given, task, signature) and (task.discovered or old.type in (None, task.type))
         ]
         # A worked example that still has the right answer is worth more than a bare one.
         replaced = [old.id for old in olds if not old.check or old.answer != example.answer]
@@ -195,6 +200,11 @@ def _without_clashes(insights: list[Insight]) -> list[Insight]:
             outranked = shared.protected or (own.origin.customer and not shared.origin.judge)
             losers.add(own.id if outranked and not own.protected and shared.id not in own.rivals else shared.id)
     return [one for one in insights if one.id not in losers]
+
+
+def _same_task(example: Insight, given: JsonValue, task: Task, signature: str) -> bool:
+    """An example from labelled history may have the task as text, where the seat takes fields."""
+    return same_input(example.input, given) or (example.signature != signature and same_input(example.text, task.topic))
 
 
 def same_input(first: JsonValue, second: JsonValue) -> bool:

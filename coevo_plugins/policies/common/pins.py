@@ -16,5 +16,5 @@ class Pins(Plugin):
         if not own or ctx.variant == CONTROL:
             return None
         lessons = [one for one in own if one.kind == "lesson"] + briefing.lessons
-        examples = [one for one in own if one.kind == "example" and one.signature == signature] + briefing.examples
+        examples = [one for one in own if one.kind == "example" and one.fits(signature)] + briefing.examples
         return briefing.model_copy(update={"lessons": lessons, "examples": examples})

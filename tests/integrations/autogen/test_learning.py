@@ -269,3 +269,9 @@ async def test_after_a_restart_a_model_call_waits_for_its_own_customers_agent(ev
     await serve(again, "ann")
     await again.settle()
     assert [(one.text, one.scope) for one in again.insights()] == [(f"{RULE} 1", "ann")]
+
+
+async def test_labelled_history_is_shown_to_an_agent(wrap):
+    clerk = wrap(agent("clerk", parrot))
+    clerk.evolution.add_examples([("lost my badge", "security")])
+    assert (await clerk.run(task="my badge is gone")).messages[-1].content == "security"

@@ -246,3 +246,14 @@ def test_compiling_with_a_broken_metric_raises(monkeypatch):
     trainset = [dspy.Example(question="q", answer="a").with_inputs("question")]
     with pytest.raises(SetupError, match=r"trainset\[0\] couldn't be scored.*AttributeError"):
         CoEvolve(metric=lambda gold, pred: pred.anser).compile(dspy.Predict("question -> answer"), trainset=trainset)
+
+
+@pytest.mark.parametrize("row", [("lost my badge", "security"), ({"question": "lost my badge"}, {"desk": "security"})])
+def test_labelled_history_becomes_demos_that_feedback_can_correct(wrap, engine, row):
+    program = wrap(dspy.ChainOfThought("question -> desk"))
+    program.evolution.add_examples([row])
+    assert program(question="my badge is gone").desk == "security"
+    assert turns(engine.requests[-1])[0] == ["lost my badge"]
+    assert program.bake()(question="my badge is gone").desk == "security"
+    rate(program, "lost my badge", expected={"desk": "reception"})
+    assert [one.output for one in program.evolution.insights("example")] == [{"desk": "reception"}]

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from coevo_plugins.files import sheets
 from coevo_plugins.records.decoding import decode
 from coevo_plugins.records.errors import CoevoError
-from coevo_plugins.streams import sheets
 
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 30

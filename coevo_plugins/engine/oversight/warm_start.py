@@ -1,0 +1,121 @@
+"""Turning labelled history into examples, with no model call."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import JsonValue, ValidationError
+
+from coevo_plugins.engine.oversight import undo
+from coevo_plugins.engine.plugins.policy_loading import suggest
+from coevo_plugins.engine.writes.targets import read_calls
+from coevo_plugins.files.columns import COLUMNS
+from coevo_plugins.files.rows import Columns, StreamError, read_rows
+from coevo_plugins.records.answers import as_json, as_text
+from coevo_plugins.records.base import explain
+from coevo_plugins.records.changes import Event
+from coevo_plugins.records.errors import SetupError
+from coevo_plugins.records.insight import ANY, HISTORY, Insight, Origin
+from coevo_plugins.records.limits import TEXT_CHARS
+from coevo_plugins.records.task import Task
+from coevo_plugins.store import embeddings, history, learned
+from coevo_plugins.store.database import Transaction
+
+FIELDS = {name: COLUMNS[name] for name in ("text", "expected", "expected_calls", "type")} | {"scope": ()}
+
+Rows = str | os.PathLike[str] | Iterable[Mapping[str, Any] | tuple[Any, Any]]
+
+
+def read(rows: Rows, columns: Mapping[str, str], scope: str | None, agents: Sequence[str]) -> list[Insight]:
+    """Every row, as an example. Of two with the same task, the later wins."""
+    for field in columns.keys() - FIELDS.keys():
+        raise SetupError(f"columns= has {field!r}, which is not a field. {suggest(field, FIELDS)}")
+    examples = {}
+    try:
+        for place, fields in _fields(rows, Columns(FIELDS, ["text"], columns)):
+            try:
+                example = _example({"scope": scope} | fields, agents)
+            except (ValueError, RecursionError) as error:
+                cause = explain(error) if isinstance(error, ValidationError) else str(error).rstrip(".")
+                raise SetupError(f"{place}: {cause}. Nothing was loaded.") from None
+            examples[example.id] = example
+    except StreamError as error:
+        raise SetupError(str(error)) from None
+    if not examples:
+        raise SetupError("There are no rows to load.")
+    return list(examples.values())
+
+
+def _fields(rows: Rows, columns: Columns) -> Iterator[tuple[str, dict[str, Any]]]:
+    if isinstance(rows, str | os.PathLike):
+        yield from ((f"{rows}, line {row.line}", row.fields) for row in read_rows(Path(rows), columns))
+        return
+    for at, row in enumerate(rows):
+        place = f"rows[{at}]"
+        if isinstance(row, tuple | list) and len(row) == 2:
+            yield place, dict(zip(("text", "expected"), row, strict=True))
+        elif isinstance(row, Mapping):
+            values, found = list(row.values()), columns.find([str(name) for name in row], place)
+            yield place, {field: values[at] for field, at in found.items() if values[at] is not None}
+        else:
+            raise SetupError(f"{place} is a {type(row).__name__}, and not a dict or a (text, expected) pair.")
+
+
+def _example(fields: Mapping[str, Any], agents: Sequence[str]) -> Insight:
+    given, answer = (_value(fields.get(name)) for name in ("text", "expected"))
+    calls = fields.get("expected_calls")
+    calls = read_calls(json.loads(calls) if isinstance(calls, str) else calls) or ()
+    text = "\n".join(map(as_text, given.values())) if isinstance(given, dict) else as_text(given)
+    if not text.strip():
+        raise ValueError("it has no text")
+    if not as_text(answer) and not calls:
+        raise ValueError("it has neither an expected answer nor expected calls")
+    if (size := len(text) + len(as_text(answer))) > TEXT_CHARS:
+        raise ValueError(f"it has {size:,} characters, and the limit is {TEXT_CHARS:,}")
+    tags = Task(text="", type=_value(fields.get("type")), scope=_value(fields["scope"]))
+    identity = json.dumps([given, tags.type, tags.scope, sorted(agents)], sort_keys=True)
+    return Insight(
+        id="e" + hashlib.sha256(identity.encode()).hexdigest()[:15],  # so that loading it again finds it
+        kind="example",
+        text=text,
+        type=tags.type,
+        scope=tags.scope,
+        holders=tuple(agents) or (ANY,),
+        signature=ANY,
+        input=given if isinstance(given, dict) else text,
+        output=None if calls else answer,
+        tool_calls=calls,
+        origin=Origin(plugin=HISTORY),
+    )
+
+
+def _value(given: Any) -> Any:
+    """Text of several lines may be code, whose spacing counts. NaN is how a data frame leaves a cell empty."""
+    value = None if isinstance(given, float) and given != given else as_json(given)
+    return value.strip() if isinstance(value, str) and "\n" not in value else value
+
+
+def news(tx: Transaction, examples: Sequence[Insight]) -> list[Insight]:
+    """Those that aren't stored, or have a new answer. One that was retired or edited since stays as it is."""
+    known = [agent.name for agent in learned.every(tx, learned.Agent)]
+    for name in set(examples[0].holders) - {ANY, *known}:
+        raise SetupError(f"There is no agent {name!r}. {suggest(name, known)}")
+    stored = learned.insights_among(tx, [one.id for one in examples])
+
+    def is_new(one: Insight, old: Insight | None) -> bool:
+        return old is None or old.status == "withdrawn" or (old.answer != one.answer and not old.protected)
+
+    return [one for one in examples if is_new(one, stored.get(one.id))]
+
+
+def add(tx: Transaction, examples: Sequence[Insight], vectors: Mapping[str, bytes], embedder: str) -> Event:
+    """All of them or none, after a checkpoint that undoes it."""
+    fresh = news(tx, examples)
+    data: dict[str, JsonValue] = {"added": len(fresh), "known": len(examples) - len(fresh)}
+    data["undo"] = undo.checkpoint_before(tx, "teach") if fresh else None
+    learned.put_insights(tx, fresh)
+    embeddings.put(tx, embedder, {one.id: vectors[one.id] for one in fresh if one.id in vectors})
+    return history.add_event(tx, Event(kind="examples_loaded", reason=f"a person loaded {HISTORY}", data=data))

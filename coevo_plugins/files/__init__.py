@@ -1,0 +1,1 @@
+"""Reading rows from the files that people have."""

@@ -1,0 +1,14 @@
+"""The usual names of the columns of labelled tasks."""
+
+EXPECTED = ("answer", "label", "target", "expected_answer", "right_answer", "correct_answer", "expected_output", "gold")
+COLUMNS = {
+    "text": ("question", "input", "prompt", "task", "query"),
+    "expected": EXPECTED,
+    "tests": ("test",),
+    "type": ("task_type",),
+    "instructions": ("instruction", "system", "system_prompt"),
+    "id": ("task_id",),
+    "tools": (),
+    "expected_calls": ("expected_tool_calls",),
+    "comment": (),
+}
