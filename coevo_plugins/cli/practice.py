@@ -12,11 +12,12 @@ from typer import Argument, Option
 from coevo_plugins.cli.shared import APP, Agent, BaseUrl, Json, Models, Named, load_app, named_columns, tell
 from coevo_plugins.cli.terminal import warn
 from coevo_plugins.engine.evolution import Evolution, start_learning
+from coevo_plugins.files.columns import COLUMNS
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.status import Practiced
 from coevo_plugins.records.task import Task
 from coevo_plugins.streams.agents import choose_agents, writer
-from coevo_plugins.streams.reader import COLUMNS, read_stream
+from coevo_plugins.streams.reader import read_stream
 
 _VARIED = 0.8  # at a temperature of 0, a task's five answers would be identical
 _ROLES = {"reflection": 0, "proposer": _VARIED, "challenger": _VARIED}

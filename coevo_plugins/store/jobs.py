@@ -24,7 +24,7 @@ _after = sa.select(sa.func.min(_others.c.needs)).where(_others.c.needs > _first.
 _kinds = _first.union_all(sa.select(_after).where(_first.c.needs.is_not(None)))
 _NEEDS = sa.select(_kinds.c.needs).where(_kinds.c.needs.is_not(None))
 # A plugin's jobs run one at a time, so that two processes can't overwrite each other's changes to its state.
-_RUNNING_HERE = sa.bindparam("running", expanding=True)
+_RUNNING_HERE = sa.bindparam("running", type_=sa.String, expanding=True)
 _BUSY = sa.select(_others.c.plugin).where(
     _others.c.lease > "", (_others.c.not_before > _NOW) | _others.c.lease.in_(_RUNNING_HERE), _others.c.plugin != _ASIDE
 )

@@ -198,8 +198,9 @@ class Worker:
         step.meter.wait_for_turn = partial(slow.wait_for_turn, place)
         self._running[task := asyncio.create_task(self._work(step, place, episode))] = job.lease
         task.add_done_callback(self._running.pop)
+        either: list[asyncio.Future[Any]] = [task, place.aside]
         while not task.done() and not place.aside.done():
-            await asyncio.wait([task, place.aside], timeout=_PATIENCE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(either, timeout=_PATIENCE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
             # Only if other feedback is waiting, so that a run with one task at a time doesn't depend on timing.
             if not task.done() and not place.ending and self._news > self._seen:
                 slow.take(place)
