@@ -15,10 +15,10 @@ from coevo_plugins.policies.adaptive.rules.replay import Replay
 from coevo_plugins.policies.adaptive.rules.rivals import Rivals
 from coevo_plugins.policies.adaptive.rules.routing import Routing
 from coevo_plugins.policies.adaptive.rules.rulebook import RetrievalBesideRules, Rulebook
+from coevo_plugins.policies.adaptive.rules.sharing.proposals import Sharing
 from coevo_plugins.policies.adaptive.rules.trials import Trials
 from coevo_plugins.policies.adaptive.rules.tuning import Tuning
 from coevo_plugins.policies.adaptive.selector import Thompson
-from coevo_plugins.policies.adaptive.sharing.proposals import Sharing
 from coevo_plugins.policies.adaptive.specialists import Specialists
 from coevo_plugins.policies.adaptive.twins import Twins
 from coevo_plugins.policies.adaptive.withholding import Withholding

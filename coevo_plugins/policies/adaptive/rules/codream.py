@@ -16,8 +16,8 @@ from coevo_plugins import (
 from coevo_plugins.policies.adaptive.beliefs import last_fall
 from coevo_plugins.policies.adaptive.rules import book, study, worked, writer
 from coevo_plugins.policies.adaptive.rules.comments import Comments
+from coevo_plugins.policies.adaptive.rules.sharing.proposals import Sharing
 from coevo_plugins.policies.adaptive.rules.trials import batch_of, running
-from coevo_plugins.policies.adaptive.sharing.proposals import Sharing
 from coevo_plugins.policies.common.outcomes import at_fault, scoring_calls
 
 _YOUNG = 10  # rated tasks

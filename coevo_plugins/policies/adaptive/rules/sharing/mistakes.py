@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from coevo_plugins import Context, Episode, Insight, as_text, quotes
 from coevo_plugins.policies.adaptive.rules import book, edits
-from coevo_plugins.policies.adaptive.sharing.details import Details
+from coevo_plugins.policies.adaptive.rules.sharing.details import Details
 from coevo_plugins.policies.common.outcomes import at_fault
 from coevo_plugins.policies.common.quoting import case, numbered, quote, setting
 from coevo_plugins.policies.common.wording import Wording

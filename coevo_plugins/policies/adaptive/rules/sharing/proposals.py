@@ -22,8 +22,8 @@ from coevo_plugins.policies.adaptive.rules import book, exam, rulings
 from coevo_plugins.policies.adaptive.rules.replay import described, vetted
 from coevo_plugins.policies.adaptive.rules.rivals import Rivals
 from coevo_plugins.policies.adaptive.rules.routing import same_job
+from coevo_plugins.policies.adaptive.rules.sharing import mistakes, panel
 from coevo_plugins.policies.adaptive.rules.trials import MISTAKE
-from coevo_plugins.policies.adaptive.sharing import mistakes, panel
 from coevo_plugins.policies.common.orders import draws_on_data
 
 _KEPT_BACK = 2  # failures that the writer doesn't see, to test its rule on
