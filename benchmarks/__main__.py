@@ -13,8 +13,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from benchmarks.overhead import corpus, report, scaling, serving, soak, versions
-from benchmarks.real import arms, tables
+from benchmarks.overhead import corpus, learning, report, scaling, serving, soak, versions
+from benchmarks.real import arms, recall, tables
 from benchmarks.real.work import Outcome, Work
 from benchmarks.simulated import situations
 from coevo_plugins import CoevoError
@@ -106,6 +106,19 @@ def simulate(
     print(tables.markdown(("situation (simulated)", "seeds", "means", "targets missed"), rows))
 
 
+@app.command("recall")
+def recall_alone(
+    path: Annotated[Path, Argument(help="A file of labelled tasks.")],
+    accuracy: Annotated[float, Option(min=0, max=1, help="How often the simulated agent is right.")] = 0.9,
+    rated: Annotated[float, Option(min=0, max=1, help="The share of tasks that get their label.")] = 1.0,
+    renamed: Annotated[float, Option(min=0, max=1, help="The share of the labels that are renamed midway.")] = 0.0,
+    max_error: float = 0.05,
+    seed: Annotated[int, Option(help="Any but 0 also shuffles the tasks.")] = 0,
+) -> None:
+    """How much the frugal policy recalls, and how often wrongly. It needs the embedder, and no language model."""
+    _figures(recall.measure(path, accuracy, rated, renamed, max_error, seed))
+
+
 @app.command()
 def report_size() -> None:
     """The HTML report of 100,000 episodes against that of 1,000."""
@@ -133,6 +146,17 @@ def overhead_against(
     corpus.embedded(size + 1000, cache := out / f"corpus-{size}.npz")
     with tempfile.TemporaryDirectory(dir=out) as folder:
         _figures(versions.measure(checkout, cache, Path(folder), size, tasks))
+
+
+@app.command()
+def learning_against(
+    checkout: Path,
+    tasks: int = 500,
+    store: Annotated[str | None, Option(help="A PostgreSQL URL. By default, a SQLite file.")] = None,
+) -> None:
+    """Rated tasks a second, against another checkout of this repository."""
+    with tempfile.TemporaryDirectory() as folder:
+        _figures(learning.measure(checkout, Path(folder), tasks, store))
 
 
 @app.command("soak")

@@ -104,6 +104,15 @@ def coevo_select_team(
     """
 
 
+@hookspec(JsonValue, "an answer as text or fields", firstresult=True)
+def coevo_recall(ctx: Context, task: Task, profile: Profile) -> JsonValue:
+    """First result. Return an answer to give in the leader's name, without calling its model.
+
+    It is asked only for an agent with one seat and no tools, on a task that is plain data and not a follow-up. The
+    agent still answers if its output type can't hold the result. A recalled answer earns no credit.
+    """
+
+
 @hookspec(_Name, "a structure's name", firstresult=True)
 def coevo_choose_structure(ctx: Context, task: Task, team: list[Profile]) -> str | None:
     """First result. Return the name of the structure that the team should use, from `ctx.structures`.

@@ -123,6 +123,7 @@ def _status(health: Health) -> str:
         *[("rehearsed gain", str(health.rehearsed_gain))] * bool(health.rehearsed_gain),
         ("insights", ", ".join(f"{name}: {count}" for name, count in health.insights.items()) or "none"),
         *((purpose, cost(usage)) for purpose, usage in health.usage.items()),
+        *[("saved", "\n".join([f"{saved}.", *saved.answers()])) for saved in [health.savings] if saved],
         ("queue", f"{health.waiting} waiting, {health.parked} parked{lag}"),
         *(("mode", mode) for mode in modes),
         *(("pending", _pending(one)) for one in health.pending[:_PENDING]),

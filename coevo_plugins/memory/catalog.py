@@ -64,6 +64,11 @@ class Catalog:
         row = self._rows.get(id)
         return None if row is None else self.at(row)
 
+    def find(self, ids: Collection[str]) -> Rows | None:
+        """None unless it has them all."""
+        rows = [self._rows.get(id) for id in ids]
+        return None if None in rows else np.array(rows, dtype=np.int64)
+
     def at(self, row: int) -> Insight:
         return self._parse(self._bodies[row])
 

@@ -83,6 +83,11 @@ class Index:
             scores, found = self._exact.search(vector[None], limit, params=faiss.SearchParameters(sel=allowed))
             return [(int(self._row_at[at]), float(s)) for s, at in zip(scores[0], found[0], strict=True) if at >= 0]
 
+    def vectors(self, rows: Rows) -> Vectors:
+        with self._lock:
+            found: Vectors = self._exact.reconstruct_batch(self._places(rows))
+            return found
+
     def _places(self, rows: Rows) -> Rows:
         if (lacking := rows.max(initial=-1) + 1 - len(self._place_of)) > 0:
             self._place_of = np.concatenate([self._place_of, np.full(lacking, -1)])

@@ -4,6 +4,7 @@ import copy
 import json
 import threading
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -163,6 +164,12 @@ class Knowledge:
     def nearest(self, text: str, limit: int, wait: bool, wanted: dict[str, Filter]) -> list[tuple[Insight, float]]:
         now, rows = self._select(**wanted)
         return now.search.nearest(now.catalog, text, rows, limit, wait)
+
+    def vectors(self, insights: Sequence[Insight]) -> Vectors:
+        now = self._now
+        if not insights or (rows := now.catalog.find([one.id for one in insights])) is None:
+            return self.embedder.embed([one.text for one in insights])
+        return now.search.vectors(now.catalog, rows)
 
     def twins(self, profiles: dict[str, str], threshold: float) -> list[tuple[Profile, Profile, float]]:
         """Pairs of profiles, given with their agents' descriptions, that look alike."""

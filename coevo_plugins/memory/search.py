@@ -54,6 +54,11 @@ class Search:
         found.sort(key=lambda pair: (-round(pair[1], 5), -pair[0]))
         return [(catalog.at(row), similarity) for row, similarity in found]
 
+    def vectors(self, catalog: Catalog, rows: Rows) -> Vectors:
+        self.fill(catalog, rows, self.index.width or self._embedder.embed([catalog.at(rows[0]).text]).shape[1])
+        with forks.delayed():
+            return self.index.vectors(rows)
+
     def fill(self, catalog: Catalog, rows: Rows, width: int) -> None:
         rest = self._load(catalog, rows, width)
         for end in range(len(rest), 0, -32):  # in small parts, between which tasks get the embedder

@@ -1,7 +1,7 @@
 """The built-in policies. They import only the public names that are available to any plugin."""
 
 from coevo_plugins import Plugin, Policy, hookimpl
-from coevo_plugins.policies import adaptive, evochamber, none, tacomas
+from coevo_plugins.policies import adaptive, evochamber, frugal, none, tacomas
 from coevo_plugins.policies.judging.judge import Judge
 from coevo_plugins.policies.judging.rqgm import RedQueen
 from coevo_plugins.policies.meta import Meta
@@ -15,7 +15,7 @@ from coevo_plugins.policies.solvita import Solvita
 @hookimpl
 def coevo_register_policies() -> list[Policy]:
     return [
-        *(module.POLICY for module in (adaptive, evochamber, tacomas, none)),
+        *(module.POLICY for module in (adaptive, frugal, evochamber, tacomas, none)),
         *(_adaptive_with(judge, requires_model=True) for judge in (Judge(), RedQueen())),
         *(
             _adaptive_with(*plugins, requires_model=True, requires_repeatable=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from pydantic import Field, JsonValue
 
@@ -12,6 +12,8 @@ from coevo_plugins.records.episode import Attempt
 from coevo_plugins.records.insight import Briefing
 from coevo_plugins.records.task import Task
 from coevo_plugins.records.trace import Tool, ToolCall, TraceStep
+
+T = TypeVar("T")
 
 
 class Reply(Record):
@@ -55,6 +57,8 @@ class Seat(Record):
     """Whether the adapter takes a model's check out of the seat's replies. Only then is it shown worked examples."""
     places: int | None = None
     """Set only on interchangeable seats: how many of them take part in each task."""
+    recalls: bool = False
+    """Whether the adapter can give a recalled answer in place of the seat's model call. See `Call.take_recalled`."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,27 @@ class Call:
     """
     replay: bool = False
     """True if the run is for learning, and no user is waiting for its answer."""
+    recalled: dict[str, JsonValue] = field(default_factory=dict)
+    """By seat name, an answer to give without calling the model. Only a seat with `recalls` is offered one."""
+
+    def take_recalled(self, seat: str | None, convert: Callable[[Any], T]) -> T | None:
+        """Accept a seat's recalled answer in place of a model call. It can be taken once.
+
+        Args:
+            seat: The name of the seat that is about to call its model.
+            convert: Turns the answer into the framework's own reply. It raises `ValueError` if the answer doesn't fit.
+
+        Returns:
+            The reply, or None if the model must be called.
+        """
+        if seat is None or seat not in self.recalled:
+            return None
+        try:
+            reply = convert(self.recalled[seat])
+        except ValueError:
+            return None
+        del self.recalled[seat]
+        return reply
 
     def lighten(self, seat: str | None, error: BaseException) -> bool:
         """Shorten a seat's briefing, in place, after its prompt overflowed the model's context window.

@@ -55,6 +55,8 @@ class Attempt(Record):
     """By insight id, the cosine similarity to the task."""
     trials: dict[str, float] = Field(default_factory=dict)
     """By id, the probability of being shown, for each insight that was shown or withheld at random."""
+    recalled: bool = False
+    """Whether its answer was recalled from examples, with no model call. It was then shown nothing."""
 
     @property
     def tool_calls(self) -> list[ToolCall]:
@@ -232,6 +234,11 @@ class Episode(Record):
     def rated(self) -> bool:
         """Whether it has real feedback, which means from the application and not from a judge or practice."""
         return self.feedback is not None and self.judge is None
+
+    @property
+    def recalled(self) -> bool:
+        """Whether its answer was recalled from examples, with no model call."""
+        return any(attempt.recalled for attempt in self.runs[self.chosen].attempts)
 
     @property
     def from_customer(self) -> bool:

@@ -1,14 +1,16 @@
 """Policies, and the base of plugins that have settings."""
 
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, ValidationError
 
 from coevo_plugins.prompts import render
-from coevo_plugins.records.base import Record, explain
+from coevo_plugins.records.base import Record, Usage, explain
 from coevo_plugins.records.errors import SetupError
 
 HOOK_SECONDS = 30.0
+
+_Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Plugin(Record):
@@ -85,6 +87,8 @@ class Policy(Record):
     """`coevo_evolve_population` is called once in this many rated tasks."""
     budget: Budget = Field(default_factory=Budget)
     """Limits on extra model calls and tokens."""
+    prices: dict[str, _Price | tuple[_Price, _Price]] = Field(default_factory=dict)
+    """By agent name, the price of a million tokens: one number, or one for input and one for output."""
     hook_seconds: float = Field(default=HOOK_SECONDS, gt=0)
     """The timeout for an async hook or a structure. Time spent waiting for `ctx` doesn't count."""
     model_seconds: float = Field(default=600, gt=0)
@@ -95,6 +99,13 @@ class Policy(Record):
     """Whether to reject agents that aren't safe to run more than once on a task."""
     requires_model: bool = False
     """Whether to reject a setup that has no language model for learning to call."""
+
+    def cost(self, agent: str, usage: Usage | None = None) -> float | None:
+        """Return what an agent's tokens cost, or None if it has no price. By default, a million of each kind."""
+        if (price := self.prices.get(agent)) is None:
+            return None
+        sent, written = price if isinstance(price, tuple) else (price, price)
+        return (sent * usage.prompt_tokens + written * usage.completion_tokens) / 1e6 if usage else sent + written
 
     def prompt(self, name: str, /, **values: object) -> str:
         """Render a prompt from this policy's own `prompts`, or else from the built-in template.

@@ -7,6 +7,7 @@ from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.gain import Gain
 from coevo_plugins.records.insight import Briefing, Insight
+from coevo_plugins.records.savings import Savings
 from coevo_plugins.records.trace import TraceStep
 
 WARNINGS = "(warnings)"
@@ -30,6 +31,8 @@ class Health(Record):
     """The improvement on rehearsed steps, for agents that can't be run again. None until a step has been rehearsed."""
     usage: dict[str, Usage]
     """Model calls and tokens, under "serving" and "learning"."""
+    savings: Savings | None = None
+    """What recall and the cascade have saved. None unless a policy with recall or prices has served tasks."""
     insights: dict[str, int]
     """Counts of lessons and examples by kind and status, under keys such as "lesson proven"."""
     pending: list[Insight] = Field(default_factory=list)

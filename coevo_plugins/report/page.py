@@ -15,9 +15,10 @@ from coevo_plugins.records.gain import CONTROL
 from coevo_plugins.records.insight import PERSON, Insight
 from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.profile import agent_of
+from coevo_plugins.records.savings import Savings
 from coevo_plugins.records.trace import TraceStep
 from coevo_plugins.report import drawing, listing, names, traces
-from coevo_plugins.store import history, summary
+from coevo_plugins.store import costs, history, summary
 from coevo_plugins.store.database import Transaction
 
 _LESSONS, _EXAMPLES, _TYPES, _GRAPHS = 200, 15, 24, 3
@@ -66,6 +67,7 @@ def _facts(evolution: Evolution) -> dict[str, Any]:
         "health": (health := evolution.status()),
         "pending": [listing.row(one) for one in health.pending],
         "chart": {"width": drawing.WIDTH, "height": drawing.HEIGHT, **curves},
+        "costs": _costs(evolution, health.savings, curves["last"]),
         "types": types,
         "more_types": len(busiest) - len(types),
         "names": named,
@@ -92,6 +94,15 @@ def _curves(tx: Transaction) -> dict[str, Any]:
     controls = sorted(held + summary.control_scores(tx))
     series = {"served": served, "controls": controls, "judged": summary.judged_scores(tx)}
     return {"last": last, **{name: drawing.curve(points, last) for name, points in series.items()}}
+
+
+def _costs(evolution: Evolution, savings: Savings | None, last: int) -> dict[str, Any] | None:
+    if savings is None:
+        return None
+    unit = "calls" if savings.money is None else "money"
+    spent = read_store(evolution, lambda tx: costs.by_task(tx, unit))
+    top = max((point["mean"] for point in drawing.curve(spent, last)), default=0) or 1
+    return {"unit": unit, "top": top, "points": drawing.curve(spent, last, top)}
 
 
 def _names(tx: Transaction, types: list[str]) -> dict[str, str]:

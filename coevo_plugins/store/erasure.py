@@ -82,7 +82,8 @@ def erase(
     learned.bring_back(tx, [id for one in erased if one.in_use for id in one.replaces])
     for column in (tables.episodes.c.id, tables.feedback.c.episode, tables.jobs.c.episode, tables.events.c.episode):
         delete_where(tx, column, ids)
-    delete_where(tx, tables.credits.c.episode, [episode.number for episode in episodes])
+    for column in (tables.credits.c.episode, tables.costs.c.episode):
+        delete_where(tx, column, [episode.number for episode in episodes])
     setups.drop_unused(tx)
     _scrub_versions(tx, ids)
     _scrub_events(tx, ids | insights)

@@ -27,7 +27,8 @@ def trim(tx: Transaction, keep: int) -> tuple[Event, bool]:
     gone = tx.execute(query.limit(2 * _LONGEST_STEP)).all()
     for column in (rows.c.id, tables.feedback.c.episode):
         delete_where(tx, column, [row.id for row in gone])
-    delete_where(tx, tables.controls.c.episode, [row.number for row in gone])
+    for column in (tables.controls.c.episode, tables.costs.c.episode):
+        delete_where(tx, column, [row.number for row in gone])
     setups.drop_unused(tx)
 
     horizon = max((row.revision for row in gone), default=0)

@@ -130,6 +130,22 @@ controls = sa.Table(
     sa.Column("rehearsed", sa.Boolean, nullable=False, server_default=sa.false()),
 )
 
+# What each task cost, learning included, under a policy that has prices or recall. The `usual_` columns are for the
+# run of the pool's most expensive agent, and are null where it didn't run.
+costs = sa.Table(
+    "coevo_costs",
+    metadata,
+    sa.Column("episode", sa.Integer, primary_key=True),
+    sa.Column("pool", sa.String, nullable=False),
+    sa.Column("recalled", sa.Boolean, nullable=False),
+    sa.Column("calls", sa.Integer, nullable=False),
+    sa.Column("tokens", sa.Integer, nullable=False),
+    sa.Column("money", sa.Float),
+    sa.Column("usual_calls", sa.Integer),
+    sa.Column("usual_tokens", sa.Integer),
+    sa.Column("usual_money", sa.Float),
+)
+
 jobs = sa.Table(
     "coevo_jobs",
     metadata,

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
-from coevo_plugins.engine.agents.functions import attempt_of, rehearsed
+from coevo_plugins.engine.agents.functions import attempt_of, recalled, rehearsed
 from coevo_plugins.models.endpoint import OpenAIModel
 from coevo_plugins.models.local import LocalModel
 from coevo_plugins.records.adapter import Call, Outcome, Reply, Seat
+from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.base import Usage, explain
 from coevo_plugins.records.checks import CheckFilter
 from coevo_plugins.records.episode import Attempt
@@ -39,13 +40,15 @@ class ModelAgent:
     repeatable = True
 
     def __init__(self, name: str, answering: Chat, reflecting: Chat) -> None:
-        self.seats = [Seat(name=name.replace("#", "-"), hides_checks=True)]
+        self.seats = [Seat(name=name.replace("#", "-"), hides_checks=True, recalls=True)]
         self.truncated = 0
         self._answering = answering
         self._reflecting = reflecting
 
     def run(self, call: Call) -> Outcome:
         name = self.seats[0].name
+        if (text := call.take_recalled(name, as_text)) is not None:
+            return recalled(name, text, Reply(text=text, usage=Usage()))
         reply = self._ask(call, lambda: call.briefings[name].messages(call.task), call.task.tools)
         self.truncated += reply.truncated and not call.replay
         attempt = attempt_of(name, reply, call)

@@ -75,6 +75,7 @@ class AutoGenAdapter:
                 signature=(internals.output_type(seated.agent) or "chat") if alone and not seated.in_tool else seat,
                 tools=seated.tools,
                 hides_checks=seated.client is not None and not internals.output_type(seated.agent),
+                recalls=seated.client is not None and not self.native,
                 places=(team_size or 1) if seat.removeprefix(self.live.prefix) in self._group else None,
             )
             for seat, seated in self.live.seated.items()

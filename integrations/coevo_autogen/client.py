@@ -1,11 +1,13 @@
 """A model client that adds a seat's briefing to each request, and reports the call to the run's log and trace."""
 
+import json
 import re
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any
 
 from autogen_core import ComponentModel
 from autogen_core.models import ChatCompletionClient, CreateResult, LLMMessage, ModelInfo, RequestUsage, SystemMessage
+from pydantic import BaseModel, JsonValue
 
 from coevo_autogen import internals
 from coevo_autogen.messages import example_turns, from_openai, prefixed, system_text, without_system_role
@@ -28,6 +30,8 @@ class BriefedClient(internals.ForwardingClient):
         self.seat = seat
 
     async def create(self, messages: Sequence[LLMMessage], **options: Any) -> CreateResult:
+        if recalled := self._recall(options):
+            return recalled
         try:
             while True:
                 with self._log.retry_on_overflow(self.seat):
@@ -41,6 +45,10 @@ class BriefedClient(internals.ForwardingClient):
     async def create_stream(
         self, messages: Sequence[LLMMessage], **options: Any
     ) -> AsyncGenerator[str | CreateResult, None]:
+        if recalled := self._recall(options):
+            yield str(recalled.content)
+            yield recalled
+            return
         begun = False
         try:
             while True:
@@ -65,6 +73,17 @@ class BriefedClient(internals.ForwardingClient):
     @property
     def _log(self) -> RunLog:
         return self.transcript.log if self.transcript else RunLog(None)
+
+    def _recall(self, options: Mapping[str, Any]) -> CreateResult | None:
+        def reply(answer: JsonValue) -> CreateResult:
+            text = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
+            if isinstance(kind := options.get("json_output"), type) and issubclass(kind, BaseModel):
+                kind.model_validate_json(text)
+            free = RequestUsage(prompt_tokens=0, completion_tokens=0)
+            return CreateResult(finish_reason="stop", content=text, usage=free, cached=True)
+
+        call = self._log.call
+        return call.take_recalled(self.seat, reply) if call and not options.get("tools") else None
 
     def _without_check(self, result: CreateResult) -> CreateResult:
         call, checks = self._log.call, self._log.check_filter(self.seat)

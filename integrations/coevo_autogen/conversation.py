@@ -150,7 +150,9 @@ class Conversation:
                 outcome = answers.outcome(working, result, adapter.answer)
                 transcript.start(None)
                 if outcome.attempts or outcome.answer is not None:
-                    last = (await ending.finish(outcome)).id
+                    last = (episode := await ending.finish(outcome)).id
+                    if episode.recalled and isinstance(result, Response):
+                        result.chat_message.metadata["coevo_recalled"] = "true"
                 else:
                     await ending.abandon(usage=outcome.usage)
 

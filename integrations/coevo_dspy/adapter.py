@@ -66,6 +66,7 @@ class DSPyAdapter:
                 signature=f"{seat}: {shape(one.signature)}" if self.native else shape(one.signature),
                 tools=uses_tools(one.signature),
                 hides_checks=check_field(one.signature) is not None,
+                recalls=True,
             )
             for seat, one in self.predictors.items()
         ] or [Seat(name=self._name)]

@@ -64,6 +64,7 @@ class Connection:
         carrier = result[0] if isinstance(result, tuple) and result else result
         if isinstance(carrier, dspy.Example | Exception):
             attach_episode(carrier, None if self.frozen else episode.id, as_attribute=True)
+            vars(carrier)["coevo_recalled"] = episode.recalled  # an attribute, and not a field
         if isinstance(result, Exception):
             raise result
         return result

@@ -2,19 +2,21 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import dspy
 from dspy.utils.exceptions import AdapterParseError
+from pydantic import JsonValue
 
-from coevo_dspy import demos
+from coevo_dspy import demos, fields
 from coevo_dspy.cloning import mixed, plain_class
 from coevo_dspy.recording import PredictorCall, ProgramRun, never_failing
 from coevo_dspy.signatures import CHECK, check_field, layout_of
 from coevo_plugins import Call
 
 _EXAMPLES = "solved_examples"
+_NO_REASONING = "Recalled from similar tasks."
 
 
 class BriefedPredictor:
@@ -24,11 +26,15 @@ class BriefedPredictor:
     signature: Any
 
     def forward(self, **kwargs: Any) -> Any:
+        if (recalled := self._coevo_recall(kwargs)) is not None:
+            return recalled
         while True:
             with self._coevo_brief(briefed := dict(kwargs)) as answered:
                 return answered(super().forward(**briefed))  # type: ignore[misc]
 
     async def aforward(self, **kwargs: Any) -> Any:
+        if (recalled := self._coevo_recall(kwargs)) is not None:
+            return recalled
         while True:
             with self._coevo_brief(briefed := dict(kwargs)) as answered:
                 return answered(await super().aforward(**briefed))  # type: ignore[misc]
@@ -36,6 +42,16 @@ class BriefedPredictor:
     def __reduce_ex__(self, protocol: Any) -> Any:
         # Our subclass has no importable name, so say how to make it again. Pickles name this module and `_revive`.
         return _revive, (plain_class(self),), self.__getstate__()
+
+    def _coevo_recall(self, kwargs: Mapping[str, Any]) -> Any:
+        """The prediction for a recalled answer, or None if the model must be called."""
+        run: ProgramRun | None = dspy.settings.get("coevo_run")
+        if run is None or not run.call.recalled or run.predictor_calls or fields.has_media(dict(kwargs)):
+            return None
+        signature = dspy.ensure_signature(kwargs.get("signature", self.signature))
+        if (prediction := run.call.take_recalled(self._coevo_seat, partial(_prediction, signature))) is not None:
+            run.begin(self._coevo_seat, self, signature, kwargs).answered(prediction)
+        return prediction
 
     @contextmanager
     def _coevo_brief(self, kwargs: dict[str, Any]) -> Iterator[Callable[[Any], Any]]:
@@ -66,6 +82,15 @@ class BriefedPredictor:
                     error.signature = one.signature
                 raise
         run.predictor_calls.remove(one)  # the prompt was too long, and the caller's loop tries again
+
+
+def _prediction(signature: Any, answer: JsonValue) -> Any:
+    outputs = signature.output_fields
+    given = {"reasoning": _NO_REASONING} | (answer if isinstance(answer, dict) else {list(outputs)[-1]: answer})
+    if not outputs.keys() <= given.keys():
+        raise ValueError("The answer lacks a field.")
+    values = {name: fields.typed(given[name], field.annotation) for name, field in outputs.items()}
+    return dspy.Prediction.from_completions([values], signature=signature)
 
 
 def briefing_arguments(predictor: Any, one: PredictorCall, kwargs: Mapping[str, Any], call: Call) -> dict[str, Any]:

@@ -5,6 +5,8 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from pydantic import JsonValue, TypeAdapter
+
 from coevo_plugins.engine.runtime.loops import run_sync
 from coevo_plugins.engine.runtime.threads import call as call_any
 from coevo_plugins.engine.runtime.threads import is_async
@@ -44,6 +46,10 @@ def attempt_of(seat: str, reply: Reply, call: Call) -> Attempt:
         trace=tuple(steps),
         setup=Setup(instructions=instructions, tools=tools) if instructions or tools is not None else None,
     )
+
+
+def recalled(seat: str, answer: JsonValue, result: Any) -> Outcome:
+    return Outcome(answer, [Attempt(agent=seat, answer=answer)], Usage(), result)
 
 
 def rehearsed(reply: str | Reply) -> TraceStep:
@@ -86,7 +92,7 @@ class _FunctionBase:
         # A callable object's docstring describes its class, and not this agent.
         description = (inspect.getdoc(function) or "") if inspect.isroutine(function) else ""
         hides_checks = bool(getattr(function, "hides_checks", False))
-        self.seats: Sequence[Seat] = [Seat(name=name, description=description, hides_checks=hides_checks)]
+        self.seats: Sequence[Seat] = [Seat(name=name, description=description, hides_checks=hides_checks, recalls=True)]
 
     def model(self, episode: str, seat: str) -> None:
         return None
@@ -105,6 +111,19 @@ class _FunctionBase:
         task = call.task.model_copy(update={"input": call.task.data}) if call.replay else call.task
         return self._function(task, call.briefings[self._name])
 
+    def _recall(self, call: Call) -> Outcome | None:
+        return call.take_recalled(self._name, lambda answer: recalled(self._name, answer, self._as_returned(answer)))
+
+    def _as_returned(self, answer: JsonValue) -> Any:
+        """In the type that the function says it returns."""
+        try:
+            kind = inspect.signature(self._function, eval_str=True).return_annotation
+            if kind is Reply:
+                return Reply(text=as_text(answer), usage=Usage())
+            return answer if kind is inspect.Signature.empty else TypeAdapter(kind).validate_python(answer)
+        except Exception as error:
+            raise ValueError(error) from error
+
     def _outcome(self, call: Call, result: Any) -> Outcome:
         if inspect.isgenerator(result) or inspect.isasyncgen(result):
             raise SetupError(_GENERATOR.format(self._name))
@@ -119,10 +138,12 @@ class _FunctionBase:
 
 class _Function(_FunctionBase):
     def run(self, call: Call) -> Outcome:
+        if outcome := self._recall(call):
+            return outcome
         result = self._start(call)
         return self._outcome(call, run_sync(result) if inspect.iscoroutine(result) else result)
 
 
 class _AsyncFunction(_FunctionBase):
     async def run(self, call: Call) -> Outcome:
-        return self._outcome(call, await self._start(call))
+        return self._recall(call) or self._outcome(call, await self._start(call))

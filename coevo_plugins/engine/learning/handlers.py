@@ -173,6 +173,8 @@ async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
         shares = {} if score.value is None else dict.fromkeys(shown, score.value)
     if seat := episode.feedback.seat if episode.feedback else None:
         shares = {id: share for id, share in shares.items() if agent_of(id) == seat}
+    if episode.recalled:  # it shows nothing of a profile's skill
+        shares = {}
     rated = episode.model_copy(update={"credits": shares})
     if score.value is None:
         step.staged.note("note", "the feedback gives no score, and none can be worked out from it. Pass score=")

@@ -16,7 +16,7 @@ from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import CoevoError, ModelError, StoreError
 from coevo_plugins.records.faults import retry_after
-from coevo_plugins.store import history, jobs, spending
+from coevo_plugins.store import costs, history, jobs, spending
 from coevo_plugins.store.database import Transaction
 
 BACK_OFF = (0.5, 2.0, 15.0, 60.0, 300.0)
@@ -88,6 +88,7 @@ def _charge(tx: Transaction, step: Step) -> None:
     """Calls cost the same whether or not their job came to anything."""
     if step.meter.usage.calls and (episode := history.get_episode(tx, step.episode)):
         spending.add(tx, "learning", step.meter.usage)
+        costs.add_learning(tx, episode, step.meter.usage, step.core.policy)
         if step.meter.granted:
             tx.count(spending.GRANTED, step.meter.granted)
         history.update_episode(tx, episode.model_copy(update={"learning": episode.learning + step.meter.usage}))

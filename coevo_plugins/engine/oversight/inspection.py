@@ -11,7 +11,7 @@ from coevo_plugins.records.episode import Attempt, Episode, Run
 from coevo_plugins.records.gain import CONTROL
 from coevo_plugins.records.insight import ANY, Insight
 from coevo_plugins.records.status import WARNINGS, Explanation, Health, Prompted
-from coevo_plugins.store import history, jobs, spending, summary, switches
+from coevo_plugins.store import costs, history, jobs, spending, summary, switches
 from coevo_plugins.store.database import Transaction
 
 _WINDOW = 50
@@ -31,6 +31,7 @@ def health(tx: Transaction, knowledge: Knowledge, trouble: str | None) -> Health
         gain=measure(tx),
         rehearsed_gain=measure_rehearsed(tx),
         usage=spending.totals(tx),
+        savings=costs.savings(tx),
         insights=dict(sorted(counts.items())),
         pending=_pending(knowledge),
         waiting=waiting,
@@ -174,6 +175,8 @@ def _why(episode: Episode) -> list[str]:
     else:
         why.append(f"{team}: {'kept from the turn before' if task.earlier else 'the default choice'}.")
     why += [f"{id} then had {total:.4g} of {count} right on the type." for id, (total, count) in plan.standings.items()]
+    if episode.recalled:
+        why.append(f"The answer was recalled from examples by {by.get('recall', 'a plugin')}, with no model call.")
     if episode.blame:
         why.append(f"The feedback is about {', '.join(episode.blame.seats)}: {episode.blame.reason}.")
     chooser = f", chosen by {by['choose_structure']}" if "choose_structure" in by else ""

@@ -122,6 +122,8 @@ async def _choose(step: Step, bindings: Sequence[Binding], seating: Seating, pre
     elif not team:
         size = None if any(binding.repeatable for binding in bindings) else 1
         team = await seating.select(step.profiles(*(binding.lead for binding in bindings)), size)
+    if (answer := await _recall(step, seating.task, team[0])) is not None:
+        return TurnPlan(seating, team[:1], structure, await seating.prepare(team[0], recalled=answer))
     # An agent that must run only once can't join a team, whose structure may run it again.
     repeatable = [profile for profile in team if step.bindings[profile.agent].repeatable]
     team = repeatable if team[0] in repeatable else team[:1]
@@ -130,6 +132,14 @@ async def _choose(step: Step, bindings: Sequence[Binding], seating: Seating, pre
     if structure in step.caller.hooks.structures:
         return TurnPlan(seating, team, structure, None)
     return TurnPlan(seating, team[:1], structure, await seating.prepare(team[0]))
+
+
+async def _recall(step: Step, task: Task, lead: Profile) -> JsonValue:
+    seat, *others = step.bindings[lead.agent].adapter.seats
+    if others or not seat.recalls or seat.tools or task.tools or task.earlier or not task.replayable:
+        return None
+    answer: JsonValue = await step.caller.first("coevo_recall", task=task, profile=lead)
+    return answer
 
 
 async def _choose_structure(step: Step, task: Task, team: list[Profile]) -> str | None:

@@ -16,7 +16,7 @@ from coevo_plugins.engine.writes.prepared import Prepared, prepare_or_drop
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode, with_attempts
 from coevo_plugins.records.trace import bounded
-from coevo_plugins.store import history, jobs, retention, spending, switches
+from coevo_plugins.store import costs, history, jobs, retention, spending, switches
 from coevo_plugins.store.database import Transaction
 
 _TURNS_KEPT = 20
@@ -96,6 +96,8 @@ def _write(tx: Transaction, writes: Prepared, episode: Episode | None, thread: s
     if episode is None:
         return _Saved(None, False, commit(tx, writes))
     added = history.add_episode(tx, episode, thread, feedback.needs(core, episode))
+    if core.policy.prices or step.caller.hooks.impls("coevo_recall"):
+        costs.add(tx, added, core.policy)
     queued = feedback.catch_up(tx, added) or ratings.queue_judging(tx, core.hooks, added.id)
     if core.retention and retention.is_due(added.number, core.retention):
         jobs.drop_stage(tx, stages.TRIM)

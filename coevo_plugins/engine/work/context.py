@@ -218,6 +218,10 @@ class Context:
         """Embed texts, and return an array with one unit vector for each."""
         return await self._step.embedding(self._step.knowledge.embedder.embed, texts)
 
+    async def vectors(self, insights: Sequence[Insight]) -> Vectors:
+        """Return the unit vector of each insight's text. Those of stored insights aren't computed again."""
+        return await self._step.embedding(self._step.knowledge.vectors, insights)
+
     @property
     def embedder(self) -> str:
         """The embedder's name. Vectors from different embedders can't be compared."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
+from pydantic import JsonValue
+
 from coevo_plugins.engine.agents.binding import Binding
 from coevo_plugins.engine.runtime.loops import JobDeferred
 from coevo_plugins.engine.work.step import Step
@@ -100,7 +102,7 @@ class Seating:
         return self._briefings[profile.id]
 
     async def prepare(
-        self, lead: Profile, briefing: Briefing | None = None, notes: Sequence[str] = ()
+        self, lead: Profile, briefing: Briefing | None = None, notes: Sequence[str] = (), recalled: JsonValue = None
     ) -> "PreparedRun":
         step = self._step
         binding = step.bindings[lead.agent]
@@ -119,6 +121,7 @@ class Seating:
                 samples[seat] = f"{lead.id}/{profile.id}/{step.stage}/{again}"
         benched = frozenset(self._benched & set(profiles))
         call = Call(self._hidden or step.episode, self.task, briefings, benched, samples, replay=not step.serving)
+        call.recalled.update({} if recalled is None else {lead.agent: recalled})
         return PreparedRun(step, binding, lead, profiles, call)
 
     def _has_run(self, binding: Binding) -> bool:
@@ -160,6 +163,7 @@ class PreparedRun:
         self._lead = lead
         self._profiles = profiles
         self._planned = dict(call.briefings)
+        self._offered = set(call.recalled)
 
     async def perform(self, label: str, answers: bool = True) -> Run:
         step = self._step
@@ -205,8 +209,10 @@ class PreparedRun:
         return run
 
     def _with_briefing(self, attempt: Attempt) -> Attempt:
-        briefing = self.call.briefings[attempt.agent]
+        recalled = attempt.agent in self._offered - self.call.recalled.keys()
+        briefing = Briefing() if recalled else self.call.briefings[attempt.agent]
         given = {
+            "recalled": recalled,
             "insights": tuple(insight.id for insight in briefing.insights),
             "similarities": {
                 one.id: round(one.similarity, 4) for one in briefing.insights if one.similarity is not None

@@ -72,7 +72,7 @@ class Examples(Plugin):
         insights = _without_clashes(insights)
         # A task with other instructions was another job, however alike it reads. It only fills spare places.
         # Labelled history has no instructions, and counts as this job.
-        job, signature = _job(task).items(), ctx.seats[profile.agent].signature
+        job, signature = job_of(task).items(), ctx.seats[profile.agent].signature
         same = [
             one for one in insights if one.kind == "example" and (job <= one.data.items() or one.signature != signature)
         ]
@@ -96,7 +96,7 @@ class Examples(Plugin):
         """What an example of this attempt would show: its tool calls if it has tools, and otherwise its answer."""
         if episode.from_customer and (episode.task.scope is None or not self.from_customers):
             return None
-        good = episode.credits.get(attempt.profile, 0) >= self.success
+        good = _credit(episode, attempt) >= self.success
         if episode.blame and attempt.agent not in episode.blame.seats and not good:
             return None  # a correction is for the seat at fault
         corrected = episode.expected_calls_of(attempt) is not None
@@ -125,7 +125,7 @@ class Examples(Plugin):
 
     def _output(self, ctx: Context, episode: Episode, attempt: Attempt, checked: bool) -> tuple[JsonValue, str] | None:
         right = episode.expected_of(attempt)
-        credit = episode.credits.get(attempt.profile, 0)
+        credit = _credit(episode, attempt)
         # Partial credit means that some field is wrong, which the correction fixes.
         if attempt.answer not in (None, "") and credit >= (self.success if right is None else 1):
             if isinstance(attempt.answer, dict) and isinstance(right, dict):
@@ -173,9 +173,9 @@ class Examples(Plugin):
             input=given,
             output=shown.output,
             tool_calls=tuple(shown.calls),
-            data=data | _job(task),
+            data=data | job_of(task),
             holders=tuple(holders),
-            origin=Origin(profile=None if shown.why == _CORRECTED else attempt.profile),
+            origin=Origin(profile=None if shown.why == _CORRECTED or attempt.recalled else attempt.profile),
             evidence=Evidence(vetting=shown.why),
         )
         olds = [
@@ -190,6 +190,10 @@ class Examples(Plugin):
         against: JsonValue = [old.id for old in wider if old.protected and episode.rated and not episode.from_customer]
         data = example.data | ({DataKey.RIVALS: against} if against else {})
         return example.model_copy(update={"replaces": tuple(replaced), "data": data})
+
+
+def _credit(episode: Episode, attempt: Attempt) -> float:
+    return (episode.score or 0) if attempt.recalled else episode.credits.get(attempt.profile, 0)
 
 
 def _without_clashes(insights: list[Insight]) -> list[Insight]:
@@ -233,7 +237,8 @@ def _same_shape(answer: JsonValue, right: JsonValue) -> bool:
     return not isinstance(answer, dict) or (isinstance(right, dict) and answer.keys() <= right.keys())
 
 
-def _job(task: Task) -> dict[str, JsonValue]:
+def job_of(task: Task) -> dict[str, JsonValue]:
+    """What an example's `data` holds, to say which instructions its task had."""
     return (
         {"instructions": hashlib.sha256(task.instructions.encode(errors="replace")).hexdigest()[:12]}
         if task.instructions

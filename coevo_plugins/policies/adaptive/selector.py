@@ -22,7 +22,7 @@ class Thompson(Plugin):
     thrift: float = Field(default=0.03, ge=0)
     """How much higher the most expensive agent's sampled skill must be than that of a free agent."""
     prices: dict[str, float] = Field(default_factory=dict)
-    """The relative price of a token, by agent name. The default is 1."""
+    """The relative price of a token, by agent name. By default `Policy.prices`, or else 1."""
 
     @hookimpl
     async def coevo_select_team(
@@ -34,7 +34,8 @@ class Thompson(Plugin):
         skills = {profile.id: ctx.skills(profile) for profile in candidates}
         draws = self.draw(beliefs(skills, z, await _type_similarities(ctx, task)), ctx.rng)
         tokens = ctx.state.get("tokens", {})
-        costs = {p.id: tokens.get(p.agent, 0) * self.prices.get(p.agent, 1) for p in candidates}
+        prices = self.prices or {agent: ctx.policy.cost(agent) or 0 for agent in ctx.policy.prices}
+        costs = {p.id: tokens.get(p.agent, 0) * prices.get(p.agent, 1) for p in candidates}
         top_cost = max(costs.values()) or 1
 
         def merit(profile: Profile) -> tuple[bool, float]:

@@ -1,4 +1,4 @@
-"""Seats' instructions and tools, and controls that come from rehearsal. No stored record is rewritten."""
+"""Seats' instructions and tools, controls that come from rehearsal, and costs. No stored record is rewritten."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -15,3 +15,15 @@ def upgrade() -> None:
     )
     op.add_column("coevo_episodes", sa.Column("setups", sa.Text))
     op.add_column("coevo_controls", sa.Column("rehearsed", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.create_table(
+        "coevo_costs",
+        sa.Column("episode", sa.Integer, primary_key=True),
+        sa.Column("pool", sa.String, nullable=False),
+        sa.Column("recalled", sa.Boolean, nullable=False),
+        sa.Column("calls", sa.Integer, nullable=False),
+        sa.Column("tokens", sa.Integer, nullable=False),
+        sa.Column("money", sa.Float),
+        sa.Column("usual_calls", sa.Integer),
+        sa.Column("usual_tokens", sa.Integer),
+        sa.Column("usual_money", sa.Float),
+    )

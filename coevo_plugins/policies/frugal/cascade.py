@@ -1,0 +1,143 @@
+"""The cascade: the cheapest agent that is likely to be right answers, and a doubtful answer moves the task up."""
+
+import re
+from collections.abc import Sequence
+
+from pydantic import Field, JsonValue
+
+from coevo_plugins import (
+    CONTROL,
+    Context,
+    Episode,
+    Plugin,
+    Profile,
+    Run,
+    Structure,
+    Task,
+    answer_key,
+    as_text,
+    hookimpl,
+)
+from coevo_plugins.policies.adaptive import series
+from coevo_plugins.policies.adaptive.beliefs import beliefs, estimates
+from coevo_plugins.policies.adaptive.selector import Thompson
+from coevo_plugins.policies.frugal import neighbours
+from coevo_plugins.policies.frugal.agreement import Agreement
+from coevo_plugins.policies.frugal.ledger import Ledger, Sign
+
+_FIRST_TRIES = 15  # on each type, before a cheap agent may be passed over
+_RATED_FIRST = 5  # scores that the most expensive agent needs, before another may answer unchecked
+_CONFIDENT = 0.3
+
+
+class Cascade(Plugin):
+    """For a pool with `Policy.prices`. A cheap answer is checked against the examples, which costs no model call."""
+
+    name = "cascade"
+    max_loss: float = Field(default=0.05, ge=0, le=1)
+    """How much lower a cheap answer's expected score may be than that of the most expensive agent."""
+    audit: float = Field(default=0.04, ge=0, le=1)
+    """The share of acceptable cheap answers that are moved up anyway, to compare the two."""
+    explore: float = Field(default=0.04, ge=0, le=1)
+    """What may be spent on trying a cheap agent that hasn't paid, as a share of the most expensive one's price."""
+
+    @hookimpl
+    def coevo_register_structures(self) -> dict[str, Structure]:
+        return {self.name: self._climb}
+
+    @hookimpl
+    def coevo_select_team(
+        self, ctx: Context, task: Task, candidates: list[Profile], size: int | None
+    ) -> list[Profile] | None:
+        agents = {profile.agent for profile in candidates}
+        if ctx.variant == CONTROL or len(agents) < 2 or (size or 1) > 1:
+            return None
+        unpriced = ", ".join(sorted(agents - ctx.policy.prices.keys()))
+        ctx.warn(min(agents), f"The cascade is off, since prices= lacks {unpriced}." if unpriced else None)
+        if unpriced or len({ctx.policy.cost(agent) for agent in agents}) < 2:
+            return None
+        *cheaper, top = ladder = _ladder(ctx, task, candidates)
+        prose = series.read(ctx, f"prose#{top.agent}#{task.type}")
+        if size or not all(map(ctx.repeatable, ladder)) or 2 * sum(prose) > len(prose):
+            return [self._route(ctx, task, ladder)]
+        return [*(one for one in cheaper if self._is_worth_trying(ctx, task, one, top)), top]
+
+    @hookimpl
+    def coevo_choose_structure(self, ctx: Context, team: list[Profile]) -> str | None:
+        prices = [ctx.policy.cost(profile.agent) for profile in team]
+        known = [price for price in prices if price is not None]
+        return self.name if len(known) == len(team) and known == sorted(known) and known[0] < known[-1] else None
+
+    @hookimpl
+    def coevo_periodic(self, ctx: Context, episode: Episode) -> None:
+        if episode.judge not in (None, Agreement.name) or episode.recalled or not ctx.policy.prices:
+            return
+        last = episode.runs[-1]
+        if last.attempts and not last.error:
+            prose = answer_key(last.answer) is None
+            series.write(ctx, f"prose#{last.attempts[-1].agent}#{episode.task.type}", episode, prose)
+        if episode.score is None or (episode.from_customer and episode.task.scope is None):
+            return
+        for entry in episode.data.get(self.name, ()):
+            run = episode.runs[int(str(entry["run"]))]
+            # Prose can't be told from the answer that was given, and would share its credit.
+            own = episode.credits.get(run.profile, 0.0) if run is last or answer_key(run.answer) else 0.0
+            top = episode.credits.get(last.profile) if last.profile == entry["top"] else None
+            Ledger(ctx, str(entry["agent"]), episode.task.type).put(episode, Sign(int(str(entry["sign"]))), own, top)
+
+    def _route(self, ctx: Context, task: Task, ladder: list[Profile]) -> Profile:
+        """Where an agent may run only once, or its answer can't be checked, the choice is made beforehand."""
+        if ctx.skill(ladder[-1], task.type).real[1] < _RATED_FIRST:
+            return ladder[-1]
+        draws = Thompson().draw(beliefs({one.id: ctx.skills(one) for one in ladder}, task.type or ""), ctx.rng)
+        return next(one for one in ladder if draws[one.id] >= max(draws.values()) - self.max_loss)
+
+    def _is_worth_trying(self, ctx: Context, task: Task, cheap: Profile, top: Profile) -> bool:
+        share = (ctx.policy.cost(cheap.agent) or 0) / (ctx.policy.cost(top.agent) or 1)
+        if ctx.state.get(key := f"tries#{cheap.agent}#{task.type}", 0) < _FIRST_TRIES:
+            ctx.state.add(key, shared=True)
+            return True
+        accepted = Ledger(ctx, cheap.agent, task.type).share_accepted(self.max_loss)
+        return accepted > share or ctx.rng.random() * share < self.explore
+
+    async def _climb(self, ctx: Context, task: Task, team: Sequence[Profile]) -> Run:
+        *cheaper, top = team
+        for profile in cheaper:
+            try:
+                run = await ctx.run(profile, task)
+            except Exception:
+                if ctx.seats[profile.agent].tools:
+                    raise  # one of them may have run
+                continue
+            if any(attempt.tool_calls or (attempt.tools and not attempt.trace) for attempt in run.attempts):
+                return run  # the next agent would do the same things again
+            sign = Sign.UNLIKE if run.error else await _sign(ctx, task, profile, run.answer)
+            loss = Ledger(ctx, profile.agent, task.type).loss(sign)
+            ctx.record(agent=profile.agent, run=run.number, top=top.id, sign=sign.value, loss=round(loss, 3))
+            if not run.error and loss <= self.max_loss and ctx.rng.random() >= self.audit:
+                return run
+        return await ctx.run(top, task)
+
+
+def _ladder(ctx: Context, task: Task, candidates: list[Profile]) -> list[Profile]:
+    """The best profile at each price, the cheapest first. A fork serves only its own types."""
+    skills = estimates(ctx, candidates, task.type)
+    suited = [one for one in candidates if one.parent is None or ctx.skill(one, task.type).count] or candidates
+    ranked = sorted(suited, key=lambda one: -skills[one.id])
+    best = {ctx.policy.cost(one.agent) or 0: one for one in reversed(ranked)}
+    return [best[price] for price in sorted(best)]
+
+
+async def _sign(ctx: Context, task: Task, profile: Profile, answer: JsonValue) -> Sign:
+    examples = await neighbours.nearest(ctx, task, profile)
+    if (guess := await neighbours.guess(ctx, examples)) and neighbours.agree(guess.answer, answer):
+        return Sign.CONFIRMED if guess.confidence >= _CONFIDENT else Sign.LIKELY
+    if any(neighbours.agree(one.output, answer) for one in examples):
+        return Sign.LIKELY if not guess and neighbours.agree(examples[0].output, answer) else Sign.KNOWN
+    return Sign.SAME_FORM if _form(answer) in {_form(one.output) for one in examples} else Sign.UNLIKE
+
+
+def _form(answer: JsonValue) -> str:
+    """Such as "9999-99-99" for a date, or "A, Aa" for a name."""
+    text = re.sub(r"\d", "9", as_text(answer).strip())
+    return re.sub(r"[^\W\d_]+", lambda word: "a" if word[0].islower() else "A" if word[0].isupper() else "Aa", text)
