@@ -24,12 +24,17 @@ def measure(other: Path, folder: Path, tasks: int, url: str | None) -> dict[str,
         for at, root in enumerate((Path(__file__).parents[2], other.resolve())):
             store = _new_schema(url, f"{folder.name}_{turn}_{at}") if url else str(folder / f"{turn}-{at}.db")
             command = [sys.executable, "-P", __file__, store, str(tasks)]
-            done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(root)}, stdout=subprocess.PIPE, check=True)
+            done = subprocess.run(
+                command, env=os.environ | {"PYTHONPATH": str(root)}, stdout=subprocess.PIPE, check=True
+            )
             found[at].append(json.loads(done.stdout))
     ours, theirs = ({name: median(one[name] for one in own) for name in own[0]} for own in found)
     figures = {}
     for name in ours:
-        figures |= {f"{name}, this checkout": ours[name], f"{name}, this checkout / the other": ours[name] / theirs[name]}
+        figures |= {
+            f"{name}, this checkout": ours[name],
+            f"{name}, this checkout / the other": ours[name] / theirs[name],
+        }
     return figures
 
 

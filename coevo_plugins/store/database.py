@@ -25,6 +25,8 @@ class Transaction:
         self.connection = connection
         self.execute = connection.execute
         self.revision = revision
+        self.rows: dict[tuple[str, str], tuple[int, str] | None] = {}
+        """For a writer: the (position, body) of each learned item that it has read or written, by (kind, key)."""
 
     def counters(self, *names: str) -> dict[str, int]:
         found = self.execute(_COUNTERS, {"names": names})

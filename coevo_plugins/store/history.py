@@ -24,6 +24,7 @@ _LOOK_BACK = 20_000  # episodes
 # Statements that run for every task are built once: building one costs more than running it.
 _NEWEST = sa.select(episodes.c.number, episodes.c.body, episodes.c.setups).order_by(episodes.c.number.desc())
 _BY_ID = _NEWEST.where(episodes.c.id == sa.bindparam("id"))
+_BY_IDS = _NEWEST.where(episodes.c.id.in_(sa.bindparam("ids", expanding=True)))
 _LAST_NUMBERS = sa.select(
     sa.select(sa.func.max(episodes.c.number)).scalar_subquery(),
     sa.select(counters.c.value).where(counters.c.name == HIGHEST).scalar_subquery(),
@@ -76,6 +77,10 @@ def update_episode(tx: Transaction, episode: Episode) -> None:
 
 def get_episode(tx: Transaction, id: str) -> Episode | None:
     return _first(tx, tx.execute(_BY_ID, {"id": id}).first()) if is_tag(id) else None
+
+
+def get_episodes(tx: Transaction, ids: Collection[str]) -> dict[str, Episode]:
+    return {one.id: one for one in setups.episodes_of(tx, tx.execute(_BY_IDS, {"ids": list(ids)}).all())}
 
 
 def by_key(tx: Transaction, key: str, scope: str | None) -> Episode | None:

@@ -2,8 +2,9 @@
 
 import json
 import time
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 import sqlalchemy as sa
 
@@ -31,11 +32,12 @@ _BUSY = sa.select(_others.c.plugin).where(
 _FREE = (jobs.c.not_before <= _NOW) & sa.func.coalesce(jobs.c.lease, "").not_in(_RUNNING_HERE)
 # The empty suffix keeps the planner off that index, after which it would have to sort the whole queue.
 _MINE = _OPEN & (jobs.c.needs + "").in_(sa.bindparam("met", expanding=True))
-_NEXT = jobs.select().where(_MINE, _FREE, jobs.c.plugin.not_in(_BUSY)).order_by(jobs.c.id).limit(1)
+_NEXT = jobs.select().where(_MINE, _FREE, jobs.c.plugin.not_in(_BUSY)).order_by(jobs.c.id).limit(sa.bindparam("most"))
 _NEXT_CREDIT = _NEXT.where(jobs.c.stage == CREDIT)
 _PAST = sa.select(jobs.c.id).offset(sa.bindparam("length")).limit(1)
 _HELD = (jobs.c.id == sa.bindparam("job")) & (jobs.c.lease == sa.bindparam("held"))
 _ADD, _CHANGE, _FINISH = jobs.insert(), jobs.update().where(_HELD), jobs.delete().where(_HELD)
+_LEASES = sa.select(jobs.c.lease).where(jobs.c.lease.in_(sa.bindparam("leases", expanding=True)))
 _TAKE = jobs.update().where(jobs.c.id == sa.bindparam("job"))
 _DUE = sa.select(sa.func.min(sa.case((jobs.c.lease.is_(None), jobs.c.not_before), else_=0.0))).where(_MINE)
 _COUNTS = sa.select(jobs.c.parked, sa.func.count()).group_by(jobs.c.parked)
@@ -78,21 +80,29 @@ def at_least(tx: Transaction, count: int) -> bool:
     return tx.execute(_PAST, {"length": count - 1}).first() is not None
 
 
-def claim(tx: Transaction, has: Container[str], running: Collection[str] = ()) -> Job | None:
-    """Credit goes first, so that the rest works from skills that are up to date.
+def claim(
+    tx: Transaction, has: Container[str], running: Collection[str] = (), most: int = 1, alone: Collection[str] = ()
+) -> list[Job]:
+    """The next jobs in order, up to `most`. Credit goes first, so that the rest works from skills that are up to date.
 
-    `running` has the leases of this process's own jobs, which it must not claim again if they have run out.
+    `running` has the leases of this process's own jobs, which it must not claim again if they have run out. A job with
+    one of the needs in `alone` is claimed by itself. So is one that has failed, lest it take others down with it.
     """
-    wanted = {"met": _met(tx, has), "now": time.time(), "running": list(running) or ["none"]}
-    if not wanted["met"] or not (row := tx.execute(_NEXT_CREDIT, wanted).first() or tx.execute(_NEXT, wanted).first()):
-        return None
+    wanted = {"met": _met(tx, has), "now": time.time(), "running": list(running) or ["none"], "most": most}
+    if not wanted["met"] or not (rows := tx.execute(_NEXT_CREDIT, wanted).all() or tx.execute(_NEXT, wanted).all()):
+        return []
     # A lease that ran out counts, or a job that kills its process would kill every one.
-    failures = row.failures + (row.lease is not None)
-    plugin = "" if row.plugin == _ASIDE else row.plugin
-    job = Job(row.id, row.stage, plugin, row.episode, json.loads(row.needs), failures, new_id())
-    taken = {"plugin": plugin, "lease": job.lease, "failures": failures, "not_before": time.time() + LEASE_SECONDS}
-    tx.execute(_TAKE, {"job": job.id, **taken})
-    return job
+    found = [
+        Job(
+            id, stage, plugin.removeprefix(_ASIDE), episode, json.loads(needs), failures + (lease is not None), new_id()
+        )
+        for id, stage, plugin, episode, needs, failures, _, _, lease in rows
+    ]
+    found = list(takewhile(lambda job: not job.failures and not set(job.needs) & set(alone), found)) or found[:1]
+    until = time.time() + LEASE_SECONDS
+    taken = [{"job": j.id, "plugin": j.plugin, "lease": j.lease, "failures": j.failures} for j in found]
+    tx.execute(_TAKE, [row | {"not_before": until} for row in taken])
+    return found
 
 
 def renew(tx: Transaction, job: Job) -> None:
@@ -113,9 +123,23 @@ def postpone(tx: Transaction, job: Job, need: str) -> None:
     _update(tx, job, lease=None, not_before=0.0, needs=json.dumps(sorted({*job.needs, need})))
 
 
-def finish(tx: Transaction, job: Job) -> bool:
-    """False when the job was cancelled or claimed by another, and its results must be dropped."""
-    return bool(tx.execute(_FINISH, {"job": job.id, "held": job.lease}).rowcount)
+def finish(tx: Transaction, done: Sequence[Job]) -> list[Job]:
+    """Returns the first of them, up to any that was cancelled or claimed by another. Only their results may be kept.
+
+    The rest go back in the queue, since they may have built on the results of that one.
+    """
+    if len(done) == 1:
+        return list(done) if tx.execute(_FINISH, {"job": done[0].id, "held": done[0].lease}).rowcount else []
+    held = set(tx.execute(_LEASES, {"leases": [job.lease for job in done]}).scalars())
+    if kept := list(takewhile(lambda job: job.lease in held, done)):
+        tx.execute(_FINISH, [{"job": job.id, "held": job.lease} for job in kept])
+    give_back(tx, done[len(kept) :])
+    return kept
+
+
+def give_back(tx: Transaction, claimed: Sequence[Job]) -> None:
+    if claimed:
+        tx.execute(_CHANGE, [{"job": job.id, "held": job.lease, "lease": None, "not_before": 0.0} for job in claimed])
 
 
 def holds(tx: Transaction, job: Job) -> bool:

@@ -41,6 +41,7 @@ def changed_since(tx: Transaction, revision: int) -> Iterator[tuple[str, str, st
 
 def rewrite(tx: Transaction, kind: str, amend: Callable[[str], str]) -> None:
     """Pass every version of every item of a kind through a function."""
+    tx.rows.clear()
     for row in tx.execute(learned.select().where(learned.c.kind == kind)).all():
         old, new = row.body, amend(row.body)
         if new != old:

@@ -79,8 +79,15 @@ _ADD, _ADD_SOURCES = learned.insert().returning(learned.c.position), sources.ins
 
 
 def get(tx: Transaction, kind: type[T], *identity: str | None) -> T | None:
-    body = tx.execute(_GET, {"of": kind.__name__, "at": json.dumps(identity)}).scalar()
-    return None if body is None else load(kind, body)
+    row = _row(tx, kind.__name__, json.dumps(identity))
+    return None if row is None else load(kind, row[1])
+
+
+def _row(tx: Transaction, kind: str, key: str) -> tuple[int, str] | None:
+    if not tx.revision or (kind, key) not in tx.rows:  # only a writer knows that nobody else has changed it
+        found = tx.execute(_GET, {"of": kind, "at": key}).first()
+        tx.rows[kind, key] = (found.position, found.body) if found else None
+    return tx.rows[kind, key]
 
 
 def every(tx: Transaction, kind: type[T], mentioning: str | None = None) -> list[T]:
@@ -112,14 +119,17 @@ def parse(kind: str, body: str) -> Item:
 
 
 def put(tx: Transaction, item: Item) -> None:
-    place, body = {"of": type(item).__name__, "at": key_of(item)}, item.model_dump_json()
+    kind, key, body = type(item).__name__, key_of(item), item.model_dump_json()
     values = {"revision": tx.revision, "facets": facets_of(item), "body": body}
-    if old := tx.execute(_GET, place).first():
-        if old.body != body:
-            tx.execute(_UPDATE, place | values)
-            journal.add(tx, old.position, old.body, body)
+    if old := _row(tx, kind, key):
+        if old[1] != body:
+            tx.execute(_UPDATE, {"of": kind, "at": key, **values})
+            journal.add(tx, *old, body)
+            tx.rows[kind, key] = old[0], body
         return
-    journal.add(tx, tx.execute(_ADD, {"kind": place["of"], "key": place["at"], **values}).scalar_one(), None, body)
+    position = tx.execute(_ADD, {"kind": kind, "key": key, **values}).scalar_one()
+    journal.add(tx, position, None, body)
+    tx.rows[kind, key] = position, body
     if isinstance(item, Insight) and item.origin.episodes:
         tx.execute(_ADD_SOURCES, [{"episode": e, "insight": item.id} for e in set(item.origin.episodes)])
 
@@ -133,6 +143,7 @@ def put_insights(tx: Transaction, insights: Sequence[Insight]) -> None:
     new = [one for one in insights if one.id not in stored]
     if rows := [place | {"key": key_of(one), "facets": facets_of(one), "body": one.model_dump_json()} for one in new]:
         journal.add_new(tx, tx.execute(_ADD, rows).scalars().all())
+        tx.rows.clear()
 
 
 def insights_among(tx: Transaction, ids: Collection[str]) -> dict[str, Insight]:
@@ -149,6 +160,7 @@ def since(tx: Transaction, revision: int) -> list[Any]:
 
 def drop(tx: Transaction, kind: type[Item], keys: Collection[str]) -> None:
     """With every earlier version. Other processes notice only a `Purge`."""
+    tx.rows.clear()
     for batch in batches(keys):
         wanted = (learned.c.kind == kind.__name__) & learned.c.key.in_(batch)
         journal.drop(tx, sa.select(learned.c.position).where(wanted))

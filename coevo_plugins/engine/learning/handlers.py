@@ -60,6 +60,7 @@ async def perform(step: Step, job: jobs.Job, episode: Episode) -> Commit:
     if job.stage == JUDGE:
         return await _judge(step, episode)
     if job.stage == TRIM:
+        step.staged.changes = True
         return lambda tx: _trim(tx, step, job)
     if not job.plugin:
         return await _run_sync_periodic_hooks(step, job, episode)
@@ -73,6 +74,7 @@ async def _judge(step: Step, episode: Episode) -> Commit:
     writes = await prepare(step)
     if verdict.value is None:
         return partial(commit, writes=writes)
+    step.staged.changes = True
     name = verdict.judge or step.caller.deciders["coevo_judge"]
     return lambda tx: ratings.judge(tx, episode.id, verdict, name) + commit(tx, writes)
 

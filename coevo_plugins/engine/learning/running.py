@@ -2,11 +2,13 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 from coevo_plugins.engine.learning import handlers
 from coevo_plugins.engine.runtime.loops import JobDeferred, JobDelayed
+from coevo_plugins.engine.runtime.threads import submit
 from coevo_plugins.engine.services.core import Core
 from coevo_plugins.engine.work.meter import OverBudget
 from coevo_plugins.engine.work.step import Step
@@ -33,11 +35,21 @@ async def perform(step: Step, job: jobs.Job, episode: Episode) -> handlers.Commi
         return partial(commit, writes=await prepare(step))
 
 
-def finish(tx: Transaction, job: jobs.Job, step: Step, write: handlers.Commit) -> list[Event] | None:
-    """None if the job was cancelled or reassigned meanwhile."""
-    events = write(tx) if jobs.finish(tx, job) else None
-    _charge(tx, step)
-    return events
+class Ended(NamedTuple):
+    """A job whose hooks have run, and whose results are ready to be written."""
+
+    job: jobs.Job
+    step: Step
+    write: handlers.Commit
+
+
+def finish(tx: Transaction, ended: Sequence[Ended]) -> tuple[list[Event], int]:
+    """Also returns how many were done. Others were cancelled or reassigned meanwhile."""
+    done = len(jobs.finish(tx, [one.job for one in ended])) if ended else 0
+    events = [event for one in ended[:done] for event in one.write(tx)]
+    for one in ended:
+        _charge(tx, one.step)
+    return events, done
 
 
 async def give_up(step: Step, job: jobs.Job, error: BaseException, closing: bool) -> handlers.Commit:
@@ -45,11 +57,22 @@ async def give_up(step: Step, job: jobs.Job, error: BaseException, closing: bool
     return partial(_put_back, job=job, writes=await _log(step, error, closing), error=error, closing=closing)
 
 
-async def keep_lease(core: Core, job: jobs.Job) -> None:
-    while True:
-        await asyncio.sleep(jobs.LEASE_SECONDS / 4)
-        with suppress(StoreError):
-            await core.write(lambda tx: jobs.renew(tx, job))
+class LeaseKeeper:
+    """Renews a job's lease until it is stopped. It costs only a timer for the many jobs that end before that."""
+
+    def __init__(self, core: Core, job: jobs.Job) -> None:
+        self._renew = partial(core.write_now, partial(jobs.renew, job=job))
+        self._wait()
+
+    def stop(self) -> None:
+        self._timer.cancel()
+
+    def _wait(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(jobs.LEASE_SECONDS / 4, self._due)
+
+    def _due(self) -> None:
+        submit(self._renew)  # if that fails, so be it: the next may not
+        self._wait()
 
 
 async def _log(step: Step, error: BaseException, closing: bool) -> Prepared:

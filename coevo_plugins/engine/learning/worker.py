@@ -3,6 +3,8 @@
 import asyncio
 import atexit
 import weakref
+from collections import deque
+from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -10,17 +12,19 @@ from typing import Any
 
 from coevo_plugins import forks
 from coevo_plugins.engine.learning import handlers, running
+from coevo_plugins.engine.learning.batch import SIZE, Batch
+from coevo_plugins.engine.learning.running import Ended
 from coevo_plugins.engine.learning.slow_lane import Place, SlowLane
 from coevo_plugins.engine.runtime.loops import in_background
 from coevo_plugins.engine.runtime.telemetry import Span
 from coevo_plugins.engine.runtime.threads import in_thread
 from coevo_plugins.engine.services.core import Core, log
-from coevo_plugins.engine.services.job_requirements import Capabilities
+from coevo_plugins.engine.services.job_requirements import BUDGET, ROOM, Capabilities
 from coevo_plugins.engine.work.step import Step
 from coevo_plugins.records.base import Record
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode
-from coevo_plugins.records.errors import ModelError, StoreError
+from coevo_plugins.records.errors import ModelError, StoreError, StoreUnavailable
 from coevo_plugins.store import history, jobs
 from coevo_plugins.store.database import Transaction
 
@@ -28,8 +32,6 @@ _POLL_SECONDS = 1.0  # how soon another process's feedback is noticed
 _SETTLE_WAIT_SECONDS = 2.5  # `settle` waits for a retry that is due this soon
 _PATIENCE_SECONDS = 0.2  # after which a job counts as slow
 _GRACE_SECONDS = 1.0  # closing lets quick jobs finish
-
-Claimed = tuple[jobs.Job, Episode] | None
 
 _workers: weakref.WeakSet["Worker"] = weakref.WeakSet()
 
@@ -64,7 +66,10 @@ class Worker:
         self._woken = self._paused = False
         self._held: dict[str, jobs.Job] = {}
         """The jobs that this process has claimed and not given back, by lease."""
-        self._running: dict[asyncio.Task[Claimed], str] = {}
+        self._running: dict[asyncio.Task[None], str] = {}
+        self._batch, self._flushing = Batch(), asyncio.Lock()
+        self._singly = 0
+        """How many more times jobs are to be claimed one by one."""
         self._slow = SlowLane(self._core)
         self._news = self._seen = 0
         """How many times new work has been announced: in all, and by the time that the main lane last started."""
@@ -143,8 +148,7 @@ class Worker:
     def _release(self, leases: list[str]) -> None:
         """For jobs that were claimed just before closing, or couldn't be put back while the store was down."""
         with self._core.database.write() as tx:
-            for job in filter(None, map(self._held.get, leases)):
-                jobs.release(tx, job)
+            jobs.give_back(tx, list(filter(None, map(self._held.get, leases))))
         for lease in leases:
             self._held.pop(lease, None)
 
@@ -152,12 +156,12 @@ class Worker:
         """The main lane, which runs one job at a time."""
         try:
             while self._woken and not self._closed:
-                self._woken, self._seen = False, self._news
+                self._woken, self._seen, self._batch = False, self._news, Batch()
                 if stranded := [lease for lease in list(self._held) if lease not in self._running.values()]:
                     await in_thread(self._release, stranded)
-                claimed = await in_thread(self._look)
-                while claimed:
-                    claimed = await self._follow(*claimed)
+                await in_thread(self._look)
+                while self._batch.ahead and not self._closed:
+                    await self._follow(*self._batch.ahead.popleft())
             self._paused = False
         except StoreError as error:
             self._pause(error)
@@ -169,31 +173,62 @@ class Worker:
             log.warning("Learning has paused: %s", error)
         self._paused = True
 
-    def _look(self) -> Claimed:
+    def _look(self) -> None:
         core = self._core
-        if core.read_now(lambda tx: jobs.due_in(tx, Capabilities(core, tx))) != 0:
-            return None  # so that an idle process never takes the write lock
-        return self._advance(lambda tx: [], claim=True)[1]
+        # So that an idle process never takes the write lock.
+        if core.read_now(lambda tx: jobs.due_in(tx, Capabilities(core, tx))) == 0:
+            self._write([], claim_into=self._batch)
 
-    def _advance(self, end: handlers.Commit, *, claim: bool) -> tuple[list[Event], Claimed]:
-        """End one job and claim the next, in one transaction."""
-        core = self._core
+    def _write(
+        self,
+        ended: Sequence[Ended],
+        also: handlers.Commit | None = None,
+        unwanted: Sequence[jobs.Job] = (),
+        claim_into: Batch | None = None,
+    ) -> list[Event]:
+        """End jobs, give back others and claim the next, in one transaction."""
+        core, claimed, episodes = self._core, list[jobs.Job](), dict[str, Episode]()
+        over = {job.lease for job in (*unwanted, *(one.job for one in ended))}
         with core.database.write(durable=False) as tx:  # what a power cut undoes is still queued
-            events = end(tx)
-            job = jobs.claim(tx, Capabilities(core, tx), list(self._held)) if claim and not self._closed else None
-            episode = history.get_episode(tx, job.episode) if job else None
-            self._held |= {job.lease: job} if job else {}
-        learnt = any(event.kind == "insight_added" for event in events)
-        if job or learnt or not claim:
-            core.knowledge.refresh()
-        if learnt and core.knowledge.searched:
+            events, done = running.finish(tx, ended)
+            events += also(tx) if also else []
+            jobs.give_back(tx, unwanted)
+            if claim_into is not None and not self._closed:
+                most, self._singly = 1 if self._singly else SIZE, max(0, self._singly - 1)
+                held = [lease for lease in list(self._held) if lease not in over]
+                claimed = jobs.claim(tx, Capabilities(core, tx), held, most, alone=(BUDGET, ROOM))
+                episodes = history.get_episodes(tx, {job.episode for job in claimed}) if claimed else {}
+                self._held |= {job.lease: job for job in claimed}
+        self._done += done
+        for lease in over:
+            self._held.pop(lease, None)
+        core.knowledge.refresh()
+        if core.knowledge.searched and any(event.kind == "insight_added" for event in events):
             with suppress(ModelError):
                 core.knowledge.index()  # here, so that no serving process has to
-        return events, (job, episode) if job and episode else None
+        if claim_into is not None:
+            claim_into.ahead += [(job, episodes[job.episode]) for job in claimed if job.episode in episodes]
+        return events
 
-    async def _follow(self, job: jobs.Job, episode: Episode) -> Claimed:
-        """Stay with a job until it ends or moves to the slow lane. Returns the next one."""
+    async def _flush(self, also: handlers.Commit | None = None, *, go_on: bool, claim: bool = True) -> list[Event]:
+        """Write the batch's ended jobs. Unless it is to go on with those ahead, they go back in the queue."""
+        async with self._flushing:
+            old = self._batch
+            self._batch = new = Batch(old.ahead if go_on else deque())
+            unwanted = [] if go_on else [job for job, _ in old.ahead]
+            try:
+                return await in_thread(self._write, old.ended, also, unwanted, new if claim and not new.ahead else None)
+            except Exception as error:
+                self._batch, self._woken = Batch(), True  # the main lane starts again, and gives its claims back
+                if isinstance(error, StoreUnavailable) or len(old.ended) + bool(also or not claim) < 2:
+                    raise
+                self._singly = len(old.ended) + 1  # to find the one that can't be written
+                return []
+
+    async def _follow(self, job: jobs.Job, episode: Episode) -> None:
+        """Stay with a job until it ends or moves to the slow lane."""
         step = handlers.step_for(self._core, job, episode)
+        step.unwritten = self._batch.state
         place = (slow := self._slow).admit(job, step.meter)
         step.meter.wait_for_turn = partial(slow.wait_for_turn, place)
         self._running[task := asyncio.create_task(self._work(step, place, episode))] = job.lease
@@ -201,9 +236,13 @@ class Worker:
         either: list[asyncio.Future[Any]] = [task, place.aside]
         while not task.done() and not place.aside.done():
             await asyncio.wait(either, timeout=_PATIENCE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+            if task.done() or place.aside.done() or place.ending:
+                continue
             # Only if other feedback is waiting, so that a run with one task at a time doesn't depend on timing.
-            if not task.done() and not place.ending and self._news > self._seen:
+            if self._news > self._seen:
                 slow.take(place)
+            if not place.aside.done() and (self._batch.ended or self._batch.ahead):
+                await self._core.announce(await self._flush(go_on=False, claim=False))
         if not place.aside.done():
             return task.result()
 
@@ -212,43 +251,44 @@ class Worker:
                 jobs.set_aside(tx, job)
             return []
 
-        return (await in_thread(self._advance, set_aside, claim=True))[1]
+        return await self._core.announce(await self._flush(set_aside, go_on=False))
 
-    async def _work(self, step: Step, place: Place, episode: Episode) -> Claimed:
+    async def _work(self, step: Step, place: Place, episode: Episode) -> None:
         job, span = place.job, Span("coevo.learn")
-        heartbeat = asyncio.create_task(running.keep_lease(self._core, job))
+        heartbeat = running.LeaseKeeper(self._core, job)
         try:
             try:
-                write = await running.perform(step, job, episode)
-                events, claimed = await self._end(place, partial(self._finish, job=job, step=step, write=write))
+                events = await self._end(place, Ended(job, step, await running.perform(step, job, episode)))
             except (Exception, asyncio.CancelledError) as error:
-                events, claimed = await self._end(place, await running.give_up(step, job, error, self._closed))
+                events = await self._put_back(place, await running.give_up(step, job, error, self._closed))
         except StoreError as error:
             if not place.aside.done():
                 raise
             self._pause(error)
-            return None
+            return
         finally:
-            heartbeat.cancel()
+            heartbeat.stop()
             self._slow.leave(place)
             span.end(step.meter.usage, episode=episode.id, stage=job.stage, plugin=job.plugin or None)
-        if self._closed:
-            return None
-        await self._core.announce(events)
-        return claimed
+        if not self._closed:
+            if place.aside.done():
+                await self._kick()  # for its plugin's next job, and those that it has queued
+            await self._core.announce(events)
 
-    async def _end(self, place: Place, write: handlers.Commit) -> tuple[list[Event], Claimed]:
-        place.ending, aside = True, place.aside.done()
-        ended = await in_thread(self._advance, write, claim=not aside)
+    async def _end(self, place: Place, ended: Ended) -> list[Event]:
+        place.ending = True
+        if place.aside.done():
+            async with self._flushing:
+                return await in_thread(self._write, [ended])
+        can_wait = self._batch.can_hold(ended) and not self._closed
+        self._batch.hold(ended)
+        return [] if can_wait else await self._flush(go_on=True)
+
+    async def _put_back(self, place: Place, write: handlers.Commit) -> list[Event]:
+        place.ending = True
+        events = await (in_thread(self._write, [], write) if place.aside.done() else self._flush(write, go_on=False))
         self._held.pop(place.job.lease, None)
-        if aside and not self._closed:
-            await self._kick()  # for its plugin's next job, and those that it has queued
-        return ended
-
-    def _finish(self, tx: Transaction, job: jobs.Job, step: Step, write: handlers.Commit) -> list[Event]:
-        events = running.finish(tx, job, step, write)
-        self._done += events is not None
-        return events or []
+        return events
 
 
 async def _poll(reference: "weakref.ref[Worker]") -> None:

@@ -7,9 +7,9 @@ task's facts. The verdicts come from the feedback, which says what rule decided 
 import re
 from collections.abc import Mapping, Sequence
 
-from coevo_plugins import Attempt, Context, DataKey, Episode, Insight, Origin, Profile, words
+from coevo_plugins import Attempt, Context, DataKey, Episode, Insight, Origin, Profile
 from coevo_plugins.policies.adaptive.examples import Examples
-from coevo_plugins.policies.adaptive.rules import book
+from coevo_plugins.policies.adaptive.rules import book, faithful
 from coevo_plugins.policies.common.actions import right_calls
 from coevo_plugins.policies.common.quoting import numbered, quote
 
@@ -20,7 +20,7 @@ _MOST_RULES, _MOST_EXAMPLES = 8, 8
 _PART_CHARS = 200
 _LINE = re.compile(r"^\W{0,3}(\d+)[.):]\W*?\s+(\S.*)$", re.M)
 _WRAPPED = re.compile(r'\A(\*\*|["`])(.*)\1\Z')
-_ASKING = {"a", "an", "are", "did", "do", "does", "has", "have", "is", "the", "there", "was", "were"}
+_TEST_CALLS = 4  # left in the budget, for rehearsing the set
 
 Case = tuple[Insight, Insight | None]
 """A solved task as an example, and the rule that decides it, if any does."""
@@ -87,14 +87,12 @@ async def write(
         return []
     texts = [rule.text for rule in rules]
     prompt = ctx.prompt("worked_questions", rules=numbered(texts), count=len(rules))
-    questions = _lines(await ctx.ask(prompt, by=by), len(rules))
-    if len(set(questions)) < len(rules):  # one question can't be answered both ways
+    written = _lines(await ctx.ask(prompt, by=by), len(rules))
+    asked = {rule.id: faithful.question_for(rule.text, line) or "" for rule, line in zip(rules, written, strict=False)}
+    if len(set(asked.values()) - {""}) < len(rules):  # one question can't be answered both ways
         ctx.note("no worked examples were written, since the writer didn't give a question for each rule")
         return []
-    asked = {rule.id: line.rstrip(".?\uff1f\u3002") + "?" for rule, line in zip(rules, questions, strict=True)}
-    tasks = numbered([example.task for example, _ in solved])
-    prompt = ctx.prompt("worked_facts", questions=quote(" ".join(asked.values())), tasks=tasks, count=len(solved))
-    facts = _lines(await ctx.ask(prompt, by=by), len(solved)) or [""] * len(solved)
+    facts = await _facts(ctx, " ".join(asked.values()), [example.task for example, _ in solved], by)
     origin = Origin(
         episodes=tuple(id for example, _ in solved for id in example.origin.episodes),
         read=tuple(one.id for one in rules),
@@ -116,23 +114,36 @@ async def write(
     ]
 
 
+async def _facts(ctx: Context, questions: str, tasks: list[str], by: Profile | None) -> list[str]:
+    """A note on each task, or on none. A writer that mixes the tasks up is asked about one at a time."""
+
+    async def ask(some: list[str]) -> list[str]:
+        prompt = ctx.prompt("worked_facts", questions=quote(questions), tasks=numbered(some), count=len(some))
+        return _lines(await ctx.ask(prompt, by=by), len(some))
+
+    def are_sound(notes: list[str]) -> bool:
+        return all(faithful.is_about(*pair, " ".join(tasks), questions) for pair in zip(notes, tasks, strict=True))
+
+    notes = await ask(tasks)
+    if notes and not are_sound(notes) and await ctx.can_afford(len(tasks) + _TEST_CALLS):
+        notes = [note for task in tasks for note in await ask([task])]
+    if len(notes) < len(tasks) or not are_sound(notes):
+        notes = [""] * len(tasks)
+    return [faithful.with_figures(*pair, questions) for pair in zip(notes, tasks, strict=True)]
+
+
 def _check(
     ctx: Context, facts: str, rules: Sequence[Insight], asked: Mapping[str, str], decides: Insight | None
 ) -> str:
     """It stops at the deciding rule and quotes it, so that a model which copies the form can't go on to another."""
     steps = []
     for rule in rules:
-        steps.append(f"{asked[rule.id]} {'Yes' if (rule is decides) != _is_inverted(rule, asked[rule.id]) else 'No'}.")
+        holds = (rule is decides) != faithful.is_inverted(rule.text, asked[rule.id])
+        steps.append(f"{asked[rule.id]} {'Yes' if holds else 'No'}.")
         if rule is decides:
             break
     ending = ctx.prompt("worked_rule", rule=decides.text) if decides else ctx.prompt("worked_no_rule")
     return re.sub(r"</?check>", "", " ".join(" ".join((facts, *steps, ending)).split()))
-
-
-def _is_inverted(rule: Insight, question: str) -> bool:
-    """A rule "X unless Y" applies where Y is false. A small writer asks "Y?" all the same."""
-    exception = set(words(rule.text.casefold().partition(" unless ")[2]))
-    return bool(exception) and set(words(question)) - _ASKING <= exception
 
 
 def _lines(reply: str, count: int) -> list[str]:
