@@ -17,7 +17,7 @@ from coevo_plugins.engine.plugins import policy_loading as registry
 from coevo_plugins.engine.plugins.hooks import name_of
 from coevo_plugins.engine.plugins.specs import SPECS
 from coevo_plugins.engine.work import state
-from coevo_plugins.records import episode, gain, profile, rulebook, status
+from coevo_plugins.records import episode, gain, profile, rulebook, savings, status
 
 PINNED = Path(__file__).with_name("surface.txt")
 NOT_MADE_BY_USERS = ("Adapter", "AllScopes", "Context", "EvolvingAgent", "EvolvingTeam", "Pool", "Rehearser", "Turn")
@@ -80,6 +80,7 @@ def surface():
     ]
     reached += [
         rulebook.Rulebook,
+        savings.Savings,
         status.Health,
         status.Explanation,
         status.Prompted,

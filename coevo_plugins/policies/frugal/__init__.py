@@ -8,5 +8,5 @@ POLICY = Policy(
     name="frugal",
     extends="adaptive",
     plugins=(Recall(), Cascade()),
-    settings={"proof": {"share": 0.05}},  # each control is a model call
+    settings={"proof": {"share": 0.02}},  # each control is a model call
 )

@@ -7,9 +7,9 @@ from coevo_plugins import Context
 from coevo_plugins.policies.adaptive.sequential import change_point, fall
 
 _KEPT = 1000
-_COVERAGES = (1.0, 0.95, 0.9, 0.8, 0.65, 0.5, 0.25)
+_COVERAGES = (1.0, 0.96, 0.92, 0.85, 0.7, 0.5, 0.25)
 _RISK = 0.1  # the chance that a threshold is accepted although its true error is over the bound
-_CHANGE = 7.0  # the log-likelihood ratio that counts as a change in the error rate
+_CHANGE = 8.0  # the log-likelihood ratio that counts as a change in the error rate
 
 
 class Calibration:
@@ -64,12 +64,13 @@ class Calibration:
             threshold = float(np.median(self.rows[:, 1]))
         return self.rows[self.rows[:, 1] >= (threshold or 0)]
 
-    def fell_at(self, threshold: float | None) -> int | None:
-        """The number of the episode from which confident predictions have been right less often."""
+    def fell_at(self, threshold: float, bound: float) -> int | None:
+        """The number of the episode from which confident predictions have been wrong far more often than allowed."""
         rows = self.above(threshold)
-        return int(rows[at, 0]) if (at := fall(rows[:, 2].tolist(), _CHANGE)) else None
+        at = fall(rows[:, 2].tolist(), _CHANGE)
+        return int(rows[at, 0]) if at and 1 - rows[at:, 2].mean() > 2 * bound else None
 
     def changed_at(self) -> int | None:
-        """The same, for a change in either direction."""
+        """The number of the episode from which the more confident half have done better or worse."""
         rows = self.above(None)
         return int(rows[at, 0]) if (at := change_point(rows[:, 2].tolist(), _CHANGE)) else None

@@ -87,15 +87,19 @@ class Cascade(Plugin):
 
     def _route(self, ctx: Context, task: Task, ladder: list[Profile]) -> Profile:
         """Where an agent may run only once, or its answer can't be checked, the choice is made beforehand."""
-        if ctx.skill(ladder[-1], task.type).real[1] < _RATED_FIRST:
+        total, count = ctx.skill(ladder[-1], task.type).real
+        if count < _RATED_FIRST:
             return ladder[-1]
+        for one in ladder[:-1]:
+            own, tried = ctx.skill(one, task.type).real
+            if own >= tried * total / count - 1 and _is_new(ctx, task, one):  # until it is a whole task behind
+                return one
         draws = Thompson().draw(beliefs({one.id: ctx.skills(one) for one in ladder}, task.type or ""), ctx.rng)
         return next(one for one in ladder if draws[one.id] >= max(draws.values()) - self.max_loss)
 
     def _is_worth_trying(self, ctx: Context, task: Task, cheap: Profile, top: Profile) -> bool:
         share = (ctx.policy.cost(cheap.agent) or 0) / (ctx.policy.cost(top.agent) or 1)
-        if ctx.state.get(key := f"tries#{cheap.agent}#{task.type}", 0) < _FIRST_TRIES:
-            ctx.state.add(key, shared=True)
+        if _is_new(ctx, task, cheap):
             return True
         accepted = Ledger(ctx, cheap.agent, task.type).share_accepted(self.max_loss)
         return accepted > share or ctx.rng.random() * share < self.explore
@@ -117,6 +121,13 @@ class Cascade(Plugin):
             if not run.error and loss <= self.max_loss and ctx.rng.random() >= self.audit:
                 return run
         return await ctx.run(top, task)
+
+
+def _is_new(ctx: Context, task: Task, cheap: Profile) -> bool:
+    """Whether a cheap agent has one of its first tries left, which this uses up."""
+    if new := ctx.state.get(key := f"tries#{cheap.agent}#{task.type}", 0) < _FIRST_TRIES:
+        ctx.state.add(key, shared=True)
+    return bool(new)
 
 
 def _ladder(ctx: Context, task: Task, candidates: list[Profile]) -> list[Profile]:

@@ -10,7 +10,7 @@ from coevo_plugins.policies.frugal import neighbours
 from coevo_plugins.policies.frugal.agreement import Agreement
 from coevo_plugins.policies.frugal.calibration import Calibration
 
-_SURE = 0.3  # the confidence from which a miss counts against the answer, while there is no threshold
+_SURE = 0.3  # the confidence from which a miss counts against the answer
 _MISSES = 2  # in a row, after which an answer's older examples are ignored
 _ENOUGH = 200  # predictions, after which `status` says why none is used
 _RECENT_LABELS = 30
@@ -22,7 +22,7 @@ class Recall(Plugin):
     name = "recall"
     max_error: float = Field(default=0.05, gt=0, lt=1)
     """The greatest share of recalled answers that may be wrong."""
-    audit: float = Field(default=0.04, ge=0, le=1)
+    audit: float = Field(default=0.03, ge=0, le=1)
     """The share of the tasks that could be recalled, which go to the agent at random, to detect drift."""
 
     @hookimpl
@@ -50,7 +50,8 @@ class Recall(Plugin):
         job, audits = made["job"], Calibration(ctx, f"audits/{made['job']}")
         audits.put(episode.number, made["confidence"], _matches(ctx, made, _answering(episode).answer))
         labels = Calibration(ctx, f"labels/{job}")
-        if (threshold := self._threshold(ctx, job)) is None or (since := audits.fell_at(threshold)) is None:
+        threshold = self._threshold(ctx, job)
+        if threshold is None or (since := audits.fell_at(threshold, self.max_error)) is None:
             return
         audits.forget_before(since)
         if (labels.rows[:, 0] >= since).sum() < _RECENT_LABELS:  # or else they show the error itself
@@ -69,7 +70,7 @@ class Recall(Plugin):
             self._enter(ctx, episode, made, right, Calibration(ctx, f"own/{job}", shared=False))
         if not episode.from_customer:
             self._enter(ctx, episode, made, right, Calibration(ctx, f"labels/{job}"))
-        if right is not None and made["confidence"] >= min(_SURE, made["threshold"] or _SURE):
+        if right is not None and made["confidence"] >= _SURE:
             _count_miss(ctx, episode, made["answer"], right)
         if episode.recalled and right is False and episode.expected is None:
             note = Insight(kind="note", text=episode.task.topic, data={"wrong": made["answer"]})
@@ -95,7 +96,7 @@ class Recall(Plugin):
         job, before = made["job"], record.threshold(self.max_error)
         record.put(episode.number, made["confidence"], right)
         # After a change, only what came since says how good the predictions are.
-        if since := record.changed_at() if before is None else record.fell_at(before):
+        if since := record.changed_at() if before is None else record.fell_at(before, self.max_error):
             record.forget_before(since)
         if (threshold := record.threshold(self.max_error)) is not None:
             ctx.warn(job, _agreement(episode, record, threshold) if episode.judge else None)

@@ -92,7 +92,7 @@ async def test_a_job_that_is_overtaken_commits_nothing_but_its_cost(evolve, tmp_
     second = evolve({"a": Clerk()}, model=ScriptedModel(default="fresh"), **options)
     if interruption == "lost lease":
         monkeypatch.setattr(jobs, "LEASE_SECONDS", 0.0)
-        monkeypatch.setattr(running, "keep_lease", lambda core, job: asyncio.sleep(0))
+        monkeypatch.setattr(running.LeaseKeeper, "_due", lambda self: None)
     episode = await first.solve("hello", type="t")
     await first.feedback(episode.id, score=1)
     settling = asyncio.create_task(first.settle())
