@@ -18,6 +18,7 @@ nav:
       - rules.md
       - tools.md
       - trust.md
+      - frugal.md
       - oversight.md
       - production.md
       - command-line.md

@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from benchmarks.overhead import corpus, learning, report, scaling, serving, soak, versions
+from benchmarks.overhead import corpus, keeping_up, learning, report, scaling, serving, soak, versions
 from benchmarks.real import arms, recall, tables
 from benchmarks.real.work import Outcome, Work
 from benchmarks.simulated import situations
@@ -157,6 +157,14 @@ def learning_against(
     """Rated tasks a second, against another checkout of this repository."""
     with tempfile.TemporaryDirectory() as folder:
         _figures(learning.measure(checkout, Path(folder), tasks, store))
+
+
+@app.command("keeping-up")
+def keep_up(rows: int = 10_000, out: Out = _OUT) -> None:
+    """Loading labelled history, and a correction's wait behind slow reflections."""
+    texts, _ = corpus.embedded(rows + 1000, out / f"corpus-{rows}.npz")
+    with tempfile.TemporaryDirectory(dir=out) as folder:
+        _figures(asyncio.run(keeping_up.corrections(Path(folder))) | keeping_up.teaching(Path(folder), texts[:rows]))
 
 
 @app.command("soak")

@@ -66,6 +66,11 @@ def test_the_policies_that_the_manual_shows_resolve(code):
     assert resolve_policy(names["policy"], []).plugins[0].name == names["policy"].extends
 
 
+def test_spending_less():
+    exec(snippets("docs/frugal.md")[0], names := {})
+    assert resolve_policy(names["policy"], []).plugins[0].name == "recall"
+
+
 def test_the_reference_has_each_hook_with_its_signature_and_its_words():
     page = (ROOT / "docs/hooks.md").read_text()
     specs = [node for node in ast.parse(inspect.getsource(hookspecs)).body if isinstance(node, ast.FunctionDef)]
@@ -95,6 +100,7 @@ async def test_every_example_in_the_reference_is_called_and_works(coevo_engine, 
     for scope in ("ann", "bob"):
         await teach(evo, "task", scope=scope, score=0)
     assert [one.text for one in evo.status().pending] == ["Offer a human colleague when unsure."]
+    assert (await evo.solve("Good morning")).recalled
     assert [command.name for command in app.registered_commands] == ["hello"]
 
 

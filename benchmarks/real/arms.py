@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.real import baselines, frameworks, peers, transfer
-from benchmarks.real.policies import BLIND, evolved
+from benchmarks.real.policies import BLIND, evolved, frugal
 from benchmarks.real.work import Outcome, Work
 from coevo_plugins import Policy, SetupError
 
@@ -34,6 +34,7 @@ ARMS: dict[str, Callable[[Work], Outcome]] = {
     "adaptive-no-examples": partial(evolved, policy=Policy(extends="adaptive", without=("examples",))),
     "adaptive-no-lessons": partial(evolved, policy=Policy(extends="adaptive", without=("codream",))),
     "adaptive-no-selection": partial(evolved, policy=BLIND),
+    "frugal": frugal,
     "judge": partial(evolved, policy="judge"),
     "taught-by-a-teammate": transfer.taught_by_a_teammate,
     "dspy-predict": partial(frameworks.dspy_predict, wrapped=False),

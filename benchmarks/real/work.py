@@ -35,6 +35,9 @@ class Work(BaseModel):
     reflection_tokens: int = 256
     writer: str | None = None
     """The model that writes rules and worked examples, if not the agent's own. `recorded:FILE` replays a recording."""
+    max_error: float = 0.05
+    prices: dict[str, float] = {}
+    """With `max_error`, the settings of the arm `frugal`. Prices are by model."""
     seed: int = 0
     second_half: bool = False
     """Whether arms that learn nothing from their own answers are asked only the second half of the tasks."""

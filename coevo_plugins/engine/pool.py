@@ -83,6 +83,8 @@ class Pool:
 
     def _offer_to_learning(self, *, common: bool) -> None:
         self._core.agents.add(self._bindings, common=common)
+        if self._core.learning != "manual" and self._core.hooks.impls("coevo_rank_insights"):
+            self._knowledge.embedder.preload()
         self._worker.start()
 
     def _check(self) -> None:

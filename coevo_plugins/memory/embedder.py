@@ -1,5 +1,6 @@
 """Turning text into unit vectors."""
 
+import atexit
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -21,7 +22,7 @@ Encoder = Callable[[list[str]], ArrayLike]
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 _CACHED_TEXTS = 2048
 _CHUNKS = 16
-_RETRY_SECONDS = 60
+_RETRY_SECONDS, _EXIT_SECONDS = 60, 20
 LOAD_SECONDS = 90  # after which tasks are served without it, while it keeps loading
 
 
@@ -43,6 +44,11 @@ class Embedder:
     def forget(self) -> None:
         with self._lock:
             self._recent.clear()
+
+    def preload(self) -> None:
+        """Start loading a model in the background, so that the first task finds it ready."""
+        if isinstance(self._encode, _SentenceTransformer):
+            self._encode.start()
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         with forks.delayed(), self._lock:
@@ -83,14 +89,24 @@ def _named(name: str) -> Embedder:
 
 
 class _SentenceTransformer:
-    """Loads on first use, and pools a long text over chunks, since the model reads only its start."""
+    """Loads in a thread, and pools a long text over chunks, since the model reads only its start."""
 
     def __init__(self, name: str) -> None:
         self._name = name
         self._model: Any = None
         self._loader: threading.Thread | None = None
         self._failure = f"The embedder {name} is still loading."
-        self._retry = 0.0
+        self._retry = self._patience = 0.0
+
+    def start(self) -> None:
+        if self._loader is None:
+            self._patience = time.monotonic() + LOAD_SECONDS
+            # Python may crash if it exits while a thread is importing torch.
+            atexit.register(lambda: self._loader and self._loader.join(_EXIT_SECONDS))
+        elif self._model is not None or self._loader.is_alive() or time.monotonic() < self._retry:
+            return
+        self._loader = threading.Thread(target=self._load, name="coevo-embedder", daemon=True)
+        self._loader.start()
 
     def __call__(self, texts: list[str]) -> Vectors:
         if self._model is None:
@@ -109,19 +125,18 @@ class _SentenceTransformer:
 
     def _await_model(self) -> None:
         """A failing download is slow, so only the first try is waited for."""
-        first = self._loader is None
-        if self._loader is None or (not self._loader.is_alive() and time.monotonic() > self._retry):
-            self._loader = threading.Thread(target=self._load, name="coevo-embedder", daemon=True)
-            self._loader.start()
-        self._loader.join(LOAD_SECONDS if first else 0)
+        self.start()
+        assert self._loader is not None
+        self._loader.join(max(0, self._patience - time.monotonic()))
         if self._model is None:
             raise ModelError(self._failure)
 
     def _load(self) -> None:
         try:
-            from sentence_transformers import SentenceTransformer
+            with forks.delayed():
+                from sentence_transformers import SentenceTransformer
 
-            self._model = from_cache_first(lambda **options: SentenceTransformer(self._name, **options))
+                self._model = from_cache_first(lambda **options: SentenceTransformer(self._name, **options))
         except Exception as error:
             self._failure = f"Can't load the embedder {self._name}: {explain(error)}"
-            self._retry = time.monotonic() + _RETRY_SECONDS
+            self._retry, self._patience = time.monotonic() + _RETRY_SECONDS, 0.0
