@@ -9,7 +9,7 @@ from coevo_plugins.hookspecs import Structure, hookimpl
 from coevo_plugins.models.endpoint import OpenAIModel
 from coevo_plugins.models.local import LocalModel
 from coevo_plugins.records.adapter import Adapter, Call, Model, Outcome, Rehearser, Reply, Seat
-from coevo_plugins.records.answers import answer_key, as_json, as_text
+from coevo_plugins.records.answers import answer_key, as_json, as_text, word_count
 from coevo_plugins.records.base import Usage
 from coevo_plugins.records.changes import (
     AddInsight,
@@ -108,6 +108,7 @@ __all__ = [
     "quotes",
     "shorten",
     "tagged",
+    "word_count",
     "words",
     "write_insights",
     "write_report",

@@ -17,6 +17,7 @@ from typer import Argument, Option
 from coevo_plugins.cli.shared import Agent, BaseUrl, Models, Named, named_columns, tell
 from coevo_plugins.cli.terminal import plain, progress, warn
 from coevo_plugins.files.columns import COLUMNS
+from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.errors import ModelError, SetupError
 from coevo_plugins.streams import code, scorers
 from coevo_plugins.streams.agents import Chat, check_models, choose_agents, with_writer
@@ -29,6 +30,7 @@ _AGAIN = "Finished tasks are saved: the same command resumes."
 
 class ScorerName(StrEnum):
     exact = "exact"
+    json = "json"
     number = "number"
     contains = "contains"
     yesno = "yesno"
@@ -53,7 +55,7 @@ def run(
         ScorerName | None,
         Option(
             help="By default 'calls' if the file has expected_calls, 'yesno' if its answers are Yes and No, "
-            "and otherwise 'exact'. "
+            "'number' if they are worked sums, 'json' if they are lists of values, and otherwise 'exact'. "
             "'code' runs model-written code, with no sandbox."
         ),
     ] = None,
@@ -81,6 +83,8 @@ def run(
     items = read_stream(stream, named_columns(column, COLUMNS), numbers=scorer is ScorerName.number)[:limit]
     scorer = scorer or ScorerName(scorers.default_for(items))
     scorers.check(items, scorer)
+    for doubt in scorers.doubts(items, scorer):
+        warn(doubt)
     if model and not agent:
         check_models(model, items)
     if dry_run:
@@ -109,7 +113,7 @@ def run(
         "feedback_rate": feedback_rate,
         "repeatable": repeatable or None,
     }
-    short = scorer is ScorerName.exact and not any(item.tools for item in items)
+    short = scorer is ScorerName.exact and not any(item.tools or len(as_text(item.expected)) > 80 for item in items)
     build: Callable[[], tuple[Any, Chat | None]] = partial(
         choose_agents, agent, model or [], base_url, max_tokens, short
     )

@@ -4,7 +4,8 @@ EXPECTED = ("answer", "label", "target", "expected_answer", "right_answer", "cor
 COLUMNS = {
     "text": ("question", "input", "prompt", "task", "query"),
     "expected": EXPECTED,
-    "tests": ("test",),
+    "tests": ("test", "test_list"),
+    "entry_point": (),
     "type": ("task_type",),
     "instructions": ("instruction", "system", "system_prompt"),
     "id": ("task_id",),

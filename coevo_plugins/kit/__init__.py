@@ -7,6 +7,7 @@ from coevo_plugins.kit.runs import OpenTurn, RunLog
 from coevo_plugins.kit.scopes import ModelsByScope, keep_tags
 from coevo_plugins.records.checks import CheckFilter
 from coevo_plugins.records.task import current_tags
+from coevo_plugins.records.thinking import without_thinking
 
 __all__ = [
     "AnswerChooser",
@@ -25,4 +26,5 @@ __all__ = [
     "find_episode",
     "keep_tags",
     "members_of",
+    "without_thinking",
 ]

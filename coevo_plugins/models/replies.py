@@ -1,22 +1,20 @@
 """Getting structured data out of a model's reply, or the reason why there is none."""
 
 import json
-import re
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from coevo_plugins.records.adapter import Reply
 from coevo_plugins.records.base import explain
+from coevo_plugins.records.thinking import without_thinking
 
 T = TypeVar("T", bound=BaseModel)
-
-_THINKING = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.S)
 
 
 def spoken(reply: Reply) -> str:
     """The reply without the thinking that reasoning models put first."""
-    return _THINKING.sub("", reply.text).strip()
+    return without_thinking(reply.text).strip()
 
 
 def parse(reply: Reply, shape: type[T]) -> tuple[T | None, str | None]:

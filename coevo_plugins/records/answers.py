@@ -4,18 +4,29 @@ import json
 import re
 import unicodedata
 from decimal import Decimal
+from math import ceil
 from typing import Any
 
 from pydantic import JsonValue
 from pydantic_core import to_jsonable_python
 
+from coevo_plugins.records.thinking import without_thinking
+
 _SHORT_WORDS = 8
 _SHORT_CHARS = 80
-_ENDS = " .,;:!?\"'`*()[]\u2018\u2019\u201c\u201d\u3002"
-_NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<![\w.])(?=\.\d))(?:\.\d+)?")
+_LONGEST_NUMBER = 400
+_ENDS = " .,;:!?\"'`*\u2018\u2019\u201c\u201d\u3002\u300c\u300d"
+_NUMBER = re.compile(r"(?:(?<![A-Za-z\d)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<![A-Za-z\d.])(?=\.\d))(?:\.\d+)?")
 _WHOLE = re.compile(r"\A(-?\d+)\.0+\Z")
-_STATED = re.compile(r"\\boxed\{([^{}]+)\}|(?:####|\banswer(?: is)?:|\banswer is\b)\s*(.+)$", re.I | re.M)
+_BRACKETED = re.compile(r"\(([^][(),]*)\)|\[([^][(),]*)\]|(\w+)\)")  # as a choice is, and not an interval or a list
+_AROUND_MARKS = re.compile(r" ?([][(){},]) ?")
+_STATED = re.compile(
+    r"(?:####|\banswer(?: is)?:|\banswer is\b|\u7b54\u6848(?:\u662f|\u4e3a|[:\uff1a]))[ \t]*+\n?(.+)", re.I
+)
+_SUM = re.compile(rf"(?:[\d)] ?|\w )= ?[$\u20ac\u00a3]?({_NUMBER.pattern})")
 _VERDICT = re.compile(r"[.!?:\n][\s*_\"]*(yes|no)[\s*_\".!]*\Z", re.I)
+_IDEOGRAPHS = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]")
+_UNSPACED_LETTERS = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]")  # Thai, Lao, Burmese and Khmer
 
 
 def as_json(value: Any) -> JsonValue:
@@ -41,27 +52,69 @@ def as_text(value: JsonValue) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=False)
 
 
+def word_count(text: str) -> int:
+    """Return the number of words in a text. In a script without spaces, it is estimated from the characters."""
+    if text.isascii():
+        return len(text.split())
+    rest, ideographs = _IDEOGRAPHS.subn(" ", text)
+    rest, letters = _UNSPACED_LETTERS.subn(" ", rest)
+    return sum(any(map(str.isalnum, word)) for word in rest.split()) + ceil(ideographs / 2 + letters / 5)
+
+
+def is_prose(value: JsonValue) -> bool:
+    return isinstance(value, str) and (len(value.strip()) > _SHORT_CHARS or word_count(value) > _SHORT_WORDS)
+
+
+def unwrapped(text: str) -> str:
+    """A reply without its thinking, and without a code fence that is around all of it."""
+    text = without_thinking(text).strip()
+    first, _, rest = text.partition("\n")
+    fenced = first.startswith("```") and rest.endswith("```") and rest.count("```") == 1
+    return rest[:-3].strip() if fenced else text
+
+
 def normalise(value: JsonValue) -> str:
-    """Ignore case, spacing, `_` against a space, and punctuation at the ends."""
+    """Ignore case, spacing, `_` against a space, punctuation at the ends, and the order of fields."""
+    plain = _normalised(value)
+    return plain if isinstance(plain, str) else json.dumps(plain, sort_keys=True, ensure_ascii=False)
+
+
+def _normalised(value: JsonValue) -> JsonValue:
+    """Still nested: text inside text would double its escapes at each level."""
+    if isinstance(value, dict):
+        return {name: _normalised(part) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_normalised(part) for part in value]
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    if isinstance(value, dict):
-        return json.dumps({name: normalise(part) for name, part in value.items()}, sort_keys=True)
-    if isinstance(value, list):
-        return json.dumps([normalise(part) for part in value], ensure_ascii=False)
     text = " ".join(unicodedata.normalize("NFKC", as_text(value)).casefold().replace("_", " ").split())
-    bare = _WHOLE.sub(r"\1", text.strip(_ENDS))
+    bare = text.strip(_ENDS)
+    if inner := _BRACKETED.fullmatch(bare):
+        bare = inner[inner.lastindex or 0].strip(_ENDS) or bare
+    bare = _WHOLE.sub(r"\1", _AROUND_MARKS.sub(r"\1", bare))
     # The point of ".5" is not punctuation.
     return f"0.{bare}" if bare[:1].isdigit() and text.startswith(f".{bare}") else bare or text
 
 
-def is_prose(value: JsonValue) -> bool:
-    return isinstance(value, str) and (len(value.split()) > _SHORT_WORDS or len(value.strip()) > _SHORT_CHARS)
+def as_number(text: str) -> Decimal | None:
+    """The number that a text is, if it is one and nothing more."""
+    return Decimal(text.replace(",", "")) if len(text) <= _LONGEST_NUMBER and _NUMBER.fullmatch(text) else None
 
 
 def last_number(text: str) -> Decimal | None:
     numbers = _NUMBER.findall(text)
-    return Decimal(numbers[-1].replace(",", "")) if numbers else None
+    return as_number(numbers[-1]) if numbers else None
+
+
+def stated_result(text: str) -> str | None:
+    """The final answer that a worked solution marks as such: in a box, after ####, or after "the answer is"."""
+    if (start := text.rfind("\\boxed{")) >= 0:
+        start, depth = start + len("\\boxed{"), 1
+        for at, mark in enumerate(text[start : start + _SHORT_CHARS + 1], start):
+            if not (depth := depth + (mark == "{") - (mark == "}")):
+                return text[start:at].strip() or None
+    stated = _STATED.findall(text)
+    return stated[-1].strip() or None if stated and not is_prose(stated[-1]) else None
 
 
 def answer_key(answer: JsonValue) -> str | None:
@@ -71,41 +124,25 @@ def answer_key(answer: JsonValue) -> str | None:
         The normalised short answer, or the final result that a longer one states. None for other prose, because its
             wording doesn't show whether two answers agree.
     """
+    key = _key(answer)
+    return key if isinstance(key, str | None) else json.dumps(key, sort_keys=True, ensure_ascii=False)
+
+
+def _key(answer: JsonValue, field: bool = False) -> JsonValue:
     if isinstance(answer, dict):
-        keys = {name: key for name, value in answer.items() if (key := answer_key(value)) is not None}
-        return json.dumps(keys, sort_keys=True) if len(keys) > 1 else next(iter(keys.values()), None)
-    if isinstance(answer, str) and (verdict := _VERDICT.search(answer[-_SHORT_CHARS:])):
+        keys = {name: key for name, value in answer.items() if (key := _key(value, True)) is not None}
+        # Inside a field, a key's name is part of the value.
+        return keys if len(keys) > 1 or (field and (keys or not answer)) else next(iter(keys.values()), None)
+    if not isinstance(answer, str):
+        return None if answer is None else _normalised(answer)
+    text = unwrapped(answer)
+    if verdict := _VERDICT.search(text[-_SHORT_CHARS:]):
         return verdict[1].casefold()
-    if not is_prose(answer):
-        return normalise(answer) or None
-    text = str(answer)
-    if (stated := _STATED.findall(text)) and not is_prose(final := "".join(stated[-1])):
-        return normalise(final)
-    # Worked sums end on their result.
-    if "=" in text and (number := last_number(text.strip().splitlines()[-1])) is not None:
-        return f"{number.normalize():f}"
-    return None
-
-
-def compare(answer: JsonValue, expected: JsonValue) -> float | None:
-    """The default scorer: short answers match or don't, fields count equally, and prose has no score."""
-    if isinstance(expected, dict):
-        given = answer if isinstance(answer, dict) else _fields_of(answer, expected)
-        scores = [compare(given.get(name), value) for name, value in expected.items()]
-        known = [score for score in scores if score is not None]
-        return sum(known) / len(known) if known else None
-    if isinstance(answer, dict) and answer:
-        answer = list(answer.values())[-1]  # reasoning comes first, the answer last
-    if normalise(answer) == normalise(expected):
-        return 1.0
-    return None if is_prose(expected) else float(answer_key(answer) == normalise(expected))
-
-
-def _fields_of(answer: JsonValue, expected: dict[str, JsonValue]) -> dict[str, JsonValue]:
-    try:
-        parsed = json.loads(as_text(answer))
-    except ValueError:
-        parsed = None
-    if isinstance(parsed, dict):
-        return parsed
-    return dict.fromkeys(expected, answer) if len(expected) == 1 else {}
+    if (result := stated_result(text)) is not None:
+        return normalise(result)
+    if not is_prose(text):
+        return normalise(text) or None
+    # Worked sums end on one of their results.
+    sums = _SUM.findall(" ".join(word for word in text.split() if "://" not in word and not re.search(r"[?&]\w", word)))
+    number = last_number(text.splitlines()[-1]) if sums else None
+    return f"{number.normalize():f}" if number is not None and number in map(as_number, sums) else None

@@ -28,6 +28,8 @@ class Item(Record):
     text: str
     expected: JsonValue = None
     tests: str | None = None
+    entry_point: str | None = None
+    """The name of the function that the tests check."""
     type: str | None = None
     instructions: str | None = None
     id: str | None = None
@@ -92,6 +94,7 @@ def _item(path: Path, row: Row) -> Item:
         raise StreamError(f"{path}, line {row.line}: the task's text is empty.")
     readers: dict[str, Callable[[Any], Any]] = {"tools": tools.read_tools, "expected_calls": tools.read_calls}
     readers["comment"] = lambda value: _trimmed(as_text(value))
+    readers["tests"] = lambda value: "\n".join(map(as_text, value)) if isinstance(value, list) else _trimmed(value)
     try:
         fields = {name: readers.get(name, _trimmed)(value) for name, value in row.fields.items()}
         item = Item.model_validate({**fields, "line": row.line})

@@ -16,7 +16,7 @@ from coevo_plugins.records.base import Usage
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import FeedbackError, StoreError
 from coevo_plugins.streams.reader import Item
-from coevo_plugins.streams.scorers import Scorer, calls, score_run
+from coevo_plugins.streams.scorers import Scorer, calls, right_answer, score_run
 
 
 class FeedbackKind(StrEnum):
@@ -31,7 +31,7 @@ def feedback_on(item: Item, scorer: Scorer, score: float, kind: FeedbackKind) ->
         return {"score": score}
     return {
         "score": score,
-        "expected": None if scorer is calls else item.expected,
+        "expected": right_answer(item, scorer),
         "expected_calls": item.expected_calls,
         "comment": item.comment if kind == FeedbackKind.comment else None,
     }

@@ -21,8 +21,8 @@ from pydantic import JsonValue
 from coevo_autogen import internals
 from coevo_autogen.transcript import Contribution
 from coevo_autogen.working_copy import WorkingCopy
-from coevo_plugins import Attempt, Call, DataKey, Outcome, TraceStep, as_json, as_text
-from coevo_plugins.kit import AnswerChooser, ChatMessage
+from coevo_plugins import Attempt, Call, DataKey, Outcome, TraceStep, as_json, as_text, word_count
+from coevo_plugins.kit import AnswerChooser, ChatMessage, without_thinking
 
 Choice = str | Callable[[TaskResult], Any] | None
 
@@ -143,8 +143,8 @@ def _sent_with(handoff: HandoffMessage) -> str | None:
     """What the model wrote beside its handoff, unless that only announces it."""
     own = [one for one in handoff.context if isinstance(one, AssistantMessage) and one.source == handoff.source]
     text = ((own[-1].content if isinstance(own[-1].content, str) else own[-1].thought) or "").strip() if own else ""
-    sentences = [one for one in re.split(r"(?<=[.!?])\s+|\n+", text) if len(one.split()) > 1]
-    brief = len(text.split()) <= _REMARK_WORDS
+    sentences = [one for one in re.split(r"(?<=[.!?])\s+|\n+", text) if word_count(one) > 1]
+    brief = word_count(text) <= _REMARK_WORDS
     announces = brief and sentences and all(_PASSING_ON.search(one) or handoff.target in one for one in sentences)
     return None if announces else text or None
 
@@ -166,4 +166,4 @@ def _closing(working: WorkingCopy, result: Any) -> list[Contribution]:
 def _text(message: BaseChatMessage) -> str:
     if isinstance(message, MultiModalMessage):
         return "\n".join(part for part in message.content if isinstance(part, str))
-    return message.to_model_text()
+    return without_thinking(message.to_model_text()) if message.models_usage else message.to_model_text()

@@ -12,7 +12,7 @@ import dspy
 from dspy.adapters.types.base_type import CUSTOM_TYPE_END_IDENTIFIER, CUSTOM_TYPE_START_IDENTIFIER
 from pydantic import BaseModel, JsonValue, TypeAdapter
 
-from coevo_plugins import as_json, as_text
+from coevo_plugins import as_json, as_text, word_count
 
 _CONTEXT = {"context", "contexts", "docs", "documents", "evidence", "history", "passages", "retrieved", "trajectory"}
 _LONG = 1000
@@ -74,7 +74,7 @@ def task_text(inputs: Mapping[str, Any]) -> str:
     asked = {name: text for name, text in texts.items() if name.lower() not in _CONTEXT} or texts
     short = {name: text for name, text in asked.items() if len(text) <= _LONG}
     # A long document beside a one-word option is the task. Beside a question, it is context.
-    return "\n".join((short if any(len(text.split()) > 2 for text in short.values()) else asked).values())
+    return "\n".join((short if any(word_count(text) > 2 for text in short.values()) else asked).values())
 
 
 @lru_cache(maxsize=256)

@@ -5,7 +5,7 @@ from pydantic import BaseModel
 
 from coevo_plugins import Reply, answer_key
 from coevo_plugins.models.replies import parse
-from coevo_plugins.records.answers import compare
+from coevo_plugins.records.matching import compare
 
 PROSE = "Thank you for writing in, we will look into this and get back to you."
 
@@ -29,6 +29,35 @@ PROSE = "Thank you for writing in, we will look into this and get back to you."
         ({"reasoning": PROSE, "label": "A"}, "a", 1),
         ({"a": 1, "b": 2, "c": 3}, {"a": 1, "b": 9}, 0.5),
         ('{"a": 1}', {"a": 1}, 1),
+        ("The answer is billing.", "billing", 1),
+        ("(B)", "b", 1),
+        ("B)", "b", 1),
+        ("[0,1)", "[0, 1)", 1),
+        ("[0, 1)", "(0, 1]", 0),
+        ("(0, 1)", "[0, 1]", 0),
+        ("] }", ") }", 0),
+        ("1,000", 1000, 1),
+        ("1.50", 1.5, 1),
+        (True, 1, 0),
+        ({"found": {"city": "Oslo", "person": "Invented"}}, {"found": {"city": "Oslo"}}, 0),
+        ({"found": {"city": "Oslo", "person": None}}, {"found": {"city": "oslo"}}, 1),
+        ({"found": {"town": "Oslo"}}, {"found": {"city": "Oslo"}}, 0),
+        ({"found": {"city": "Oslo"}}, {"found": {}}, 0),
+        ({"found": []}, {"found": []}, 1),
+        ({"found": ["a"]}, {"found": []}, 0),
+        ({"found": ["a", "b"]}, {"found": ["b", "a"]}, 0),
+        ("['a', 'b']", ["A", "B"], 1),
+        ('{"b": 2, "a": 1}', '{"a":1,"b":2}', 1),
+        ('```json\n{"a": false}\n```', {"a": False}, 1),
+        ("<think>billing?</think>\n\nlogin", "login", 1),
+        ("It may be login.\n</think>\nbilling", "login", 0),
+        ("<think>The answer is login", "login", 0),
+        ("24", "There are 4 crates of 6 jars, so 4 * 6 = 24 jars in all.\n#### 24", 1),
+        ("25", "There are 4 crates of 6 jars, so 4 * 6 = 24 jars in all.\n#### 24", 0),
+        (r"So it is \boxed{\frac{1}{2}}", r"Halving it gives \boxed{\frac{1}{2}} as the share that is left over.", 1),
+        (r"So it is \boxed{\frac{1}{3}}", r"Halving it gives \boxed{\frac{1}{2}} as the share that is left over.", 0),
+        ("我们会在收到包裹之后的两天内把钱退给您", "收到您寄回的包裹以后我们两天之内就会退款", None),
+        ("退款", "物流", 0),
     ],
 )
 def test_the_default_scorer(answer, expected, score):
@@ -41,6 +70,31 @@ def test_agreement_ignores_wording_and_prose():
     assert answer_key(PROSE) is None
 
 
+def test_a_link_is_not_a_sum():
+    assert answer_key("You may not return it, as https://shop.example/terms?v=30 says, even within 30 days") is None
+    assert answer_key("With gift=true in the form that we sent to you, you can return it within 30 days") is None
+
+
+def test_the_names_inside_a_field_are_part_of_its_value():
+    assert answer_key({"found": {"city": "Oslo"}}) != answer_key({"found": {"person": "Oslo"}})
+
+
+@pytest.mark.parametrize("wrap", [lambda part: [part, "a"], lambda part: {"a": part, "b": "c"}])
+def test_a_key_grows_no_faster_than_its_answer(wrap):
+    answer = '"'
+    for _ in range(60):
+        answer = wrap(answer)
+    assert len(answer_key(answer)) < 2000
+    assert compare(answer, answer) == 1
+
+
+@pytest.mark.parametrize(
+    "text", ["9" * 2_000_000 + " = 1", "[" * 50_000 + "]" * 50_000, "x = " + "9" * 2_000_000], ids=len
+)
+def test_a_hostile_answer_is_simply_wrong(text):
+    assert compare(text, [2]) == compare(text, 2) == 0
+
+
 class Lesson(BaseModel):
     lesson: str
 
@@ -50,6 +104,8 @@ class Lesson(BaseModel):
     [
         ('{"lesson": "Use {braces}."}', "Use {braces}.", None),
         ('<think>{"lesson": "no"}</think>{"lesson": "yes"}', "yes", None),
+        ('Perhaps {"lesson": "no"}\n</think>\n{"lesson": "yes"}', "yes", None),
+        ('{"lesson": "Never write `</think>`."}', "Never write `</think>`.", None),
         ('```json\n{"lesson": "yes"}\n```', "yes", "fenced"),
         ("{'lesson': 'yes',}", "yes", "repair"),
         ('{"lesson": "Never refund unless', None, "cut off"),

@@ -8,6 +8,7 @@ from coevo_plugins.records.adapter import Call, Rehearser
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.episode import Attempt, Episode
 from coevo_plugins.records.errors import ModelError
+from coevo_plugins.records.thinking import said
 from coevo_plugins.records.trace import Rehearsal, ToolCall, TraceStep
 
 Simulator = Callable[[ToolCall], Awaitable[str | None]]
@@ -70,4 +71,4 @@ async def _ask(step: Step, call: Call, attempt: Attempt) -> TraceStep:
     except Exception as error:
         raise ModelError(f"The model of {attempt.agent} failed in a rehearsal: {explain(error)}") from error
     step.meter.usage += reply.usage
-    return reply
+    return reply.model_copy(update={"output": said(reply.output)})

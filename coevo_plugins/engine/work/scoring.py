@@ -10,10 +10,11 @@ from pydantic import JsonValue, ValidationError
 from coevo_plugins.engine.plugins.hooks import PluginError
 from coevo_plugins.engine.runtime.loops import JobDeferred
 from coevo_plugins.engine.work.step import Step
-from coevo_plugins.records.answers import answer_key, compare
+from coevo_plugins.records.answers import answer_key
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.episode import Episode, Score
 from coevo_plugins.records.errors import ModelError
+from coevo_plugins.records.matching import compare
 
 
 async def score_answer(step: Step, episode: Episode, answer: JsonValue) -> Score:

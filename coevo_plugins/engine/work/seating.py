@@ -16,6 +16,7 @@ from coevo_plugins.records.insight import Briefing, Insight
 from coevo_plugins.records.limits import BRIEFING_CHARS
 from coevo_plugins.records.profile import Profile, agent_of, is_first
 from coevo_plugins.records.task import Task
+from coevo_plugins.records.thinking import said
 
 _RUNNERS_UP_KEPT = 4
 
@@ -198,7 +199,7 @@ class PreparedRun:
             profile=lead.id,
             step=label,
             answers=answers,
-            answer=outcome.answer,
+            answer=said(outcome.answer),
             attempts=tuple(map(self._with_briefing, attempts)),
             usage=outcome.usage,
             error=explain(outcome.error) if outcome.error else None,
@@ -212,6 +213,8 @@ class PreparedRun:
         recalled = attempt.agent in self._offered - self.call.recalled.keys()
         briefing = Briefing() if recalled else self.call.briefings[attempt.agent]
         given = {
+            "answer": said(attempt.answer),
+            "trace": tuple(step.model_copy(update={"output": said(step.output)}) for step in attempt.trace),
             "recalled": recalled,
             "insights": tuple(insight.id for insight in briefing.insights),
             "similarities": {

@@ -21,6 +21,7 @@ from coevo_plugins import (
     answer_key,
     as_text,
     hookimpl,
+    word_count,
 )
 from coevo_plugins.policies.adaptive.follow_ups import with_earlier_turns
 from coevo_plugins.policies.common import grounding
@@ -227,7 +228,7 @@ async def _unsupported(ctx: Context, episode: Episode, attempt: Attempt, right: 
 
 def _worked(answer: JsonValue, right: JsonValue) -> bool:
     """Whether an answer reasons its way to a result, as against merely being wordy."""
-    if not isinstance(answer, str) or len(answer.split()) <= _WORKING_WORDS:
+    if not isinstance(answer, str) or word_count(answer) <= _WORKING_WORDS:
         return False
     sums = _NUMBER.fullmatch(as_text(right)) and len(_NUMBER.findall(answer)) >= _WORKING_NUMBERS
     return bool(answer_key(answer) or "=" in answer or sums)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import JsonValue
 
-from coevo_plugins import Attempt, Episode, ToolCall, as_text
+from coevo_plugins import Attempt, Episode, ToolCall, as_text, word_count
 
 _FREE_TEXT_WORDS = 3
 
@@ -43,7 +43,7 @@ def showable(calls: Sequence[ToolCall], attempt: Attempt, given: JsonValue) -> l
 
 def agrees(made: ToolCall, right: ToolCall, *, loosely: bool) -> bool:
     """Where the right call is only one that worked, other wording of a free-text argument may work as well."""
-    free = {name for name, value in right.arguments.items() if len(as_text(value).split()) >= _FREE_TEXT_WORDS}
+    free = {name for name, value in right.arguments.items() if word_count(as_text(value)) >= _FREE_TEXT_WORDS}
     reworded = {name: right.arguments[name] for name in made.arguments if loosely and name in free}
     return right.matches(made.model_copy(update={"arguments": made.arguments | reworded}))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import JsonValue
 
-from coevo_plugins import Context, Insight, Profile, Task, answer_key, as_text
+from coevo_plugins import Context, Insight, Profile, Task, answer_key, as_text, word_count
 from coevo_plugins.policies.adaptive.examples import job_of
 
 SAME_TASK = 0.98
@@ -99,4 +99,4 @@ def _is_label(answer: JsonValue) -> bool:
         return any(part is not None for part in answer.values()) and all(
             part is None or _is_label(part) for part in answer.values()
         )
-    return 0 < len(text := as_text(answer).strip()) <= _LABEL_CHARS and len(text.split()) <= _LABEL_WORDS
+    return 0 < len(text := as_text(answer).strip()) <= _LABEL_CHARS and word_count(text) <= _LABEL_WORDS

@@ -1,0 +1,94 @@
+import pytest
+
+from coevo_plugins.files.rows import StreamError
+from coevo_plugins.streams import scorers
+from coevo_plugins.streams.reader import Item
+from support import teach
+
+STUB = 'def double(n):\n    """Twice n."""\n'
+SUM = "Each of the 4 crates holds 6 jars, so there are 4 * 6 = 24 in all.\n#### 24"
+
+
+def items(*answers):
+    return [Item(text="t", expected=one, line=at) for at, one in enumerate(answers, 1)]
+
+
+@pytest.mark.parametrize(
+    "tests",
+    [
+        "assert double(2) == 4",
+        "def check(candidate):\n    assert candidate(2) == 4",
+        "import math\nLIMIT = math.sqrt(4)\ndef test_it():\n    assert double(LIMIT) == 4",
+        "def verify():\n    assert double(2) == 4\nif __name__ == '__main__':\n    verify()",
+        "class TestIt:\n    def test_it(self):\n        assert double(2) == 4",
+        "import unittest\nclass T(unittest.TestCase):\n    def test_it(self):\n        self.assertEqual(double(2), 4)\n"
+        "if __name__ == '__main__':\n    unittest.main()",
+    ],
+)
+def test_tests_are_run_however_they_are_written(tests):
+    item = Item(text=STUB, tests=tests, line=1)
+    assert [scorers.code(item, f"    return {body}") for body in ("2 * n", "None")] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("tests", "why"),
+    [
+        ("CASES = [(2, 4)]", "never run"),
+        ("def check(candidate):\n    assert candidate(2) == 4", "entry_point"),
+        ("def test_it(n, twice):\n    assert double(n) == twice", "takes arguments"),
+        ("expect(double(2)).toBe(4); }", "not Python"),
+    ],
+)
+def test_tests_that_wouldnt_run_are_refused(tests, why):
+    with pytest.raises(StreamError, match=f"Line 3: .*{why}"):
+        scorers.check([Item(text="Write double.", tests=tests, line=3)], "code")
+
+
+@pytest.mark.parametrize(
+    ("scorer", "expected", "answer", "score"),
+    [
+        ("exact", ["Rome", "Roma"], "roma.", 1),
+        ("exact", ["Rome", "Roma"], "Milan", 0),
+        ("exact", "Rome", "<think>Milan?</think>```\nRome\n```", 1),
+        ("exact", "Rome", "I would say Rome", 0),
+        ("exact", SUM, "24", 1),
+        ("json", ["a", "b"], "a", 0),
+        ("json", ["a", "b"], '["a", "b"]', 1),
+        ("json", {"a": 1}, '{"a": 1, "b": 2}', 0),
+        ("number", SUM, r"It is \boxed{24}, as in step 2.", 1),
+        ("number", -5, "答案-5", 1),
+        ("yesno", "No", "No</think>I can't say.", 0),
+        ("contains", ["Rome", "Roma"], "It is Roma, I think", 1),
+        ("contains", "кот", "который", 0),
+        ("contains", "北京", "首都是北京市", 1),
+    ],
+)
+def test_the_scorers(scorer, expected, answer, score):
+    assert scorers.SCORERS[scorer](items(expected)[0], answer) == score
+
+
+def test_the_default_follows_the_answers():
+    assert scorers.default_for(items(SUM)) == "number"
+    assert scorers.default_for(items(["a", "b"], ["b", "c"], ["a", "c"])) == "json"
+    assert scorers.default_for(items(["Rome", "Roma"], ["Oslo"])) == "exact"
+
+
+def test_only_one_of_several_right_answers_is_taught():
+    (item,) = items(["Rome", "Roma"])
+    assert [scorers.right_answer(item, one) for one in (scorers.exact, scorers.json)] == ["Rome", ["Rome", "Roma"]]
+
+
+def test_a_scorer_that_doesnt_suit_the_file_is_named_beforehand():
+    prose = items("Please send it back to us within a month, and we will refund you.")
+    assert "are prose" in scorers.doubts(prose, "exact")[0]
+    assert "--scorer json" in scorers.doubts(items(["Rome", "Roma"]), "exact")[0]
+    assert scorers.doubts(items("Rome", SUM), "exact") == []
+    with pytest.raises(StreamError, match="an assertion"):
+        scorers.check(items("icontains:rome"), "exact")
+
+
+async def test_thinking_is_not_stored(coevo_engine):
+    evo = coevo_engine({"a": lambda task, briefing: "<think>a draft</think>\nbilling"})
+    episode = await teach(evo, "my bill", score=1)
+    assert (episode.answer, evo.insights()[0].output) == ("billing", "billing")
+    assert "draft" not in evo.episode(episode.id).model_dump_json()
