@@ -2,7 +2,10 @@
 
 import io
 import sys
+import warnings
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import typer
 
@@ -17,6 +20,7 @@ from coevo_plugins.cli.teach import teach
 from coevo_plugins.cli.terminal import warn
 from coevo_plugins.cli.worker import worker
 from coevo_plugins.engine.plugins.policy_loading import from_installed
+from coevo_plugins.records.decoding import FileWarning
 from coevo_plugins.records.errors import CoevoError
 
 
@@ -43,11 +47,22 @@ def build() -> typer.Typer:
     return app
 
 
+def _show(usual: Callable[..., None], message: Warning | str, kind: type[Warning], *place: Any) -> None:
+    """What we say of a file has nothing to do with a line of our code."""
+    if kind is FileWarning:
+        warn(str(message))
+    else:
+        usual(message, kind, *place)
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that lacks some of users' characters
     try:
-        build()()
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", FileWarning)
+            warnings.showwarning = partial(_show, warnings.showwarning)
+            build()()
     except CoevoError as error:
         warn(f"Error: {error}")
         sys.exit(1)

@@ -9,10 +9,23 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from coevo_plugins.cli.shared import APP, Agent, BaseUrl, Json, Models, Named, load_app, named_columns, tell
+from coevo_plugins.cli.shared import (
+    APP,
+    Agent,
+    BaseUrl,
+    Encoding,
+    Json,
+    Models,
+    Named,
+    Part,
+    load_app,
+    named_columns,
+    tell,
+)
 from coevo_plugins.cli.terminal import warn
 from coevo_plugins.engine.evolution import Evolution, start_learning
 from coevo_plugins.files.columns import COLUMNS
+from coevo_plugins.files.rows import Reading
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.status import Practiced
 from coevo_plugins.records.task import Task
@@ -41,10 +54,12 @@ def practice(
     max_tokens: Annotated[int | None, Option(min=1, help="The most tokens in an answer.")] = None,
     repeatable: Annotated[bool, Option("--repeatable", help="--agent is safe to run on generated tasks.")] = False,
     column: Named = None,
+    encoding: Encoding = None,
+    part: Part = None,
     to_json: Json = False,
 ) -> None:
     """Have the agents practise on tasks that the policy generates. It needs no labels."""
-    items = read_stream(seeds, named_columns(column, COLUMNS)) if seeds else []
+    items = read_stream(seeds, Reading(named_columns(column, COLUMNS), encoding, part)) if seeds else []
     tasks = [Task(text=item.text, type=item.type, instructions=item.instructions) for item in items]
     with redirect_stdout(sys.stderr):
         if app and (model or base_url or agent or policy or repeatable or max_tokens or seed):

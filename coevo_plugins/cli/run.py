@@ -14,9 +14,10 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from coevo_plugins.cli.shared import Agent, BaseUrl, Models, Named, named_columns, tell
+from coevo_plugins.cli.shared import Agent, BaseUrl, Encoding, Models, Named, Part, named_columns, tell
 from coevo_plugins.cli.terminal import plain, progress, warn
 from coevo_plugins.files.columns import COLUMNS
+from coevo_plugins.files.rows import Reading
 from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.errors import ModelError, SetupError
 from coevo_plugins.streams import code, scorers
@@ -39,7 +40,7 @@ class ScorerName(StrEnum):
 
 
 def run(
-    stream: Annotated[Path, Argument(help="A file of tasks: JSONL, JSON, CSV, TSV or xlsx.")],
+    stream: Annotated[Path, Argument(help="A file of tasks: JSON(L), CSV, TSV, xlsx or Parquet.")],
     store: Annotated[str | None, Option(envvar="COEVO_STORE", help="Where what is learned is kept.")] = None,
     model: Models = None,
     base_url: BaseUrl = None,
@@ -76,11 +77,15 @@ def run(
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Spread the stream over this Ray cluster.")] = None,
     workers: Annotated[int | None, Option(min=1, help="How many Ray workers. By default, one per CPU.")] = None,
     column: Named = None,
+    encoding: Encoding = None,
+    part: Part = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Print what was read, and stop.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Answer each task in a file, then score it and learn from it. Run it again to resume."""
-    items = read_stream(stream, named_columns(column, COLUMNS), numbers=scorer is ScorerName.number)[:limit]
+    items = read_stream(
+        stream, Reading(named_columns(column, COLUMNS), encoding, part), numbers=scorer is ScorerName.number
+    )[:limit]
     scorer = scorer or ScorerName(scorers.default_for(items))
     scorers.check(items, scorer)
     for doubt in scorers.doubts(items, scorer):

@@ -28,7 +28,11 @@ BaseUrl = Annotated[str | None, Option(help="An OpenAI-compatible endpoint. Its 
 Agent = Annotated[str | None, Option(metavar="MODULE:ATTR", help="Your own agent, or a list of them.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 KeyScope = Annotated[str | None, Option(help="The scope of the key, if several scopes use the same key.")]
-Named = Annotated[list[str] | None, Option(metavar="FIELD=NAME", help="The column that holds a field. Repeatable.")]
+Named = Annotated[
+    list[str] | None, Option(metavar="FIELD=NAME", help="A field's column, or A+B to join two. Repeatable.")
+]
+Encoding = Annotated[str | None, Option(help="The file's encoding, such as cp1250. By default it is guessed.")]
+Part = Annotated[str | None, Option(metavar="KEY", help="The list to read, in a JSON file that has several.")]
 
 
 @contextmanager

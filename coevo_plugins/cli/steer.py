@@ -7,8 +7,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from coevo_plugins.cli.insights import Off, text_or_object
-from coevo_plugins.cli.shared import Json, KeyScope, Named, Store, named_columns, opened, table, tell
+from coevo_plugins.cli.shared import Encoding, Json, KeyScope, Named, Store, named_columns, opened, table, tell
 from coevo_plugins.cli.terminal import warn
+from coevo_plugins.files.rows import Reading
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.task import tagged
 from coevo_plugins.report import write_insights
@@ -36,8 +37,9 @@ def feedback(
     share: Annotated[
         bool, Option("--share", help="Staff only: teach every scope, and not just the task's own.")
     ] = False,
-    file: Annotated[Path | None, Option(help="A file of feedback: JSONL, JSON, CSV, TSV or xlsx.")] = None,
+    file: Annotated[Path | None, Option(help="A file of feedback: JSON(L), CSV, TSV, xlsx or Parquet.")] = None,
     column: Named = None,
+    encoding: Encoding = None,
     dry_run: Annotated[bool, Option("--dry-run", help="With --file: print what was read, and record nothing.")] = False,
     plugin: Annotated[list[str] | None, Option(help="An installed plugin to use, as for redaction.")] = None,
     to_json: Json = False,
@@ -68,7 +70,8 @@ def feedback(
             )
             tell(to_json, {"recorded": 1}, f"Recorded. {_LEARNED_BY}")
             return
-        read = outcomes.give_file(evolution, file, named_columns(column, outcomes.COLUMNS), dry_run=dry_run, **teacher)
+        reading = Reading(named_columns(column, outcomes.COLUMNS), encoding)
+        read = outcomes.give_file(evolution, file, reading, dry_run=dry_run, **teacher)
     if dry_run:
         tell(to_json, read, "\n".join(json.dumps(one, ensure_ascii=False) for one in read))
     else:

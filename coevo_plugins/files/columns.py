@@ -13,3 +13,9 @@ COLUMNS = {
     "expected_calls": ("expected_tool_calls",),
     "comment": (),
 }
+# Other tools' names. A file may also have them for something else, such as what a model said.
+LAST_RESORT = {
+    "text": ("messages", "conversations", "problem", "sentence", "utterance", "instruction"),
+    "expected": ("ideal", "answers", "answerkey", "output", "completion", "response", "solution"),
+    "tools": ("functions",),
+}

@@ -1,31 +1,31 @@
 """From a file's bytes to its text."""
 
-import codecs
 import re
+import warnings
 from pathlib import Path
 
 from coevo_plugins.records.errors import CoevoError
 
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+# With other Western code pages among them, short Windows-1252 files are often taken for those.
+_GUESSES = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "cp1251", "cp932", "gb18030")
 
 
-def decode(path: Path, raw: bytes, refusal: type[CoevoError]) -> str:
-    encoding = next((name for bom, name in _BOMS.items() if raw.startswith(bom)), "utf-8")
-    if encoding == "utf-8" and 3 * raw[:200].count(0) > len(raw[:200]):
-        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
+class FileWarning(UserWarning):
+    """Something that was guessed about a file, or left out of it."""
+
+
+def decode(path: Path, raw: bytes, refusal: type[CoevoError], encoding: str | None = None) -> str:
+    import chardet
+
+    name = encoding or chardet.detect(raw, include_encodings=_GUESSES, max_bytes=len(raw) or 1)["encoding"] or "utf-8"
     try:
-        return raw.decode(encoding).replace("\ufeff", "")
+        text = raw.decode(name).replace("\ufeff", "")
+    except LookupError:
+        raise refusal(f"There is no encoding {name!r}. Try one such as utf-8, cp1250 or shift_jis.") from None
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
-    # Windows-1252 would garble whatever is good UTF-8, and text in other scripts is all high bytes.
-    if encoding == "utf-8" and raw.decode("utf-8", "ignore").isascii() and not re.search(rb"[\x80-\xff]{4}", raw):
-        try:
-            return raw.decode("cp1252")
-        except UnicodeDecodeError:
-            pass
-    raise refusal(f"{path}, line {line}: this is not UTF-8, UTF-16 or Windows-1252 throughout. Save it as UTF-8.")
+        raise refusal(f"{path}, line {line}: this is not {name}. Save it as UTF-8.") from None
+    if not encoding and not name.lower().startswith("utf") and (odd := re.search(r"\w{0,9}[^\x00-\x7f]\S{0,9}", text)):
+        message = f"{path} was read as {name}, which gives {odd[0]!r}. If not so, use UTF-8 or --encoding."
+        warnings.warn(message, FileWarning, stacklevel=2)
+    return text

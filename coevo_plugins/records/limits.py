@@ -15,3 +15,5 @@ TRACE_CHARS = 200_000
 """Of one seat's whole trace, about."""
 TRACE_STEPS = 200
 """Model calls in one seat's trace. Past this, those in the middle are dropped."""
+FILE_BYTES = 1 << 29
+"""A task or feedback file, once it is unpacked."""

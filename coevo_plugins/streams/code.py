@@ -9,7 +9,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from coevo_plugins.files.rows import StreamError
+from coevo_plugins.files.header import StreamError
 
 WARNING = (
     "The code scorer runs model-written code on this machine, with your permissions. "

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from decimal import Decimal
 from pathlib import Path
 
-from coevo_plugins.files.rows import Row, StreamError
+from coevo_plugins.files.header import StreamError
+from coevo_plugins.files.rows import Row
 
 _GROUPS = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f](?=\d{3}(?!\d))")
 _NUMBER = re.compile(r"\d[\d.,]*\d")

@@ -1,6 +1,5 @@
 """Reading a file of feedback, and giving it."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,8 @@ from coevo_plugins.engine.evolution import Evolution
 from coevo_plugins.engine.writes import feedback, targets
 from coevo_plugins.files.columns import COLUMNS as TASK_COLUMNS
 from coevo_plugins.files.columns import EXPECTED
-from coevo_plugins.files.rows import Columns, Row, StreamError, read_rows
+from coevo_plugins.files.header import Columns, StreamError
+from coevo_plugins.files.rows import Reading, Row, read_rows
 from coevo_plugins.records.answers import normalise
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import FeedbackError
@@ -54,7 +54,7 @@ def parse_calls(given: Any, episode: Episode | None) -> list[dict[str, Any]]:
 def give_file(
     evolution: Evolution,
     path: Path,
-    columns: Mapping[str, str],
+    reading: Reading,
     *,
     dry_run: bool,
     by: str = "staff",
@@ -63,7 +63,7 @@ def give_file(
     """Every row is checked before any is given. `by` and `share` are for rows that don't say. Returns what was read."""
     feedback.parse(score=1, by=by, share=share)
     outcomes: dict[tuple[str, str | None], tuple[int, dict[str, Any]]] = {}
-    rows = read_rows(path, Columns(COLUMNS, ["episode", "key"], columns))
+    rows = read_rows(path, Columns(COLUMNS, ["episode", "key"], reading.columns), reading)
     for row in rows:
         try:
             if (outcome := _outcome(evolution, row, by, share)) is None:

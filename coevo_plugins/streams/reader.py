@@ -4,15 +4,16 @@ import hashlib
 import json
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from pydantic import ConfigDict, JsonValue, ValidationError
 
 from coevo_plugins.engine.writes import feedback
-from coevo_plugins.files.columns import COLUMNS
-from coevo_plugins.files.rows import Columns, Row, StreamError, read_rows
+from coevo_plugins.files.columns import COLUMNS, LAST_RESORT
+from coevo_plugins.files.header import Columns, StreamError
+from coevo_plugins.files.rows import Reading, Row, read_rows
 from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.base import Record, explain
 from coevo_plugins.records.errors import FeedbackError
@@ -52,18 +53,19 @@ class Item(Record):
         return row | ({"tools": [tool.as_openai() for tool in self.tools]} if self.tools else {})
 
 
-def read_stream(path: Path, columns: Mapping[str, str] | None = None, *, numbers: bool = False) -> list[Item]:
+def read_stream(path: Path, reading: Reading | None = None, *, numbers: bool = False) -> list[Item]:
     """Every task in the file, so that a bad line is found before any model is called.
 
     With `numbers`, the right answers are numbers, and may have decimal commas.
     """
-    rows = read_rows(path, Columns(COLUMNS, ["text"], columns or {}))
+    reading = reading or Reading()
+    rows = read_rows(path, Columns(COLUMNS, ["text"], reading.columns, LAST_RESORT), reading)
     if not rows:
         raise StreamError(f"{path} has no tasks.")
     answers = with_point(path, rows, "expected") if numbers else {}
     if len(rows) > 1 and str(rows[-1].fields.get("text")).strip(" :").casefold() in ("total", "grand total"):
         raise StreamError(f"{path}, line {rows[-1].line}: this looks like a row of totals. Delete it, or move it up.")
-    if "tools" not in (columns or {}) and not any(
+    if "tools" not in reading.columns and not any(
         "expected_calls" in row.fields or _defines_tools(row) for row in rows
     ):
         for row in rows:  # a column of that name may be about something else

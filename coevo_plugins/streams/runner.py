@@ -10,7 +10,7 @@ from pydantic import JsonValue, ValidationError
 
 from coevo_plugins.engine.evolution import Evolution
 from coevo_plugins.engine.runtime.threads import in_thread
-from coevo_plugins.files.rows import StreamError
+from coevo_plugins.files.header import StreamError
 from coevo_plugins.hookspecs import hookimpl
 from coevo_plugins.records.base import Usage
 from coevo_plugins.records.episode import Episode

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from pydantic import JsonValue
 
-from coevo_plugins.files.rows import StreamError
+from coevo_plugins.files.header import StreamError
 from coevo_plugins.records.answers import as_number, as_text, is_prose, last_number, normalise, stated_result
 from coevo_plugins.records.episode import Run
 from coevo_plugins.records.matching import compare, matches, structured

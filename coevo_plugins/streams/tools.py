@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from coevo_plugins.engine.writes import targets
-from coevo_plugins.files.rows import StreamError
+from coevo_plugins.files.header import StreamError
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.errors import FeedbackError
 from coevo_plugins.records.trace import Tool, ToolCall

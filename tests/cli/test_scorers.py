@@ -1,6 +1,6 @@
 import pytest
 
-from coevo_plugins.files.rows import StreamError
+from coevo_plugins.files.header import StreamError
 from coevo_plugins.streams import scorers
 from coevo_plugins.streams.reader import Item
 from support import teach

@@ -21,6 +21,7 @@ from coevo_plugins.engine.plugins.policy_loading import suggest
 from coevo_plugins.engine.plugins.redaction import Redactor
 from coevo_plugins.engine.runtime.loops import run_sync
 from coevo_plugins.engine.services.core import Core
+from coevo_plugins.files.rows import Reading
 from coevo_plugins.records.answers import as_json
 from coevo_plugins.records.base import Usage
 from coevo_plugins.records.changes import Event
@@ -207,6 +208,8 @@ class Oversight:
         scope: str | int | None = None,
         agents: str | Sequence[str] = (),
         columns: Mapping[str, str] | None = None,
+        encoding: str | None = None,
+        part: str | None = None,
         progress: Callable[[int, int], object] | None = None,
     ) -> Event:
         """Load labelled history as examples, with no model call. Rows that were loaded before are skipped.
@@ -217,6 +220,8 @@ class Oversight:
             scope: The scope of rows that name none. By default, that of the enclosing `tagged` block, or else all.
             agents: The seats that get them. By default, every agent that answers by itself, and no seat of a team.
             columns: By field, the name of the column that holds it, where that isn't a usual one.
+            encoding: The file's encoding. By default it is guessed, with a warning unless it is Unicode.
+            part: The key of the list to read, in a JSON file that has several.
             progress: Called with how many have been embedded, and how many are to be.
 
         Returns:
@@ -227,7 +232,7 @@ class Oversight:
             SetupError: A row is bad, or an agent is unknown. Nothing is loaded then.
         """
         agents, scope = [agents] if isinstance(agents, str) else agents, _tag(scope) or current_tags().get("scope")
-        examples = self._redacted(warm_start.read(rows, columns or {}, scope, agents))
+        examples = self._redacted(warm_start.read(rows, Reading(columns or {}, encoding, part), scope, agents))
         fresh, embedder, vectors = (
             self._core.read_now(lambda tx: warm_start.news(tx, examples)),
             self._core.knowledge.embedder,

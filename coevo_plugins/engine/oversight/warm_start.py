@@ -12,8 +12,10 @@ from pydantic import JsonValue, ValidationError
 from coevo_plugins.engine.oversight import undo
 from coevo_plugins.engine.plugins.policy_loading import suggest
 from coevo_plugins.engine.writes.targets import read_calls
-from coevo_plugins.files.columns import COLUMNS
-from coevo_plugins.files.rows import Columns, StreamError, read_rows
+from coevo_plugins.files.columns import COLUMNS, LAST_RESORT
+from coevo_plugins.files.header import Columns, Entry, StreamError
+from coevo_plugins.files.rows import Reading, read_rows
+from coevo_plugins.files.shapes import as_task
 from coevo_plugins.records.answers import as_json, as_text
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.changes import Event
@@ -29,13 +31,13 @@ FIELDS = {name: COLUMNS[name] for name in ("text", "expected", "expected_calls",
 Rows = str | os.PathLike[str] | Iterable[Mapping[str, Any] | tuple[Any, Any]]
 
 
-def read(rows: Rows, columns: Mapping[str, str], scope: str | None, agents: Sequence[str]) -> list[Insight]:
+def read(rows: Rows, reading: Reading, scope: str | None, agents: Sequence[str]) -> list[Insight]:
     """Every row, as an example. Of two with the same task, the later wins."""
-    for field in columns.keys() - FIELDS.keys():
+    for field in reading.columns.keys() - FIELDS.keys():
         raise SetupError(f"columns= has {field!r}, which is not a field. {suggest(field, FIELDS)}")
     examples = {}
     try:
-        for place, fields in _fields(rows, Columns(FIELDS, ["text"], columns)):
+        for place, fields in _fields(rows, reading):
             try:
                 example = _example({"scope": scope} | fields, agents)
             except (ValueError, RecursionError) as error:
@@ -49,17 +51,21 @@ def read(rows: Rows, columns: Mapping[str, str], scope: str | None, agents: Sequ
     return list(examples.values())
 
 
-def _fields(rows: Rows, columns: Columns) -> Iterator[tuple[str, dict[str, Any]]]:
+def _fields(rows: Rows, reading: Reading) -> Iterator[tuple[str, dict[str, Any]]]:
+    columns = Columns(FIELDS, ["text"], reading.columns, LAST_RESORT)
     if isinstance(rows, str | os.PathLike):
-        yield from ((f"{rows}, line {row.line}", row.fields) for row in read_rows(Path(rows), columns))
+        yield from ((f"{rows}, line {row.line}", row.fields) for row in read_rows(Path(rows), columns, reading))
         return
     for at, row in enumerate(rows):
         place = f"rows[{at}]"
         if isinstance(row, tuple | list) and len(row) == 2:
             yield place, dict(zip(("text", "expected"), row, strict=True))
         elif isinstance(row, Mapping):
-            values, found = list(row.values()), columns.find([str(name) for name in row], place)
-            yield place, {field: values[at] for field, at in found.items() if values[at] is not None}
+            fields = columns.fields(Entry(place, at, tuple(map(str, row)), list(row.values())))
+            try:
+                yield place, as_task(fields, ())
+            except ValueError as error:
+                raise SetupError(f"{place}: {error}. Nothing was loaded.") from None
         else:
             raise SetupError(f"{place} is a {type(row).__name__}, and not a dict or a (text, expected) pair.")
 

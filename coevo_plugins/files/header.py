@@ -1,0 +1,112 @@
+"""Finding our fields among a file's columns."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from coevo_plugins.records.errors import CoevoError
+
+
+class StreamError(CoevoError):
+    """A task or feedback file that can't be read as it is."""
+
+
+class Entry(NamedTuple):
+    """One entry of a file, under the file's own column names."""
+
+    place: str
+    line: int
+    names: tuple[str, ...]
+    values: Sequence[Any]
+
+
+@dataclass(frozen=True)
+class Columns:
+    names: Mapping[str, Sequence[str]]
+    """Each field's usual column names. Its own name has priority over the others."""
+    needed: Sequence[str]
+    """A header has at least one of these fields."""
+    chosen: Mapping[str, str]
+    """The columns that the user has named. `a+b` joins two, and `a.b` is a field inside one."""
+    last_resort: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Names that count only if a field has no usual one, the likeliest first."""
+    _found: dict[tuple[str, ...], dict[str, list[tuple[int, str]]]] = field(default_factory=dict)
+
+    def fields(self, entry: Entry) -> dict[str, Any]:
+        """Without the empty ones."""
+        found = {}
+        for name, sources in self._find(entry.names, entry.place).items():
+            parts = [(inner or entry.names[at], _inside(entry.values[at], inner)) for at, inner in sources]
+            if parts := [(label, value) for label, value in parts if is_filled(value)]:
+                found[name] = parts[0][1] if len(sources) == 1 else "\n\n".join(_labelled(*part) for part in parts)
+        return found
+
+    def unused(self, entry: Entry) -> list[str]:
+        used = {at for sources in self._find(entry.names, entry.place).values() for at, _ in sources}
+        return [name for at, name in enumerate(entry.names) if at not in used and is_filled(entry.values[at])]
+
+    def recognises(self, header: Sequence[str]) -> int:
+        """How many fields a row names, if it can be the header."""
+        tidy = [_tidy(name) for name in header]
+        usual = (f for f, names in self.names.items() if {f, *names, *self.last_resort.get(f, ())} & set(tidy))
+        fields = {f for f in usual if f not in self.chosen} | {f for f in self.chosen if self._chosen(f, tidy)}
+        return len(fields) if fields & set(self.needed) else 0
+
+    def missing(self, header: Iterable[str], place: str) -> StreamError:
+        field = self.needed[0]
+        usual = [self.chosen[field]] if field in self.chosen else [n for f in self.needed for n in (f, *self.names[f])]
+        return StreamError(
+            f"{place}: there is no column {' or '.join(usual[:6])}, only: {', '.join(header)[:200] or 'none'}. "
+            f"Name it with --column {field}=NAME."
+        )
+
+    def _find(self, header: tuple[str, ...], place: str) -> dict[str, list[tuple[int, str]]]:
+        """Each field's columns, and the path inside each."""
+        if header in self._found:
+            return self._found[header]
+        tidy = [_tidy(name) for name in header]
+        found = {field: sources for field in self.chosen if (sources := self._chosen(field, tidy))}
+        free = {at: name for at, name in enumerate(tidy) if all(at != i for own in found.values() for i, _ in own)}
+        for name in (name for name in self.names if name not in self.chosen):
+            tiers = [[name], self.names[name], *([one] for one in self.last_resort.get(name, ()))]
+            if at := next(filter(None, ([i for i in free if free[i] in tier] for tier in tiers)), None):
+                if len({tidy[i] for i in at}) > 1:
+                    both = " and ".join(repr(header[i]) for i in at)
+                    raise StreamError(f"{place}: {both} could each be the {name}. Say which: --column {name}=NAME.")
+                found[name] = [(at[0], "")]
+                del free[at[0]]
+        if twice := [header[at] for own in found.values() for at, _ in own if tidy.count(tidy[at]) > 1]:
+            raise StreamError(f"{place}: two columns are called {twice[0]!r}. Rename one.")
+        return self._found.setdefault(header, found)
+
+    def _chosen(self, field: str, tidy: list[str]) -> list[tuple[int, str]]:
+        if (whole := _tidy(self.chosen[field])) in tidy:
+            return [(tidy.index(whole), "")]
+        parts = [
+            (part, "") if _tidy(part) in tidy else part.partition(".")[::2] for part in self.chosen[field].split("+")
+        ]
+        known = all(_tidy(name) in tidy for name, _ in parts)
+        return [(tidy.index(_tidy(name)), inner.strip()) for name, inner in parts] if known else []
+
+
+def is_filled(value: Any) -> bool:
+    return bool(value.strip()) if isinstance(value, str) else value is not None
+
+
+@lru_cache(maxsize=1024)
+def _tidy(name: str) -> str:
+    return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).casefold()))
+
+
+def _inside(value: Any, path: str) -> Any:
+    for name in filter(None, path.split(".")):
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
+def _labelled(label: str, value: Any) -> str:
+    return f"{label}: {value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)}"
