@@ -6,7 +6,7 @@ from coevo_plugins.engine.serving.turn import Turn
 from coevo_plugins.engine.work.all_scopes import AllScopes
 from coevo_plugins.engine.work.context import Context
 from coevo_plugins.hookspecs import Structure, hookimpl
-from coevo_plugins.models.endpoint import OpenAIModel
+from coevo_plugins.models.endpoint import OpenAIEmbedder, OpenAIModel
 from coevo_plugins.models.local import LocalModel
 from coevo_plugins.records.adapter import Adapter, Call, Model, Outcome, Rehearser, Reply, Seat
 from coevo_plugins.records.answers import answer_key, as_json, as_text, word_count
@@ -66,6 +66,7 @@ __all__ = [
     "MergeProfiles",
     "Model",
     "ModelError",
+    "OpenAIEmbedder",
     "OpenAIModel",
     "Origin",
     "Outcome",

@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
 from coevo_plugins import AddInsight, AddProfile, Insight, hookimpl
+from coevo_plugins.testing import bag_of_words
 
 
 class Clerk:
@@ -141,6 +142,9 @@ class Server:
         self.url = f"http://127.0.0.1:{self._http.server_port}/v1"
 
     def _respond(self, body, authorization):
+        if "input" in body:
+            rows = [{"index": at, "embedding": list(row)} for at, row in enumerate(bag_of_words(body["input"]))]
+            return Raw(200, json.dumps({"data": rows[::-1], "model": body["model"]}))
         text = self.reply(body["messages"])
         if isinstance(text, Raw):
             return text

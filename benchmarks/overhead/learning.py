@@ -29,7 +29,7 @@ def measure(other: Path, folder: Path, tasks: int, url: str | None) -> dict[str,
             )
             found[at].append(json.loads(done.stdout))
     ours, theirs = ({name: median(one[name] for one in own) for name in own[0]} for own in found)
-    figures = {}
+    figures: dict[str, float] = {}
     for name in ours:
         figures |= {
             f"{name}, this checkout": ours[name],

@@ -9,8 +9,8 @@ from typer import Argument, Option
 from coevo_plugins.cli.shared import Json, Store, opened, tell
 from coevo_plugins.engine.evolution import Evolution
 from coevo_plugins.engine.oversight import rules_file
-from coevo_plugins.engine.oversight.api import write_file
 from coevo_plugins.engine.plugins.policy_loading import suggest
+from coevo_plugins.files.writing import write_file
 from coevo_plugins.records.describing import evidence_of, source_of
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.rulebook import Rulebook

@@ -51,6 +51,9 @@ def run(
     writer_url: Annotated[
         str | None, Option(help="The writer's endpoint. By default --base-url, and with '' OpenAI's own.")
     ] = None,
+    embedder: Annotated[
+        str | None, Option(help="A sentence-transformers model, or openai:NAME for the one at OPENAI_BASE_URL.")
+    ] = None,
     policy: Annotated[str, Option(help="A policy that coevo plugins lists, or a TOML file.")] = "adaptive",
     scorer: Annotated[
         ScorerName | None,
@@ -117,6 +120,7 @@ def run(
         "feedback": feedback,
         "feedback_rate": feedback_rate,
         "repeatable": repeatable or None,
+        **({"embedder": embedder} if embedder else {}),
     }
     short = scorer is ScorerName.exact and not any(item.tools or len(as_text(item.expected)) > 80 for item in items)
     build: Callable[[], tuple[Any, Chat | None]] = partial(

@@ -57,7 +57,8 @@ class Evolution(Oversight):
         scorer: A function `(task, answer, expected) -> score`, used when feedback has `expected`.
         model: The model that learning calls, for example to write lessons: a name, a function from chat messages to
             text, or a dict of those by role. By default, the wrapped agent's own model.
-        embedder: A sentence-transformers model's name or folder, or a named function from texts to vectors.
+        embedder: A sentence-transformers model's name or folder, "openai:NAME" for one behind an OpenAI-compatible
+            API, or a named function from texts to vectors.
         seed: The seed for all of the library's random choices.
         repeatable: True if all agents are safe to run more than once on a task, or the names of those that are.
         learning: When to learn: "background", "manual" (only in `settle`), or "off" (leave it to another process).

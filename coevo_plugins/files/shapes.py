@@ -14,7 +14,7 @@ def as_task(fields: dict[str, Any], columns: Collection[str]) -> dict[str, Any]:
         fields["text"] = fields.pop("instructions")
     right = fields.get("expected")
     if _is_chat(right):
-        fields["expected"] = _text(right[-1])
+        fields["expected"] = _text(fields["expected"][-1])
     # SQuAD marks each answer's place in the passage.
     elif isinstance(right, dict) and right.keys() == {"text", "answer_start"}:
         fields["expected"] = right["text"]

@@ -2,7 +2,7 @@
 
 from coevo_plugins.kit.answers import AnswerChooser, ChatMessage
 from coevo_plugins.kit.feedback import FeedbackArguments, Wrapper, attach_episode, feedback_method, find_episode
-from coevo_plugins.kit.options import Options, connect, members_of
+from coevo_plugins.kit.options import Options, connect, members_of, unshaped
 from coevo_plugins.kit.runs import OpenTurn, RunLog
 from coevo_plugins.kit.scopes import ModelsByScope, keep_tags
 from coevo_plugins.records.checks import CheckFilter
@@ -26,5 +26,6 @@ __all__ = [
     "find_episode",
     "keep_tags",
     "members_of",
+    "unshaped",
     "without_thinking",
 ]

@@ -19,6 +19,10 @@ _ADVICE = {
     "dspy": "For a DSPy program, use coevo_dspy.coevolve",
 }
 
+_SHAPING = {"response_format", "format", "stop", "stop_sequences", "logit_bias", "n", "tools", "tool_choice"}
+_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict")
+_ROOM = 2048  # tokens; more would overflow a small model's context
+
 
 class Options(TypedDict, Generic[M], total=False):
     """The options that every `coevolve` takes: those of `Evolution`, or `evolution=` to share an existing one.
@@ -99,3 +103,14 @@ def connect(
     converted = {name: convert(value) if name == "model" else value for name, value in options.items()}
     own = [one.name for one in inspect.signature(coevolve).parameters.values() if one.kind is one.KEYWORD_ONLY]
     return Evolution.for_wrapper(adapters, converted, own_options=own)
+
+
+def unshaped(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a model's settings without those that shape an agent's own answers, for the calls that learning makes.
+
+    Stop words, forced tools and output formats are left out, and a low cap on tokens is raised.
+    """
+    free = {name: value for name, value in settings.items() if name not in _SHAPING}
+    low = [name for name in _CAPS if isinstance(free.get(name), int) and 0 <= free[name] < _ROOM]
+    nested = {"options": unshaped(free["options"])} if isinstance(free.get("options"), Mapping) else {}  # Ollama's
+    return free | dict.fromkeys(low, _ROOM) | nested

@@ -94,9 +94,9 @@ class RunLog:
 
     @contextmanager
     def retry_on_overflow(self, seat: str | None, unless: Callable[[Exception], bool] | None = None) -> Iterator[None]:
-        """Suppress a context overflow and shorten the seat's briefing. Use it around one model call, in `while True`.
+        """Suppress an overflow or a bad request, and shorten the briefing. Use it around a model call, in `while True`.
 
-        Any other error is raised, and so is an overflow once nothing is left to drop.
+        Any other error is raised, and so are those once nothing is left to drop.
 
         Args:
             seat: Whose briefing to shorten.

@@ -15,12 +15,11 @@ _SIGNS_FROM = 256  # dimensions; fewer signs than this tell too little
 
 
 def _faiss() -> Any:
-    # On macOS, FAISS and torch each bring an OpenMP runtime. Users report fewer crashes this way.
-    if macos := platform.system() == "Darwin":
-        import torch  # noqa: F401
     import faiss
 
-    if macos:
+    # On macOS, FAISS and torch each bring an OpenMP runtime. Users report fewer crashes this way, and with torch
+    # imported first, as it is by the time that there is a vector to search for.
+    if platform.system() == "Darwin":
         faiss.omp_set_num_threads(1)
     return faiss
 

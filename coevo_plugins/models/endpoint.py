@@ -1,15 +1,20 @@
 """Any OpenAI-compatible endpoint."""
 
-import json
-import os
 from collections.abc import Sequence
+from math import inf
 from typing import Any
 
+from coevo_plugins.models.connection import Connection, encodable
 from coevo_plugins.records.adapter import Reply
 from coevo_plugins.records.base import Usage
 from coevo_plugins.records.chat import read_call
-from coevo_plugins.records.errors import ModelError
+from coevo_plugins.records.faults import is_overflow
+from coevo_plugins.records.thinking import without_thinking
 from coevo_plugins.records.trace import Tool
+
+ROOM_TO_THINK = 8192
+_CAPS = ("max_tokens", "max_completion_tokens")
+_TEXTS_A_REQUEST = 32  # the most that some servers take
 
 
 class OpenAIModel:
@@ -19,8 +24,8 @@ class OpenAIModel:
         name: The model's name on the server.
         base_url: The API's address. By default `OPENAI_BASE_URL`, or else OpenAI's own.
         api_key: By default `OPENAI_API_KEY`. It is optional if there is a base URL.
-        max_tokens: The most tokens in a reply. By default, the server decides.
-        temperature: The sampling temperature. By default, the server decides.
+        max_tokens: The most tokens in a reply. A model whose thinking uses them up is given 8,192 more from then on.
+        temperature: The sampling temperature. It is left out if the model refuses it.
         timeout: The seconds to wait for a request.
 
     Raises:
@@ -38,48 +43,80 @@ class OpenAIModel:
         timeout: float = 300,
     ) -> None:
         self.name = name
-        base_url = base_url or os.environ.get("OPENAI_BASE_URL")
-        # A server of one's own seldom wants a key, but the SDK insists on one.
-        key = api_key or os.environ.get("OPENAI_API_KEY") or ("none" if base_url else None)
-        if key is None:
-            raise ModelError(
-                f"The model {name!r} needs OPENAI_API_KEY or a base URL. To run it locally, write local:{name}."
-            )
-        self._key, self._base_url, self._timeout = key, base_url, timeout
+        self._connection = Connection(name, base_url, api_key, timeout, f" To run it locally, write local:{name}.")
         # OpenAI's newer models refuse the old name, and some other servers know only that.
-        options = {"max_tokens" if base_url else "max_completion_tokens": max_tokens, "temperature": temperature}
-        self._options = {option: value for option, value in options.items() if value is not None}
-        self._clients: dict[int, Any] = {}
-        """By process, since a forked child must leave its parent's connections alone."""
+        cap = "max_tokens" if self._connection.base_url else "max_completion_tokens"
+        options = {cap: max_tokens, "temperature": temperature}
+        self._options: dict[str, Any] = {option: value for option, value in options.items() if value is not None}
 
     def __call__(self, messages: list[dict[str, Any]], tools: Sequence[Any] = ()) -> Reply:
+        offered: dict[str, Any] = {"tools": [Tool.model_validate(tool).as_openai() for tool in tools]} if tools else {}
+        usage = Usage()
+        while True:
+            options = self._options
+            if (response := self._request(messages=encodable(messages), **offered, **options)) is None:
+                continue
+            if not getattr(response, "choices", None):
+                raise self._connection.error("sent no chat completion. Does the base URL end in /v1?")
+            choice, used = response.choices[0], response.usage
+            prompt, completion = (used.prompt_tokens or 0, used.completion_tokens or 0) if used else (0, 0)
+            usage += Usage(calls=1, prompt_tokens=prompt, completion_tokens=completion)
+            truncated = choice.finish_reason == "length"
+            small = {name: ROOM_TO_THINK + options[name] for name in _CAPS if options.get(name, inf) < ROOM_TO_THINK}
+            if truncated and small and _was_thinking(response):
+                self._options = options | small
+                continue
+            calls = tuple(read_call(call.model_dump()) for call in choice.message.tool_calls or ())
+            return Reply(text=choice.message.content or "", usage=usage, tool_calls=calls, truncated=truncated)
+
+    def _request(self, **request: Any) -> Any:
+        """None if the model refused one of our options, as reasoning models do. It isn't sent again."""
         import openai
 
-        if (client := self._clients.get(os.getpid())) is None:
-            client = openai.OpenAI(api_key=self._key, base_url=self._base_url, timeout=self._timeout)
-            client = self._clients.setdefault(os.getpid(), client)
-        url = client.base_url
-        place = f"{self.name} at {url.scheme}://{url.netloc.decode()}{url.path}"
-        offered: dict[str, Any] = {"tools": [Tool.model_validate(tool).as_openai() for tool in tools]} if tools else {}
-        try:
-            response = client.chat.completions.create(
-                model=self.name, messages=_encodable(messages), **offered, **self._options
-            )
-        except openai.OpenAIError as error:
-            cause = str(error) if self._key == "none" else str(error).replace(self._key, "[key]")
-            raise ModelError(f"The model {place} failed: {cause}") from None
-        if not getattr(response, "choices", None):
-            raise ModelError(f"The model {place} sent no chat completion. Does the base URL end in /v1?")
-        choice, used = response.choices[0], response.usage
-        prompt, completion = (used.prompt_tokens or 0, used.completion_tokens or 0) if used else (0, 0)
-        return Reply(
-            text=choice.message.content or "",
-            usage=Usage(calls=1, prompt_tokens=prompt, completion_tokens=completion),
-            tool_calls=tuple(read_call(call.model_dump()) for call in choice.message.tool_calls or ()),
-            truncated=choice.finish_reason == "length",
-        )
+        with self._connection.naming_errors():
+            try:
+                return self._connection.client.chat.completions.create(model=self.name, **request)
+            except openai.BadRequestError as error:
+                options = {name: request[name] for name in (*_CAPS, "temperature") if name in request}
+                if "max_tokens" in options and "max_completion_tokens" in str(error) and not is_overflow(error):
+                    options["max_completion_tokens"] = options.pop("max_tokens")
+                elif "temperature" not in str(error) or options.pop("temperature", None) is None:
+                    raise
+                self._options = options
+                return None
 
 
-def _encodable(messages: Any) -> Any:
-    """Half an emoji, which JSON lets through, would make the SDK raise."""
-    return json.loads(json.dumps(messages, ensure_ascii=False).encode("utf-8", "replace"))
+class OpenAIEmbedder:
+    """An embedding model behind an OpenAI-compatible API, for `embedder=`. With it, torch is never imported.
+
+    `embedder="openai:NAME"` is the same as `OpenAIEmbedder("NAME")`.
+
+    Args:
+        name: The model's name on the server.
+        base_url: The API's address. By default `OPENAI_BASE_URL`, or else OpenAI's own.
+        api_key: By default `OPENAI_API_KEY`. It is optional if there is a base URL.
+
+    Raises:
+        ModelError: There is neither a key nor a base URL. A call that fails also raises it.
+    """
+
+    def __init__(self, name: str, *, base_url: str | None = None, api_key: str | None = None) -> None:
+        self.name = f"openai:{name}"
+        self._model, self._connection = name, Connection(name, base_url, api_key, timeout=60)
+
+    def __call__(self, texts: list[str]) -> list[list[float]]:
+        vectors = []
+        for start in range(0, len(texts), _TEXTS_A_REQUEST):
+            batch = [text or " " for text in texts[start : start + _TEXTS_A_REQUEST]]  # an empty one is refused
+            with self._connection.naming_errors():
+                found = self._connection.client.embeddings.create(model=self._model, input=encodable(batch))
+            vectors += [one.embedding for one in sorted(found.data, key=lambda one: one.index)]
+        return vectors
+
+
+def _was_thinking(response: Any) -> bool:
+    """Servers report thinking as a count of tokens, as a field of its own, or in the text."""
+    message, details = response.choices[0].message, getattr(response.usage, "completion_tokens_details", None)
+    apart = (getattr(message, name, None) for name in ("reasoning_content", "reasoning"))
+    text = message.content or ""
+    return bool(getattr(details, "reasoning_tokens", 0)) or any(apart) or without_thinking(text) != text

@@ -130,6 +130,7 @@ def answer_key(answer: JsonValue) -> str | None:
 
 def _key(answer: JsonValue, field: bool = False) -> JsonValue:
     if isinstance(answer, dict):
+        keys: dict[str, JsonValue]
         keys = {name: key for name, value in answer.items() if (key := _key(value, True)) is not None}
         # Inside a field, a key's name is part of the value.
         return keys if len(keys) > 1 or (field and (keys or not answer)) else next(iter(keys.values()), None)

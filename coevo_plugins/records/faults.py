@@ -8,16 +8,28 @@ from email.utils import parsedate_to_datetime
 
 # No code is common to all providers, so this goes by class names and messages.
 _OVERFLOW = re.compile(
-    r"context[ _-]?(length|window|size)|(prompt|input) is too long|too many (input )?tokens"
-    r"|input token count.*exceeds|maximum model length",
+    r"context[ _-]?(length|window|size|limit)|(prompt|input) is too long|too many (input )?tokens"
+    r"|input token count.*exceeds|maximum (model|prompt) length|reduce the length|tokens_limit_reached"
+    r"|`inputs` (tokens|must have)|range of input length",
     re.I,
 )
+_THROTTLED = re.compile(r"rate.?limit|throttl", re.I)
 _LONGEST_WAIT = 3600.0
 
 
 def is_overflow(error: BaseException) -> bool:
     """Whether a model refused a prompt for its length."""
-    return any(_OVERFLOW.search(f"{type(one).__name__} {one}") for one in _chain(error))
+    if any(_status(one) == 429 or _THROTTLED.search(type(one).__name__) for one in _chain(error)):
+        return False  # Bedrock's rate limit says "Too many tokens"
+    return any(_OVERFLOW.search(f"{type(one).__name__} {getattr(one, 'code', '')} {one}") for one in _chain(error))
+
+
+def is_bad_request(error: BaseException) -> bool:
+    """Whether a provider refused what was in a request, for whatever reason."""
+    names = ("BadRequest", "InvalidRequest", "InvalidArgument", "ValidationException")
+    return any(
+        _status(one) in (400, 413, 422) or any(name in type(one).__name__ for name in names) for one in _chain(error)
+    )
 
 
 def is_role_order(error: BaseException) -> bool:
@@ -35,6 +47,10 @@ def retry_after(error: BaseException) -> float:
                 seconds = parsedate_to_datetime(asked).timestamp() - time.time() if is_date else float(asked)
                 return min(seconds, _LONGEST_WAIT) if seconds > 0 else 0.0
     return 0.0
+
+
+def _status(error: BaseException) -> object:
+    return getattr(error, "status_code", None) or getattr(error, "status", None)
 
 
 def _chain(error: BaseException) -> Iterator[BaseException]:

@@ -12,7 +12,7 @@ from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.base import Record, new_id
 from coevo_plugins.records.chat import call_messages
 from coevo_plugins.records.checks import OnlyCheck, marked
-from coevo_plugins.records.faults import is_overflow, is_role_order
+from coevo_plugins.records.faults import is_bad_request, is_overflow, is_role_order
 from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.profile import Profile
 from coevo_plugins.records.task import Task, is_cluster
@@ -220,7 +220,8 @@ class Briefing(Record):
         """Return a shorter briefing to retry with, after a prompt overflowed the model's context window.
 
         If the provider refused a user message right after a tool's result, the examples of actions get a closing reply.
-        If the model wrote a check and nothing after it, the worked examples lose their checks.
+        If the model wrote a check and nothing after it, the worked examples lose their checks. If the provider
+        refused the request for any other reason, nothing is left, since the briefing may have been the cause.
 
         Returns:
             None if `error` is none of those, or if there is nothing left to drop.
@@ -234,7 +235,7 @@ class Briefing(Record):
             bare = [one.model_copy(update={"check": ""}) for one in self.examples]
             return self.model_copy(update={"examples": bare})
         if not is_overflow(error):
-            return None
+            return Briefing() if is_bad_request(error) and (self.examples or self.system()) else None
         if self.examples:
             return self.model_copy(update={"examples": self.examples[-1:] if len(self.examples) > 1 else []})
         return Briefing() if self.system() else None

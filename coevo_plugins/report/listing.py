@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from coevo_plugins.engine.evolution import Evolution
-from coevo_plugins.engine.oversight.api import write_file
+from coevo_plugins.files.writing import write_file
 from coevo_plugins.records.checks import marked
 from coevo_plugins.records.describing import evidence_of, source_of
 from coevo_plugins.records.errors import SetupError

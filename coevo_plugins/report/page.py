@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from coevo_plugins.engine.evolution import Evolution
-from coevo_plugins.engine.oversight.api import read_store, write_file
+from coevo_plugins.engine.oversight.api import read_store
+from coevo_plugins.files.writing import write_file
 from coevo_plugins.records.describing import evidence_of, source_of, teacher_of
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.gain import CONTROL

@@ -26,6 +26,11 @@ _BOUND_WAITS = sa.text(
 
 class SQLite:
     def __init__(self, url: sa.URL) -> None:
+        if sqlite3.sqlite_version_info < (3, 35):
+            raise StoreError(
+                f"This Python has SQLite {sqlite3.sqlite_version}, and a store needs 3.35 or later. "
+                "Use a newer build of Python, or PostgreSQL."
+            )
         self.name = url.database or ":memory:"
         self.in_memory = self.name == ":memory:"
         if url.query.get("uri") is None and not self.in_memory and _is_read_only(Path(self.name)):
@@ -100,7 +105,9 @@ class PostgreSQL:
 
     def __init__(self, url: sa.URL) -> None:
         self.name = url.difference_update_query(["password", "sslpassword"]).render_as_string(hide_password=True)
-        connect = {name: value for name, value in _PATIENCE.items() if name not in url.query}
+        connect: dict[str, Any] = {name: value for name, value in _PATIENCE.items() if name not in url.query}
+        if url.drivername.partition("+")[2] in ("", "psycopg"):
+            connect["prepare_threshold"] = None  # behind PgBouncer, the next transaction may get another connection
         try:
             self.engine = sa.create_engine(
                 url if "+" in url.drivername else url.set(drivername="postgresql+psycopg"),

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import sqlalchemy as sa
@@ -22,19 +23,23 @@ _SINCE = {"setups": "0002", "costs": "0002"}  # tables that the exports of earli
 _RECORDS: dict[str, Any] = {"episodes": Episode, "feedback": Feedback, "events": Event, "setups": Setup}
 
 
-def dump(tx: Transaction) -> dict[str, Any]:
+def dump(tx: Transaction) -> Iterator[str]:
+    """One JSON object in pieces, with a row on each line, so that the store is never in memory whole."""
+
     def readable(column: str, value: Any) -> Any:
         if column in ("body", "needs"):
             return json.loads(value)
         return base64.b64encode(value).decode() if isinstance(value, bytes) else value
 
-    return {_MARK: tables.FORMAT} | {
-        name: [
-            {column: readable(column, value) for column, value in row._asdict().items() if column != "facets"}
-            for row in tx.execute(table.select().order_by(*table.primary_key))
-        ]
-        for name, table in _TABLES.items()
-    }
+    yield f'{{"{_MARK}": "{tables.FORMAT}"'
+    for name, table in _TABLES.items():
+        yield f',\n"{name}": ['
+        query = table.select().order_by(*table.primary_key).execution_options(yield_per=100)
+        for at, row in enumerate(tx.execute(query)):
+            own = {column: readable(column, value) for column, value in row._asdict().items() if column != "facets"}
+            yield f"{',' if at else ''}\n{json.dumps(own, ensure_ascii=False)}"
+        yield "]"
+    yield "}\n"
 
 
 def load(tx: Transaction, data: Any) -> None:

@@ -29,8 +29,9 @@ _SHORT_ANSWER, _LONG_ANSWER, _REFLECTION, _HOSTED = 32, 512, 256, 8192
 def load_model(name: str, base_url: str | None, max_tokens: int, temperature: float = 0) -> Chat:
     if name.startswith("local:"):
         return LocalModel(name.removeprefix("local:"), max_tokens=max_tokens, temperature=temperature)
-    # Hosted reasoning models refuse a temperature.
-    return OpenAIModel(name, base_url=base_url, max_tokens=max_tokens, temperature=temperature if base_url else None)
+    # OpenAI's reasoning models refuse a temperature.
+    own = temperature if _is_own_server(base_url) else None
+    return OpenAIModel(name, base_url=base_url, max_tokens=max_tokens, temperature=own)
 
 
 class ModelAgent:
@@ -123,7 +124,7 @@ def choose_agents(
     if agent and len(models) > 1:
         raise SetupError("With --agent, --model names the one model that writes lessons. Give it once.")
     if agent:
-        reflecting = [writer(name, base_url) for name in models]
+        reflecting = [load_model(name, base_url, _writing_cap(name, base_url, max_tokens)) for name in models]
         return import_object(agent), next(iter(reflecting), None)
     if not models:
         raise SetupError("No agent was given. Pass --model NAME, or --agent module:attr.")
@@ -146,12 +147,20 @@ def _pool(
         ModelAgent(
             f"{name}-{names[: at + 1].count(name)}" if name in names[:at] else name,
             load_model(name, base_url, max_tokens or _cap(name, base_url, usual), temperature),
-            load_model(name, base_url, max(max_tokens or 0, _cap(name, base_url, _REFLECTION))),
+            load_model(name, base_url, _writing_cap(name, base_url, max_tokens)),
         )
         for at, name in enumerate(names)
     ]
 
 
+def _writing_cap(name: str, base_url: str | None, max_tokens: int | None) -> int:
+    return max(max_tokens or 0, _cap(name, base_url, _REFLECTION))
+
+
 def _cap(name: str, base_url: str | None, usual: int) -> int:
     """Small models ramble, slowly. A hosted one may need room to think."""
-    return usual if base_url or name.startswith("local:") else _HOSTED
+    return usual if _is_own_server(base_url) or name.startswith("local:") else _HOSTED
+
+
+def _is_own_server(base_url: str | None) -> bool:
+    return bool(base_url or os.environ.get("OPENAI_BASE_URL"))

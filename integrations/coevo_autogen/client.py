@@ -163,7 +163,7 @@ def as_model(client: ChatCompletionClient, system_role: bool = True) -> Model:
     async def model(messages: list[dict[str, str]]) -> Reply:
         nonlocal system_role
         request = from_openai(messages)
-        async with internals.opened(client) as usable:
+        async with internals.opened(internals.for_writing(internals.bare(client))) as usable:
             try:
                 result = await usable.create(request if system_role else without_system_role(request))
             except Exception as error:

@@ -21,6 +21,7 @@ from autogen_core.tools import FunctionTool, StaticWorkbench
 from pydantic import BaseModel
 
 from coevo_plugins import SetupError, ToolCall, as_text
+from coevo_plugins.kit import unshaped
 
 _STOCK = (AssistantAgent, CodeExecutorAgent, MessageFilterAgent, SocietyOfMindAgent)
 _PROVIDER_TOOLS = {"tools", "web_search_options", "search_parameters", "enable_search", "mcp_servers", "plugins"}
@@ -277,6 +278,16 @@ def runs_provider_tools(client: ChatCompletionClient) -> bool:
     arguments = getattr(bare(client), "_create_args", None) or {}
     named = {*arguments, *(arguments.get("extra_body") or ())}
     return bool(named & _PROVIDER_TOOLS or _SEARCHING_MODEL.search(str(arguments.get("model"))))
+
+
+def for_writing(client: ChatCompletionClient) -> ChatCompletionClient:
+    """A copy without the settings that shape the agent's own answers. The user's client is not changed."""
+    settings = getattr(client, "_create_args", None)
+    if not isinstance(settings, dict) or (free := unshaped(settings)) == settings:
+        return client
+    spare = copy.copy(client)
+    spare._create_args = free  # type: ignore[attr-defined]
+    return spare
 
 
 @asynccontextmanager

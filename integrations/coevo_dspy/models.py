@@ -1,5 +1,6 @@
 """Calling DSPy's LMs for learning, out of sight of the user's traces and streams."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import dspy
 
 from coevo_plugins import Model, ModelError, Reply, Usage
+from coevo_plugins.kit import unshaped
 
 
 @contextmanager
@@ -29,6 +31,9 @@ def as_model(find_lm: Callable[[], Any]) -> Model:
     def model(messages: list[dict[str, str]]) -> Reply:
         if (lm := find_lm()) is None:
             raise ModelError("Learning needs a language model, and DSPy has none. Call dspy.configure or pass model=.")
+        if (free := unshaped(own := getattr(lm, "kwargs", {}))) != own:
+            lm = copy.copy(lm)
+            lm.kwargs = free
         with untraced({}) as usage:
             # Uncached, or an unusable reply would come back for ever.
             output = lm("\n\n".join(message["content"] for message in messages), cache=False)[0]

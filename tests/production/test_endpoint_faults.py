@@ -4,6 +4,7 @@ import time
 from email.utils import formatdate
 
 import dspy
+import openai
 import pytest
 from autogen_agentchat.agents import AssistantAgent
 from autogen_ext.models.openai import OpenAIChatCompletionClient
@@ -178,3 +179,87 @@ async def test_an_overflow_that_is_not_ours_reaches_the_caller(evolve, server):
 )
 def test_overflows_are_told_from_other_errors(message, overflow):
     assert is_overflow(ValueError(message)) == overflow
+
+
+def refusal(message, status=400, code=None):
+    return Raw(status, json.dumps({"error": {"message": message, "code": code}}))
+
+
+def wrapped_by(framework, server, settings=None, **options):
+    """The engine, and a function that gives the answer to one task."""
+    if framework == "autogen":
+        own = {"model": "m", "base_url": server.url, "api_key": "none", "model_info": INFO, "max_retries": 0}
+        agent = AssistantAgent("a", OpenAIChatCompletionClient(**own, **settings or {}))
+        team = coevo_autogen.coevolve(agent, **options, **OPTIONS)
+
+        async def ask():
+            return (await team.run(task="q")).messages[-1].content
+
+        return team.evolution, ask
+    own = {"api_base": server.url, "api_key": "none", "model_type": "chat", "cache": False, "num_retries": 0}
+    (predict := dspy.Predict("q -> a")).set_lm(dspy.LM("openai/m", **own, **settings or {}))
+    program = coevo_dspy.coevolve(predict, **options, **OPTIONS)
+
+    async def ask():
+        return (await program.acall(q="q")).a
+
+    return program.evolution, ask
+
+
+@pytest.mark.parametrize("framework", ["autogen", "dspy"])
+@pytest.mark.parametrize("status", [400, 413, 422])
+async def test_a_request_that_the_briefing_spoilt_is_made_again_without_it(server, framework, status):
+    server.reply = lambda messages: refusal("No.", status) if "ADVICE" in str(messages) else "<a>fine</a>"
+    evo, ask = wrapped_by(framework, server, plugins=[Crowd()])
+    async with evo:
+        assert "fine" in await ask()
+        assert (len(server.requests[-1]["messages"]), evo.episodes()[0].attempts[0].insights) == (2, ())
+
+
+async def test_a_request_that_is_bad_anyway_is_tried_only_once_more_and_a_rate_limit_not_at_all(server):
+    for reply, requests in ((refusal("No."), 2), (refusal("Too many tokens, please wait.", 429), 1)):
+        server.reply, server.requests[:] = lambda messages, reply=reply: reply, []
+        evo, ask = wrapped_by("autogen", server, plugins=[Crowd()])
+        async with evo:
+            with pytest.raises(openai.APIStatusError):
+                await ask()
+        assert len(server.requests) == requests
+
+
+@pytest.mark.parametrize("framework", ["autogen", "dspy"])
+async def test_learning_doesnt_inherit_the_agents_limits_and_the_agent_keeps_them(server, framework):
+    class Asking:
+        @hookimpl
+        async def coevo_periodic(self, ctx):
+            await ctx.ask("Write a rule.")
+
+    server.reply = lambda messages: "<a>fine</a>"
+    limits = {"max_tokens": 16, "stop": ["\n\n"], "response_format": {"type": "json_object"}}
+    evo, ask = wrapped_by(framework, server, limits, plugins=[Asking()], policy="none")
+    async with evo:
+        await ask()
+        await evo.feedback(evo.episodes()[0], score=1)
+        await evo.settle()
+        await ask()
+    first, learning, last = (
+        (one.get("max_tokens") or one["max_completion_tokens"], "stop" in one, "response_format" in one)
+        for one in server.requests
+    )
+    assert (first[0], last, learning) == (16, first, (2048, False, False))
+
+
+@pytest.mark.parametrize("cut_off", [{"content": "", "reasoning_content": "Hm"}, {"content": "<think>Hm"}])
+def test_a_reasoning_model_gets_the_options_and_the_room_that_it_needs(server, cut_off):
+    def reply(messages):
+        request = server.requests[-1]
+        if "max_tokens" in request:
+            return refusal("Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.")
+        if "temperature" in request:
+            return refusal("Unsupported value: 'temperature' does not support 0 with this model.")
+        choice = {"index": 0, "message": {"role": "assistant", **cut_off}, "finish_reason": "length"}
+        return "billing" if request["max_completion_tokens"] > 1000 else Raw(200, json.dumps({"choices": [choice]}))
+
+    server.reply, model = reply, OpenAIModel("m", base_url=server.url, max_tokens=32, temperature=0)
+    replies = [model([{"role": "user", "content": "q"}]) for _ in range(2)]
+    assert [(one.text, one.usage.calls) for one in replies] == [("billing", 2), ("billing", 1)]
+    assert len(server.requests) == 5

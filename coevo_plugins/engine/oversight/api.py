@@ -22,6 +22,7 @@ from coevo_plugins.engine.plugins.redaction import Redactor
 from coevo_plugins.engine.runtime.loops import run_sync
 from coevo_plugins.engine.services.core import Core
 from coevo_plugins.files.rows import Reading
+from coevo_plugins.files.writing import write_file
 from coevo_plugins.records.answers import as_json
 from coevo_plugins.records.base import Usage
 from coevo_plugins.records.changes import Event
@@ -364,8 +365,7 @@ class Oversight:
     def export_store(self, path: str | os.PathLike[str]) -> None:
         """Write the whole store to a JSON file, which `import_store` can read."""
         with self._core.database.snapshot() as tx:
-            text = json.dumps(transfer.dump(tx), ensure_ascii=False, indent=1)
-        write_file(path, text, self._core.database.name)
+            write_file(path, transfer.dump(tx), self._core.database.name)
 
     def export_trajectories(self, path: str | os.PathLike[str]) -> int:
         """Write each reply that was rewarded in practice as a line of JSON, for training. Return how many."""
@@ -393,12 +393,3 @@ def read_store(oversight: Oversight, query: Callable[[Transaction], T]) -> T:
 
 def _tag(given: str | int | None) -> str | None:
     return None if given is None else str(given)
-
-
-def write_file(path: str | os.PathLike[str], text: str, store: str) -> None:
-    if Path(path).resolve() == Path(store).resolve():
-        raise SetupError(f"{path} is the store itself. Choose another file to write.")
-    try:
-        Path(path).write_text(text, encoding="utf-8", errors="replace", newline="")
-    except OSError as error:
-        raise SetupError(f"Can't write {path}: {error.strerror}.") from None

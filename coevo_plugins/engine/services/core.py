@@ -22,10 +22,11 @@ from coevo_plugins.engine.runtime.loops import OwnerLoop
 from coevo_plugins.engine.runtime.stall_timeout import StallTimeout
 from coevo_plugins.engine.runtime.threads import in_thread
 from coevo_plugins.engine.services.write_buffer import WriteBuffer
-from coevo_plugins.memory.embedder import LOAD_SECONDS, Embedder
+from coevo_plugins.memory.embedder import Embedder
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.models.endpoint import OpenAIModel
 from coevo_plugins.models.local import LocalModel
+from coevo_plugins.models.local_embedder import LOAD_SECONDS
 from coevo_plugins.records.adapter import Model
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.errors import ModelError, SetupError

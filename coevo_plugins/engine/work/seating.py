@@ -187,7 +187,8 @@ class PreparedRun:
         for seat, briefing in self.call.briefings.items():
             if briefing is not self._planned.get(seat):
                 step.staged.note(
-                    "note", f"{seat}'s prompt overflowed the context, so that call was repeated with less briefing"
+                    "note",
+                    f"{seat}'s prompt overflowed or was refused, so that call was repeated with less briefing",
                 )
         attempts = [attempt for attempt in outcome.attempts if attempt.agent in self._profiles]
         if not answers:

@@ -133,7 +133,7 @@ async def test_a_functions_result_keeps_its_type(coevo_engine):
     assert (last.recalled, last.result) == (True, Ticket(desk="desk_login"))
 
 
-async def test_savings_are_net_and_stand_beside_the_error(coevo_engine, any_store, tmp_path):
+async def test_savings_are_net_and_stand_beside_the_error(any_store, coevo_engine, tmp_path):
     def clerk(task, briefing) -> Reply:
         return Reply(text=label_of(task.text), usage=Usage(calls=1, prompt_tokens=100, completion_tokens=10))
 
