@@ -13,6 +13,8 @@ ensure error errors every follow for from future general give given good harder 
 instructions is it its lesson lessons make mistake mistakes more next no none not of on one or pay persona problem
 provide question questions read reply response right rule sentence should step sure task tasks text than that the
 think this time to try type understand use user was what when with work write you your
+accuracy consider consistency constraints decision decisions maintain making process requirements review steps then
+thorough thoroughly verification verify
 """
 FILLER = set(_FILLER_WORDS.split())
 _APOLOGY = re.compile(r"^\W*(i('m| am) (sorry|unable)|i (cannot|can't|apologi[sz]e)|sorry\b|as an ai\b)", re.I)

@@ -69,9 +69,12 @@ class CoDream(Plugin):
         for id, profile in team.items():
             answer = own.get(id, episode.answer)
             system = (await ctx.brief(profile, episode.task)).system()
-            prompt = ctx.prompt("evochamber_reflect", case=member_case(ctx, episode, id, answer))
+            score = await own_score(ctx, episode, answer)
+            passed = (score or 0) >= self.threshold
+            outcome = "has no score" if score is None else "succeeded" if passed else "failed"
+            prompt = ctx.prompt("evochamber_reflect", case=member_case(ctx, episode, id, answer), outcome=outcome)
             if said := await ctx.ask(prompt, system=system, by=profile):
-                (succeeded if (await own_score(ctx, episode, answer) or 0) >= self.threshold else failed)[id] = said
+                (succeeded if passed else failed)[id] = said
         return failed, succeeded
 
     async def _contrast(

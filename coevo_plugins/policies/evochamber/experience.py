@@ -1,4 +1,6 @@
-"""After each task, each member writes two private lessons: one for the task's type, and one for any task."""
+"""After each task, each member writes private lessons: one for the task's type, and perhaps one for any task."""
+
+from collections import defaultdict
 
 from pydantic import BaseModel
 
@@ -9,8 +11,8 @@ from coevo_plugins.policies.evochamber.cases import member_case
 
 
 class _Lessons(BaseModel):
-    type_lesson: str
-    general_lesson: str
+    type_lesson: str | None
+    general_lesson: str | None = None
 
 
 class Experience(Plugin):
@@ -19,7 +21,7 @@ class Experience(Plugin):
     @hookimpl
     async def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Insight]:
         z, own = episode.task.type, answers(episode)
-        insights = []
+        holders: dict[tuple[str, str | None], list[str]] = defaultdict(list)
         for member in episode.team:
             blameless = episode.blame and member.agent not in episode.blame.seats
             if blameless or (profile := ctx.profile(member.profile)) is None:
@@ -27,8 +29,11 @@ class Experience(Plugin):
             case = member_case(ctx, episode, member.profile, own.get(member.profile, episode.answer))
             prompt = ctx.prompt("evochamber_experience", type=quote(z), case=case)
             if wrote := await ctx.ask_json(prompt, _Lessons, system=profile.persona, by=profile):
-                insights += [
-                    Insight(text=text.strip(), type=type, holders=(profile.id,), origin=Origin(profile=profile.id))
-                    for text, type in ((wrote.type_lesson, z), (wrote.general_lesson, None))
-                ]
-        return insights
+                for text, type in ((wrote.type_lesson, z), (wrote.general_lesson, None)):
+                    holders[(text or "").strip(), type].append(profile.id)
+        # Members who are alike write the very same words, which are kept once.
+        return [
+            Insight(text=text, type=type, holders=tuple(ids), origin=Origin(profile=ids[0]))
+            for (text, type), ids in holders.items()
+            if text and (type or (text, z) not in holders)
+        ]

@@ -7,7 +7,7 @@ task's facts. The verdicts come from the feedback, which says what rule decided 
 import re
 from collections.abc import Mapping, Sequence
 
-from coevo_plugins import Attempt, Context, DataKey, Episode, Insight, Origin, Profile
+from coevo_plugins import Attempt, Context, DataKey, Episode, Insight, Origin, Profile, as_text, words
 from coevo_plugins.policies.adaptive.examples import Examples
 from coevo_plugins.policies.adaptive.rules import book, faithful
 from coevo_plugins.policies.common.actions import right_calls
@@ -65,7 +65,11 @@ async def _unruled(
         return []
     for episode in (one for one in past if one.score == 1):
         for own in (one for one in episode.attempts if one.agent == seat.agent):
-            if book.action_of(right_calls(episode, own) or (), own.answer) not in (*actions, None):
+            calls = right_calls(episode, own) or ()
+            # "No. It is too heavy." is the same decision as "No".
+            said = "" if calls else f" {' '.join(words(as_text(own.answer)))} "
+            same = any(f" {' '.join(words(action or ''))} " in said for action in actions)
+            if not same and book.action_of(calls, own.answer) not in (*actions, None):
                 return [(example, None)] if (example := await _solved(ctx, episode, seat)) else []
     return []
 
