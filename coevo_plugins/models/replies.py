@@ -27,6 +27,8 @@ def parse(reply: Reply, shape: type[T]) -> tuple[T | None, str | None]:
         return None, "the reply was cut off before any JSON" if reply.truncated else "the reply was prose, not JSON"
     body = text[start:end]
     flaw = None if body == text else "the JSON was fenced or wrapped in prose"
+    if not reply.truncated and text.count("{") == text.count("}") + 1 and text.endswith(('"', "]")):
+        text, flaw = text + "}", "the JSON lacked its last brace"  # no value can be half there
     try:
         data = json.JSONDecoder().raw_decode(text, start)[0]
     except (ValueError, RecursionError):
