@@ -5,6 +5,7 @@ import os
 import threading
 from collections import deque
 from functools import cache
+from inspect import signature
 from typing import Any
 
 from coevo_plugins import forks
@@ -54,16 +55,18 @@ class _Weights:
             prompt = self._encode(messages)
             causal = not self._model.config.is_encoder_decoder
             ids = torch.tensor([prompt], device=self._model.device)
+            # transformers has renamed it.
+            kept = "past_key_values" if "past_key_values" in signature(self._model.forward).parameters else "cache"
             output = self._model.generate(
                 ids,
                 attention_mask=torch.ones_like(ids),
-                cache=self._resume(prompt) if causal else None,
+                **({kept: self._resume(prompt)} if causal else {}),
                 max_new_tokens=max_tokens,
                 **({"do_sample": True, "temperature": temperature} if temperature else {"do_sample": False}),
                 return_dict_in_generate=True,
             )
-            if causal and not any(getattr(output.cache, "is_sliding", [True])):
-                self._prompts.append((prompt, output.cache))
+            if causal and not any(getattr(output[kept], "is_sliding", [True])):
+                self._prompts.append((prompt, output[kept]))
             new = output.sequences[0, len(prompt) if causal else 1 :].tolist()
             return Reply(
                 text=self._tokenizer.decode(new, skip_special_tokens=True).strip(),
@@ -73,7 +76,8 @@ class _Weights:
 
     def _encode(self, messages: list[dict[str, str]]) -> list[int]:
         if self._tokenizer.chat_template:
-            return list(self._tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"])
+            chat = self._tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=True)
+            return list(chat["input_ids"])
         labels = {"user": "Input: {}\nOutput:", "assistant": " {}\n\n"}
         text = "".join(labels.get(m["role"], "{}\n\n").format(m["content"]) for m in messages)
         return list(self._tokenizer(text)["input_ids"])

@@ -142,7 +142,8 @@ def _register(manager: pluggy.PluginManager, plugin: Any) -> None:
     name = name_of(plugin)
     if inspect.isfunction(plugin):
         plugin = SimpleNamespace(**{name: plugin})
-    own = [attr for attr in dir(plugin) if attr not in _INHERITED]
+    own = [attr for attr in dir(plugin) if attr not in _INHERITED and not attr.startswith("__")]
+    own = [attr for attr in own if not isinstance(getattr(type(plugin), attr, None), property)]  # reading one may raise
     marked = {attr: options for attr in own if (options := manager.parse_hookimpl_opts(plugin, attr))}
     for attr in own:
         if attr in SPECS and attr not in marked:
