@@ -167,6 +167,15 @@ def keep_up(rows: int = 10_000, out: Out = _OUT) -> None:
         _figures(asyncio.run(keeping_up.corrections(Path(folder))) | keeping_up.teaching(Path(folder), texts[:rows]))
 
 
+@app.command("limits")
+def large_inputs() -> None:
+    """Large and oversized inputs, under a cap on memory and time. It needs Linux."""
+    from benchmarks.overhead import limits
+
+    with tempfile.TemporaryDirectory() as folder:
+        print(tables.markdown(("input", "seconds", "more memory, MB", "outcome"), limits.measure(Path(folder))))
+
+
 @app.command("soak")
 def long_run(tasks: int = 50_000, retention: int = 2_000) -> None:
     """Memory and the store's size over many tasks in one process. It needs Linux."""

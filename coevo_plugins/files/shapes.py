@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
+from coevo_plugins.records.answers import normalise
+
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system", "function": "tool"}
 
 
@@ -45,8 +47,10 @@ def _from_chat(messages: list[dict[str, Any]], has_tools: bool) -> dict[str, Any
 
 
 def _role(message: dict[str, Any]) -> str:
-    role = str(message.get("role") or message.get("from")).lower()
-    return _ROLES.get(role, role)
+    role = normalise(given := str(message.get("role") or message.get("from")))
+    if (role := _ROLES.get(role, role)) not in ("system", "user", "assistant", "tool"):
+        raise ValueError(f"a message has the role {given!r:.40}, and not system, user, assistant or tool")
+    return role
 
 
 def _is_example(message: dict[str, Any]) -> bool:

@@ -135,7 +135,7 @@ controls = sa.Table(
 costs = sa.Table(
     "coevo_costs",
     metadata,
-    sa.Column("episode", sa.Integer, primary_key=True),
+    sa.Column("episode", sa.Integer, primary_key=True, autoincrement=False),
     sa.Column("pool", sa.String, nullable=False),
     sa.Column("recalled", sa.Boolean, nullable=False),
     sa.Column("calls", sa.Integer, nullable=False),

@@ -108,6 +108,7 @@ def test_decimal_commas(read, written, wanted):
         ("t.csv", "text,expected\na,#N/A", "line 2: a cell holds the spreadsheet error"),
         ("t.csv", "text;expected\na;12\nb;1,234", "line 3: 1,234 could be a decimal or thousands"),
         ("t.csv.gz", gzip.compress(CSV.encode(), mtime=0)[:-9], "Can't read .* ended before"),
+        ("t.jsonl", '{"messages": [{"role": "System."}, {"role": "caller"}]}', "the role 'caller'"),
         ("t.parquet", b"PAR1 cut off", "can't be read as Parquet"),
         ("t.json", '{"train": [["a", "b"]], "test": [["c", "d"]]}', "the lists train, test could each be meant"),
         ("t.jsonl", '{"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}', "line 1: .*an image"),

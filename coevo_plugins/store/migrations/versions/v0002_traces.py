@@ -17,7 +17,7 @@ def upgrade() -> None:
     op.add_column("coevo_controls", sa.Column("rehearsed", sa.Boolean, nullable=False, server_default=sa.false()))
     op.create_table(
         "coevo_costs",
-        sa.Column("episode", sa.Integer, primary_key=True),
+        sa.Column("episode", sa.Integer, primary_key=True, autoincrement=False),
         sa.Column("pool", sa.String, nullable=False),
         sa.Column("recalled", sa.Boolean, nullable=False),
         sa.Column("calls", sa.Integer, nullable=False),
