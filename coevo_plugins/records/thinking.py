@@ -12,7 +12,8 @@ _CLOSE = re.compile(rf"(?<![`\"']){_TAG}|{_TAG}(?![`\"'])")
 
 def without_thinking(text: str) -> str:
     """Return a model's reply without the thinking before it, even if the chat template wrote the opening tag."""
-    opened, closed = _OPEN.match(text), _CLOSE.search(text)
+    opened = _OPEN.match(text)
+    closed = _CLOSE.search(text) if "</think" in text or "[/THINK]" in text else None  # far quicker on a long text
     if closed and (opened or not re.search(r"<think|\[THINK", text[: closed.start()])):
         return text[closed.end() :].strip()
     return "" if opened else text

@@ -15,6 +15,7 @@ from coevo_plugins.store.tables import feedback, jobs
 CREDIT = "credit"
 LEASE_SECONDS = 20.0
 _ASIDE = "(aside)"
+_FEW = 4
 
 _OPEN = ~jobs.c.parked
 _NOW = sa.bindparam("now", type_=sa.Float)
@@ -34,6 +35,7 @@ _FREE = (jobs.c.not_before <= _NOW) & sa.func.coalesce(jobs.c.lease, "").not_in(
 _MINE = _OPEN & (jobs.c.needs + "").in_(sa.bindparam("met", expanding=True))
 _NEXT = jobs.select().where(_MINE, _FREE, jobs.c.plugin.not_in(_BUSY)).order_by(jobs.c.id).limit(sa.bindparam("most"))
 _NEXT_CREDIT = _NEXT.where(jobs.c.stage == CREDIT)
+_NEXT_PROMPT = _NEXT.where(jobs.c.plugin.not_in(sa.bindparam("behind", expanding=True)))
 _PAST = sa.select(jobs.c.id).offset(sa.bindparam("length")).limit(1)
 _HELD = (jobs.c.id == sa.bindparam("job")) & (jobs.c.lease == sa.bindparam("held"))
 _ADD, _CHANGE, _FINISH = jobs.insert(), jobs.update().where(_HELD), jobs.delete().where(_HELD)
@@ -81,15 +83,24 @@ def at_least(tx: Transaction, count: int) -> bool:
 
 
 def claim(
-    tx: Transaction, has: Container[str], running: Collection[str] = (), most: int = 1, alone: Collection[str] = ()
+    tx: Transaction,
+    has: Container[str],
+    running: Collection[str] = (),
+    most: int = 1,
+    alone: Collection[str] = (),
+    behind: Collection[str] = (),
 ) -> list[Job]:
     """The next jobs in order, up to `most`. Credit goes first, so that the rest works from skills that are up to date.
 
     `running` has the leases of this process's own jobs, which it must not claim again if they have run out. A job with
-    one of the needs in `alone` is claimed by itself. So is one that has failed, lest it take others down with it.
+    one of the needs in `alone` is claimed by itself. So is one that has failed, lest it take others down with it. The
+    plugins in `behind` have a backlog, which goes last, and a few jobs at a time.
     """
     wanted = {"met": _met(tx, has), "now": time.time(), "running": list(running) or ["none"], "most": most}
-    if not wanted["met"] or not (rows := tx.execute(_NEXT_CREDIT, wanted).all() or tx.execute(_NEXT, wanted).all()):
+    tries = [(_NEXT_CREDIT, wanted), (_NEXT, wanted)]
+    if behind:
+        tries[1:] = [(_NEXT_PROMPT, wanted | {"behind": list(behind)}), (_NEXT, wanted | {"most": min(most, _FEW)})]
+    if not wanted["met"] or not (rows := next(filter(None, (tx.execute(*one).all() for one in tries)), None)):
         return []
     # A lease that ran out counts, or a job that kills its process would kill every one.
     found = [

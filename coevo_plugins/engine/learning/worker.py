@@ -68,6 +68,8 @@ class Worker:
         """The jobs that this process has claimed and not given back, by lease."""
         self._running: dict[asyncio.Task[None], str] = {}
         self._batch, self._flushing = Batch(), asyncio.Lock()
+        self._behind = frozenset[str]()
+        """The plugins whose jobs have piled up behind a slow one."""
         self._singly = 0
         """How many more times jobs are to be claimed one by one."""
         self._slow = SlowLane(self._core)
@@ -196,7 +198,8 @@ class Worker:
             if claim_into is not None and not self._closed:
                 most, self._singly = 1 if self._singly else SIZE, max(0, self._singly - 1)
                 held = [lease for lease in list(self._held) if lease not in over]
-                claimed = jobs.claim(tx, Capabilities(core, tx), held, most, alone=(BUDGET, ROOM))
+                claimed = jobs.claim(tx, Capabilities(core, tx), held, most, (BUDGET, ROOM), self._behind)
+                self._behind = self._behind if claimed else frozenset()
                 episodes = history.get_episodes(tx, {job.episode for job in claimed}) if claimed else {}
                 self._held |= {job.lease: job for job in claimed}
         self._done += done
@@ -254,11 +257,14 @@ class Worker:
         return await self._core.announce(await self._flush(set_aside, go_on=False))
 
     async def _work(self, step: Step, place: Place, episode: Episode) -> None:
-        job, span = place.job, Span("coevo.learn")
+        job, span, news = place.job, Span("coevo.learn"), self._news
         heartbeat = running.LeaseKeeper(self._core, job)
         try:
             try:
-                events = await self._end(place, Ended(job, step, await running.perform(step, job, episode)))
+                ended = Ended(job, step, await running.perform(step, job, episode))
+                if place.aside.done() and job.plugin and self._news > news:
+                    self._behind |= {job.plugin}
+                events = await self._end(place, ended)
             except (Exception, asyncio.CancelledError) as error:
                 events = await self._put_back(place, await running.give_up(step, job, error, self._closed))
         except StoreError as error:

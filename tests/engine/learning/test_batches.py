@@ -1,3 +1,5 @@
+import asyncio
+
 import sqlalchemy as sa
 
 from coevo_plugins import AddInsight, Insight, hookimpl
@@ -69,3 +71,40 @@ async def test_a_job_that_cant_be_written_takes_no_other_with_it(coevo_engine, m
     await backlog(evo := coevo_engine(Clerk(), policy="none", plugins=[Marking()], may_fail=True), 4)
     settled = await evo.settle()
     assert (notes(evo, "Marking"), settled.parked, settled.waiting) == (["1", "3", "4"], 1, 0)
+
+
+async def test_jobs_that_piled_up_behind_a_slow_one_let_new_feedback_pass(coevo_engine):
+    order, asked, replied = [], asyncio.Event(), asyncio.Event()
+
+    async def model(messages):
+        asked.set()
+        await replied.wait()
+        return "ok"
+
+    class Slow:
+        @hookimpl
+        async def coevo_propose_insights(self, ctx, episode):
+            order.append(("slow", episode.number))
+            if episode.number == 1:
+                await ctx.ask("Think.")
+            if episode.number == 2:
+                await ctx.call(rate_late)
+
+    class Quick:
+        @hookimpl
+        def coevo_propose_insights(self, episode):
+            order.append(("quick", episode.number))
+
+    def rate_late():
+        evo.feedback_sync(late, score=1)
+
+    evo = coevo_engine(Clerk(), policy="none", plugins=[Slow(), Quick()], model=model, learning="background")
+    await backlog(evo, 1)
+    await asked.wait()
+    await backlog(evo, 20)
+    late = await evo.solve("late", type="t")
+    while ("quick", 21) not in order:
+        await asyncio.sleep(0.01)
+    replied.set()
+    await evo.settle()
+    assert order.index(("quick", 22)) < order.index(("slow", 10))
