@@ -141,3 +141,31 @@ async def test_a_writers_wrong_order_is_overruled_by_the_rules_words_or_by_clash
     evo = engine(coevo_engine, model=writer(**{"Order the rules": {"order": [1, 2]}}))
     await work(evo, range(tasks))
     assert [one.text for one in evo.rulebooks()[0].rules] == [HEAVY, COLOUR]
+
+
+async def test_a_writer_that_mixes_up_the_tasks_is_asked_about_one_at_a_time(coevo_engine):
+    def facts(messages):
+        tasks = re.findall(r'^(\d+)\. "a .* parcel, number (\d+)', messages[-1]["content"], re.M)
+        return "\n".join(f"{at}. Number {tasks[0][1]}." for at, _ in tasks)
+
+    evo = engine(coevo_engine, model=writer(**{"note briefly": facts}))
+    await work(evo, range(24))
+    examples = evo.rulebooks()[0].worked_examples
+    assert len(examples) > 1
+    assert all(one.check.startswith(f"Number {one.text.split()[-1]}.") for one in examples)
+
+
+async def test_a_rules_answer_with_a_reason_after_it_is_not_shown_as_one_that_no_rule_decides(coevo_engine):
+    def chatty(messages):
+        return Reply(text="van. It is light.") if "blue parcel" in messages[-1]["content"] else small(messages)
+
+    evo = engine(coevo_engine, chatty)
+    for text, right, rule in map(parcel, range(24)):
+        episode = await evo.solve(text, type="t")
+        given = (
+            {"score": 1} if rule is None else {"expected": right, "comment": rule if episode.answer != right else None}
+        )
+        await evo.feedback(episode, **given)
+        await evo.settle()
+    assert checks(evo)
+    assert not any("no rule applies" in one for one in checks(evo))
