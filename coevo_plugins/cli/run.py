@@ -59,7 +59,7 @@ def run(
         ScorerName | None,
         Option(
             help="By default 'calls' if the file has expected_calls, 'yesno' if its answers are Yes and No, "
-            "'number' if they are worked sums, 'json' if they are lists of values, and otherwise 'exact'. "
+            "'number' if they are worked sums, 'json' if they are lists of numbers or objects, and otherwise 'exact'. "
             "'code' runs model-written code, with no sandbox."
         ),
     ] = None,

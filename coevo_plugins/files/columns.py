@@ -5,6 +5,7 @@ COLUMNS = {
     "text": ("question", "input", "prompt", "task", "query"),
     "expected": EXPECTED,
     "tests": ("test", "test_list"),
+    "test_setup": ("test_setup_code", "test_imports"),
     "entry_point": (),
     "type": ("task_type",),
     "instructions": ("instruction", "system", "system_prompt"),
@@ -17,5 +18,6 @@ COLUMNS = {
 LAST_RESORT = {
     "text": ("messages", "conversations", "problem", "sentence", "utterance", "instruction"),
     "expected": ("ideal", "answers", "answerkey", "output", "completion", "response", "solution"),
+    "instructions": ("task_prefix",),
     "tools": ("functions",),
 }

@@ -11,6 +11,7 @@ from coevo_plugins.files.header import Columns, Entry, StreamError
 
 _BETWEEN = re.compile(r"(?:[\s,]+|(?://|#).*)*")
 _LISTS = ("tasks", "data", "items", "rows", "records", "examples", "feedback")
+_FOR_ALL = ("task_prefix", "instruction", "instructions", "system", "system_prompt")
 _DEEPEST = 4
 
 
@@ -102,7 +103,7 @@ def _rows(found: Any, columns: Columns, place: str, part: str | None, depth: int
         raise StreamError(f"{place}: the lists {', '.join(lists)[:200]} could each be meant. Say which: --part NAME.")
     if not lists or depth > _DEEPEST:
         raise columns.missing(found, place)
-    shared = {name: value for name, value in found.items() if depth and isinstance(value, str)}
+    shared = {name: value for name, value in found.items() if isinstance(value, str) and (depth or name in _FOR_ALL)}
     for inner in found[lists[0]]:
         yield from _rows(shared | inner if isinstance(inner, dict) else inner, columns, place, None, depth + 1)
 

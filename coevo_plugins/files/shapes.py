@@ -15,6 +15,10 @@ def as_task(fields: dict[str, Any], columns: Collection[str]) -> dict[str, Any]:
     elif "text" not in fields and "instructions" in fields and "instruction" in map(str.casefold, columns):
         fields["text"] = fields.pop("instructions")
     right = fields.get("expected")
+    text, told = fields.get("text"), fields.get("instructions")
+    whole = isinstance(text, str) and isinstance(told, str) and told in text and {"text", "input"} <= set(columns)
+    if whole and isinstance(right, str) and str(text).rstrip().endswith(right.strip()):
+        raise ValueError("its text is the whole prompt, with the right answer. Name the task: --column text=input")
     if _is_chat(right):
         fields["expected"] = _text(fields["expected"][-1])
     # SQuAD marks each answer's place in the passage.
@@ -39,8 +43,10 @@ def _from_chat(messages: list[dict[str, Any]], has_tools: bool) -> dict[str, Any
             raise ValueError("its messages have none from the user")
         turns, last = [{"role": "user", "content": system.pop()}, *turns], 0
     asked = "\n\n".join(map(_turn, turns[: last + 1])) if last else _text(turns[0])
-    replies = [one for one in turns[last + 1 :] if _role(one) == "assistant"]
-    calls = [call for one in replies for call in _calls(one)]
+    replies = [one for one in turns[last + 1 :] if _role(one) == "assistant" and one.get("weight") != 0]
+    rounds = [own for one in replies if (own := _calls(one))]
+    # A model that is offered the row's tools is called once, since nothing can run them.
+    calls = [call for own in rounds[: 1 if has_tools else None] for call in own]
     found = {"text": asked, "instructions": "\n\n".join(system), "expected": _text(replies[-1]) if replies else ""}
     found = {name: value for name, value in found.items() if value.strip()}
     return found | ({"expected_calls": calls} if calls or (has_tools and replies) else {})

@@ -48,13 +48,16 @@ class OpenAIModel:
         cap = "max_tokens" if self._connection.base_url else "max_completion_tokens"
         options = {cap: max_tokens, "temperature": temperature}
         self._options: dict[str, Any] = {option: value for option, value in options.items() if value is not None}
+        self._asked_for = max_tokens or inf
+        self._system_role = True
 
     def __call__(self, messages: list[dict[str, Any]], tools: Sequence[Any] = ()) -> Reply:
         offered: dict[str, Any] = {"tools": [Tool.model_validate(tool).as_openai() for tool in tools]} if tools else {}
         usage = Usage()
         while True:
             options = self._options
-            if (response := self._request(messages=encodable(messages), **offered, **options)) is None:
+            sent = messages if self._system_role else [_as_user(one) for one in messages]
+            if (response := self._request(messages=encodable(sent), **offered, **options)) is None:
                 continue
             if not getattr(response, "choices", None):
                 raise self._connection.error("sent no chat completion. Does the base URL end in /v1?")
@@ -62,25 +65,30 @@ class OpenAIModel:
             prompt, completion = (used.prompt_tokens or 0, used.completion_tokens or 0) if used else (0, 0)
             usage += Usage(calls=1, prompt_tokens=prompt, completion_tokens=completion)
             truncated = choice.finish_reason == "length"
-            small = {name: ROOM_TO_THINK + options[name] for name in _CAPS if options.get(name, inf) < ROOM_TO_THINK}
-            if truncated and small and _was_thinking(response):
-                self._options = options | small
+            cap = next((name for name in _CAPS if options.get(name) == self._asked_for < ROOM_TO_THINK), None)
+            if truncated and cap and _was_thinking(response):
+                self._options = options | {cap: options[cap] + ROOM_TO_THINK}
                 continue
             calls = tuple(read_call(call.model_dump()) for call in choice.message.tool_calls or ())
             return Reply(text=choice.message.content or "", usage=usage, tool_calls=calls, truncated=truncated)
 
     def _request(self, **request: Any) -> Any:
-        """None if the model refused one of our options, as reasoning models do. It isn't sent again."""
+        """None if the model refused an option or the system role, as reasoning models do. That isn't sent again."""
         import openai
 
         with self._connection.naming_errors():
             try:
                 return self._connection.client.chat.completions.create(model=self.name, **request)
             except openai.BadRequestError as error:
-                options = {name: request[name] for name in (*_CAPS, "temperature") if name in request}
-                if "max_tokens" in options and "max_completion_tokens" in str(error) and not is_overflow(error):
+                options, said = {name: request[name] for name in (*_CAPS, "temperature") if name in request}, str(error)
+                cap = next((name for name in _CAPS if name in options), "")
+                if cap == "max_tokens" and "max_completion_tokens" in said and not is_overflow(error):
                     options["max_completion_tokens"] = options.pop("max_tokens")
-                elif "temperature" not in str(error) or options.pop("temperature", None) is None:
+                elif cap and options[cap] > 2 * max(self._asked_for, 1024) and (cap in said or "completion" in said):
+                    options[cap] //= 2  # the room that we added is more than it has
+                elif "'system'" in said and any(one.get("role") == "system" for one in request["messages"]):
+                    self._system_role = False
+                elif "temperature" not in said or options.pop("temperature", None) is None:
                     raise
                 self._options = options
                 return None
@@ -112,6 +120,10 @@ class OpenAIEmbedder:
                 found = self._connection.client.embeddings.create(model=self._model, input=encodable(batch))
             vectors += [one.embedding for one in sorted(found.data, key=lambda one: one.index)]
         return vectors
+
+
+def _as_user(message: dict[str, Any]) -> dict[str, Any]:
+    return message | {"role": "user"} if message.get("role") == "system" else message
 
 
 def _was_thinking(response: Any) -> bool:

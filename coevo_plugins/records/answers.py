@@ -3,6 +3,7 @@
 import json
 import re
 import unicodedata
+from collections import deque
 from decimal import Decimal
 from math import ceil
 from typing import Any
@@ -23,6 +24,7 @@ _AROUND_MARKS = re.compile(r" ?([][(){},]) ?")
 _STATED = re.compile(
     r"(?:####|\banswer(?: is)?:|\banswer is\b|\u7b54\u6848(?:\u662f|\u4e3a|[:\uff1a]))[ \t]*+\n?(.+)", re.I
 )
+_DENIED = re.compile(r"(?:\bnot|n't|\bdoubt) (?:\w+ ){1,4}\Z", re.I)
 _SUM = re.compile(rf"(?:[\d)] ?|\w )= ?[$\u20ac\u00a3]?({_NUMBER.pattern})")
 _VERDICT = re.compile(r"[.!?:\n][\s*_\"]*(yes|no)[\s*_\".!]*\Z", re.I)
 _IDEOGRAPHS = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]")
@@ -88,6 +90,7 @@ def _normalised(value: JsonValue) -> JsonValue:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     text = " ".join(unicodedata.normalize("NFKC", as_text(value)).casefold().replace("_", " ").split())
+    text = text.replace("\u2212", "-")
     bare = text.strip(_ENDS)
     if inner := _BRACKETED.fullmatch(bare):
         bare = inner[inner.lastindex or 0].strip(_ENDS) or bare
@@ -107,14 +110,18 @@ def last_number(text: str) -> Decimal | None:
 
 
 def stated_result(text: str) -> str | None:
-    """The final answer that a worked solution marks as such: in a box, after ####, or after "the answer is"."""
+    """The final answer that a worked solution marks: in a box or in tags, or after #### or "the answer is"."""
     if (start := text.rfind("\\boxed{")) >= 0:
         start, depth = start + len("\\boxed{"), 1
         for at, mark in enumerate(text[start : start + _SHORT_CHARS + 1], start):
             if not (depth := depth + (mark == "{") - (mark == "}")):
                 return text[start:at].strip() or None
-    stated = _STATED.findall(text)
-    return stated[-1].strip() or None if stated and not is_prose(stated[-1]) else None
+    if "<answer>" in text:
+        result = text.rpartition("<answer>")[2].partition("</answer>")[0]
+    else:
+        last = next(iter(deque(_STATED.finditer(text), maxlen=1)), None)
+        result = last[1] if last and not _DENIED.search(text[max(0, last.start() - 30) : last.start()]) else ""
+    return None if is_prose(result) else result.strip() or None
 
 
 def answer_key(answer: JsonValue) -> str | None:

@@ -50,7 +50,12 @@ def structured(value: JsonValue) -> JsonValue:
     """The list or the fields that a text spells out, in JSON or as Python prints them. Any other text, unwrapped."""
     if not isinstance(value, str):
         return value
-    if (text := unwrapped(value))[:1] + text[-1:] not in ("[]", "{}"):
+    text = unwrapped(value)
+    if text.count("```") == 2 and isinstance(
+        fenced := structured(text.split("```")[1].partition("\n")[2]), dict | list
+    ):
+        return fenced  # whatever is said around it
+    if text[:1] + text[-1:] not in ("[]", "{}"):
         return text
     try:
         return as_json(json.loads(text))

@@ -30,9 +30,11 @@ class Savings(Record):
     """The same for the cheaper agents' answers."""
 
     def __str__(self) -> str:
-        money = "" if self.money is None else f", {self.money:,.4f} in money"
-        share = "" if self.share is None else f" ({self.share:.0%} of the cost)"
-        return f"{self.calls:,.0f} calls, {self.tokens:,.0f} tokens{money}{share}, net of learning"
+        counts = {"calls": self.calls, "tokens": self.tokens}
+        parts = [f"{abs(count):,.0f} {'more' if count < 0 else 'fewer'} {unit}" for unit, count in counts.items()]
+        money = [] if self.money is None else [f"{self.money:,.4f} in money"]
+        share = "" if self.share is None else f"{self.share:.0%} of the cost, "
+        return f"{share}net of learning: {', '.join(money + parts)}"
 
     def answers(self) -> list[str]:
         """Return a sentence on how often each shortcut was taken, and how often it was wrong."""
@@ -49,4 +51,4 @@ class Savings(Record):
             )
             for way, count, (wrong, rated) in ways
             if count
-        ] or [f"None of {self.tasks:,} tasks was recalled or left to a cheaper agent. Both need rated tasks first."]
+        ] or ["No task was recalled or left to a cheaper agent. Recall needs about a hundred rated tasks first."]

@@ -1,8 +1,9 @@
-"""Numbers as they are written in different countries."""
+"""Numbers as people and models write them."""
 
 import re
 from collections.abc import Sequence
 from decimal import Decimal
+from fractions import Fraction
 from pathlib import Path
 
 from coevo_plugins.files.header import StreamError
@@ -13,6 +14,23 @@ _NUMBER = re.compile(r"\d[\d.,]*\d")
 _EXPONENT = re.compile(r"[-+]?\d+(?:[.,]\d+)?[eE][-+]?\d{1,3}")
 _COMMA = re.compile(r"(?:[1-9]\d{0,2}(?:\.\d{3})+|\d+)(?:,\d+)?")
 _POINT = re.compile(r"(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?")
+_PLAIN = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<![A-Za-z\d.])(?=\.\d))(?:\.\d+)?"
+_SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9}
+_QUANTITY = re.compile(
+    rf"((?<![A-Za-z\d)])-)?({_PLAIN})(?:([eE][-+]?\d{{1,3}})\b|/(\d+)(?![\d/]))?(?: ({'|'.join(_SCALES)})\b)?"
+)
+_LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
+_LONGEST = 400  # characters
+
+
+def last_quantity(text: str) -> Fraction | None:
+    """The last number in a text, which may be a fraction, have an exponent, or be followed by "million"."""
+    found = _QUANTITY.findall(_LATEX_FRACTION.sub(r" \1/\2", text.replace("{,}", ",").replace("\u2212", "-")))
+    if not found or len("".join(found[-1])) > _LONGEST:
+        return None
+    sign, digits, exponent, denominator, scale = found[-1]
+    value = Fraction(Decimal(sign + digits.replace(",", "") + exponent)) * _SCALES.get(scale, 1)
+    return value / parts if (parts := int(denominator or 1)) else None
 
 
 def with_point(path: Path, rows: Sequence[Row], field: str) -> dict[int, str]:

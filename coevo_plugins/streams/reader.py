@@ -29,6 +29,7 @@ class Item(Record):
     text: str
     expected: JsonValue = None
     tests: str | None = None
+    test_setup: str | None = None
     entry_point: str | None = None
     """The name of the function that the tests check."""
     type: str | None = None
@@ -96,7 +97,7 @@ def _item(path: Path, row: Row) -> Item:
         raise StreamError(f"{path}, line {row.line}: the task's text is empty.")
     readers: dict[str, Callable[[Any], Any]] = {"tools": tools.read_tools, "expected_calls": tools.read_calls}
     readers["comment"] = lambda value: _trimmed(as_text(value))
-    readers["tests"] = lambda value: "\n".join(map(as_text, value)) if isinstance(value, list) else _trimmed(value)
+    readers |= dict.fromkeys(("tests", "test_setup"), _code)
     try:
         fields = {name: readers.get(name, _trimmed)(value) for name, value in row.fields.items()}
         item = Item.model_validate({**fields, "line": row.line})
@@ -110,6 +111,10 @@ def _item(path: Path, row: Row) -> Item:
     except (StreamError, FeedbackError) as error:
         raise StreamError(f"{path}, line {row.line}: {error}") from None
     return item
+
+
+def _code(value: JsonValue) -> JsonValue:
+    return "\n".join(map(as_text, value)) if isinstance(value, list) else _trimmed(value)
 
 
 def _trimmed(value: JsonValue) -> JsonValue:

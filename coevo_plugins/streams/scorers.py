@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Callable, Sequence
-from decimal import Decimal
+from fractions import Fraction
 
 from pydantic import JsonValue
 
 from coevo_plugins.files.header import StreamError
-from coevo_plugins.records.answers import as_number, as_text, is_prose, last_number, normalise, stated_result
+from coevo_plugins.records.answers import as_number, as_text, is_prose, normalise, stated_result
 from coevo_plugins.records.episode import Run
 from coevo_plugins.records.matching import compare, matches, structured
 from coevo_plugins.records.thinking import said
 from coevo_plugins.records.trace import ToolCall, same_calls
 from coevo_plugins.streams.code import passes
 from coevo_plugins.streams.harness import runnable
+from coevo_plugins.streams.numbers import last_quantity
 from coevo_plugins.streams.reader import Item
 
 Scorer = Callable[[Item, JsonValue], float]
@@ -56,20 +57,22 @@ def contains(item: Item, answer: JsonValue) -> float:
 
     def is_in(wanted: str) -> bool:
         before, after = (re.match(letter, end) for end in (wanted[:1], wanted[-1:]))
-        edges = f"(?<!{letter})" * bool(before), f"(?!{letter})" * bool(after)
+        start = r"(?<!\d[.,])(?<!(?<!\w)-)" * wanted[:1].isdigit()  # not the 5 of 3.5 or -5
+        edges = f"(?<!{letter}){start}" * bool(before), rf"(?!{letter}|[+#]|[.,]\d)" * bool(after)
         return re.search(re.escape(wanted).join(edges), text) is not None
 
     return float(any(is_in(normalise(one)) for one in accepted(item)))
 
 
 def yesno(item: Item, answer: JsonValue) -> float:
-    """The last Yes or No in the answer."""
-    found = re.findall(r"\b(yes|no)\b", as_text(_main(answer)).casefold())
+    """The last Yes or No in the answer. One that a word follows, as in "no doubt", counts only if there is no other."""
+    text = as_text(_main(answer)).casefold()
+    found = re.findall(r"\b(yes|no)\b(?![ -]\w)", text) or re.findall(r"\b(yes|no)\b", text)
     return float(found[-1:] == [normalise(item.expected)])
 
 
 def code(item: Item, answer: JsonValue) -> float:
-    return float(passes(item.text, as_text(_main(answer)), runnable(item.tests or "", item.text, item.entry_point)))
+    return float(passes(item.text, as_text(_main(answer)), runnable(_tests(item), item.text, item.entry_point)))
 
 
 def calls(item: Item, answer: JsonValue) -> float:
@@ -99,7 +102,7 @@ def default_for(items: Sequence[Item]) -> str:
     results = [stated_result(item.expected) if is_prose(item.expected) else None for item in items]  # type: ignore[arg-type]
     if all(result and as_number(normalise(result)) is not None for result in results):
         return "number"
-    if _are_values([item.expected for item in items if isinstance(item.expected, list)]):
+    if any(not isinstance(one, str) for item in items if isinstance(item.expected, list) for one in item.expected):
         return "json"
     return "yesno" if {normalise(item.expected) for item in items} == _YES_NO else "exact"
 
@@ -119,14 +122,6 @@ def doubts(items: Sequence[Item], scorer: str) -> list[str]:
             "If the whole list is the answer, use --scorer json."
         )
     return found
-
-
-def _are_values(lists: Sequence[list[JsonValue]]) -> bool:
-    """Sets of labels share members without being the same set, and names for one thing don't."""
-    if any(not own or not all(isinstance(one, str) for one in own) for own in lists):
-        return True
-    sets = {frozenset(map(normalise, own)) for own in lists}
-    return sum(map(len, sets)) > 1.5 * len(frozenset().union(*sets))
 
 
 def score_run(scorer: Scorer, item: Item, run: Run) -> float:
@@ -150,7 +145,7 @@ def check(items: Sequence[Item], scorer: str) -> None:
             if not item.tests:
                 raise StreamError(f'Line {item.line} has no "tests", which the code scorer runs.')
             try:
-                runnable(item.tests, item.text, item.entry_point)
+                runnable(_tests(item), item.text, item.entry_point)
             except ValueError as error:
                 raise StreamError(f"Line {item.line}: {error}.") from None
         elif scorer == "calls":
@@ -174,11 +169,15 @@ def check(items: Sequence[Item], scorer: str) -> None:
             raise StreamError(f'Line {item.line}: "expected" holds no number. Choose another --scorer.')
 
 
+def _tests(item: Item) -> str:
+    return f"{item.test_setup or ''}\n{item.tests or ''}"
+
+
 def _main(answer: JsonValue) -> JsonValue:
     return said(list(answer.values())[-1] if isinstance(answer, dict) and answer else answer)
 
 
-def _final_number(value: JsonValue) -> Decimal | None:
+def _final_number(value: JsonValue) -> Fraction | None:
     text = as_text(value)
-    found = last_number(stated_result(text) or "")
-    return last_number(text) if found is None else found
+    found = last_quantity(stated_result(text) or "")
+    return last_quantity(text) if found is None else found

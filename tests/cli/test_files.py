@@ -109,6 +109,7 @@ def test_decimal_commas(read, written, wanted):
         ("t.csv", "text;expected\na;12\nb;1,234", "line 3: 1,234 could be a decimal or thousands"),
         ("t.csv.gz", gzip.compress(CSV.encode(), mtime=0)[:-9], "Can't read .* ended before"),
         ("t.jsonl", '{"messages": [{"role": "System."}, {"role": "caller"}]}', "the role 'caller'"),
+        ("t.json", '{"instruction": "Pet?", "input": "", "output": "cat", "text": "Pet? cat"}', "the whole prompt"),
         ("t.parquet", b"PAR1 cut off", "can't be read as Parquet"),
         ("t.json", '{"train": [["a", "b"]], "test": [["c", "d"]]}', "the lists train, test could each be meant"),
         ("t.jsonl", '{"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}', "line 1: .*an image"),
@@ -201,8 +202,8 @@ def test_chat_messages(tmp_path):
         {"messages": say("system: Route.", "user: badge", "assistant: personnel")},
         {"input": say("user: a", "assistant: b", "user: c"), "ideal": ["d", "e"]},
         {"conversations": [{"from": "human", "value": "hi"}, {"from": "gpt", "value": "ho"}]},
-        {"messages": [*say("user: where"), call, *say("tool: here", "assistant: Here.")], "tools": tools},
-        {"messages": say("user: thanks", "assistant: Welcome."), "tools": tools},
+        {"messages": [*say("user: where"), call, *say("tool: here"), call], "tools": tools},
+        {"messages": [*say("user: thanks", "assistant: Welcome."), call | {"weight": 0}], "tools": tools},
     ]
     (path := tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, given)))
     items = read_stream(path)
@@ -212,3 +213,9 @@ def test_chat_messages(tmp_path):
         (None, "hi", "ho"),
     ]
     assert [[call.name for call in one.expected_calls] for one in items[3:]] == [["find"], []]
+
+
+def test_what_a_data_set_says_of_all_its_tasks_is_kept(tmp_path):
+    rows = {"task_prefix": "Reverse it: ", "examples": [{"input": "abc", "target": "cba"}]}
+    (path := tmp_path / "t.json").write_text(json.dumps(rows))
+    assert read_stream(path)[0].instructions == "Reverse it:"

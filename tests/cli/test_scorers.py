@@ -57,6 +57,19 @@ def test_tests_that_wouldnt_run_are_refused(tests, why):
         ("json", {"a": 1}, '{"a": 1, "b": 2}', 0),
         ("number", SUM, r"It is \boxed{24}, as in step 2.", 1),
         ("number", -5, "答案-5", 1),
+        ("number", r"\boxed{\frac{3}{2}}", r"\boxed{\frac{1}{2}}", 0),
+        ("number", 0.5, "It is 1/2.", 1),
+        ("number", 2, "It is 1/2.", 0),
+        ("number", 5, "5 million", 0),
+        ("number", 1000, r"\boxed{1{,}000}", 1),
+        ("number", "1,000", "1e3", 1),
+        ("number", 1, "1/0", 0),
+        ("yesno", "Yes", "Yes, there is no doubt.", 1),
+        ("yesno", "No", "No way", 1),
+        ("contains", "5", "It is 3.5, or -5", 0),
+        ("contains", "3", "It is 3.5", 0),
+        ("contains", "3", "It is 3.", 1),
+        ("contains", "C", "Use C++", 0),
         ("yesno", "No", "No</think>I can't say.", 0),
         ("contains", ["Rome", "Roma"], "It is Roma, I think", 1),
         ("contains", "кот", "который", 0),
@@ -69,8 +82,8 @@ def test_the_scorers(scorer, expected, answer, score):
 
 def test_the_default_follows_the_answers():
     assert scorers.default_for(items(SUM)) == "number"
-    assert scorers.default_for(items(["a", "b"], ["b", "c"], ["a", "c"])) == "json"
-    assert scorers.default_for(items(["Rome", "Roma"], ["Oslo"])) == "exact"
+    assert scorers.default_for(items([1, 2], [3])) == "json"
+    assert scorers.default_for(items(["Rome", "Roma"], ["Rome"], [])) == "exact"
 
 
 def test_only_one_of_several_right_answers_is_taught():

@@ -263,3 +263,15 @@ def test_a_reasoning_model_gets_the_options_and_the_room_that_it_needs(server, c
     replies = [model([{"role": "user", "content": "q"}]) for _ in range(2)]
     assert [(one.text, one.usage.calls) for one in replies] == [("billing", 2), ("billing", 1)]
     assert len(server.requests) == 5
+
+
+def test_a_reasoning_model_with_no_system_role_and_little_room(server):
+    def reply(messages):
+        if messages[0]["role"] == "system":
+            return refusal("Unsupported value: 'messages[0].role' does not support 'system' with this model.")
+        if (cap := server.requests[-1]["max_tokens"]) > 4096:
+            return refusal("max_tokens is too large. This model supports at most 4096 completion tokens.")
+        return "billing" if cap > 1000 else completion("<think>Hm", "length")
+
+    server.reply, model = reply, OpenAIModel("m", base_url=server.url, max_tokens=32)
+    assert model([{"role": "system", "content": "Route."}, {"role": "user", "content": "q"}]).text == "billing"
