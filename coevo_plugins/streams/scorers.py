@@ -66,7 +66,7 @@ def contains(item: Item, answer: JsonValue) -> float:
 
 def yesno(item: Item, answer: JsonValue) -> float:
     """The last Yes or No in the answer. One that a word follows, as in "no doubt", counts only if there is no other."""
-    text = as_text(_main(answer)).casefold()
+    text = re.sub(r"\byes(?: or |/)no\b", "", as_text(_main(answer)).casefold())  # that is the question
     found = re.findall(r"\b(yes|no)\b(?![ -]\w)", text) or re.findall(r"\b(yes|no)\b", text)
     return float(found[-1:] == [normalise(item.expected)])
 

@@ -66,6 +66,7 @@ def test_tests_that_wouldnt_run_are_refused(tests, why):
         ("number", 1, "1/0", 0),
         ("yesno", "Yes", "Yes, there is no doubt.", 1),
         ("yesno", "No", "No way", 1),
+        ("yesno", "No", "It depends. Yes or No?", 0),
         ("contains", "5", "It is 3.5, or -5", 0),
         ("contains", "3", "It is 3.5", 0),
         ("contains", "3", "It is 3.", 1),

@@ -105,9 +105,9 @@ class Rounds:
         self._inputs[name] = "\n".join(f"- {source}: {quote(answer)}" for source, answer in said.items())
         role = ctx.prompt("tacomas_role", role=node.role), node.instructions, ctx.prompt("tacomas_sink") if sink else ""
         notes = [
-            *([ctx.prompt("tacomas_inputs", inputs=self._inputs[name])] if said else []),
+            " ".join(filter(None, role)),
             *([ctx.prompt("tacomas_memory", memory=quote(node.memory))] if node.memory else []),
-            " ".join(filter(None, role)),  # last, since a small model copies whatever it read last
+            *([ctx.prompt("tacomas_inputs", inputs=self._inputs[name])] if said else []),
         ]
         briefing = await ctx.brief(profile, self._task)
         if not sink:  # an example shows a final answer, which is not this node's job
