@@ -15,7 +15,7 @@ from coevo_plugins.policies.solvita import Solvita
 @hookimpl
 def coevo_register_policies() -> list[Policy]:
     return [
-        *(module.POLICY for module in (adaptive, frugal, evochamber, tacomas, none)),
+        *(module.POLICY for module in (adaptive, evochamber, tacomas, none, frugal)),
         *(_adaptive_with(judge, requires_model=True) for judge in (Judge(), RedQueen())),
         *(
             _adaptive_with(*plugins, requires_model=True, requires_repeatable=True)

@@ -122,7 +122,7 @@ def test_the_users_own_objects_can_answer(coevo, stream, tmp_path, monkeypatch, 
         (b'{"text": " "}', "text is empty"),
         (b'{"text": "a"}', 'no "expected"'),
         (b'{"text": "a", "tests": "assert 1"}', "--scorer code"),
-        (b'{"text": "caf\xe9 caf\xc3\xa9"}', "line 1: this is not UTF-8"),
+        (b'{"text": "caf\xe9 caf\xc3\xa9"}', "was read as Windows-125"),
     ],
 )
 def test_a_bad_stream_is_refused_before_any_model_call(run, stream, server, content, message):

@@ -9,7 +9,8 @@ import sqlalchemy as sa
 from coevo_plugins import StoreError
 from coevo_plugins.engine.services import core
 from coevo_plugins.engine.services import write_buffer as recorder
-from coevo_plugins.memory import embedder, search
+from coevo_plugins.memory import search
+from coevo_plugins.models import local_embedder
 from coevo_plugins.records import limits
 from coevo_plugins.testing import bag_of_words
 from support import Clerk, teach, until
@@ -235,8 +236,8 @@ async def test_an_embedder_that_cannot_be_downloaded_is_tried_again_in_the_backg
             stuck.wait(60)
         raise OSError("the hub is out of reach")
 
-    monkeypatch.setattr(embedder, "from_cache_first", download)
-    monkeypatch.setattr(embedder, "_RETRY_SECONDS", 0)
+    monkeypatch.setattr(local_embedder, "from_cache_first", download)
+    monkeypatch.setattr(local_embedder, "_RETRY_SECONDS", 0)
     evo = evolve({"a": Clerk()}, embedder="nobody/nothing")
     answers = [(await evo.solve("hello")).answer for _ in range(4)]
     await until(lambda: len(tries) == 2)

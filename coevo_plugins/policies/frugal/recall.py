@@ -78,7 +78,7 @@ class Recall(Plugin):
         return []
 
     def _prediction(self, episode: Episode) -> dict[str, Any] | None:
-        return next(iter(episode.data.get(self.name, ())), None)
+        return next(iter(episode.data.get(self.name, ())), None) if episode.runs[episode.chosen].attempts else None
 
     def _threshold(self, ctx: Context, job: str) -> float | None:
         """A scope's own ratings may lower it, or switch it off for that scope."""

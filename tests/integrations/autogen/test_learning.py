@@ -114,7 +114,7 @@ async def test_evochamber_runs_inside_a_team_and_on_copies_of_an_agent(wrap):
         wrapped = wrap(build(kind)[0], policy="evochamber", model=model)
         episode = await rate(wrapped, "go", score=1)
         assert (episode.structure, episode.usage.calls, len(wrapped.evolution.profiles())) == (structure, calls, 20)
-        assert len(wrapped.evolution.insights("lesson")) == 2 * len(episode.team)
+        assert [len(one.holders) for one in wrapped.evolution.insights("lesson")] == [len(episode.team)] * 2
         assert reasons(wrapped.evolution, "failure") == []
 
 

@@ -88,9 +88,8 @@ async def test_disagreement_starts_codream_but_wording_does_not(evolve, answers,
 async def test_experience_stays_private(evolve):
     evo = chamber(evolve, {"a": SimulatedAgent(1.0)}, dreamer())
     episode = await teach(evo, "Add it up", expected="right")
-    assert [(one.holders, one.type) for one in evo.insights("lesson")] == [
-        ((member.profile,), type) for member in episode.team for type in ("t", None)
-    ]
+    team = tuple(member.profile for member in episode.team)
+    assert [(one.holders, one.type) for one in evo.insights("lesson")] == [(team, "t"), (team, None)]
     veterans = {member.profile for member in episode.team}
     later = await evo.solve("Add that up", type="t")
     assert [len(a.insights) for a in later.attempts] == [2 * (a.profile in veterans) for a in later.attempts] != [2] * 3
