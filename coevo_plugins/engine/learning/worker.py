@@ -92,21 +92,23 @@ class Worker:
         await in_thread(core.recorder.flush)
         if retry:
             await core.write(jobs.retry)
-        if core.learning != "off":
-            await asyncio.wrap_future(in_background(self._settle(timeout)))
-        (waiting, parked), lacking = await in_thread(self._backlog)
+        left = None if core.learning == "off" else await asyncio.wrap_future(in_background(self._settle(timeout)))
+        left = left or (await in_thread(self._backlog))[1]
         done, self._done = self._done, 0
-        return Settled(done=done, waiting=waiting, parked=parked, lacking=lacking)
+        return left.model_copy(update={"done": done})
 
     def close(self) -> Future[None]:
         """Stop. A job that is cut short goes back in the queue."""
         _workers.discard(self)
         return in_background(self._close())
 
-    def _backlog(self) -> tuple[tuple[int, int], list[str]]:
+    def _backlog(self) -> tuple[float | None, Settled]:
+        """When the next job is due, and the queue at that same moment: other processes keep adding to it."""
         self._core.recorder.flush()  # the vectors of what was just learned
-        with self._core.database.read() as tx:
-            return jobs.counts(tx), jobs.lacking(tx, Capabilities(self._core, tx))
+        with self._core.database.snapshot() as tx:
+            able, (waiting, parked) = Capabilities(self._core, tx), jobs.counts(tx)
+            left = Settled(done=0, waiting=waiting, parked=parked, lacking=jobs.lacking(tx, able))
+            return jobs.due_in(tx, able), left
 
     async def _kick(self) -> "asyncio.Task[None]":
         self._woken = True
@@ -115,15 +117,16 @@ class Worker:
             self._draining = asyncio.create_task(self._drain())
         return self._draining
 
-    async def _settle(self, timeout: float | None) -> None:
+    async def _settle(self, timeout: float | None) -> Settled | None:
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while not self._closed:
                     await self._until_idle()  # a timeout leaves the jobs running
-                    due = await self._core.read(lambda tx: jobs.due_in(tx, Capabilities(self._core, tx)))
+                    due, left = await in_thread(self._backlog)
                     if due is None or due > _SETTLE_WAIT_SECONDS:
-                        return
+                        return left
                     await asyncio.sleep(max(due, 0.05))
+        return None
 
     async def _until_idle(self) -> None:
         await self._kick()
