@@ -5,10 +5,11 @@ import tomllib
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatch
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from benchmarks.real import baselines, frameworks, peers, transfer
+from benchmarks.real import baselines, frameworks, peers, tool_agents, transfer
 from benchmarks.real.policies import BLIND, evolved, frugal
 from benchmarks.real.work import Outcome, Work
 from coevo_plugins import Policy, SetupError
@@ -16,10 +17,9 @@ from coevo_plugins import Policy, SetupError
 _TEXT_ONLY = ("voting", "gepa", "task-centric-memory", "autogen-team", "dspy-", "taught-by-a-teammate")
 
 
-def _assistant_agent(work: Work, *, wrapped: bool) -> Outcome:
-    from benchmarks.real.assistant import play  # the other arms work without AutoGen
-
-    return asyncio.run(play(work, wrapped))
+def _tool_agent(work: Work, *, module: str, wrapped: bool = True) -> Outcome:
+    serve = import_module(f"benchmarks.real.{module}").serve  # the other arms work without its framework
+    return asyncio.run(tool_agents.play(work, serve, wrapped))
 
 
 ARMS: dict[str, Callable[[Work], Outcome]] = {
@@ -44,8 +44,10 @@ ARMS: dict[str, Callable[[Work], Outcome]] = {
     "task-centric-memory-lean": partial(peers.task_centric_memory, model_steps=False),
     "autogen-team": partial(frameworks.autogen_team, wrapped=False),
     "autogen-team-wrapped": partial(frameworks.autogen_team, wrapped=True),
-    "assistant-agent": partial(_assistant_agent, wrapped=False),
-    "assistant-agent-wrapped": partial(_assistant_agent, wrapped=True),
+    "assistant-agent": partial(_tool_agent, module="assistant", wrapped=False),
+    "assistant-agent-wrapped": partial(_tool_agent, module="assistant"),
+    "langchain-wrapped": partial(_tool_agent, module="langchain_agent"),
+    "agent-framework-wrapped": partial(_tool_agent, module="framework_agent"),
     "dspy-program": partial(frameworks.dspy_program, wrapped=False),
     "dspy-program-wrapped": partial(frameworks.dspy_program, wrapped=True),
 }

@@ -1,9 +1,13 @@
 """The parts of an integration that don't depend on its framework. See "Writing an adapter" in the docs."""
 
 from coevo_plugins.kit.answers import AnswerChooser, ChatMessage
+from coevo_plugins.kit.chat.adapter import ChatAdapter
+from coevo_plugins.kit.chat.requests import ChatRequest
+from coevo_plugins.kit.chat.runs import ChatRun
+from coevo_plugins.kit.chat.turns import ChatTurn
 from coevo_plugins.kit.feedback import FeedbackArguments, Wrapper, attach_episode, feedback_method, find_episode
 from coevo_plugins.kit.options import Options, connect, members_of, unshaped
-from coevo_plugins.kit.runs import OpenTurn, RunLog
+from coevo_plugins.kit.runs import OpenTurn, RunLog, never_failing
 from coevo_plugins.kit.scopes import ModelsByScope, keep_tags
 from coevo_plugins.records.checks import CheckFilter
 from coevo_plugins.records.task import current_tags
@@ -11,7 +15,11 @@ from coevo_plugins.records.thinking import without_thinking
 
 __all__ = [
     "AnswerChooser",
+    "ChatAdapter",
     "ChatMessage",
+    "ChatRequest",
+    "ChatRun",
+    "ChatTurn",
     "CheckFilter",
     "FeedbackArguments",
     "ModelsByScope",
@@ -26,6 +34,7 @@ __all__ = [
     "find_episode",
     "keep_tags",
     "members_of",
+    "never_failing",
     "unshaped",
     "without_thinking",
 ]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Generic, Literal, TypedDict, TypeVar
 
 from coevo_plugins import Adapter, Evolution, Model, Policy, Pool, SetupError
+from coevo_plugins.kit.chat.adapter import ChatAdapter
 from coevo_plugins.memory.embedder import Encoder
 
 M = TypeVar("M")
@@ -17,6 +18,8 @@ _ADVICE = {
     "ag2": _OLD_AUTOGEN,
     "autogen_agentchat": "For an AutoGen agent or team, use coevo_autogen.coevolve",
     "dspy": "For a DSPy program, use coevo_dspy.coevolve",
+    "langgraph": "For a LangChain agent or a compiled LangGraph graph, use coevo_langchain.coevolve",
+    "agent_framework": "For an Agent Framework agent or workflow, use coevo_agent_framework.coevolve",
 }
 
 _SHAPING = {"response_format", "format", "stop", "stop_sequences", "logit_bias", "n", "tools", "tool_choice"}
@@ -98,6 +101,9 @@ def connect(
             return {role: convert(one) for role, one in model.items()}
         return (as_model and as_model(model)) or model
 
+    for adapter in adapters if options.get("repeatable") else ():
+        if isinstance(adapter, ChatAdapter) and (why := adapter._never_repeated):
+            raise SetupError(f"repeatable= can't be used here: {why}. Drop it: rules are still tested by rehearsal.")
     for adapter in adapters if version is not None else ():
         adapter.seats = [seat.model_copy(update={"version": str(version)}) for seat in adapter.seats]
     converted = {name: convert(value) if name == "model" else value for name, value in options.items()}

@@ -1,6 +1,7 @@
 """One run of an agent: what its model calls are told, what they cost, and ending its turn."""
 
 import asyncio
+import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,6 +13,15 @@ from coevo_plugins.engine.runtime.loops import run_sync
 from coevo_plugins.records.checks import CheckFilter
 
 M = TypeVar("M")
+
+
+@contextmanager
+def never_failing(what: str) -> Iterator[None]:
+    """Log and suppress an error in an integration's own work, which must not stop the user's answer."""
+    try:
+        yield
+    except Exception:
+        logging.getLogger("coevo_plugins").exception("%s failed, and the agent went on without it", what)
 
 
 class RunLog:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 from pydantic import ValidationError
@@ -40,7 +41,29 @@ def recorded_messages(steps: Sequence[TraceStep]) -> list[Message]:
             messages += call_messages(step.tool_calls, as_text(step.output), "call", len(messages))
         elif at < len(steps) - 1:
             messages.append({"role": "assistant", "content": as_text(step.output)})
-    return messages
+    return _well_formed(messages) if any(step.shortened for step in steps) else messages
+
+
+def _well_formed(messages: list[Message]) -> list[Message]:
+    """Shortening may cut a name or a tool call, or part a call from its result, and providers refuse those."""
+    kept = []
+    for at, message in enumerate(messages):
+        if not str(message.get("name", "none")).isidentifier():
+            message = {name: value for name, value in message.items() if name != "name"}
+        if calls := message.get("tool_calls"):
+            results = list(takewhile(lambda one: one["role"] == "tool", messages[at + 1 :]))
+            if sorted(one["id"] for one in calls) == sorted(one["tool_call_id"] for one in results):
+                kept += [message, *results] if all(map(_is_whole, calls)) else []
+        elif message["role"] != "tool":
+            kept.append(message)
+    return kept
+
+
+def _is_whole(call: Message) -> bool:
+    try:
+        return " " not in call["id"] + ToolCall.model_validate(call).name
+    except ValueError:
+        return False
 
 
 def trace_of(messages: Sequence[Any], start: int) -> list[TraceStep]:
@@ -54,7 +77,7 @@ def trace_of(messages: Sequence[Any], start: int) -> list[TraceStep]:
             calls = [read_call(call, results.get(call.get("id"))) for call in message.get("tool_calls", ())]
             media = any(not isinstance(one.get("content", ""), str) for one in news)
             step = TraceStep(
-                input=[_text_only(one) for one in news] or None,
+                input=[text_only(one) for one in news] or None,
                 output=message.get("content"),
                 tool_calls=tuple(calls),
                 continues=bool(steps),
@@ -86,7 +109,7 @@ def as_message(message: Any) -> Message:
     return {name: data[name] for name in wanted if data.get(name) is not None} if isinstance(data, dict) else {}
 
 
-def _text_only(message: Message) -> Message:
+def text_only(message: Message) -> Message:
     if not isinstance(parts := message.get("content"), list):
         return message
     return message | {"content": "\n".join(part.get("text", "") for part in parts if isinstance(part, dict)).strip()}

@@ -19,7 +19,7 @@ _LONGEST_WAIT = 3600.0
 
 def is_overflow(error: BaseException) -> bool:
     """Whether a model refused a prompt for its length."""
-    if any(_status(one) == 429 or _THROTTLED.search(type(one).__name__) for one in _chain(error)):
+    if any(_status(one) == 429 or _THROTTLED.search(f"{type(one).__name__} {one}") for one in _chain(error)):
         return False  # Bedrock's rate limit says "Too many tokens"
     return any(_OVERFLOW.search(f"{type(one).__name__} {getattr(one, 'code', '')} {one}") for one in _chain(error))
 

@@ -60,6 +60,10 @@ def _require(holds: object, otherwise: str) -> None:
         raise AssertionError(otherwise)
 
 
+def _replied(result: Any) -> bool:
+    return _REPLY in f"{result!r} {result}"
+
+
 async def _feedback(wrapper: Any, result: Any, **given: Any) -> None:
     if inspect.isawaitable(pending := wrapper.feedback(result, **given)):
         await pending
@@ -87,7 +91,7 @@ class _Checks:
     async def unchanged_request(self) -> None:
         for agent in (self.harness.build(self.model, None), self.wrapped(self.engine())):
             for text in ("first", "second"):
-                _require(_REPLY in repr(await self.ask(agent, text)), "The result lacks the model's reply.")
+                _require(_replied(await self.ask(agent, text)), "The result lacks the model's reply.")
         _require(self.requests[:2] == self.requests[2:], f"With nothing learned, requests differ: {self.requests}")
 
     async def clean_history(self) -> None:
@@ -131,7 +135,7 @@ class _Checks:
         await evolution.settle()
         _require(not evolution.episodes() and evolution.events("abandoned"), "A cancelled turn must be abandoned.")
         self.before_reply = usual
-        _require(_REPLY in repr(await self.ask(wrapper, "second")), "No answer came after a cancelled task.")
+        _require(_replied(await self.ask(wrapper, "second")), "No answer came after a cancelled task.")
 
     async def concurrent_runs(self) -> None:
         evolution, texts = self.engine(plugins=[_Lessons()]), ("first", "second", "third")
@@ -169,7 +173,7 @@ class _Checks:
                 connection.execute(f"ALTER TABLE {table} RENAME TO broken_{table}")
         for fault, wrapper in zip(faults, wrappers, strict=True):
             (result,) = await asyncio.gather(self.ask(wrapper, "first"), return_exceptions=True)
-            _require(_REPLY in repr(result), f"A failure in {min(fault)}= stopped the answer: {result!r}")
+            _require(_replied(result), f"A failure in {min(fault)}= stopped the answer: {result!r}")
 
 
 ADAPTER_CHECKS = (

@@ -15,7 +15,7 @@ from coevo_autogen.messages import from_openai
 from coevo_autogen.tracing import ModelCall, step_of
 from coevo_autogen.transcript import Transcript
 from coevo_autogen.working_copy import SeatedAgent
-from coevo_plugins import Attempt, Call, ToolCall, TraceStep, as_json, as_text
+from coevo_plugins import Attempt, Call, TraceStep, as_json, as_text
 from coevo_plugins.kit import AnswerChooser, ChatMessage
 
 
@@ -45,31 +45,9 @@ def _messages(call: Call, attempt: Attempt, data: dict[str, Any], speaker: str) 
     """Without the briefing, which the client adds just as it does when serving."""
     plain = replace(call, briefings={}, task=call.task.model_copy(update={"instructions": None}))
     recorded = plain.rehearsal_messages(attempt.model_copy(update={"setup": None}))
-    chat = from_openai(_well_formed(recorded) if any(step.shortened for step in attempt.trace) else recorded, speaker)
+    chat = from_openai(recorded, speaker)
     own = data.get("instructions", attempt.setup.instructions if attempt.setup else "")
     return [SystemMessage(content=own), *chat] if own else chat
-
-
-def _well_formed(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Shortening may cut a name or a tool call, or part a call from its result, and providers refuse those."""
-    kept = []
-    for at, message in enumerate(messages):
-        if not str(message.get("name")).isidentifier():
-            message = message | {"name": None}
-        if calls := message.get("tool_calls"):
-            results = list(takewhile(lambda one: one["role"] == "tool", messages[at + 1 :]))
-            if sorted(one["id"] for one in calls) == sorted(one["tool_call_id"] for one in results):
-                kept += [message, *results] if all(map(_is_whole, calls)) else []
-        elif message["role"] != "tool":
-            kept.append(message)
-    return kept
-
-
-def _is_whole(call: dict[str, Any]) -> bool:
-    try:
-        return " " not in call["id"] + ToolCall.model_validate(call).name
-    except ValueError:
-        return False
 
 
 def _options(attempt: Attempt, data: dict[str, Any], agent: Any) -> dict[str, Any]:

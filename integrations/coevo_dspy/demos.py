@@ -9,9 +9,9 @@ from dspy.adapters.base import user_message
 from pydantic import JsonValue, PrivateAttr
 
 from coevo_dspy import fields
-from coevo_dspy.recording import never_failing
-from coevo_dspy.signatures import CHECK, SUBMIT, check_field, is_text, layout_of, mentions
+from coevo_dspy.signatures import CHECK, SUBMIT, TURN_BUDGET, check_field, is_text, layout_of, mentions
 from coevo_plugins import Briefing, Insight, ToolCall, as_text
+from coevo_plugins.kit import never_failing
 
 UNRATED = "unrated_fields"
 """A key of an example's `data`: the predictor's own typed outputs, for the fields that a correction leaves out."""
@@ -31,13 +31,14 @@ def demos(briefing: Briefing, signature: Any) -> list[Any]:
 
 
 def _as_fields(example: Insight, signature: Any) -> Insight:
-    """Labelled history may have bare values: a text for the one input, and an answer for the last output."""
+    """Labelled history and chats have bare values: a text for the one input, and an answer for the last output."""
     given, answer = example.input, example.output
     if not isinstance(given, dict) and len(names := _plain_inputs(signature)) == 1:
         given = {names[0]: given}
     if answer is not None and not isinstance(answer, dict):
         answer = {list(signature.output_fields)[-1]: answer}
-    return example.model_copy(update={"input": given, "output": answer}) if example.signature == "*" else example
+    bare = example.signature in ("*", "chat")
+    return example.model_copy(update={"input": given, "output": answer}) if bare else example
 
 
 def actions(briefing: Briefing, signature: Any, tools: Collection[str]) -> list[Insight]:
@@ -95,8 +96,8 @@ class HistoryWithExamples(dspy.History):
 
 
 def _plain_inputs(signature: Any) -> list[str]:
-    """Without a history or a list of tools, which the program supplies."""
-    own = {name: field.annotation for name, field in signature.input_fields.items()}
+    """Without a history, a list of tools or a count of turns, which the program supplies."""
+    own = {name: field.annotation for name, field in signature.input_fields.items() if name != TURN_BUDGET}
     return [name for name, kind in own.items() if not mentions(kind, dspy.History) and not mentions(kind, dspy.Tool)]
 
 

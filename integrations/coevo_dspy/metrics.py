@@ -11,10 +11,10 @@ from pydantic import JsonValue
 from coevo_dspy import fields
 from coevo_dspy.adapter import DSPyAdapter
 from coevo_dspy.models import untraced
-from coevo_dspy.recording import never_failing
 from coevo_dspy.signatures import SUBMIT, layout_of
 from coevo_dspy.traces import SUBMITTED
 from coevo_plugins import Attempt, Episode, Score, Task, TraceStep
+from coevo_plugins.kit import never_failing
 
 _OPTIMISER_ARGUMENTS = ("trace", "pred_name", "pred_trace")
 

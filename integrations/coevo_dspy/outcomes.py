@@ -9,10 +9,11 @@ from pydantic import JsonValue
 
 from coevo_dspy import fields
 from coevo_dspy.demos import UNRATED
-from coevo_dspy.recording import PredictorCall, ProgramRun, never_failing
+from coevo_dspy.recording import PredictorCall, ProgramRun
 from coevo_dspy.signatures import is_text, layout_of, outputs_of, setup_of, uses_tools
 from coevo_dspy.traces import trace_of
 from coevo_plugins import Attempt, DataKey, answer_key
+from coevo_plugins.kit import never_failing
 
 _WORKING = {"reasoning", "termination_reason", "trajectory"}
 

@@ -1,8 +1,6 @@
 """Recording one run of a program: each call of a predictor, and what its tools returned."""
 
-import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,21 +12,12 @@ from pydantic import JsonValue
 from coevo_dspy import fields
 from coevo_dspy.signatures import SUBMIT, TURN_BUDGET, layout_of, tools_in, uses_tools
 from coevo_plugins import Call, ToolCall, Usage
-from coevo_plugins.kit import RunLog
+from coevo_plugins.kit import RunLog, never_failing
 
 UNPARSED = "its reply could not be parsed"
 
 _OVERRIDES = {"signature", "demos", "lm", "config"}
 _PROVIDER_TOOLS = {"tools", "web_search_options"}
-
-
-@contextmanager
-def never_failing(what: str) -> Iterator[None]:
-    """Our own failure must not stop the user's answer."""
-    try:
-        yield
-    except Exception:
-        logging.getLogger("coevo_plugins").exception("%s failed, and the program went on without it", what)
 
 
 @dataclass(eq=False)

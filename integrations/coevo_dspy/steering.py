@@ -11,9 +11,10 @@ from pydantic import JsonValue
 
 from coevo_dspy import demos, fields
 from coevo_dspy.cloning import mixed, plain_class
-from coevo_dspy.recording import PredictorCall, ProgramRun, never_failing
+from coevo_dspy.recording import PredictorCall, ProgramRun
 from coevo_dspy.signatures import CHECK, check_field, layout_of
 from coevo_plugins import Call
+from coevo_plugins.kit import never_failing
 
 _EXAMPLES = "solved_examples"
 _NO_REASONING = "Recalled from similar tasks."

@@ -53,17 +53,22 @@ def test_the_policy_learns_the_calls(bench, feedback):
     assert bench("adaptive", feedback=feedback).scores == [0, 1, 1, 1, 1, 1]
 
 
-def test_the_wrapped_agent_runs_its_tools_only_while_serving(bench, server):
-    outcome = bench("assistant-agent-wrapped")
+WRAPPED = ["assistant-agent-wrapped", "langchain-wrapped", "agent-framework-wrapped"]
+
+
+@pytest.mark.parametrize("arm", WRAPPED)
+def test_the_wrapped_agent_runs_its_tools_only_while_serving(bench, server, arm):
+    outcome = bench(arm)
     assert "6 real tool runs, for 6 calls made while serving" in tables.table({"wrapped": outcome})
     assert server.requests[0]["tools"] == TOOLS
     assert outcome.scores == [0, 1, 1, 1, 1, 1]
     assert outcome.learning.calls > 0  # rehearsals
 
 
-def test_the_wrapped_agent_and_the_bare_model_share_replies(bench, server):
+@pytest.mark.parametrize("arm", WRAPPED)
+def test_the_wrapped_agent_and_the_bare_model_share_replies(bench, server, arm):
     bench("example-retrieval:2")
-    bench("assistant-agent-wrapped:2")
+    bench(f"{arm}:2")
     assert [len(one["messages"]) for one in server.requests].count(5) == 1
 
 

@@ -102,7 +102,8 @@ def _adapt(agent: Any, name: str | None, hooks: Hooks) -> Adapter:
     except (TypeError, ValueError):
         raise SetupError(
             f"Can't use {getattr(agent, '__name__', None) or type(agent).__name__} as an agent. Pass a function that "
-            "takes (task, briefing), an AutoGen agent or team, a DSPy module, or an Adapter."
+            "takes (task, briefing), an AutoGen agent or team, a DSPy module, an agent of LangChain or Agent "
+            "Framework, or an Adapter."
         ) from None
     return functions.adapt(agent, name or getattr(agent, "__name__", type(agent).__name__))
 

@@ -85,7 +85,8 @@ def _continue(step: Step, task: Task, previous: Episode) -> Task:
     step.variant = previous.variant
     with suppress(SetupError):  # the application's policy has changed since
         step.amend(previous.plan.amendment)
-    earlier = task.earlier or (*previous.task.earlier, previous.task.text)
+    resumed = previous.task.text == task.text  # as after a pause for approval
+    earlier = task.earlier or (*previous.task.earlier, *[previous.task.text] * (not resumed))
     # A type that the user gave holds for the conversation. A discovered one may have come from a mere greeting.
     type = task.type or (None if previous.task.discovered else previous.task.type)
     return task.model_copy(update={"earlier": earlier, "type": type})

@@ -42,6 +42,11 @@ class Retrieval(Plugin):
             found += await self._nearest(
                 ctx, task.topic, limit=limit, kind="example", holders=peers, types=types, signature=signature
             )
+        if self.examples and ctx.seats[profile.agent].tools and signature != "chat":
+            # A tool call for a text fits any seat, so a chat agent keeps those when it is rebuilt as a program.
+            wanted = {"limit": limit, "kind": "example", "holders": own, "types": types, "signature": "chat"}
+            chats = await self._nearest(ctx, task.topic, **wanted)
+            found += [(one, near) for one, near in chats if one.tool_calls and not one.fits(signature)]
         found = [(one, near) for one, near in found if not one.check]  # worked examples are shown only as a set
         found = [(one, near) for one, near in found if one.type in (None, task.type) or near >= self.across_types]
         return insights + [one.model_copy(update={"similarity": near}) for one, near in found]

@@ -1,0 +1,1 @@
+"""The whole of an integration, bar the conversion of messages, for a framework whose agents are chat loops."""

@@ -1,0 +1,129 @@
+"""From the model calls of a run to each seat's attempt and trace."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import dropwhile, takewhile
+
+from pydantic import JsonValue
+
+from coevo_plugins import Attempt, DataKey, Setup, Task, TraceStep, Usage, as_text
+from coevo_plugins.kit.chat.requests import ChatRequest, has_media, particulars, step_of, text_in, this_turn
+from coevo_plugins.records.chat import Message, text_only, trace_of
+
+
+@dataclass
+class ModelCall:
+    seat: str
+    request: ChatRequest
+    reply: Message | Exception
+    usage: Usage
+    results: dict[str, Message] = field(default_factory=dict)
+    """The messages that answered its tool calls, by id."""
+
+    @property
+    def ids(self) -> list[str]:
+        return [] if isinstance(self.reply, Exception) else _ids(self.reply)
+
+    def find_results(self, messages: Sequence[Message]) -> None:
+        """Only after the last message with these calls, since some providers use an id more than once."""
+        if len(self.results) < len(ids := self.ids):
+            made = max((at for at, one in enumerate(messages) if _ids(one) == ids), default=-1)
+            self.results |= {one["tool_call_id"]: one for one in messages[made + 1 :] if one.get("tool_call_id") in ids}
+
+    def step(self) -> TraceStep:
+        if isinstance(self.reply, Exception):
+            return TraceStep(error=f"{type(self.reply).__name__}: {self.reply}")
+        step = step_of(self.request, self.reply, self.usage)
+        answering = {tool.name for tool in self.request.output_tools}
+        ids = [one["id"] for one in self.reply.get("tool_calls", ()) if one["function"]["name"] not in answering]
+        calls = []
+        for call, id in zip(step.tool_calls, ids, strict=True):
+            if (result := self.results.get(id)) is not None:
+                call = call.model_copy(update={"error" if result.get("is_error") else "result": text_in(result)})
+            calls.append(call)
+        return step.model_copy(update={"tool_calls": tuple(calls)})
+
+
+def answer_in(step: TraceStep) -> JsonValue:
+    """A run that ends at a tool call, as when it pauses for approval, has answered with that call."""
+    return step.output or [call.model_dump(include={"name", "arguments"}) for call in step.tool_calls] or None
+
+
+def attempts_of(calls: Sequence[ModelCall], task: Task, final: str, *, team: bool) -> list[Attempt]:
+    attempts = []
+    for seat in dict.fromkeys(call.seat for call in calls):
+        own = {order: call for order, call in enumerate(calls) if call.seat == seat}
+        first, last = own[min(own)].request, own[max(own)].request
+        tools = {tool.name: tool for call in own.values() for tool in call.request.tools}
+        setup = Setup(instructions=first.instructions, tools=tuple(tools.values()))
+        trace = _trace(own, setup)
+        # An example of actions starts with the seat's first call, so it needs what the seat heard first.
+        heard = (last if team and not tools else first).messages
+        heard = heard[this_turn(heard) :]
+        said = "\n".join(filter(None, (text_in(one) for one in heard if one["role"] != "tool" and not _ids(one))))
+        attempt = Attempt(
+            agent=seat,
+            input=said if said and said != task.text else None,
+            answer=next((step.output for step in reversed(trace) if step.output), None),
+            final=seat == final,
+            tools=any(call.request.tools for call in calls[: max(own) + 1]),
+            error=trace[-1].error,
+            usage=sum((call.usage for call in own.values()), Usage()),
+            data={DataKey.MEDIA: True} if has_media([one for one in heard if one["role"] == "user"]) else {},
+            trace=tuple(trace),
+            setup=setup,
+        )
+        attempts.append(attempt)
+    return attempts
+
+
+def _trace(calls: dict[int, ModelCall], setup: Setup) -> list[TraceStep]:
+    steps: list[TraceStep] = []
+    before: ModelCall | None = None
+    for order, call in calls.items():
+        messages, data = call.request.messages, particulars(call.request, setup.instructions, setup.tools or ())
+        news = _news(before, messages) if before else None
+        if order == 0 and messages and messages[-1]["role"] == "tool":
+            # The run was paused for approval, and the calls up to then are a part of this task.
+            loop = takewhile(lambda one: one["role"] == "tool" or _ids(one), reversed(messages))
+            earlier = trace_of(messages, len(messages) - len(list(loop)))
+            steps = [step.model_copy(update={"order": order, "data": data}) for step in earlier]
+            news = [] if steps else None
+        shown = messages if news is None else news
+        asked = {
+            "input": [_as_stored(one) for one in shown] or None,
+            "continues": news is not None,
+            "order": order,
+            "rehearsable": call.request.rehearsable and not has_media(shown),
+            "data": data,
+        }
+        steps.append(call.step().model_copy(update=asked))
+        before = call
+    return steps
+
+
+def _news(before: ModelCall, messages: Sequence[Message]) -> list[Message] | None:
+    """The messages after the previous request, its reply and its results. None if it doesn't begin with those."""
+    known = len(before.request.messages)
+    if isinstance(before.reply, Exception) or list(messages[:known]) != list(before.request.messages):
+        return None
+    reply, *rest = messages[known:] or [{}]
+    same = _ids(reply) == before.ids and (before.ids or text_in(reply) == text_in(before.reply))
+    if reply.get("role") != "assistant" or not same or len(before.ids) != len(before.step().tool_calls):
+        return None
+    return list(dropwhile(lambda one: one["role"] == "tool", rest))
+
+
+def _ids(message: Message) -> list[str]:
+    return [call["id"] for call in message.get("tool_calls", ())]
+
+
+def _as_stored(message: Message) -> Message:
+    return {name: value for name, value in text_only(message).items() if name != "is_error"}
+
+
+def source_of(answer: JsonValue, calls: Sequence[ModelCall]) -> str:
+    """The last seat whose reply is in the answer, or else the last to reply."""
+    text = "\n".join(map(as_text, answer.values())) if isinstance(answer, dict) else as_text(answer)
+    said = ((call.seat, call.step().output) for call in reversed(calls))
+    return next((seat for seat, one in said if one and (one == answer or as_text(one).strip() in text)), calls[-1].seat)

@@ -1,0 +1,124 @@
+"""One model call of a chat agent, in OpenAI's form, and the briefing that goes with it."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import uuid4
+
+from pydantic import JsonValue
+
+from coevo_plugins import Briefing, Task, Tool, ToolCall, TraceStep, Usage, as_text
+from coevo_plugins.records.chat import Message, call_messages, read_call, recorded_messages, text_only
+from coevo_plugins.records.checks import marked
+from coevo_plugins.records.episode import Attempt
+
+_PARTICULARS = ("settings", "structured", "stored")
+_EXAMPLES = "These are examples from other conversations. Respond in the same way."
+
+
+@dataclass(frozen=True)
+class ChatRequest:
+    """A model call as the agent made it, before any briefing.
+
+    Attributes:
+        instructions: The agent's system prompt.
+        messages: The conversation after that, in OpenAI's form.
+        tools: The tools that the model may call.
+        output_tools: Tools that never run, since their arguments are the agent's structured answer.
+        settings: Anything else that `ChatAdapter.complete` needs in order to ask it again. It is stored.
+        structured: Whether the reply must fit a schema.
+        stored: Whether the provider keeps the messages for later calls. Examples then go in the instructions.
+        rehearsable: False if asking it again would not be faithful, or could make the provider run a tool.
+    """
+
+    instructions: str = ""
+    messages: Sequence[Message] = ()
+    tools: Sequence[Tool] = ()
+    output_tools: Sequence[Tool] = ()
+    settings: Mapping[str, JsonValue] = field(default_factory=dict)
+    structured: bool = False
+    stored: bool = False
+    rehearsable: bool = True
+
+
+def particulars(request: ChatRequest, instructions: str, tools: Sequence[Tool]) -> dict[str, JsonValue]:
+    """What a trace step stores of a request, beside the seat's usual instructions and tools."""
+    data: dict[str, Any] = {name: value for name in _PARTICULARS if (value := getattr(request, name))}
+    if request.output_tools:
+        data["output_tools"] = [tool.model_dump() for tool in request.output_tools]
+    if request.instructions != instructions:
+        data["instructions"] = request.instructions
+    if list(request.tools) != list(tools):
+        data["tools"] = [tool.name for tool in request.tools]
+    return data
+
+
+def recorded_request(attempt: Attempt) -> ChatRequest:
+    """The request of an attempt's last step."""
+    data: dict[str, Any] = attempt.trace[-1].data
+    return ChatRequest(
+        instructions=data.get("instructions", attempt.setup.instructions if attempt.setup else ""),
+        messages=recorded_messages(attempt.trace),
+        tools=[tool for tool in attempt.tools_offered if tool.name in data.get("tools", [tool.name])],
+        output_tools=[Tool.model_validate(tool) for tool in data.get("output_tools", ())],
+        **{name: data[name] for name in _PARTICULARS if name in data},
+    )
+
+
+def advice_for(request: ChatRequest, briefing: Briefing, task: Task) -> tuple[str, list[Message]]:
+    """The text to add to the instructions, and the messages to put before the conversation."""
+    names = [tool.name for tool in request.tools]
+    usable = [one for one in briefing.examples if all(call.name in names for call in one.tool_calls)]
+    if request.structured:  # a schema has no room for a check
+        usable = [one.model_copy(update={"check": ""}) for one in usable]
+    if not request.stored:
+        return briefing.system(task=task), Briefing(examples=usable).example_messages()
+    shown = [
+        f"User: {one.task}\nYou: {marked(one.check)}"
+        + "\n".join(filter(None, [*(f"(call the tool {call})" for call in one.tool_calls), as_text(one.output)]))
+        for one in usable
+    ]
+    return "\n\n".join(filter(None, (briefing.system(task=task), _EXAMPLES * bool(shown), *shown))), []
+
+
+def step_of(request: ChatRequest, reply: Message, usage: Usage) -> TraceStep:
+    """What the model replied, without what it was asked."""
+    output: JsonValue = text_only(reply).get("content") or None
+    if request.structured and isinstance(output, str):
+        with suppress(ValueError):  # a reply that doesn't parse is a wrong answer
+            output = json.loads(output)
+    calls, answering = [read_call(call) for call in reply.get("tool_calls", ())], _names(request.output_tools)
+    output = next((call.arguments for call in calls if call.name in answering), output)
+    return TraceStep(output=output, tool_calls=tuple(one for one in calls if one.name not in answering), usage=usage)
+
+
+def reply_with(request: ChatRequest, answer: JsonValue, calls: Sequence[ToolCall] = ()) -> Message:
+    """The message that a model would send to give an answer, or to make these calls."""
+    if request.output_tools and isinstance(answer, dict) and not calls:
+        calls = [ToolCall(name=request.output_tools[0].name, arguments=answer)]
+    if calls:
+        return call_messages(calls, None, uuid4().hex[:4], 0)[0]
+    if request.structured and not isinstance(answer, dict):
+        raise ValueError("The answer doesn't fit the schema.")
+    text = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
+    return {"role": "assistant", "content": text}
+
+
+def this_turn(messages: Sequence[Message]) -> int:
+    """The position of the user's last message, or 0."""
+    return max((at for at, message in enumerate(messages) if message["role"] == "user"), default=0)
+
+
+def text_in(message: Message) -> str:
+    return text_only(message).get("content") or ""
+
+
+def has_media(messages: Sequence[Message]) -> bool:
+    parts = (part for one in messages if isinstance(one.get("content"), list) for part in one["content"])
+    return any(part.get("type") not in ("text", "reasoning", "thinking", "redacted_thinking") for part in parts)
+
+
+def _names(tools: Sequence[Tool]) -> set[str]:
+    return {tool.name for tool in tools}

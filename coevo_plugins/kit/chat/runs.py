@@ -1,0 +1,143 @@
+"""One run of a chat agent: finding it from inside a model call, briefing the call, and recording it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any
+
+from pydantic import JsonValue
+
+from coevo_plugins import Adapter, Attempt, Call, Outcome, Usage
+from coevo_plugins.kit.chat.attempts import ModelCall, answer_in, attempts_of, source_of
+from coevo_plugins.kit.chat.requests import ChatRequest, advice_for, reply_with, text_in, this_turn
+from coevo_plugins.kit.feedback import attach_episode
+from coevo_plugins.kit.runs import RunLog
+from coevo_plugins.records.chat import Message
+from coevo_plugins.records.checks import OnlyCheck
+
+_active: ContextVar[tuple["ChatRun", ...]] = ContextVar("coevo_chat_runs", default=())
+
+
+class ChatRun(RunLog):
+    """The model calls of one run. The integration's hook on model calls finds it with `current`, and then does this:
+
+    ```python
+    if (reply := await run.known_reply(seat, request)) is not None:
+        return reply
+    while True:
+        with run.calling(seat, request):
+            advice, examples = run.advice(seat, request)
+            ...  # call the model with those, and take out its check with run.check_filter(seat)
+            run.record(seat, request, reply, usage)
+            return reply
+    ```
+
+    Attributes:
+        adapter: What is being run.
+        result: What the framework returned. The integration sets it before the run ends.
+    """
+
+    def __init__(self, adapter: Adapter, call: Call | None) -> None:
+        super().__init__(call)
+        self.adapter = adapter
+        self.result: Any = None
+        self._calls: list[ModelCall] = []
+        self._keeps_history = True
+
+    @staticmethod
+    def current(seat: str | None = None) -> "ChatRun | None":
+        """Return the innermost active run that has this seat, or any seat."""
+        runs = reversed(_active.get())
+        return next((run for run in runs if seat is None or seat in [one.name for one in run.adapter.seats]), None)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Make this the current run inside the block, and in the tasks and threads that it starts."""
+        token = _active.set((*_active.get(), self))
+        try:
+            yield
+        finally:
+            _active.reset(token)
+
+    @property
+    def episode(self) -> str | None:
+        """The id of the episode, once the run has been planned."""
+        return self.call.episode if self.call else None
+
+    def mark(self, *items: Any) -> None:
+        """Link results, messages or streamed chunks to the episode, for `find_episode`."""
+        for item in items:
+            attach_episode(item, self.episode)
+
+    async def known_reply(self, seat: str, request: ChatRequest) -> Message | None:
+        """Return the assistant's message to give in place of this model call, or None.
+
+        A recalled answer has `"recalled": True`.
+        """
+        return self._recall(seat, request)
+
+    def known_reply_sync(self, seat: str, request: ChatRequest) -> Message | None:
+        """The same as `known_reply`, for synchronous code."""
+        return self._recall(seat, request)
+
+    def advice(self, seat: str, request: ChatRequest) -> tuple[str, list[Message]]:
+        """Return the text to add to the instructions, and the examples to put before the conversation."""
+        briefing = self.briefing(seat)
+        return advice_for(request, briefing, self.call.task) if self.call and briefing else ("", [])
+
+    @contextmanager
+    def calling(self, seat: str, request: ChatRequest, unless: Callable[[], object] = bool) -> Iterator[None]:
+        """Like `retry_on_overflow`, and an error that is raised enters the trace.
+
+        Args:
+            seat: Whose model is called.
+            request: What it is asked.
+            unless: Returns a true value once the call must not be repeated, as when a stream has yielded text.
+        """
+        try:
+            with self.retry_on_overflow(seat, lambda _: bool(unless())):
+                yield
+        except Exception as error:
+            self._add(ModelCall(seat, request, error, Usage()))
+            raise
+
+    def record(self, seat: str, request: ChatRequest, reply: Message, usage: Usage) -> None:
+        """Report the model's reply, without its check. Call it inside `calling`, which asks again if that was all."""
+        self.record_model_call(seat, usage)
+        briefing, empty = self.briefing(seat), not (text_in(reply).strip() or reply.get("tool_calls"))
+        if empty and briefing and briefing.has_checks and self.call and not self.call.replay:
+            raise OnlyCheck("The model wrote a check of the rules, and no reply.")
+        self._add(ModelCall(seat, request, reply, usage))
+
+    def _recall(self, seat: str, request: ChatRequest) -> Message | None:
+        if self.call is None or request.tools:
+            return None
+        if (reply := self.call.take_recalled(seat, lambda answer: reply_with(request, answer))) is None:
+            return None
+        self._add(ModelCall(seat, request, reply, Usage()))
+        return reply | {"recalled": True}
+
+    def _add(self, call: ModelCall) -> None:
+        if not self._keeps_history and (start := this_turn(call.request.messages)):
+            call.request = replace(call.request, messages=call.request.messages[start:], rehearsable=False)
+        with self._lock:
+            self._calls.append(call)
+
+    def _outcome(self, answer: JsonValue, messages: Sequence[Message], speaker: str | None = None) -> Outcome:
+        """With no answer, it is the last reply of `speaker`, or else of any seat."""
+        assert self.call is not None
+        if not (calls := self._calls):
+            return Outcome(answer, [Attempt(agent=self.adapter.seats[0].name, answer=answer)], self.total, self.result)
+        for at, call in enumerate(calls):
+            # A tool's result shows in the seat's next request, or else in the run's result.
+            later = (one.request.messages for one in calls[at + 1 :] if one.seat == call.seat)
+            call.find_results(next(later, messages))
+        spoke = [call for call in calls if call.seat == speaker]
+        if answer is None or spoke:
+            steps = [call.step() for call in reversed(spoke or calls)]
+            answer = next((step.output for step in steps if step.output), None) if self.adapter.native else None
+            answer = answer or answer_in(steps[0])
+        final = source_of(answer, spoke or calls)
+        attempts = attempts_of(calls, self.call.task, final, team=self.adapter.native)
+        return Outcome(answer, attempts, self.total, self.result)

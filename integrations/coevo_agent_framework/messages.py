@@ -1,0 +1,63 @@
+"""Between Agent Framework's messages and OpenAI's form."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from agent_framework import ChatResponse, Content, Message
+
+from coevo_plugins import Usage
+
+Chat = list[dict[str, Any]]
+
+
+def to_openai(messages: Iterable[Message]) -> Chat:
+    """Reasoning and approvals are left out."""
+    chat: Chat = []
+    for message in messages:
+        parts = message.contents
+        for one in (one for one in parts if one.type == "function_result"):
+            result = {"role": "tool", "tool_call_id": one.call_id, "content": str(one.result or one.exception or "")}
+            chat.append(result | ({"is_error": True} if one.exception else {}))
+        text = "".join(one.text or "" for one in parts if one.type == "text")
+        media = [{"type": "image_url", "image_url": {"url": one.uri}} for one in parts if one.type in ("data", "uri")]
+        media += [{"type": "file", "file": {"file_id": one.file_id}} for one in parts if one.type == "hosted_file"]
+        calls = [_call(one) for one in parts if one.type == "function_call"]
+        if message.role != "tool" and (text or media or calls):
+            content = [{"type": "text", "text": text}, *media] if media else text
+            chat.append({"role": message.role, "content": content, **({"tool_calls": calls} if calls else {})})
+    return chat
+
+
+def from_openai(chat: Iterable[dict[str, Any]]) -> list[Message]:
+    return [Message(one["role"], _contents(one)) for one in chat]
+
+
+def reply_of(response: ChatResponse[Any]) -> tuple[dict[str, Any], Usage]:
+    parts = [part for message in response.messages if message.role == "assistant" for part in message.contents]
+    reply = next(reversed(to_openai([Message("assistant", parts)])), {"role": "assistant", "content": ""})
+    used = response.usage_details or {}
+    sent, made = used.get("input_token_count") or 0, used.get("output_token_count") or 0
+    return reply, Usage(calls=1, prompt_tokens=sent, completion_tokens=made)
+
+
+def _call(call: Content) -> dict[str, Any]:
+    arguments = call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments or {}, default=str)
+    return {"id": call.call_id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
+
+
+def _contents(message: dict[str, Any]) -> list[Content]:
+    content = message.get("content") or []
+    if message["role"] == "tool":
+        return [Content.from_function_result(message["tool_call_id"], result=content or "")]
+    said = [Content.from_text(content)] if isinstance(content, str) else [_part(one) for one in content]
+    return said + [
+        Content.from_function_call(one["id"], one["function"]["name"], arguments=one["function"]["arguments"])
+        for one in message.get("tool_calls", ())
+    ]
+
+
+def _part(part: dict[str, Any]) -> Content:
+    if part["type"] == "file":
+        return Content.from_hosted_file(part["file"]["file_id"])
+    return Content.from_text(part["text"]) if part["type"] == "text" else Content.from_uri(part["image_url"]["url"])

@@ -1,0 +1,55 @@
+"""Giving a compiled agent a briefed model.
+
+LangChain can't add middleware to an agent once it is compiled. So this copies the function of its model node, and
+replaces the chat model that the function closes over. The model is found by its class, not by any name.
+"""
+
+import copy
+from collections.abc import Callable
+from types import CellType, FunctionType
+from typing import Any
+
+from langchain.agents.structured_output import AutoStrategy, ProviderStrategy, ToolStrategy
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import SystemMessage
+from langchain_core.runnables import RunnableBinding
+
+from coevo_langchain.model import briefed
+from coevo_plugins import Seat, SetupError
+
+
+def is_agent(graph: Any) -> bool:
+    """Whether `create_agent` made it."""
+    return bool((graph.config or {}).get("metadata", {}).get("ls_integration") == "langchain_create_agent")
+
+
+def seated(agent: Any, name: str) -> tuple[Any, Seat, Any]:
+    """A copy of the agent whose model is briefed, its seat, and that model."""
+    if "CoevolveMiddleware.after_agent" in agent.nodes:
+        raise SetupError(f"{name} already learns through CoevolveMiddleware. Use that or coevolve, not both.")
+    node = copy.copy(agent.nodes["model"].bound)
+    held = [cell.cell_contents for cell in getattr(getattr(node, "func", None), "__closure__", None) or ()]
+    models = [one for one in held if isinstance(one.bound if isinstance(one, RunnableBinding) else one, BaseChatModel)]
+    if len(models) != 1:
+        raise SetupError(
+            f"{name} has no chat model of its own to brief, as when the model is configurable. Pass "
+            "middleware=[CoevolveMiddleware(store=...)] to create_agent instead."
+        )
+    model = briefed(models[0], name)
+    node.func, node.afunc = (_closing_over(function, models[0], model) for function in (node.func, node.afunc))
+    schema = next((one.schema for one in held if isinstance(one, AutoStrategy | ProviderStrategy | ToolStrategy)), None)
+    tools = any(isinstance(one, list) and one for one in held) or "tools" in agent.nodes
+    seat = Seat(
+        name=name,
+        description=next((str(one.text) for one in held if isinstance(one, SystemMessage)), ""),
+        signature=getattr(schema, "__name__", "structured") if schema else "chat",
+        tools=tools,
+        hides_checks=schema is None,
+        recalls=True,
+    )
+    return agent.copy({"nodes": agent.nodes | {"model": agent.nodes["model"].copy({"bound": node})}}), seat, model
+
+
+def _closing_over(function: Any, old: object, new: object) -> Callable[..., Any]:
+    cells = tuple(CellType(new) if cell.cell_contents is old else cell for cell in function.__closure__)
+    return FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__, cells)

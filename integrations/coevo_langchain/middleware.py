@@ -1,0 +1,155 @@
+"""The same learning as a middleware, which also briefs a model that other middleware has chosen."""
+
+import threading
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Unpack
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import ensure_config
+from langgraph.errors import GraphBubbleUp
+from langgraph.runtime import Runtime
+
+from coevo_langchain.adapter import GraphAdapter, as_model
+from coevo_langchain.feedback import TakesFeedback
+from coevo_langchain.model import briefed
+from coevo_plugins import Attempt, Call, Model, ModelError, Seat, SetupError, TraceStep
+from coevo_plugins.kit import ChatTurn, ModelsByScope, Options, connect, current_tags
+
+_WAITING_KEPT = 1000
+
+
+class _Adapter(GraphAdapter):
+    """It meets its model only in a request, and that model may hold one customer's key."""
+
+    def __init__(self, name: str) -> None:
+        seat = Seat(name=name, hides_checks=True, recalls=True)
+        super().__init__(None, [seat], {}, never_repeated="a middleware can't run its agent, but coevolve can")
+        self.served = ModelsByScope[BaseChatModel]()
+
+    def model(self, episode: str, seat: str) -> Model | None:
+        return self._with(self.served.find(episode)).model(episode, seat)
+
+    def can_rehearse(self, seat: str) -> bool:
+        return True
+
+    async def rehearse(self, call: Call, attempt: Attempt) -> TraceStep:
+        if (model := self.served.find(call.episode, call.task.scope)) is None:
+            raise ModelError("The middleware has yet to see a model that may be used for this task.")
+        return await self._with(model).rehearse(call, attempt)
+
+    async def invoke(self, messages: Sequence[Any], arguments: Mapping[str, Any]) -> Any:
+        raise SetupError("A middleware can't run its agent. Invoke the agent itself, or wrap it with coevolve.")
+
+    def _with(self, model: BaseChatModel | None) -> GraphAdapter:
+        adapter = GraphAdapter(None, self.seats, {self.seats[0].name: model} if model else {})
+        adapter.asynchronous = self.asynchronous
+        return adapter
+
+
+class CoevolveMiddleware(TakesFeedback, AgentMiddleware[Any, Any]):
+    """Makes the agent that it is given to learn from feedback. List it last, so that it sees the final request.
+
+    Args:
+        name: The agent's identity in the store.
+        version: Change it when the agent changes. Its insights are kept, and its skills are measured again.
+        **options: The options of `Evolution`, such as `store=`, or `evolution=` to share an existing one.
+
+    Attributes:
+        evolution: The engine, for seeing and changing what was learned.
+
+    Raises:
+        SetupError: An option is unknown or invalid, or would need the agent to be run again.
+    """
+
+    def __init__(
+        self, *, name: str = "agent", version: str | int | None = None, **options: Unpack[Options[BaseChatModel]]
+    ) -> None:
+        self._seat = name
+        self._adapter = _Adapter(name)
+        self.evolution, self._pool = connect(
+            CoevolveMiddleware, [self._adapter], options, version=version, as_model=as_model
+        )
+        self._waiting: dict[tuple[Any, ...], ChatTurn] = {}
+        """The turns that are between two model calls, by their last reply."""
+        self._lock = threading.Lock()
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        turn, asked = self._turn(request, asynchronous=False)
+        try:
+            with turn.active():
+                response = handler(asked)
+        except BaseException as error:
+            turn.end_sync(None if isinstance(error, GraphBubbleUp) else error)
+            raise
+        for stale in self._put_aside(turn, request.model, response.result):
+            stale.end_sync()
+        return response
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
+    ) -> ModelResponse[Any]:
+        turn, asked = self._turn(request, asynchronous=True)
+        try:
+            with turn.active():
+                response = await handler(asked)
+        except BaseException as error:
+            await turn.end(None if isinstance(error, GraphBubbleUp) else error)
+            raise
+        for stale in self._put_aside(turn, request.model, response.result):
+            await stale.end()
+        return response
+
+    def after_agent(self, state: Any, runtime: Runtime[Any]) -> None:
+        if turn := self._take(state["messages"]):
+            turn.result = state
+            turn.end_sync()
+
+    async def aafter_agent(self, state: Any, runtime: Runtime[Any]) -> None:
+        if turn := self._take(state["messages"]):
+            turn.result = state
+            await turn.end()
+
+    def _episode_of(self, result: Any) -> str | None:
+        """A run that is paused for approval is recorded as it stands, so that it can be rated."""
+        episode = super()._episode_of(result)
+        with self._lock:
+            rated = [self._waiting.pop(key) for key, turn in list(self._waiting.items()) if turn.episode == episode]
+        for turn in rated:
+            turn.end_sync()
+        return episode
+
+    def _turn(self, request: ModelRequest[Any], asynchronous: bool) -> tuple[ChatTurn, ModelRequest[Any]]:
+        model = briefed(request.model, self._seat)
+        self._adapter.asynchronous = asynchronous
+        messages = request.state["messages"]
+        turn = self._take(messages) if messages and messages[-1].type != "human" else None
+        return turn or ChatTurn(self._pool, self._adapter, conversation=_thread()), request.override(model=model)
+
+    def _take(self, messages: Sequence[BaseMessage]) -> ChatTurn | None:
+        with self._lock:
+            keys = (_key(one) for one in reversed(messages))
+            return next((self._waiting.pop(key) for key in keys if key in self._waiting), None)
+
+    def _put_aside(self, turn: ChatTurn, model: BaseChatModel, replies: Sequence[BaseMessage]) -> list[ChatTurn]:
+        """Returns the turns that have waited too long: their tool raised, or nobody resumed them."""
+        if turn.call is not None:
+            self._adapter.served.remember(turn.call, model, model)
+        key = _key(next(one for one in replies if isinstance(one, AIMessage)))
+        with self._lock:
+            stale = [
+                self._waiting.pop(old) for old in [*self._waiting][:-_WAITING_KEPT] + [key] * (key in self._waiting)
+            ]
+            self._waiting[key] = turn
+        return stale
+
+
+def _thread() -> Any:
+    return ensure_config()["configurable"].get("thread_id")
+
+
+def _key(message: BaseMessage) -> tuple[Any, ...]:
+    return message.id, _thread(), current_tags().get("scope")

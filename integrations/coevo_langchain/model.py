@@ -1,0 +1,177 @@
+"""`briefed`: a chat model that adds its seat's briefing to each request, and reports the call to the current run."""
+
+from collections.abc import AsyncIterator, Iterator, Sequence
+from functools import cache
+from typing import Any, ClassVar, TypeVar
+from uuid import uuid4
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, convert_to_messages
+from langchain_core.messages.ai import add_ai_message_chunks
+from langchain_core.prompt_values import PromptValue
+from langchain_core.runnables import RunnableBinding, RunnableConfig, ensure_config
+
+from coevo_langchain import checks
+from coevo_langchain.messages import Message, split, to_openai, usage_of, with_advice
+from coevo_langchain.requests import OFFER, describe
+from coevo_plugins import SetupError
+from coevo_plugins.kit import ChatRequest, ChatRun, never_failing
+
+M = TypeVar("M")
+
+
+class _Briefed(list[BaseMessage]):
+    """Messages that have their briefing. `stream` calls `invoke` for a model that can't stream."""
+
+
+class _Call:
+    def __init__(self, run: ChatRun, seat: str, messages: list[BaseMessage], request: ChatRequest) -> None:
+        self.run, self.seat, self.request, self._messages = run, seat, request, messages
+        self.chunks: list[AIMessageChunk] = []
+
+    def calling(self) -> Any:
+        return self.run.calling(self.seat, self.request, unless=lambda: any(one.content for one in self.chunks))
+
+    def briefed(self) -> _Briefed:
+        self.chunks = []
+        advice, examples = self.run.advice(self.seat, self.request)
+        system, chat = split(self._messages)
+        return _Briefed([*with_advice(system, advice), *checks.flagged(convert_to_messages(examples)), *chat])
+
+    def heard(self, chunk: AIMessageChunk) -> AIMessageChunk:
+        self.chunks.append(chunk)
+        self.run.mark(chunk)
+        return chunk
+
+    def record(self, reply: AIMessage | None = None) -> AIMessage:
+        # A copy, since a cache gives out the same object again.
+        reply = reply.model_copy() if reply else add_ai_message_chunks(*self.chunks)
+        self.run.record(self.seat, self.request, to_openai(reply), usage_of(reply))
+        self.run.mark(reply)
+        return reply
+
+    def known(self, reply: Message, kind: type[AIMessage]) -> Any:
+        (said,) = convert_to_messages([reply])
+        calls, recalled = getattr(said, "tool_calls", []), {"coevo_recalled": True} if "recalled" in reply else {}
+        made = kind(said.content, tool_calls=calls, id=str(uuid4()), response_metadata=recalled)
+        self.run.mark(made)
+        return made
+
+
+class BriefedModel(BaseChatModel):
+    """Mixed in before the model's own class. The briefing is added above the model's cache and its callbacks."""
+
+    seat: ClassVar[str | None]
+    plain_class: ClassVar[type[BaseChatModel]]
+
+    def bind_tools(self, tools: Sequence[Any], **options: Any) -> Any:
+        # Each provider formats tools in its own way, so they are noted as they were given.
+        return super().bind_tools(tools, **options).with_config(configurable={OFFER: (list(tools), options)})
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AIMessage:
+        if (call := _call(self, input, config, options)) is None:
+            return super().invoke(input, config, **options)
+        if (known := call.run.known_reply_sync(call.seat, call.request)) is not None:
+            return call.known(known, AIMessage)  # type: ignore[no-any-return]
+        while True:
+            with call.calling():
+                return call.record(super().invoke(call.briefed(), config, **options))
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AIMessage:
+        if (call := _call(self, input, config, options)) is None:
+            return await super().ainvoke(input, config, **options)
+        if (known := await call.run.known_reply(call.seat, call.request)) is not None:
+            return call.known(known, AIMessage)  # type: ignore[no-any-return]
+        while True:
+            with call.calling():
+                return call.record(await super().ainvoke(call.briefed(), config, **options))
+
+    def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[AIMessageChunk]:
+        if (call := _call(self, input, config, options)) is None:
+            yield from super().stream(input, config, **options)
+        elif (known := call.run.known_reply_sync(call.seat, call.request)) is not None:
+            yield call.known(known, AIMessageChunk)
+        else:
+            while True:
+                with call.calling():
+                    yield from map(call.heard, super().stream(call.briefed(), config, **options))
+                    call.record(call.chunks[0] if len(call.chunks) == 1 else None)
+                    return
+
+    async def astream(
+        self, input: Any, config: RunnableConfig | None = None, **options: Any
+    ) -> AsyncIterator[AIMessageChunk]:
+        if (call := _call(self, input, config, options)) is None:
+            async for chunk in super().astream(input, config, **options):
+                yield chunk
+        elif (known := await call.run.known_reply(call.seat, call.request)) is not None:
+            yield call.known(known, AIMessageChunk)
+        else:
+            while True:
+                with call.calling():
+                    async for chunk in super().astream(call.briefed(), config, **options):
+                        yield call.heard(chunk)
+                    call.record(call.chunks[0] if len(call.chunks) == 1 else None)
+                    return
+
+
+def briefed(model: M, name: str | None = None) -> M:
+    """Let a chat model be given lessons and examples, in a graph that you build by hand.
+
+    Args:
+        model: A chat model, or the result of its `bind`. Call `bind_tools` and `with_structured_output` afterwards.
+        name: The seat that it fills, which is its identity in the store. Leave it out for a model that a middleware
+            swaps in, such as a fallback, to fill the wrapped agent's own seat.
+
+    Returns:
+        A model of the same class, which shares the original's settings. Outside a wrapped run it changes nothing.
+
+    Raises:
+        SetupError: It is not a chat model, or its provider keeps the conversation, where briefings would pile up.
+    """
+    given: Any = model
+    if isinstance(given, RunnableBinding) and "tools" not in given.kwargs:
+        return given.model_copy(update={"bound": briefed(given.bound, name)})  # type: ignore[return-value]
+    if not isinstance(given, BaseChatModel):
+        raise SetupError(
+            f"briefed takes a chat model, not a {type(model).__name__}. Call it on the model itself, and then call "
+            "bind_tools or with_structured_output on what it returns."
+        )
+    if getattr(model, "use_previous_response_id", False):
+        raise SetupError(
+            "With use_previous_response_id=True the provider keeps every request, and briefings would pile up in the "
+            "conversation. Set it to False: a checkpointer keeps the thread."
+        )
+    kind: Any = getattr(model, "plain_class", type(model))
+    return view(given, _briefed_class(kind, name))  # type: ignore[no-any-return]
+
+
+def view(model: Any, kind: type) -> Any:
+    """The same model as another class. It is no copy, so clients, counters and rate limits stay shared."""
+    other = model.model_copy()
+    object.__setattr__(other, "__class__", kind)
+    for part in ("__dict__", "__pydantic_private__"):
+        object.__setattr__(other, part, getattr(model, part))
+    return other
+
+
+@cache
+def _briefed_class(kind: type[BaseChatModel], seat: str | None) -> type:
+    own = {"seat": seat, "plain_class": kind, "__module__": kind.__module__}
+    return type(kind.__name__, (BriefedModel, *checks.mixins_for(kind), kind), own)
+
+
+def _call(model: BriefedModel, given: Any, config: RunnableConfig | None, options: dict[str, Any]) -> _Call | None:
+    """None if the call is to go through as it is."""
+    if isinstance(given, _Briefed) or (run := ChatRun.current(model.seat)) is None:
+        return None
+    config = ensure_config(config)
+    # The first is a middleware's call for itself, and the others continue a conversation on the provider's server.
+    if {"lc_internal_call", "previous_response_id", "conversation"} & {*config.get("metadata", ()), *options}:
+        return None
+    seat = model.seat or run.adapter.seats[0].name
+    with never_failing("Briefing a model call"):
+        messages = given.to_messages() if isinstance(given, PromptValue) else given
+        messages = convert_to_messages([given] if isinstance(given, str) else messages)
+        return _Call(run, seat, messages, describe(messages, config["configurable"].get(OFFER), options))
+    return None

@@ -1,0 +1,48 @@
+"""Describing a model call so that it can be traced, and asked again."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from langchain_core.tools import StructuredTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+from coevo_langchain.messages import split, to_openai
+from coevo_plugins import Tool, as_json
+from coevo_plugins.kit import ChatRequest
+
+OFFER = "coevo_offer"
+"""The key, in a config's `configurable`, of the arguments that `bind_tools` was given."""
+
+# Any other argument may hold a secret, or make the provider run a tool.
+_SETTINGS = {"tool_choice", "strict", "response_format", "parallel_tool_calls", "temperature", "top_p", "seed", "stop"}
+_PARSED = "ls_structured_output_format"  # set by `with_structured_output`
+
+
+def describe(
+    messages: Sequence[BaseMessage], offer: tuple[list[Any], dict[str, Any]] | None, options: dict[str, Any]
+) -> ChatRequest:
+    offered, bound = offer or ([], {})
+    # `bind_tools` has put its own arguments among the options again, in the provider's form.
+    given = {name: value for name, value in options.items() if name not in ("tools", "tool_choice")} | bound
+    if isinstance(schema := given.get("response_format"), type):
+        function = convert_to_openai_tool(schema)["function"]
+        named = {"name": function["name"], "schema": function["parameters"]}
+        given["response_format"] = {"type": "json_schema", "json_schema": named}
+    specs = [(tool, convert_to_openai_tool(tool)) for tool in offered]
+    own = [(_is_output(tool) or _PARSED in given, Tool.model_validate(one)) for tool, one in specs if "function" in one]
+    system, chat = split(messages)
+    settings = {name: as_json(value) for name, value in given.items() if value is not None and name != _PARSED}
+    return ChatRequest(
+        instructions="\n\n".join(one.text for one in system),
+        messages=[to_openai(one) for one in chat],
+        tools=[tool for answers, tool in own if not answers],
+        output_tools=[tool for answers, tool in own if answers],
+        settings={name: value for name, value in settings.items() if name in _SETTINGS},
+        structured=any(answers for answers, _ in own) or _PARSED in given or "response_format" in settings,
+        rehearsable=len(own) == len(specs) and set(settings) <= _SETTINGS and (bool(offer) or "tools" not in options),
+    )
+
+
+def _is_output(tool: Any) -> bool:
+    return isinstance(tool, StructuredTool) and tool.func is None and tool.coroutine is None

@@ -1,0 +1,230 @@
+import json
+from typing import TypedDict
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import ModelFallbackMiddleware, dynamic_prompt, wrap_model_call
+from langchain.chat_models import init_chat_model
+from langchain_core.caches import InMemoryCache
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models.fake_chat_models import FakeListChatModel
+from langchain_core.messages import SystemMessage
+from langchain_openai import ChatOpenAI
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command
+from pydantic import BaseModel
+
+from chat_support import Desk, LangChain, Teaches, chat_openai
+from coevo_langchain import CoevolveMiddleware, briefed, coevolve, episode_id
+from coevo_plugins import FeedbackError, SetupError, hookimpl, tagged
+from provider_support import call, text_of
+from support import Raw
+
+HELLO = {"messages": [("user", "hello")]}
+
+
+class Calls(BaseCallbackHandler):
+    def __init__(self):
+        self.prompts, self.tokens = [], []
+
+    def on_chat_model_start(self, serialized, messages, **_):
+        self.prompts.append((serialized["name"], str(messages)))
+
+    def on_llm_new_token(self, token, **_):
+        self.tokens.append(token)
+
+
+@pytest.fixture
+def model(provider):
+    return chat_openai(provider.url)
+
+
+@pytest.mark.parametrize("middleware", [False, True])
+def test_synchronous_calls_batches_and_feedback(model, provider, engine, middleware):
+    provider.reply, evolution = (desk := Desk()), engine()
+    teacher = CoevolveMiddleware(evolution=evolution) if middleware else None
+    agent = create_agent(model, [desk.refund], middleware=[teacher] if teacher else [])
+    agent = agent if teacher else coevolve(agent, evolution=evolution)
+    results = agent.batch([{"messages": [("user", f"refund {n}")]} for n in range(4)])
+    assert [evolution.episode(episode_id(one)).task.text for one in results] == [f"refund {n}" for n in range(4)]
+    (teacher or agent).feedback(results[0], comment="Always check the order first.")
+    evolution.settle_sync()
+    assert "Always check" not in str(agent.invoke(HELLO))
+    assert "Always check" in provider.last
+
+
+def test_tracing_sees_one_call_with_the_briefing_and_no_check(model, provider, engine):
+    provider.reply = lambda messages: "<check>Hm.</check>\nIt is done."
+    agent = coevolve(create_agent(model), evolution=engine(plugins=[Teaches("Rule 1.")]))
+    list(agent.stream(HELLO, {"callbacks": [calls := Calls()]}, stream_mode="messages"))
+    ((name, prompt),) = calls.prompts
+    assert (name, "shown-rule" in prompt, "".join(calls.tokens)) == ("ChatOpenAI", True, "It is done.")
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("mode", ["values", "updates", "messages", ["updates", "messages"]])
+def test_the_last_item_of_any_stream_takes_feedback(model, engine, mode, version):
+    agent = coevolve(create_agent(model), evolution=(evolution := engine()))
+    *_, last = agent.stream(HELLO, stream_mode=mode, version=version)
+    assert evolution.episode(episode_id(last)).answer == "fine"
+
+
+async def test_events_stream_without_the_check(model, provider, engine):
+    provider.reply = lambda messages: "<check>Hm.</check>\nIt is done."
+    agent = coevolve(create_agent(model), evolution=(evolution := engine(plugins=[Teaches("Rule 1.")])))
+    events = [one async for one in agent.astream_events(HELLO) if one["event"] == "on_chat_model_stream"]
+    assert "".join(one["data"]["chunk"].text for one in events) == "It is done."
+    assert [one.answer for one in evolution.episodes()] == ["It is done."]
+
+
+def test_a_copy_with_a_config_and_a_checkpointer_still_learns(model, engine):
+    agent = coevolve(create_agent(model), evolution=(evolution := engine()))
+    served = agent.with_config(tags=["served"]).copy({"checkpointer": InMemorySaver()})
+    served.feedback(served.invoke(HELLO, config := {"configurable": {"thread_id": 7}}), score=1)
+    assert len(served.get_state(config).values["messages"]) == 2
+    assert evolution.episodes()[0].task.conversation == "7"
+
+
+def test_inside_another_graph_it_pauses_and_resumes(provider, engine):
+    provider.reply, framework = (desk := Desk()), LangChain(provider.url)
+    framework.saver = None
+    agent = framework.wrapped(evolution := engine(plugins=[Teaches()]), desk.refund, approve=True)
+    outer = StateGraph(MessagesState).add_node("desk", agent).add_edge(START, "desk").compile(InMemorySaver())
+    assert [name for name, _ in outer.get_subgraphs()] == ["desk"]
+    config = {"configurable": {"thread_id": "t"}}
+    assert outer.invoke(HELLO, config)["__interrupt__"]
+    result = outer.invoke(Command(resume={"decisions": [{"type": "approve"}]}), config)
+    assert (desk.runs, "shown-" in str(result)) == (["hello"], False)
+    assert evolution.episode(episode_id(result)).attempts[0].tool_calls[0].result == "refunded hello"
+
+
+def test_other_middleware_sees_the_models_own_class_and_no_briefing(model, provider, engine):
+    seen = []
+
+    @wrap_model_call
+    def look(request, handler):
+        seen.append((isinstance(request.model, ChatOpenAI), "shown-" in str(request.messages)))
+        return handler(request)
+
+    cached = {"type": "text", "text": "Made for this request.", "cache_control": {"type": "ephemeral"}}
+    prompt = dynamic_prompt(lambda request: SystemMessage([cached]))
+    coevolve(create_agent(model, middleware=[prompt, look]), evolution=engine(plugins=[Teaches()])).invoke(HELLO)
+    own, advice = provider.requests[0]["messages"][0]["content"]
+    assert (seen, own, "shown-rule" in advice["text"]) == ([(True, False)], cached, True)
+
+
+def test_a_fallback_model_is_briefed_by_briefed_or_by_the_middleware(model, provider, engine):
+    provider.reply = lambda messages: "fine" if provider.requests[-1]["model"] == "spare" else Raw(500, "{}")
+    spare, evolution = model.model_copy(update={"model_name": "spare"}), engine(plugins=[Teaches()])
+    wrapped = coevolve(create_agent(model, middleware=[ModelFallbackMiddleware(briefed(spare))]), evolution=evolution)
+    other = create_agent(model, middleware=[ModelFallbackMiddleware(spare), CoevolveMiddleware(evolution=evolution)])
+    for agent in (wrapped, other):
+        assert evolution.episode(episode_id(agent.invoke(HELLO))).answer == "fine"
+        assert "shown-rule" in provider.last
+
+
+def test_the_middleware_never_uses_one_customers_model_for_another(model, provider, engine):
+    @wrap_model_call
+    def own_key(request, handler):
+        return handler(request.override(model=model.model_copy(update={"model_name": request.runtime.context})))
+
+    class Asks:
+        @hookimpl
+        async def coevo_propose_insights(self, ctx, episode):
+            await ctx.ask("Well?")
+            await ctx.rehearse(episode, episode.attempts[0])
+
+    teacher = CoevolveMiddleware(evolution=(evolution := engine(plugins=[Asks()])))
+    agent, results = create_agent(model, middleware=[own_key, teacher]), {}
+    for scope in ("a", "b"):
+        with tagged(scope=scope):
+            results[scope] = agent.invoke(HELLO, context=scope)
+    provider.requests.clear()
+    teacher.feedback(results["a"], score=0)
+    evolution.settle_sync()
+    assert [one["model"] for one in provider.requests] == ["a", "a"]
+
+
+def test_a_cache_keeps_briefed_and_plain_replies_apart(provider, engine):
+    provider.reply = lambda messages: "briefed" if "shown-" in json.dumps(messages) else "plain"
+    plain = create_agent(chat_openai(provider.url, cache=InMemoryCache()))
+    agent = coevolve(plain, evolution=engine(plugins=[Teaches()]))
+    results = [one.invoke(HELLO) for one in (plain, agent, plain, agent)]
+    assert [one["messages"][-1].text for one in results] == ["plain", "briefed"] * 2
+    assert (len(provider.requests), episode_id(results[1]) == episode_id(results[3])) == (2, False)
+
+
+def test_a_model_keeps_its_own_state(engine):
+    agent = coevolve(create_agent(model := FakeListChatModel(responses=["a", "b", "c"])), evolution=engine())
+    assert [agent.invoke(HELLO)["messages"][-1].text for _ in range(2)] + [model.invoke("hi").text] == ["a", "b", "c"]
+
+
+def test_an_earlier_turn_is_never_rated_by_mistake(model, engine):
+    agent = coevolve(create_agent(model), evolution=engine())
+    messages = agent.invoke(HELLO)["messages"]
+    with pytest.raises(FeedbackError, match="no episode"):
+        agent.feedback(agent.unwrapped.invoke({"messages": [*messages, ("user", "again")]}), score=0)
+
+
+class Route(BaseModel):
+    """Where it goes."""
+
+    queue: str
+
+
+class State(TypedDict, total=False):
+    question: str
+    queue: str
+    reply: str
+
+
+def by_hand(model, method="json_schema"):
+    router, writer = briefed(model, "router"), briefed(model, "writer")
+
+    def route(state):
+        asked = [("system", "Route it."), ("user", state["question"])]
+        return {"queue": router.with_structured_output(Route, method=method).invoke(asked).queue}
+
+    def write(state):
+        return {"reply": "".join(one.text for one in writer.stream(f"Reply for {state['queue']}: {state['question']}"))}
+
+    return StateGraph(State).add_sequence([route, write]).add_edge(START, "route").compile(), [router, writer]
+
+
+@pytest.mark.parametrize("method", ["json_schema", "function_calling"])
+def test_in_a_graph_built_by_hand_a_rule_reaches_only_its_seat(model, provider, engine, method):
+    routed = json.dumps({"queue": "sales"}) if method == "json_schema" else call("Route", queue="sales")
+    provider.reply = lambda messages: routed if "Route it." in text_of(messages[0]) else "We will call."
+    graph, seats = by_hand(model, method)
+    graph = coevolve(graph, seats=seats, answer="writer", evolution=(evolution := engine()))
+    result = graph.invoke({"question": "Where is it?"})
+    assert result == {"question": "Where is it?", "queue": "sales", "reply": "We will call."}
+    graph.feedback(result, seat="router", comment="Always send parcels to shipping.")
+    evolution.settle_sync()
+    (episode,) = evolution.episodes()
+    assert (episode.task.text, episode.answer) == ("Where is it?", "We will call.")
+    assert [(one.answer, one.final) for one in episode.attempts] == [
+        ({"queue": "sales"}, False),
+        (episode.answer, True),
+    ]
+    graph.invoke({"question": "And now?"})
+    assert ["to shipping" in json.dumps(one) for one in provider.requests[-2:]] == [True, False]
+
+
+def test_what_is_unsound_is_refused(model, provider, engine):
+    graph, seats = by_hand(model)
+    refusals = {
+        "briefed": (graph, {}),
+        "runs once": (graph, {"seats": seats, "repeatable": True}),
+        "pile up": (create_agent(chat_openai(provider.url, use_previous_response_id=True)), {}),
+        "CoevolveMiddleware": (create_agent(init_chat_model()), {}),
+        "same checkpointer": ([create_agent(model, name=n, checkpointer=InMemorySaver()) for n in "ab"], {}),
+        "already learns": (create_agent(model, middleware=[CoevolveMiddleware(evolution=engine())]), {}),
+        "compile": (graph.builder, {}),
+    }
+    for message, (given, options) in refusals.items():
+        with pytest.raises(SetupError, match=message):
+            coevolve(given, evolution=engine(), **options)
+    with pytest.raises(SetupError, match="can't run its agent"):
+        CoevolveMiddleware(evolution=engine(), repeatable=True)
