@@ -14,6 +14,8 @@ nav:
   - Using it:
       - autogen.md
       - dspy.md
+      - agent-framework.md
+      - langchain.md
       - engine.md
       - rules.md
       - tools.md

@@ -157,3 +157,29 @@ async def test_the_default_scorer_scores_as_the_manual_shows(coevo_engine, answe
     await evo.feedback(episode := await evo.solve("Where is my refund?"), expected=expected)
     await evo.settle()
     assert evo.episode(episode.id).score == int(score)
+
+
+async def test_the_langchain_page(tmp_path, monkeypatch, server):
+    from langchain.agents import create_agent
+
+    from chat_support import chat_openai
+
+    monkeypatch.chdir(tmp_path)
+    model = chat_openai(server.url)
+    names = await run("docs/langchain.md", model=model, tools=[], my_agent=create_agent(model))
+    async with names["learning"].evolution as support, names["graph"].evolution as replies:
+        await replies.settle()
+        assert [(one.text, one.holders) for one in replies.insights("lesson")] == [("Keep the greeting.", ("editor",))]
+        assert len(support.episodes()) == 2
+
+
+async def test_the_agent_framework_page(tmp_path, monkeypatch, server):
+    from chat_support import AgentFramework
+
+    monkeypatch.chdir(tmp_path)
+    agents = {name: AgentFramework(server.url).build(name=name) for name in ("my_agent", "writer", "editor")}
+    names = await run("docs/agent-framework.md", **agents)
+    async with names["agent"].evolution as support, names["workflow"].evolution as replies:
+        await replies.settle()
+        assert [(one.text, one.holders) for one in replies.insights("lesson")] == [("Keep the greeting.", ("editor",))]
+        assert [one.comment for one in support.episodes()] == ["Look up a refund before making one."]

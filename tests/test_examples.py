@@ -22,7 +22,7 @@ def copy_last_call(messages):
     said = {"role": "assistant", "tool_calls": [{"id": "1", "type": "function", "function": function}]}
     choices = [{"index": 0, "message": said, "finish_reason": "tool_calls"}]
     return Raw(
-        200, json.dumps({"id": "1", "created": 0, "model": "m", "object": "chat.completion", "choices": choices})
+        200, json.dumps({"id": task, "created": 0, "model": "m", "object": "chat.completion", "choices": choices})
     )
 
 
@@ -43,14 +43,24 @@ def reply(messages):
     if "staff handbook" in messages[0]["content"]:
         return search_or_read(messages)
     if messages[0]["content"].startswith("Settle the complaint"):
-        return copy_last_call(messages)
+        return "Settled." if messages[-1]["role"] == "tool" else copy_last_call(messages)
     if "APPROVE" in messages[0]["content"]:
         return "APPROVE"
     said = copy_last_example(messages)
     return f"<desk>\n{said}\n</desk>" if said == "no idea" and "<desk>" in str(messages) else said
 
 
-@pytest.mark.parametrize("name", ["autogen_team.py", "autogen_tools.py", "dspy_program.py", "dspy_retrieval.py"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "agent_framework_agent.py",
+        "autogen_team.py",
+        "autogen_tools.py",
+        "dspy_program.py",
+        "dspy_retrieval.py",
+        "langchain_agent.py",
+    ],
+)
 def test_an_example_learns_and_is_the_plain_script_but_for_a_few_lines(name, server, tmp_path):
     def right(lines):
         (tmp_path / name).write_text("".join(lines))

@@ -21,7 +21,15 @@ from coevo_plugins.records import episode, gain, profile, rulebook, savings, sta
 
 PINNED = Path(__file__).with_name("surface.txt")
 NOT_MADE_BY_USERS = ("Adapter", "AllScopes", "Context", "EvolvingAgent", "EvolvingTeam", "Pool", "Rehearser", "Turn")
-PACKAGES = ("coevo_plugins", "coevo_plugins.kit", "coevo_plugins.testing", "coevo_autogen", "coevo_dspy")
+PACKAGES = (
+    "coevo_plugins",
+    "coevo_plugins.kit",
+    "coevo_plugins.testing",
+    "coevo_agent_framework",
+    "coevo_autogen",
+    "coevo_dspy",
+    "coevo_langchain",
+)
 
 
 def parameters(name, function):

@@ -36,8 +36,10 @@ def test_an_installed_copy_runs_outside_the_checkout(source, stream, server, tmp
     )
     assert {path.name for path in site.iterdir() if "." not in path.name} == {
         "bin",
+        "coevo_agent_framework",
         "coevo_autogen",
         "coevo_dspy",
+        "coevo_langchain",
         "coevo_plugins",
     }
     env = {**os.environ, "PYTHONPATH": str(site)}
