@@ -63,6 +63,24 @@ class Rehearses:
         self.seen.append(await ctx.rehearse(episode, episode.attempts[0], lambda _: briefing))
 
 
+class Votes:
+    @hookimpl(tryfirst=True)
+    def coevo_select_team(self, candidates):
+        return candidates
+
+    @hookimpl(tryfirst=True)
+    def coevo_choose_structure(self):
+        return "poll"
+
+    @hookimpl
+    def coevo_register_structures(self):
+        async def poll(ctx, task, team):
+            runs = [await ctx.run(one, task) for one in team]
+            return max(runs, key=lambda run: [one.answer for one in runs].count(run.answer))
+
+        return {"poll": poll}
+
+
 async def rate(agent, result, **given):
     teacher = getattr(agent, "teacher", agent)
     if inspect.isawaitable(pending := teacher.feedback(result, **given)):

@@ -21,7 +21,7 @@ from coevo_plugins.kit import ChatTurn
 
 Start = Callable[[], Awaitable[Any]]
 
-_ARGUMENTS = ("tools", "options", "function_invocation_kwargs")
+_ARGUMENTS = ("tools", "options", "middleware", "function_invocation_kwargs")
 
 
 class Turns(AgentMiddleware):
@@ -31,7 +31,7 @@ class Turns(AgentMiddleware):
         self._pool, self._adapter = pool, adapter
 
     async def process(self, context: AgentContext, call_next: Callable[[], Awaitable[None]]) -> None:
-        turn = agent_turn(self._pool, self._adapter, context.messages, context.session, vars(context))
+        turn = agent_turn(self._pool, self._adapter, context.session, vars(context))
 
         async def start() -> Any:
             await call_next()
@@ -47,16 +47,11 @@ class Turns(AgentMiddleware):
             context.result = streamed(turn, lambda: ready(stream))
 
 
-def agent_turn(
-    pool: Pool, adapter: AgentAdapter, messages: list[Message], session: Any, given: Mapping[str, Any]
-) -> ChatTurn:
-    return ChatTurn(
-        pool,
-        adapter,
-        conversation=session and session.session_id,
-        arguments={name: given[name] for name in _ARGUMENTS if given.get(name)},
-        text=text_of(messages),
-    )
+def agent_turn(pool: Pool, adapter: AgentAdapter, session: Any, given: Mapping[str, Any]) -> ChatTurn:
+    arguments = {name: given[name] for name in _ARGUMENTS if given.get(name)}
+    if tools := arguments.get("options", {}).get("tools"):
+        arguments.setdefault("tools", tools)
+    return ChatTurn(pool, adapter, conversation=session and session.session_id, arguments=arguments)
 
 
 def text_of(messages: list[Message]) -> str | None:

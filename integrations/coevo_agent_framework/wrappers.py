@@ -73,7 +73,7 @@ class EvolvingPool(_Evolving, BaseAgent):
         self, messages: Any = None, *, stream: bool = False, session: AgentSession | None = None, **options: Any
     ) -> Any:
         given = normalize_messages(messages)
-        turn = agent_turn(self._pool, self._adapters[0], given, session, options)
+        turn = agent_turn(self._pool, self._adapters[0], session, options)
         state = session.state if session else {}
 
         async def start() -> Any:

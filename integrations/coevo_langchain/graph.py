@@ -93,9 +93,10 @@ class EvolvingGraph(CompiledStateGraph[Any, Any, Any, Any], TakesFeedback):
             adapter.asynchronous = asynchronous
         lead, messages = self._adapters[0], messages_in(given)
         state = {name: value for name, value in given.items() if name != "messages"} if isinstance(given, dict) else {}
-        text = str(messages[-1].text) if messages and messages[-1].type == "human" else None
-        if lead.native and text is None and not _resumes(given):  # a node may send its model anything
-            text = as_text(as_json(next(iter(state.values())) if len(state) == 1 else state or given))
+        text = None  # an agent's task is what its model is asked, after any middleware has redacted it
+        if lead.native and not _resumes(given):  # a node may send its model anything
+            fields = next(iter(state.values())) if len(state) == 1 else state or given
+            text = str(messages[-1].text) if messages else as_text(as_json(fields))
         arguments = {name: value for name, value in (("state", state), ("context", options.get("context"))) if value}
         thread = ensure_config(config)["configurable"].get("thread_id") if self.checkpointer else None
         return ChatTurn(self._pool, lead, conversation=thread, arguments=arguments, text=text)

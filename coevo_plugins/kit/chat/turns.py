@@ -36,7 +36,8 @@ class ChatTurn(ChatRun):
         pool: From `connect`.
         adapter: What to run, or the first member of a pool. After `begin`, the attribute is the chosen member.
         conversation: The framework's id for the thread or session. A `conversation` tag overrides it.
-        arguments: The run's other arguments, which `ChatAdapter.invoke` is given if several runs compete.
+        arguments: The run's other arguments, which `ChatAdapter.invoke` is given if several runs compete. If they
+            have "tools", which must run only once, the agent answers alone and unbriefed instead.
         text: The task as the caller gave it. By default, the user's last message in the first request.
     """
 
@@ -74,7 +75,7 @@ class ChatTurn(ChatRun):
             self._planned.set_result(None)
         if turn.adapter is not None:
             self.adapter, self.call = turn.adapter, turn.call
-        else:
+        elif "tools" not in self._arguments:
             episode = await turn.solve()
             self._winner = episode.answer, episode.result
         return None

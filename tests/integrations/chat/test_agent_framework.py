@@ -16,7 +16,7 @@ from agent_framework import (
 from agent_framework.openai import OpenAIChatClient, OpenAIChatCompletionClient
 from agent_framework.orchestrations import ConcurrentBuilder, HandoffAgentUserRequest, HandoffBuilder, SequentialBuilder
 
-from chat_support import AgentFramework, Desk, Rehearses, Teaches, completions_client, rate
+from chat_support import AgentFramework, Desk, Rehearses, Teaches, Votes, completions_client, rate
 from coevo_agent_framework import coevolve, episode_id
 from coevo_plugins import SetupError
 from provider_support import call, text_of
@@ -77,6 +77,15 @@ async def test_with_compaction_examples_stay_out_of_the_messages(build, provider
     await coevolve(plain, evolution=engine(plugins=[Teaches()])).run("hello")
     system, _ = provider.requests[0]["messages"]
     assert "shown-answer" in text_of(system)
+
+
+@pytest.mark.parametrize("as_option", [False, True])
+async def test_tools_that_come_with_a_run_run_once_where_members_would_compete(build, provider, engine, as_option):
+    provider.reply = desk = Desk()
+    pool = coevolve([build(name="a"), build(name="b")], evolution=engine(plugins=[Votes()]))
+    tools = {"tools": [desk.refund]}
+    result = await pool.run("refund A1", **({"options": tools} if as_option else tools))
+    assert (result.text, desk.runs) == ("Done.", ["A1"])
 
 
 async def test_it_works_as_a_tool_of_another_wrapped_agent(build, provider, engine):

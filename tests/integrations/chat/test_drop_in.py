@@ -5,8 +5,8 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from chat_support import PROMPT, Desk, Teaches, rate
-from coevo_plugins import SetupError, hookimpl, tagged
+from chat_support import PROMPT, Desk, Teaches, Votes, rate
+from coevo_plugins import SetupError, tagged
 from provider_support import TOO_LONG, call, text_of
 from support import Raw
 
@@ -15,24 +15,6 @@ class Ticket(BaseModel):
     """Where a ticket goes."""
 
     queue: str
-
-
-class Votes:
-    @hookimpl(tryfirst=True)
-    def coevo_select_team(self, candidates):
-        return candidates
-
-    @hookimpl(tryfirst=True)
-    def coevo_choose_structure(self):
-        return "poll"
-
-    @hookimpl
-    def coevo_register_structures(self):
-        async def poll(ctx, task, team):
-            runs = [await ctx.run(one, task) for one in team]
-            return max(runs, key=lambda run: [one.answer for one in runs].count(run.answer))
-
-        return {"poll": poll}
 
 
 def answers_with(provider, queue):

@@ -3,7 +3,7 @@ from typing import TypedDict
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelFallbackMiddleware, dynamic_prompt, wrap_model_call
+from langchain.agents.middleware import ModelFallbackMiddleware, PIIMiddleware, dynamic_prompt, wrap_model_call
 from langchain.chat_models import init_chat_model
 from langchain_core.caches import InMemoryCache
 from langchain_core.callbacks import BaseCallbackHandler
@@ -153,6 +153,14 @@ def test_a_cache_keeps_briefed_and_plain_replies_apart(provider, engine):
     results = [one.invoke(HELLO) for one in (plain, agent, plain, agent)]
     assert [one["messages"][-1].text for one in results] == ["plain", "briefed"] * 2
     assert (len(provider.requests), episode_id(results[1]) == episode_id(results[3])) == (2, False)
+
+
+def test_what_middleware_redacts_is_not_stored(model, engine):
+    agent = coevolve(create_agent(model, middleware=[PIIMiddleware("email")]), evolution=(evolution := engine()))
+    agent.invoke({"messages": [("user", "Write to ann@example.com")]})
+    stored = evolution.episodes()[0].model_dump_json()
+    assert "Write to [" in stored
+    assert "ann@" not in stored
 
 
 def test_a_model_keeps_its_own_state(engine):
