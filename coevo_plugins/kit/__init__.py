@@ -8,7 +8,7 @@ from coevo_plugins.kit.chat.turns import ChatTurn
 from coevo_plugins.kit.feedback import FeedbackArguments, Wrapper, attach_episode, feedback_method, find_episode
 from coevo_plugins.kit.options import Options, connect, members_of, unshaped
 from coevo_plugins.kit.runs import OpenTurn, RunLog, never_failing
-from coevo_plugins.kit.scopes import ModelsByScope, keep_tags
+from coevo_plugins.kit.scopes import ModelsByScope, keep_tags, keep_tags_until_awaited
 from coevo_plugins.records.checks import CheckFilter
 from coevo_plugins.records.task import current_tags
 from coevo_plugins.records.thinking import without_thinking
@@ -33,6 +33,7 @@ __all__ = [
     "feedback_method",
     "find_episode",
     "keep_tags",
+    "keep_tags_until_awaited",
     "members_of",
     "never_failing",
     "unshaped",

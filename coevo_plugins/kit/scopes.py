@@ -1,9 +1,9 @@
 """Keeping a task's tags with it, and keeping one scope's model away from another scope's tasks."""
 
 import threading
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Coroutine
 from contextlib import aclosing
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from cachetools import FIFOCache
 
@@ -30,6 +30,17 @@ def keep_tags(stream: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
                 yield item
 
     return read()
+
+
+def keep_tags_until_awaited(work: Awaitable[T]) -> Coroutine[Any, Any, T]:
+    """The same as `keep_tags`, for a call that may be awaited outside `tagged`, as by `asyncio.gather`."""
+    tags = current_tags()
+
+    async def finish() -> T:
+        with tagged(**tags):
+            return await work
+
+    return finish()
 
 
 class ModelsByScope(Generic[T]):

@@ -10,6 +10,7 @@ from agent_framework import (
     BaseAgent,
     BaseChatClient,
     Message,
+    ResponseStream,
     Workflow,
     WorkflowAgent,
     normalize_messages,
@@ -19,7 +20,16 @@ from coevo_agent_framework.adapter import AgentAdapter, agent_adapter, as_model,
 from coevo_agent_framework.messages import to_openai
 from coevo_agent_framework.serving import Turns, agent_turn, awaited, parts_of, ready, streamed, text_of
 from coevo_plugins import Pool, SetupError, as_json, as_text, tagged
-from coevo_plugins.kit import ChatTurn, Options, Wrapper, connect, current_tags, find_episode, members_of
+from coevo_plugins.kit import (
+    ChatTurn,
+    Options,
+    Wrapper,
+    connect,
+    current_tags,
+    find_episode,
+    keep_tags_until_awaited,
+    members_of,
+)
 
 _PAUSED = "coevo_paused_member"
 
@@ -50,15 +60,11 @@ class EvolvingAgent(_Evolving, Agent[Any]):
     """
 
     def run(self, *given: Any, **options: Any) -> Any:
-        started, tags = super().run(*given, **options), current_tags()
-        if options.get("stream"):  # a web framework may read it outside `tagged`
-            return started.with_pull_context_manager(lambda: tagged(**tags))
+        return _keeping_tags(super().run(*given, **options))
 
-        async def finish() -> Any:
-            with tagged(**tags):
-                return await started
-
-        return finish()
+    def to_dict(self, **options: Any) -> dict[str, Any]:
+        """Return the unwrapped agent's description. Call `coevolve` on it again after loading."""
+        return dict(self.unwrapped.to_dict(**options))
 
 
 class EvolvingPool(_Evolving, BaseAgent):
@@ -100,6 +106,13 @@ class EvolvingWorkflow(_Evolving, Workflow):
 
     _conversation: str | None = None
     _text: str | None = None
+    _turn: ChatTurn
+
+    def as_agent(self, *given: Any, **options: Any) -> WorkflowAgent:
+        """Return the workflow as an agent, which also has `feedback` and `evolution`."""
+        agent: Any = super().as_agent(*given, **options)
+        agent.__class__, agent.evolution = _WorkflowAgent, self.evolution
+        return agent  # type: ignore[no-any-return]
 
     def run(self, message: Any = None, **options: Any) -> Any:
         started = super().run(message, **options)
@@ -107,8 +120,25 @@ class EvolvingWorkflow(_Evolving, Workflow):
             self._conversation = uuid4().hex
             self._text = None if message is None else _text_in([message]) or as_text(as_json(message))
         self._text = _text_in(list((options.get("responses") or {}).values())) or self._text
-        turn = ChatTurn(self._pool, self._adapters[0], conversation=self._conversation, text=self._text)
+        self._turn = turn = ChatTurn(self._pool, self._adapters[0], conversation=self._conversation, text=self._text)
         return streamed(turn, lambda: ready(started)) if options.get("stream") else awaited(turn, lambda: started)
+
+
+class _WorkflowAgent(_Evolving, WorkflowAgent):
+    """It makes new updates from the workflow's events, so those are linked to the episode again."""
+
+    def run(self, *given: Any, **options: Any) -> Any:
+        workflow: Any = self.workflow
+
+        def marked(item: Any) -> Any:
+            workflow._turn.mark(*parts_of(item))
+            return item
+
+        async def finish() -> Any:
+            return marked(await started)
+
+        started = _keeping_tags(super().run(*given, **options))
+        return started.with_transform_hook(marked).with_result_hook(marked) if options.get("stream") else finish()
 
 
 @overload
@@ -189,6 +219,14 @@ def _adapters(agent: Any, name: str | None, answer: Any) -> list[AgentAdapter]:
     if None in names or len(set(names)) < len(names):
         raise SetupError("The store tells the members of a list apart by name. Give each a name of its own.")
     return [agent_adapter(one, name and f"{name}/{one.name}", answer) for one in members]
+
+
+def _keeping_tags(started: Any) -> Any:
+    """A run begins only when it is awaited or read, which may be outside `tagged`."""
+    if not isinstance(started, ResponseStream):
+        return keep_tags_until_awaited(started)
+    tags = current_tags()
+    return started.with_pull_context_manager(lambda: tagged(**tags))
 
 
 def _mixed(ours: type, theirs: type) -> type:

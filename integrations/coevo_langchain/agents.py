@@ -38,12 +38,11 @@ def seated(agent: Any, name: str) -> tuple[Any, Seat, Any]:
     model = briefed(models[0], name)
     node.func, node.afunc = (_closing_over(function, models[0], model) for function in (node.func, node.afunc))
     schema = next((one.schema for one in held if isinstance(one, AutoStrategy | ProviderStrategy | ToolStrategy)), None)
-    tools = any(isinstance(one, list) and one for one in held) or "tools" in agent.nodes
     seat = Seat(
         name=name,
         description=next((str(one.text) for one in held if isinstance(one, SystemMessage)), ""),
         signature=getattr(schema, "__name__", "structured") if schema else "chat",
-        tools=tools,
+        tools=any(isinstance(one, list) and one for one in held),  # the provider's tools have no node
         hides_checks=schema is None,
         recalls=True,
     )

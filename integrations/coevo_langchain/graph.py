@@ -1,11 +1,11 @@
 """`coevolve`, and the compiled graph that it returns."""
 
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing, closing
 from typing import Any, Unpack
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessageChunk
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.errors import GraphBubbleUp
 from langgraph.graph.state import CompiledStateGraph
@@ -15,8 +15,9 @@ from coevo_langchain.adapter import GraphAdapter, as_model, messages_in
 from coevo_langchain.agents import is_agent, seated
 from coevo_langchain.feedback import TakesFeedback, parts_of
 from coevo_langchain.messages import Message, to_openai
+from coevo_langchain.tags import tagged_by
 from coevo_plugins import Pool, Seat, SetupError, as_json, as_text
-from coevo_plugins.kit import ChatTurn, Options, connect, members_of
+from coevo_plugins.kit import ChatTurn, Options, connect, keep_tags, keep_tags_until_awaited, members_of
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
 
@@ -85,6 +86,18 @@ class EvolvingGraph(CompiledStateGraph[Any, Any, Any, Any], TakesFeedback):
 
         return read()
 
+    # These start the graph only when they are awaited or read, which may be outside `tagged`.
+
+    def ainvoke(self, *given: Any, **options: Any) -> Any:
+        return keep_tags_until_awaited(super().ainvoke(*given, **options))
+
+    def abatch(self, *given: Any, **options: Any) -> Any:
+        return keep_tags_until_awaited(super().abatch(*given, **options))
+
+    def astream_events(self, *given: Any, **options: Any) -> Any:
+        events: Any = super().astream_events(*given, **options)
+        return keep_tags(events) if isinstance(events, AsyncGenerator) else keep_tags_until_awaited(events)
+
     def _saves(self, config: RunnableConfig | None) -> bool:
         return not isinstance(self.checkpointer, bool | None) and "thread_id" in (config or {}).get("configurable", ())
 
@@ -99,7 +112,8 @@ class EvolvingGraph(CompiledStateGraph[Any, Any, Any, Any], TakesFeedback):
             text = str(messages[-1].text) if messages else as_text(as_json(fields))
         arguments = {name: value for name, value in (("state", state), ("context", options.get("context"))) if value}
         thread = ensure_config(config)["configurable"].get("thread_id") if self.checkpointer else None
-        return ChatTurn(self._pool, lead, conversation=thread, arguments=arguments, text=text)
+        with tagged_by(config):
+            return ChatTurn(self._pool, lead, conversation=thread, arguments=arguments, text=text)
 
     def _member(self, turn: ChatTurn, saved: StateSnapshot | None, given: Any) -> Any:
         if saved and _resumes(given):
@@ -140,7 +154,7 @@ def coevolve(
     if any(isinstance(one, EvolvingGraph) for one in graphs):
         raise SetupError("This graph is already wrapped. Use it as it is, or wrap its `.unwrapped`.")
     if len(graphs) == 1 and (seats or not is_agent(graphs[0])):
-        adapters = [_by_hand(graphs[0], seats, answer)]
+        adapters = [graph_adapter(graphs[0], seats, answer)]
     else:
         _check_pool(graphs, seats)
         names = [name] if len(graphs) == 1 else [f"{name}/{one.name}" if name else None for one in graphs]
@@ -161,7 +175,7 @@ def agent_adapter(agent: Graph, name: str | None, answer: Any = None) -> GraphAd
     return GraphAdapter(graph, [seat], {seat.name: model}, repeatable=plain, answer=answer)
 
 
-def _by_hand(graph: Graph, models: Sequence[Any], answer: Any) -> GraphAdapter:
+def graph_adapter(graph: Graph, models: Sequence[Any], answer: Any) -> GraphAdapter:
     named = {getattr(model, "seat", None) or "": model for model in models}
     if not named or "" in named:
         raise SetupError(
@@ -196,9 +210,9 @@ def _conversation(saved: StateSnapshot | None, given: Any) -> list[Message]:
 
 
 def _marked(turn: ChatTurn, item: Any) -> Any:
-    """A model marks its replies. That leaves tokens, and the states of a graph whose nodes keep only the text."""
-    turn.mark(*(one for one in parts_of(item, 2) if isinstance(one, AIMessageChunk)))
-    if not turn.adapter.native or turn.episode is None:
+    """Links the replies in an item to the episode. Where the nodes keep only text, it links the state itself."""
+    turn.mark(*(replies := [one for one in parts_of(item) if isinstance(one, AIMessage)]))
+    if replies or not turn.adapter.native or turn.episode is None:
         return item
     if isinstance(item, tuple):
         return (*item[:-1], _marked(turn, item[-1]))

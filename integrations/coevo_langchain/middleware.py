@@ -12,8 +12,9 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.runtime import Runtime
 
 from coevo_langchain.adapter import GraphAdapter, as_model
-from coevo_langchain.feedback import TakesFeedback
+from coevo_langchain.feedback import TakesFeedback, parts_of
 from coevo_langchain.model import briefed
+from coevo_langchain.tags import tagged_by
 from coevo_plugins import Attempt, Call, Model, ModelError, Seat, SetupError, TraceStep
 from coevo_plugins.kit import ChatTurn, ModelsByScope, Options, connect, current_tags
 
@@ -72,7 +73,7 @@ class CoevolveMiddleware(TakesFeedback, AgentMiddleware[Any, Any]):
             CoevolveMiddleware, [self._adapter], options, version=version, as_model=as_model
         )
         self._waiting: dict[tuple[Any, ...], ChatTurn] = {}
-        """The turns that are between two model calls, by their last reply."""
+        """The turns that are between two model calls, by their last reply, thread, scope and question."""
         self._lock = threading.Lock()
 
     def wrap_model_call(
@@ -85,7 +86,7 @@ class CoevolveMiddleware(TakesFeedback, AgentMiddleware[Any, Any]):
         except BaseException as error:
             turn.end_sync(None if isinstance(error, GraphBubbleUp) else error)
             raise
-        for stale in self._put_aside(turn, request.model, response.result):
+        for stale in self._put_aside(turn, request, response):
             stale.end_sync()
         return response
 
@@ -99,18 +100,16 @@ class CoevolveMiddleware(TakesFeedback, AgentMiddleware[Any, Any]):
         except BaseException as error:
             await turn.end(None if isinstance(error, GraphBubbleUp) else error)
             raise
-        for stale in self._put_aside(turn, request.model, response.result):
+        for stale in self._put_aside(turn, request, response):
             await stale.end()
         return response
 
     def after_agent(self, state: Any, runtime: Runtime[Any]) -> None:
-        if turn := self._take(state["messages"]):
-            turn.result = state
+        if turn := self._finished(state):
             turn.end_sync()
 
     async def aafter_agent(self, state: Any, runtime: Runtime[Any]) -> None:
-        if turn := self._take(state["messages"]):
-            turn.result = state
+        if turn := self._finished(state):
             await turn.end()
 
     def _episode_of(self, result: Any) -> str | None:
@@ -127,29 +126,40 @@ class CoevolveMiddleware(TakesFeedback, AgentMiddleware[Any, Any]):
         self._adapter.asynchronous = asynchronous
         messages = request.state["messages"]
         turn = self._take(messages) if messages and messages[-1].type != "human" else None
-        return turn or ChatTurn(self._pool, self._adapter, conversation=_thread()), request.override(model=model)
+        with tagged_by():
+            return turn or ChatTurn(self._pool, self._adapter, conversation=_thread()), request.override(model=model)
+
+    def _finished(self, state: Any) -> ChatTurn | None:
+        if turn := self._take(state["messages"]):
+            turn.result = state
+            turn.mark(*(one for one in parts_of(state["messages"]) if isinstance(one, AIMessage)))
+        return turn
 
     def _take(self, messages: Sequence[BaseMessage]) -> ChatTurn | None:
+        """By its last reply, or by the question if other middleware has replaced that reply."""
+        asked, ids = _asked(messages), {one.id for one in messages}
         with self._lock:
-            keys = (_key(one) for one in reversed(messages))
-            return next((self._waiting.pop(key) for key in keys if key in self._waiting), None)
+            keys = [key for key in self._waiting if key[1:-1] == asked[:-1] and key[0] in ids]
+            keys = keys or [key for key in self._waiting if key[1:] == asked]
+            return self._waiting.pop(keys[-1]) if keys else None
 
-    def _put_aside(self, turn: ChatTurn, model: BaseChatModel, replies: Sequence[BaseMessage]) -> list[ChatTurn]:
+    def _put_aside(self, turn: ChatTurn, request: ModelRequest[Any], response: ModelResponse[Any]) -> list[ChatTurn]:
         """Returns the turns that have waited too long: their tool raised, or nobody resumed them."""
         if turn.call is not None:
-            self._adapter.served.remember(turn.call, model, model)
-        key = _key(next(one for one in replies if isinstance(one, AIMessage)))
+            self._adapter.served.remember(turn.call, request.model, request.model)
+        key = response.result[0].id, *_asked(request.state["messages"])
         with self._lock:
-            stale = [
-                self._waiting.pop(old) for old in [*self._waiting][:-_WAITING_KEPT] + [key] * (key in self._waiting)
-            ]
+            stale = {*list(self._waiting)[:-_WAITING_KEPT], key} & self._waiting.keys()
+            ended = [self._waiting.pop(old) for old in stale]
             self._waiting[key] = turn
-        return stale
+        return ended
 
 
 def _thread() -> Any:
     return ensure_config()["configurable"].get("thread_id")
 
 
-def _key(message: BaseMessage) -> tuple[Any, ...]:
-    return message.id, _thread(), current_tags().get("scope")
+def _asked(messages: Sequence[BaseMessage]) -> tuple[Any, ...]:
+    with tagged_by():
+        question = next((one.id for one in reversed(messages) if one.type == "human"), None)
+        return _thread(), current_tags().get("scope"), question

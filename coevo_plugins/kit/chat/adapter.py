@@ -128,4 +128,4 @@ def outcome_of(run: ChatRun) -> Outcome:
     if callable(choice) and run.result is not None:
         with never_failing("answer="):
             answer = as_json(choice(run.result))
-    return run._outcome(answer, messages, choice if isinstance(choice, str) else None)
+    return run._outcome(answer, messages, choice if isinstance(choice, str) else None, as_replied=not callable(choice))

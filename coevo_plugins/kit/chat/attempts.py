@@ -30,6 +30,11 @@ class ModelCall:
             made = max((at for at, one in enumerate(messages) if _ids(one) == ids), default=-1)
             self.results |= {one["tool_call_id"]: one for one in messages[made + 1 :] if one.get("tool_call_id") in ids}
 
+    def as_given(self, answer: JsonValue) -> None:
+        """Make the last reply what the user got. Middleware may have redacted it, or had another model answer."""
+        if isinstance(answer, str) and not self.ids:
+            self.reply = {"role": "assistant", "content": answer}
+
     def step(self) -> TraceStep:
         if isinstance(self.reply, Exception):
             return TraceStep(error=f"{type(self.reply).__name__}: {self.reply}")

@@ -124,7 +124,9 @@ class ChatRun(RunLog):
         with self._lock:
             self._calls.append(call)
 
-    def _outcome(self, answer: JsonValue, messages: Sequence[Message], speaker: str | None = None) -> Outcome:
+    def _outcome(
+        self, answer: JsonValue, messages: Sequence[Message], speaker: str | None, as_replied: bool
+    ) -> Outcome:
         """With no answer, it is the last reply of `speaker`, or else of any seat."""
         assert self.call is not None
         if not (calls := self._calls):
@@ -133,6 +135,8 @@ class ChatRun(RunLog):
             # A tool's result shows in the seat's next request, or else in the run's result.
             later = (one.request.messages for one in calls[at + 1 :] if one.seat == call.seat)
             call.find_results(next(later, messages))
+        if answer is not None and as_replied and not self.adapter.native:
+            calls[-1].as_given(answer)
         spoke = [call for call in calls if call.seat == speaker]
         if answer is None or spoke:
             steps = [call.step() for call in reversed(spoke or calls)]

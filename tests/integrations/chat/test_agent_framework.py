@@ -18,7 +18,7 @@ from agent_framework.orchestrations import ConcurrentBuilder, HandoffAgentUserRe
 
 from chat_support import AgentFramework, Desk, Rehearses, Teaches, Votes, completions_client, rate
 from coevo_agent_framework import coevolve, episode_id
-from coevo_plugins import SetupError
+from coevo_plugins import SetupError, tagged
 from provider_support import call, text_of
 
 
@@ -200,3 +200,19 @@ def test_what_is_unsound_is_refused(build, pair, provider, engine):
     for message, (given, options) in refusals.items():
         with pytest.raises(SetupError, match=message):
             coevolve(given, evolution=engine(), **options)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_workflow_as_an_agent_keeps_its_scope_and_takes_feedback(pair, engine, stream):
+    agent = coevolve(SequentialBuilder(participants=pair).build(), evolution=(evolution := engine())).as_agent()
+    with tagged(scope="acme"):
+        started = agent.run("a poem", stream=stream)
+    results = [*[one async for one in started], await started.get_final_response()] if stream else [await started]
+    assert len({episode_id(one) for one in results}) == 1
+    await rate(agent, results[-1], score=1)
+    assert [(one.task.scope, one.score) for one in evolution.episodes()] == [("acme", 1)]
+
+
+def test_it_describes_itself_as_the_plain_agent(build, engine):
+    plain = build()
+    assert coevolve(plain, evolution=engine()).to_dict() == plain.to_dict()

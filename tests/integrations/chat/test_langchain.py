@@ -3,12 +3,18 @@ from typing import TypedDict
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelFallbackMiddleware, PIIMiddleware, dynamic_prompt, wrap_model_call
+from langchain.agents.middleware import (
+    ModelFallbackMiddleware,
+    PIIMiddleware,
+    after_model,
+    dynamic_prompt,
+    wrap_model_call,
+)
 from langchain.chat_models import init_chat_model
 from langchain_core.caches import InMemoryCache
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models.fake_chat_models import FakeListChatModel
-from langchain_core.messages import SystemMessage
+from langchain_core.messages import AIMessage, RemoveMessage, SystemMessage
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -236,3 +242,63 @@ def test_what_is_unsound_is_refused(model, provider, engine):
             coevolve(given, evolution=engine(), **options)
     with pytest.raises(SetupError, match="can't run its agent"):
         CoevolveMiddleware(evolution=engine(), repeatable=True)
+
+
+@pytest.mark.parametrize("way", ["ainvoke", "abatch", "v2", "v3"])
+async def test_a_run_keeps_the_scope_that_it_was_started_in(model, engine, way):
+    agent = coevolve(create_agent(model), evolution=(evolution := engine()))
+    with tagged(scope="acme"):
+        calls = {"ainvoke": lambda: agent.ainvoke(HELLO), "abatch": lambda: agent.abatch([HELLO])}
+        started = calls.get(way, lambda: agent.astream_events(HELLO, version=way))()
+    started = started if way == "v2" else await started
+    if way not in calls:
+        assert [one async for one in started]
+    assert [one.task.scope for one in evolution.episodes()] == ["acme"]
+
+
+def either(model, evolution, middleware, others=()):
+    if middleware:
+        return create_agent(model, middleware=[*others, teacher := CoevolveMiddleware(evolution=evolution)]), teacher
+    return (agent := coevolve(create_agent(model, middleware=others), evolution=evolution)), agent
+
+
+@pytest.mark.parametrize("middleware", [False, True])
+def test_tags_may_come_in_the_config(model, engine, middleware):
+    agent, teacher = either(model, evolution := engine(), middleware)
+    agent.invoke(HELLO, {"configurable": {"coevo_scope": "acme", "coevo_key": 7}})
+    teacher.feedback(key=7, scope="acme", score=1)
+    evolution.settle_sync()
+    assert [(one.task.scope, one.score) for one in evolution.episodes()] == [("acme", 1)]
+
+
+@after_model
+def replaces(state, runtime):
+    return {"messages": [RemoveMessage(id=state["messages"][-1].id), AIMessage("Mail [us].")]}
+
+
+@pytest.mark.parametrize("middleware", [False, True])
+@pytest.mark.parametrize("guard", [PIIMiddleware("email", apply_to_output=True), replaces])
+def test_a_reply_that_middleware_rewrote_is_rated_and_learned_as_the_user_saw_it(
+    model, provider, engine, middleware, guard
+):
+    provider.reply = lambda messages: "Mail bob@example.com"
+    agent, teacher = either(model, evolution := engine(), middleware, [guard])
+    teacher.feedback(result := agent.invoke(HELLO), score=1)
+    evolution.settle_sync()
+    assert [one.answer for one in evolution.insights("example")] == [result["messages"][-1].text]
+    assert "bob@" not in evolution.episodes()[0].model_dump_json()
+
+
+def test_the_answer_of_a_fallback_that_is_not_briefed_can_be_rated(model, provider, engine):
+    provider.reply = lambda messages: "fine" if provider.requests[-1]["model"] == "spare" else Raw(500, "{}")
+    fallback = ModelFallbackMiddleware(model.model_copy(update={"model_name": "spare"}))
+    agent, _ = either(model, evolution := engine(), False, [fallback])
+    assert evolution.episode(episode_id(agent.invoke(HELLO))).answer == "fine"
+
+
+def test_an_evolution_takes_a_graph_built_by_hand_only_with_its_seats(model, engine):
+    graph, seats = by_hand(model)
+    with pytest.raises(SetupError, match="seats="):
+        engine(agents=graph)
+    taken = engine(agents=coevolve(graph, seats=seats, evolution=engine()))
+    assert {one.agent for one in taken.profiles()} == {"router", "writer"}
