@@ -28,9 +28,6 @@ class GraphAdapter(ChatAdapter):
     def model(self, episode: str, seat: str) -> Model | None:
         return super().model(episode, seat) if seat in self.models else None
 
-    def can_rehearse(self, seat: str) -> bool:
-        return seat in self.models
-
     async def complete(self, seat: str, request: ChatRequest, *, as_agent: bool) -> tuple[Message, Usage]:
         model = self.models[seat]
         model = model.bound if isinstance(model, RunnableBinding) else model
@@ -102,6 +99,6 @@ def _for_writing(model: BaseChatModel) -> BaseChatModel:
     if isinstance(own.get("model_kwargs"), dict):
         free["model_kwargs"] = unshaped(own["model_kwargs"])
     fields = type(model).model_fields
-    changes = {name: free.get(name, fields[name].default) for name in fields if free.get(name) is not own.get(name)}
-    changes = {name: value for name, value in changes.items() if value != own.get(name)}
+    wanted = {name: free.get(name, fields[name].default) for name in fields}
+    changes = {name: value for name, value in wanted.items() if value is not own.get(name) and value != own.get(name)}
     return model.model_copy(update=changes) if changes else model

@@ -47,7 +47,7 @@ def episode_id(result: Any) -> str:
     Raises:
         FeedbackError: It did not come from a wrapper, or is a copy of something that did.
     """
-    return find_episode(result, *parts_of(result))
+    return find_episode(*parts_of(result))
 
 
 def parts_of(item: Any, depth: int = _DEPTH) -> Iterator[Any]:

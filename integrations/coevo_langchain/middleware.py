@@ -32,9 +32,6 @@ class _Adapter(GraphAdapter):
     def model(self, episode: str, seat: str) -> Model | None:
         return self._with(self.served.find(episode)).model(episode, seat)
 
-    def can_rehearse(self, seat: str) -> bool:
-        return True
-
     async def rehearse(self, call: Call, attempt: Attempt) -> TraceStep:
         if (model := self.served.find(call.episode, call.task.scope)) is None:
             raise ModelError("The middleware has yet to see a model that may be used for this task.")

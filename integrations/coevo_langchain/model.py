@@ -43,9 +43,12 @@ class _Call:
         self.run.mark(chunk)
         return chunk
 
-    def record(self, reply: AIMessage | None = None) -> AIMessage:
-        # A copy, since a cache gives out the same object again.
-        reply = reply.model_copy() if reply else add_ai_message_chunks(*self.chunks)
+    def streamed(self) -> AIMessage:
+        """A model that can't stream yields one whole message, which is no chunk."""
+        return self.chunks[0] if len(self.chunks) == 1 else add_ai_message_chunks(*self.chunks)
+
+    def record(self, reply: AIMessage) -> AIMessage:
+        reply = reply.model_copy()  # a cache gives out the same object again
         self.run.record(self.seat, self.request, to_openai(reply), usage_of(reply))
         self.run.mark(reply)
         return reply
@@ -95,7 +98,7 @@ class BriefedModel(BaseChatModel):
             while True:
                 with call.calling():
                     yield from map(call.heard, super().stream(call.briefed(), config, **options))
-                    call.record(call.chunks[0] if len(call.chunks) == 1 else None)
+                    call.record(call.streamed())
                     return
 
     async def astream(
@@ -111,7 +114,7 @@ class BriefedModel(BaseChatModel):
                 with call.calling():
                     async for chunk in super().astream(call.briefed(), config, **options):
                         yield call.heard(chunk)
-                    call.record(call.chunks[0] if len(call.chunks) == 1 else None)
+                    call.record(call.streamed())
                     return
 
 

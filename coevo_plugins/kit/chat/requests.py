@@ -85,11 +85,12 @@ def advice_for(request: ChatRequest, briefing: Briefing, task: Task) -> tuple[st
 
 def step_of(request: ChatRequest, reply: Message, usage: Usage) -> TraceStep:
     """What the model replied, without what it was asked."""
-    output: JsonValue = text_only(reply).get("content") or None
+    output: JsonValue = text_in(reply) or None
     if request.structured and isinstance(output, str):
         with suppress(ValueError):  # a reply that doesn't parse is a wrong answer
             output = json.loads(output)
-    calls, answering = [read_call(call) for call in reply.get("tool_calls", ())], _names(request.output_tools)
+    calls = [read_call(call) for call in reply.get("tool_calls", ())]
+    answering = {tool.name for tool in request.output_tools}
     output = next((call.arguments for call in calls if call.name in answering), output)
     return TraceStep(output=output, tool_calls=tuple(one for one in calls if one.name not in answering), usage=usage)
 
@@ -118,7 +119,3 @@ def text_in(message: Message) -> str:
 def has_media(messages: Sequence[Message]) -> bool:
     parts = (part for one in messages if isinstance(one.get("content"), list) for part in one["content"])
     return any(part.get("type") not in ("text", "reasoning", "thinking", "redacted_thinking") for part in parts)
-
-
-def _names(tools: Sequence[Tool]) -> set[str]:
-    return {tool.name for tool in tools}
