@@ -174,6 +174,7 @@ async def test_an_overflow_that_is_not_ours_reaches_the_caller(evolve, server):
         ("the request exceeds the available context size", True),
         ("The input token count (9) exceeds the maximum number of tokens allowed (8)", True),
         ("Rate limit reached on tokens per min", False),
+        ("ThrottlingException: Too many tokens, please wait before trying again.", False),
         ("context deadline exceeded", False),
     ],
 )
