@@ -5,6 +5,7 @@ from typing import Any
 
 from benchmarks.real.work import Outcome, Work, rules_of
 from coevo_plugins import Context, Evolution, Policy, Profile, hookimpl
+from coevo_plugins.records.savings import shortcuts_taken
 from coevo_plugins.streams import scorers
 from coevo_plugins.streams.agents import ModelAgent
 from coevo_plugins.streams.runner import run_stream
@@ -35,7 +36,7 @@ def evolved(work: Work, policy: str | Policy) -> Outcome:
     def finished(evolution: Evolution) -> None:
         rules.extend(rules_of(evolution))
         if savings := evolution.status().savings:
-            saved.extend([str(savings), *savings.answers()])
+            saved.extend([str(savings), *shortcuts_taken(savings)])
 
     feedback |= {"model": work.writing(), "finished": finished}
     scorer = scorers.SCORERS[work.scorer]

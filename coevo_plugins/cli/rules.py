@@ -1,12 +1,13 @@
 """`coevo rules`."""
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from coevo_plugins.cli.shared import Json, Store, opened, tell
+from coevo_plugins.cli.shared import Json, Store, opened, store_flag, tell
 from coevo_plugins.engine.evolution import Evolution
 from coevo_plugins.engine.oversight import rules_file
 from coevo_plugins.engine.plugins.policy_loading import suggest
@@ -30,17 +31,30 @@ def rules(
         raise SetupError("--load applies a whole file, so it takes no agent, --type, --scope or --save.")
     with opened(store) as evolution:
         if load:
-            done = evolution.load_rules(load).data
-            counts = ", ".join(f"{count} {edit}" for edit, count in done.items() if edit != "undo")
-            tell(to_json, done, f"Loaded: {counts}. To undo it: coevo rollback {done['undo']}")
+            _load(evolution, load, store, to_json)
             return
         books = _chosen(evolution, agent, type, scope)
         if save:
             write_file(save, rules_file.render(books), evolution.store)
-            tell(to_json, {"saved": str(save)}, f"Wrote {save}. Edit it, and then run: coevo rules --load {save}")
+            command = f"coevo rules {store_flag(store)} --load {shlex.quote(str(save))}"
+            tell(to_json, {"saved": str(save)}, f"Wrote {save}. Edit it, and then run: {command}")
             return
     facts = [{**dict(book), "text": book.text} for book in books]
     tell(to_json, facts, describe(books) or "No agent has a rule yet. A comment in feedback becomes one.")
+
+
+def _load(evolution: Evolution, path: Path, store: str, to_json: bool) -> None:
+    def listed() -> dict[str, None]:
+        books = evolution.rulebooks()
+        return dict.fromkeys(f"{book.agent}: {' '.join(rule.task.split())}" for book in books for rule in book.rules)
+
+    before = listed()
+    done = evolution.load_rules(path).data
+    after = listed()
+    lines = [*(f"- {one}" for one in before if one not in after), *(f"+ {one}" for one in after if one not in before)]
+    counts = ", ".join(f"{count} {edit}" for edit, count in done.items() if edit != "undo")
+    lines.append(f"Loaded: {counts}. To undo it: coevo rollback {done['undo']} {store_flag(store)}")
+    tell(to_json, done, "\n".join(lines))
 
 
 def _chosen(evolution: Evolution, agent: str | None, type: str | None, scope: str | None) -> list[Rulebook]:

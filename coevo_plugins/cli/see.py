@@ -12,6 +12,7 @@ from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.base import Usage
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.profile import Skill
+from coevo_plugins.records.savings import shortcuts_taken
 from coevo_plugins.records.shortening import shorten
 from coevo_plugins.records.status import Explanation, Health
 from coevo_plugins.report import traces, write_report
@@ -123,7 +124,7 @@ def _status(health: Health) -> str:
         *[("rehearsed gain", str(health.rehearsed_gain))] * bool(health.rehearsed_gain),
         ("insights", ", ".join(f"{name}: {count}" for name, count in health.insights.items()) or "none"),
         *((purpose, cost(usage)) for purpose, usage in health.usage.items()),
-        *[("saved", "\n".join([f"{saved}.", *saved.answers()])) for saved in [health.savings] if saved],
+        *[("saved", "\n".join([f"{saved}.", *shortcuts_taken(saved)])) for saved in [health.savings] if saved],
         ("queue", f"{health.waiting} waiting, {health.parked} parked{lag}"),
         *(("mode", mode) for mode in modes),
         *(("pending", _pending(one)) for one in health.pending[:_PENDING]),

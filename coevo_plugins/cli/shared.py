@@ -1,6 +1,7 @@
 """What the commands that work on an existing store have in common."""
 
 import json
+import shlex
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -91,3 +92,8 @@ def named_columns(given: Sequence[str] | None, fields: Collection[str]) -> dict[
                 f"--column takes FIELD=NAME, and {field!r} is not a field or has no NAME. {suggest(field, fields)}"
             )
     return dict(pairs)
+
+
+def store_flag(store: str) -> str:
+    """For a command that is printed. A URL is left for the user to fill in, since it may hold a password."""
+    return f"--store {'URL' if '://' in store else shlex.quote(store)}"

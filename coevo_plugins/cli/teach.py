@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from coevo_plugins.cli.shared import Encoding, Json, Named, Part, Store, named_columns, opened, tell
+from coevo_plugins.cli.shared import Encoding, Json, Named, Part, Store, named_columns, opened, store_flag, tell
 from coevo_plugins.cli.terminal import counter, plain
 from coevo_plugins.engine.oversight import warm_start
 from coevo_plugins.files.rows import Reading
@@ -37,5 +37,6 @@ def teach(
         counter(plain(file.name)) as show,
     ):
         event = evolution.add_examples(file, scope=scope, agents=agent or (), progress=show, **known)
-    undo = f" To undo this, run: coevo rollback {event.data['undo']}" if event.data["undo"] else ""
+    command = f"coevo rollback {event.data['undo']} {store_flag(store)}"
+    undo = f" To undo this, run: {command}" if event.data["undo"] else ""
     tell(to_json, event, f"Examples added: {event.data['added']}. Already known: {event.data['known']}.{undo}")

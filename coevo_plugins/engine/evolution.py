@@ -1,7 +1,6 @@
 """`Evolution`: the engine as users see it."""
 
 import asyncio
-import inspect
 import os
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -11,7 +10,7 @@ from pydantic import ValidationError
 
 from coevo_plugins.engine.agents.binding import bind
 from coevo_plugins.engine.learning.worker import Settled, Worker
-from coevo_plugins.engine.options import reject_unknown, suggests_options
+from coevo_plugins.engine.options import check_wrapper_options, suggests_options
 from coevo_plugins.engine.oversight.api import Oversight
 from coevo_plugins.engine.plugins.hooks import Hooks
 from coevo_plugins.engine.plugins.policy_loading import check, resolve_policy
@@ -48,7 +47,7 @@ class Evolution(Oversight):
     """Answers tasks with a pool of agents, and learns from feedback on the answers.
 
     Args:
-        agents: Functions `(task, briefing) -> answer`, AutoGen agents or teams, or DSPy modules. Pass one, a list, or a
+        agents: Functions `(task, briefing) -> answer`, or agents of a supported framework. Pass one, a list, or a
             dict by name. Without agents, you can still record feedback and inspect what was learned.
         store: Where to keep what is learned: a file path, a database URL, or ":memory:".
         policy: A policy's name, a `Policy`, or the path of a TOML file.
@@ -138,15 +137,12 @@ class Evolution(Oversight):
         return pool
 
     @classmethod
-    def for_wrapper(
-        cls, adapters: Sequence[Adapter], options: dict[str, Any], *, own_options: Collection[str] = ()
-    ) -> tuple["Evolution", Pool]:
+    def for_wrapper(cls, adapters: Sequence[Adapter], options: dict[str, Any]) -> tuple["Evolution", Pool]:
         """Make an engine for a wrapper, or use the one in `evolution=`. Integrations call it through `kit.connect`.
 
         Args:
             adapters: The agents to bind.
             options: This class's options, or `evolution=` and at most `repeatable=`.
-            own_options: The names of the options that the wrapper has already taken, to suggest for a misspelt one.
 
         Returns:
             The engine, and the pool of these adapters.
@@ -154,8 +150,7 @@ class Evolution(Oversight):
         Raises:
             SetupError: An option is unknown or invalid, or there is neither `store=` nor `evolution=`.
         """
-        known = {"evolution", *own_options, *inspect.signature(cls).parameters} - {"agents"}
-        reject_unknown("coevolve", options, known, SetupError)
+        check_wrapper_options(cls, options)
         options = dict(options)
         shared, repeatable = options.pop("evolution", None), options.pop("repeatable", None)
         if shared is not None and options:

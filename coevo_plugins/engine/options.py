@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import ParamSpec
 
 from coevo_plugins.engine.plugins.policy_loading import suggest
+from coevo_plugins.records.errors import SetupError
 
 P = ParamSpec("P")
 
@@ -15,6 +16,12 @@ def reject_unknown(owner: str, given: Iterable[str], known: Collection[str], err
     for name in given:
         if name not in known:
             raise error(f"{owner} has no option {name!r}. {suggest(name, known)}")
+
+
+def check_wrapper_options(engine: type, given: Iterable[str], own: Collection[str] = ()) -> None:
+    """A wrapper takes the engine's options, and `own` besides."""
+    known = {"evolution", *own, *inspect.signature(engine).parameters} - {"agents"}
+    reject_unknown("coevolve", given, known, SetupError)
 
 
 def suggests_options(init: Callable[P, None]) -> Callable[P, None]:

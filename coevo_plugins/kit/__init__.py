@@ -1,6 +1,5 @@
 """The parts of an integration that don't depend on its framework. See "Writing an adapter" in the docs."""
 
-from coevo_plugins.kit.answers import AnswerChooser, ChatMessage
 from coevo_plugins.kit.chat.adapter import ChatAdapter
 from coevo_plugins.kit.chat.requests import ChatRequest
 from coevo_plugins.kit.chat.runs import ChatRun
@@ -8,15 +7,13 @@ from coevo_plugins.kit.chat.turns import ChatTurn
 from coevo_plugins.kit.feedback import FeedbackArguments, Wrapper, attach_episode, feedback_method, find_episode
 from coevo_plugins.kit.options import Options, connect, members_of, unshaped
 from coevo_plugins.kit.runs import OpenTurn, RunLog, never_failing
-from coevo_plugins.kit.scopes import ModelsByScope, keep_tags, keep_tags_until_awaited
+from coevo_plugins.kit.scopes import ModelsByScope, keep_tags
 from coevo_plugins.records.checks import CheckFilter
 from coevo_plugins.records.task import current_tags
 from coevo_plugins.records.thinking import without_thinking
 
 __all__ = [
-    "AnswerChooser",
     "ChatAdapter",
-    "ChatMessage",
     "ChatRequest",
     "ChatRun",
     "ChatTurn",
@@ -33,7 +30,6 @@ __all__ = [
     "feedback_method",
     "find_episode",
     "keep_tags",
-    "keep_tags_until_awaited",
     "members_of",
     "never_failing",
     "unshaped",

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Generic, Literal, TypedDict, TypeVar
 
 from coevo_plugins import Adapter, Evolution, Model, Policy, Pool, SetupError
+from coevo_plugins.engine.options import check_wrapper_options
 from coevo_plugins.kit.chat.adapter import ChatAdapter
 from coevo_plugins.memory.embedder import Encoder
 
@@ -108,7 +109,8 @@ def connect(
         adapter.seats = [seat.model_copy(update={"version": str(version)}) for seat in adapter.seats]
     converted = {name: convert(value) if name == "model" else value for name, value in options.items()}
     own = [one.name for one in inspect.signature(coevolve).parameters.values() if one.kind is one.KEYWORD_ONLY]
-    return Evolution.for_wrapper(adapters, converted, own_options=own)
+    check_wrapper_options(Evolution, options, own)
+    return Evolution.for_wrapper(adapters, converted)
 
 
 def unshaped(settings: Mapping[str, Any]) -> dict[str, Any]:

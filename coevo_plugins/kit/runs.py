@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from coevo_plugins import Briefing, Call, Insight, Turn, Usage
 from coevo_plugins.engine.runtime.loops import run_sync
-from coevo_plugins.records.checks import CheckFilter
+from coevo_plugins.records.checks import CheckFilter, OnlyCheck
 
 M = TypeVar("M")
 
@@ -115,7 +115,9 @@ class RunLog:
         try:
             yield
         except Exception as error:
-            if (unless and unless(error)) or not (self.call and self.call.lighten(seat, error)):
+            # A reply that was only a check has shown the caller no text.
+            final = unless and not isinstance(error, OnlyCheck) and unless(error)
+            if final or not (self.call and self.call.lighten(seat, error)):
                 raise
 
 
@@ -138,12 +140,12 @@ class OpenTurn:
         return self._log
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if not self._turn.ended:
+        if not self._turn._ended:
             run_sync(self._turn.abandon(error, self._log.total))
 
     async def __aenter__(self) -> RunLog:
         return self._log
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if not self._turn.ended:
+        if not self._turn._ended:
             await asyncio.shield(self._turn.abandon(error, self._log.total))

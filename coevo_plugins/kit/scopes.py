@@ -3,7 +3,7 @@
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Coroutine
 from contextlib import aclosing
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, overload
 
 from cachetools import FIFOCache
 
@@ -15,32 +15,31 @@ T = TypeVar("T")
 _EPISODES_KEPT = 10_000
 
 
-def keep_tags(stream: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
-    """Return a stream that runs under the current tags, even if a web framework reads it outside `tagged`."""
+@overload
+def keep_tags(work: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]: ...
+@overload
+def keep_tags(work: Awaitable[T]) -> Coroutine[Any, Any, T]: ...
+def keep_tags(work: AsyncGenerator[T, None] | Awaitable[T]) -> AsyncGenerator[T, None] | Coroutine[Any, Any, T]:
+    """Return a stream or a call that runs under the current tags, even if it is read or awaited outside `tagged`.
+
+    That happens to a web framework's streamed response, and under `asyncio.gather`.
+    """
     tags = current_tags()
 
-    async def read() -> AsyncGenerator[T, None]:
+    async def finish(call: Awaitable[T]) -> T:
+        with tagged(**tags):
+            return await call
+
+    async def read(stream: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
         async with aclosing(stream):
             while True:
                 try:
-                    with tagged(**tags):
-                        item = await anext(stream)
+                    item = await finish(anext(stream))
                 except StopAsyncIteration:
                     return
                 yield item
 
-    return read()
-
-
-def keep_tags_until_awaited(work: Awaitable[T]) -> Coroutine[Any, Any, T]:
-    """The same as `keep_tags`, for a call that may be awaited outside `tagged`, as by `asyncio.gather`."""
-    tags = current_tags()
-
-    async def finish() -> T:
-        with tagged(**tags):
-            return await work
-
-    return finish()
+    return read(work) if isinstance(work, AsyncGenerator) else finish(work)
 
 
 class ModelsByScope(Generic[T]):

@@ -26,6 +26,7 @@ def decode(path: Path, raw: bytes, refusal: type[CoevoError], encoding: str | No
         line = raw.count(b"\n", 0, error.start) + 1
         raise refusal(f"{path}, line {line}: this is not {name}. Save it as UTF-8.") from None
     if not encoding and not name.lower().startswith("utf") and (odd := re.search(r"\w{0,9}[^\x00-\x7f]\S{0,9}", text)):
-        message = f"{path} was read as {name}, which gives {odd[0]!r}. If not so, use UTF-8 or --encoding."
+        advice = "If not so, save it as UTF-8, or pass --encoding where the command has it."
+        message = f"{path} was read as {name}, which gives {odd[0]!r}. {advice}"
         warnings.warn(message, FileWarning, stacklevel=2)
     return text

@@ -36,19 +36,20 @@ class Savings(Record):
         share = "" if self.share is None else f"{self.share:.0%} of the cost, "
         return f"{share}net of learning: {', '.join(money + parts)}"
 
-    def answers(self) -> list[str]:
-        """Return a sentence on how often each shortcut was taken, and how often it was wrong."""
-        ways = (
-            ("were recalled", self.recalled, self.recall_errors),
-            ("were left to a cheaper agent", self.cheaper, self.cheaper_errors),
+
+def shortcuts_taken(savings: Savings) -> list[str]:
+    """A sentence on how often each shortcut was taken, and how often it was wrong."""
+    ways = (
+        ("were recalled", savings.recalled, savings.recall_errors),
+        ("were left to a cheaper agent", savings.cheaper, savings.cheaper_errors),
+    )
+    return [
+        f"{count:,} of {savings.tasks:,} tasks {way}. "
+        + (
+            f"Of the {rated:,} that were rated, {wrong / rated:.1%} were wrong."
+            if rated
+            else "None of them was rated, so their error is not measured."
         )
-        return [
-            f"{count:,} of {self.tasks:,} tasks {way}. "
-            + (
-                f"Of the {rated:,} that were rated, {wrong / rated:.1%} were wrong."
-                if rated
-                else "None of them was rated, so their error is not measured."
-            )
-            for way, count, (wrong, rated) in ways
-            if count
-        ] or ["No task was recalled or left to a cheaper agent. Recall needs about a hundred rated tasks first."]
+        for way, count, (wrong, rated) in ways
+        if count
+    ] or ["No task was recalled or left to a cheaper agent. Recall needs about a hundred rated tasks first."]

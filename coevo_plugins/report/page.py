@@ -16,7 +16,7 @@ from coevo_plugins.records.gain import CONTROL
 from coevo_plugins.records.insight import PERSON, Insight
 from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.profile import agent_of
-from coevo_plugins.records.savings import Savings
+from coevo_plugins.records.savings import Savings, shortcuts_taken
 from coevo_plugins.records.trace import TraceStep
 from coevo_plugins.report import drawing, listing, names, traces
 from coevo_plugins.store import costs, history, summary
@@ -45,7 +45,7 @@ def write_report(evolution: Evolution, path: str | os.PathLike[str]) -> None:
 
     folder = jinja2.FileSystemLoader(Path(__file__).parent)
     pages = jinja2.Environment(loader=folder, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-    page = pages.get_template("page.html.jinja").render(_facts(evolution))
+    page = pages.get_template("page.html.jinja").render(_facts(evolution), shortcuts_taken=shortcuts_taken)
     write_file(path, _CONTROL.sub(" ", page), evolution.store)
 
 

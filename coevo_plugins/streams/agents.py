@@ -23,7 +23,7 @@ from coevo_plugins.streams.scorers import as_answer
 Chat = Callable[..., Reply]
 """Takes chat messages, and `tools=` if the task has any."""
 
-_SHORT_ANSWER, _LONG_ANSWER, _REFLECTION, _HOSTED = 32, 512, 256, 8192
+_SHORT_ANSWER, _LONG_ANSWER, _CHECK, _REFLECTION, _HOSTED = 32, 512, 256, 256, 8192
 
 
 def load_model(name: str, base_url: str | None, max_tokens: int, temperature: float = 0) -> Chat:
@@ -40,11 +40,12 @@ class ModelAgent:
     native = False
     repeatable = True
 
-    def __init__(self, name: str, answering: Chat, reflecting: Chat) -> None:
+    def __init__(self, name: str, answering: Chat, reflecting: Chat, checking: Chat | None = None) -> None:
         self.seats = [Seat(name=name.replace("#", "-"), hides_checks=True, recalls=True)]
         self.truncated = 0
         self._answering = answering
         self._reflecting = reflecting
+        self._checking = checking or answering  # with room for a check before the answer
 
     def run(self, call: Call) -> Outcome:
         name = self.seats[0].name
@@ -70,10 +71,12 @@ class ModelAgent:
         name, usage = self.seats[0].name, Usage()
         while True:
             try:
-                reply = self._answering(messages(), **({"tools": tools} if tools else {}))
+                checks = call.briefings[name].has_checks
+                reply = (self._checking if checks else self._answering)(
+                    messages(), **({"tools": tools} if tools else {})
+                )
                 usage += reply.usage
-                checks = CheckFilter(call.briefings[name].has_checks)
-                text = checks.reply(reply.text, required=not call.replay and not reply.tool_calls)
+                text = CheckFilter(checks).reply(reply.text, required=not call.replay and not reply.tool_calls)
                 return reply.model_copy(update={"text": text, "usage": usage})
             except Exception as error:
                 if not call.lighten(name, error):
@@ -143,14 +146,16 @@ def writer(name: str, base_url: str | None, temperature: float = 0) -> Chat:
 def _pool(
     names: list[str], base_url: str | None, max_tokens: int | None, usual: int, temperature: float
 ) -> list[ModelAgent]:
-    return [
-        ModelAgent(
+    def agent(at: int, name: str) -> ModelAgent:
+        cap = max_tokens or _cap(name, base_url, usual)
+        return ModelAgent(
             f"{name}-{names[: at + 1].count(name)}" if name in names[:at] else name,
-            load_model(name, base_url, max_tokens or _cap(name, base_url, usual), temperature),
+            load_model(name, base_url, cap, temperature),
             load_model(name, base_url, _writing_cap(name, base_url, max_tokens)),
+            load_model(name, base_url, cap + _CHECK, temperature) if cap < _LONG_ANSWER else None,
         )
-        for at, name in enumerate(names)
-    ]
+
+    return [agent(at, name) for at, name in enumerate(names)]
 
 
 def _writing_cap(name: str, base_url: str | None, max_tokens: int | None) -> int:

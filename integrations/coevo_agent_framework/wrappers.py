@@ -27,7 +27,7 @@ from coevo_plugins.kit import (
     connect,
     current_tags,
     find_episode,
-    keep_tags_until_awaited,
+    keep_tags,
     members_of,
 )
 
@@ -224,7 +224,7 @@ def _adapters(agent: Any, name: str | None, answer: Any) -> list[AgentAdapter]:
 def _keeping_tags(started: Any) -> Any:
     """A run begins only when it is awaited or read, which may be outside `tagged`."""
     if not isinstance(started, ResponseStream):
-        return keep_tags_until_awaited(started)
+        return keep_tags(started)
     tags = current_tags()
     return started.with_pull_context_manager(lambda: tagged(**tags))
 

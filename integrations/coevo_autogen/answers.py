@@ -19,10 +19,11 @@ from autogen_core.models import AssistantMessage
 from pydantic import JsonValue
 
 from coevo_autogen import internals
+from coevo_autogen.chooser import AnswerChooser, ChatMessage
 from coevo_autogen.transcript import Contribution
 from coevo_autogen.working_copy import WorkingCopy
 from coevo_plugins import Attempt, Call, DataKey, Outcome, TraceStep, as_json, as_text, word_count
-from coevo_plugins.kit import AnswerChooser, ChatMessage, without_thinking
+from coevo_plugins.kit import without_thinking
 
 Choice = str | Callable[[TaskResult], Any] | None
 

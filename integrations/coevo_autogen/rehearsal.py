@@ -10,13 +10,13 @@ from autogen_core.models import LLMMessage, SystemMessage
 from pydantic import JsonValue
 
 from coevo_autogen import internals
+from coevo_autogen.chooser import AnswerChooser, ChatMessage
 from coevo_autogen.client import BriefedClient
 from coevo_autogen.messages import from_openai
 from coevo_autogen.tracing import ModelCall, step_of
 from coevo_autogen.transcript import Transcript
 from coevo_autogen.working_copy import SeatedAgent
 from coevo_plugins import Attempt, Call, TraceStep, as_json, as_text
-from coevo_plugins.kit import AnswerChooser, ChatMessage
 
 
 async def rehearse(call: Call, attempt: Attempt, seated: SeatedAgent, chooser: AnswerChooser) -> TraceStep:

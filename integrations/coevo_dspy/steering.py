@@ -81,8 +81,19 @@ class BriefedPredictor:
                 one.failed(error)
                 if isinstance(error, AdapterParseError):
                     error.signature = one.signature
-                raise
-        run.predictor_calls.remove(one)  # the prompt was too long, and the caller's loop tries again
+                if not (isinstance(error, AdapterParseError) and _drop_checks(run.call, seat)):
+                    raise
+        run.predictor_calls.remove(one)  # the briefing was the cause, and the caller's loop tries again
+
+
+def _drop_checks(call: Call, seat: str) -> bool:
+    """A reply that doesn't parse may have been cut off in its check. A test of worked examples must see that."""
+    briefing = call.briefings[seat]
+    if call.replay or not briefing.has_checks:
+        return False
+    bare = [one.model_copy(update={"check": ""}) for one in briefing.examples]
+    call.briefings[seat] = briefing.model_copy(update={"examples": bare})
+    return True
 
 
 def _prediction(signature: Any, answer: JsonValue) -> Any:

@@ -1,6 +1,6 @@
 """`coevolve`, and the compiled graph that it returns."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing, closing
 from typing import Any, Unpack
 
@@ -17,7 +17,7 @@ from coevo_langchain.feedback import TakesFeedback, parts_of
 from coevo_langchain.messages import Message, to_openai
 from coevo_langchain.tags import tagged_by
 from coevo_plugins import Pool, Seat, SetupError, as_json, as_text
-from coevo_plugins.kit import ChatTurn, Options, connect, keep_tags, keep_tags_until_awaited, members_of
+from coevo_plugins.kit import ChatTurn, Options, connect, keep_tags, members_of
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
 
@@ -89,14 +89,14 @@ class EvolvingGraph(CompiledStateGraph[Any, Any, Any, Any], TakesFeedback):
     # These start the graph only when they are awaited or read, which may be outside `tagged`.
 
     def ainvoke(self, *given: Any, **options: Any) -> Any:
-        return keep_tags_until_awaited(super().ainvoke(*given, **options))
+        return keep_tags(super().ainvoke(*given, **options))
 
     def abatch(self, *given: Any, **options: Any) -> Any:
-        return keep_tags_until_awaited(super().abatch(*given, **options))
+        return keep_tags(super().abatch(*given, **options))
 
     def astream_events(self, *given: Any, **options: Any) -> Any:
         events: Any = super().astream_events(*given, **options)
-        return keep_tags(events) if isinstance(events, AsyncGenerator) else keep_tags_until_awaited(events)
+        return keep_tags(events)
 
     def _saves(self, config: RunnableConfig | None) -> bool:
         return not isinstance(self.checkpointer, bool | None) and "thread_id" in (config or {}).get("configurable", ())

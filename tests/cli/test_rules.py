@@ -1,10 +1,12 @@
 import json
 import re
+import shlex
 
 import pytest
 
-from coevo_plugins import Reply, SetupError, write_report
+from coevo_plugins import Briefing, Call, Insight, Reply, SetupError, Task, write_report
 from coevo_plugins.cli import demo_rules
+from coevo_plugins.streams.agents import choose_agents
 from coevo_plugins.testing import bag_of_words
 from support import Clerk
 from tool_stream_support import write
@@ -78,7 +80,7 @@ def test_edits_are_loaded_as_one_change_that_can_be_undone(evo, saved, coevo):
         ("## nobody\n1. A rule.\n", "no agent 'nobody'"),
         ("\nA stray paragraph.\n", "line \\d+: expected a heading"),
         ("4. Old. <!-- id: 0123456789abcdef -->\n", "not in use in this store"),
-        (f"4. {'long ' * 500}\n", "from 1 to 2000 characters"),
+        (f"4. {'long ' * 500}\n", "Line \\d+ .*from 1 to 2000 characters"),
     ],
 )
 def test_a_bad_file_is_refused_whole(evo, saved, more, why):
@@ -87,6 +89,53 @@ def test_a_bad_file_is_refused_whole(evo, saved, more, why):
     with pytest.raises(SetupError, match=why):
         evo.load_rules(saved)
     assert (evo.insights(retired=True), evo.checkpoints()) == (before, {})
+
+
+@pytest.mark.parametrize(
+    ("pattern", "edited", "rules"),
+    [
+        (r"^2\. .*", r"<!-- \g<0> -->", [RULES[0], RULES[2]]),
+        (r"^2\. .*", r"<!-- \g<0>", [RULES[0], RULES[2]]),
+        (r"^2\. .*\n3\. .*", r"<!--\n\g<0>\n-->", RULES[:1]),
+        (r"(?<!\\)<!--[^>]*-->", "", RULES),
+        (
+            r"^3\. .*",
+            r"\g<0>\n4. Refund if:\n   - it is late\n\n\t- it broke",
+            [*RULES, "Refund if: - it is late - it broke"],
+        ),
+        (r"^3\. .*", "\\g<0>\n4.Be brief, in\n2.5 lines.\n\u2022 Sign.", [*RULES, "Be brief, in 2.5 lines.", "Sign."]),
+        ("200 go", "500 go", ["Refunds over 500 go to a manager.", *RULES[1:]]),
+    ],
+)
+def test_a_file_as_people_edit_it_means_what_it_shows_however_often_it_is_loaded(evo, saved, pattern, edited, rules):
+    saved.write_text(re.sub(pattern, edited, saved.read_text(encoding="utf-8"), flags=re.M), encoding="utf-8")
+    for _ in range(2):
+        evo.load_rules(saved)
+        assert books(evo) == {"a": rules, "b": rules}
+
+
+def test_a_shared_rule_cant_be_reworded_under_one_customers_heading(evo, saved, coevo):
+    coevo("rules", "--store", evo.store, "--scope", "acme", "--save", saved)
+    saved.write_text(saved.read_text(encoding="utf-8").replace("200 go", "900, for Acme, go"), encoding="utf-8")
+    with pytest.raises(SetupError, match="also applies beyond this type or scope"):
+        evo.load_rules(saved)
+    assert books(evo)["a"] == RULES
+
+
+def test_a_load_prints_what_changed_and_a_command_that_undoes_it(evo, saved, coevo):
+    saved.write_text(saved.read_text(encoding="utf-8").replace("200 go", "500 go"), encoding="utf-8")
+    printed = coevo("rules", "--store", evo.store, "--load", saved)[1]
+    assert (f"- a: {RULES[0]}\n" in printed, "+ b: Refunds over 500" in printed) == (True, True)
+    coevo(*shlex.split(printed.partition("undo it: coevo ")[2]))
+    assert books(evo)["a"] == RULES
+
+
+def test_coevo_run_leaves_room_for_a_check_before_a_short_answer(server):
+    (agent,), _ = choose_agents(None, ["small"], server.url, None, short=True)
+    for check in ("", "Red? Yes."):
+        example = Insight(kind="example", text="red", output="van", check=check)
+        agent.run(Call("e", Task(text="blue"), {"small": Briefing(examples=[example])}))
+    assert [one["max_tokens"] for one in server.requests] == [32, 288]
 
 
 def test_the_report_shows_the_rulebook_and_that_a_person_taught_it(evo, tmp_path):

@@ -1,5 +1,4 @@
 import pytest
-from huggingface_hub import snapshot_download
 
 from coevo_plugins import LocalModel, ModelError, OpenAIModel, Reply, Usage
 from coevo_plugins.models import local, replies
@@ -55,14 +54,17 @@ def test_a_local_model_varies_only_with_a_temperature():
     assert (len(said()), len(said(temperature=5.0)) > 1) == (1, True)
 
 
-def test_a_reused_prompt_cache_gives_the_reply_of_a_cold_model_from_a_folder():
+def test_a_reused_prompt_cache_gives_the_reply_of_a_cold_model_from_a_folder(tmp_path):
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
     def ask(model, country):
         return model([{"role": "user", "content": f"What is the capital of {country}?"}]).text
 
     warm = LocalModel(SMALL, max_tokens=10)
     ask(warm, "Spain")
-    folder = snapshot_download(SMALL, allow_patterns=["*.json", "*.txt", "model.safetensors"])
-    assert ask(warm, "France") == ask(LocalModel(folder, max_tokens=10), "France")
+    for part in (AutoModelForCausalLM, AutoTokenizer):
+        part.from_pretrained(SMALL).save_pretrained(tmp_path)
+    assert ask(warm, "France") == ask(LocalModel(str(tmp_path), max_tokens=10), "France")
     assert "Paris" in ask(warm, "France")
     local._weights.cache_clear()
 

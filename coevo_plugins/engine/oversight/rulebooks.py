@@ -1,7 +1,7 @@
 """Reading rulebooks, and replacing their rules with a person's edited list."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pydantic import JsonValue
@@ -21,6 +21,7 @@ class Line(NamedTuple):
     text: str
     id: str | None
     """The rule that it was saved from. None for a new one."""
+    number: int
 
 
 class Section(NamedTuple):
@@ -69,25 +70,59 @@ def replace(tx: Transaction, sections: Sequence[Section], source: str) -> Event:
     """All of it or nothing, after a checkpoint that undoes it."""
     name = undo.checkpoint_before(tx, "rules")
     counts, renamed = Counter(added=0, changed=0, removed=0, moved=0), dict[str, str]()
-    _check_edits_agree(tx, sections)
+    in_use = [one for one in learned.every(tx, Insight) if one.kind == "lesson" and one.in_use]
+    sections = [_matched(section, in_use) for section in sections]
+    _check_edits(sections, {one.id: one for one in in_use})
     for section in sections:
         _replace(tx, section, counts, renamed)
     data: dict[str, JsonValue] = {**counts, "undo": name}
     return history.add_event(tx, Event(kind="rules_loaded", reason=f"a person loaded rules from {source}", data=data))
 
 
-def _check_edits_agree(tx: Transaction, sections: Sequence[Section]) -> None:
-    edits: dict[str, str] = {}
-    for line in (line for section in sections for line in section.lines if line.id):
-        assert line.id is not None
-        rule = learned.get(tx, Insight, line.id)
-        if rule is None or rule.kind != "lesson" or not rule.in_use:
-            raise SetupError(
-                f"The rule {line.id} is not in use in this store, so nothing was loaded. Save the rules again, "
-                f"or delete the comment with its id to add it as a new rule: {line.text[:80]!r}"
+def _matched(section: Section, in_use: Sequence[Insight]) -> Section:
+    """A line is the rule that it spells out, if its id is missing, or is out of date because it has been loaded."""
+    known, claimed = {one.id for one in in_use}, {line.id for line in section.lines}
+    own = [one for one in in_use if _held(one, section.agent) and one.id not in claimed]
+    own = [one for one in own if one.scope in (None, section.scope) and one.named_type in (None, section.type)]
+    lines: list[Line] = []
+    now = {}
+    for line in section.lines:
+        same = None if line.id in known else next((one for one in own if not _differs(one, line)), None)
+        if same:
+            now[line.id] = same.id
+        if not same or all(one.id != same.id for one in lines):
+            lines.append(line._replace(id=same.id) if same else line)
+    return section._replace(lines=lines, saved=tuple(now.get(id, id) for id in section.saved))
+
+
+def _check_edits(sections: Sequence[Section], in_use: Mapping[str, Insight]) -> None:
+    edits: dict[str, Line] = {}
+    in_own_section = set()
+    for section, line in ((one, own) for one in sections for own in one.lines):
+        if line.id and line.id not in in_use:
+            raise _refusal(
+                line,
+                f"the rule {line.id} is not in use in this store. Save the rules again, or delete the comment with "
+                "its id to add it as a new rule",
             )
-        if _differs(rule, line) and edits.setdefault(line.id, line.text) != line.text:
-            raise SetupError(f"The rule {line.id} is edited in two different ways, so nothing was loaded.")
+        if line.id and not _differs(in_use[line.id], line):
+            continue
+        if len(line.text) > edit_insights.MAX_LESSON_CHARS:
+            raise _refusal(line, f"a rule needs from 1 to {edit_insights.MAX_LESSON_CHARS} characters")
+        if line.id and edits.setdefault(line.id, line).text != line.text:
+            raise _refusal(line, f"the rule {line.id} is edited in two different ways")
+        if line.id and _belongs(in_use[line.id], section):
+            in_own_section.add(line.id)
+    for id in edits.keys() - in_own_section:
+        raise _refusal(
+            edits[id],
+            f"the rule {id} also applies beyond this type or scope. Reword it in the section of its own type and "
+            "scope, or leave it as it was and add a new rule here",
+        )
+
+
+def _refusal(line: Line, why: str) -> SetupError:
+    return SetupError(f"Line {line.number} ({line.text[:60]!r}): {why}. Nothing was loaded.")
 
 
 def _replace(tx: Transaction, section: Section, counts: Counter[str], renamed: dict[str, str]) -> None:
@@ -122,7 +157,7 @@ def _replace(tx: Transaction, section: Section, counts: Counter[str], renamed: d
 
 
 def _remove(tx: Transaction, rule: Insight, section: Section) -> None:
-    if (rule.scope, rule.named_type) != (section.scope, section.type):
+    if not _belongs(rule, section):
         raise SetupError(
             f"The rule {rule.id} also applies beyond this type or scope, so nothing was loaded. "
             "Delete it in the section of its own type and scope."
@@ -131,6 +166,10 @@ def _remove(tx: Transaction, rule: Insight, section: Section) -> None:
         learned.put(tx, rule.model_copy(update={"holders": others}))
     else:
         edit_insights.retire(tx, rule.id)
+
+
+def _belongs(rule: Insight, section: Section) -> bool:
+    return (rule.scope, rule.named_type) == (section.scope, section.type)
 
 
 def _held(rule: Insight, agent: str) -> bool:

@@ -22,10 +22,13 @@ Keep each comment with its rule. A new rule needs none, and the numbers don't ma
 """
 _NAME = r'("(?:[^"\\]|\\.)*"|[^,"]+?)'
 _HEADING = re.compile(rf"##\s+{_NAME}(?:\s*,\s*type\s+{_NAME})?(?:\s*,\s*scope\s+{_NAME})?\s*")
-_ITEM = re.compile(r"\s{0,3}(?:\d+[.)]|[-*+])(?:\s+|$)(.*)")
+_ITEM = re.compile(r"(\s*)(?:\d+[.)](?!\d)|\u2022|[-*+](?=\s|$))(.*)")
 _SAVED = re.compile(r"\s*<!--\s*saved:([^>]*)-->\s*")
 _ID = re.compile(r"(?<!\\)<!--\s*id:\s*(\S+?)(?:;[^>]*|\s*)-->")
-_COMMENT = re.compile(r"(?<!\\)<!--(?!\s*(?:id|saved):).*?-->", re.S)
+_PLAIN = r"(?:\\.|(?!<!--|-->).)*+"
+# One that takes a rule out has that rule's own comment inside it, and may or may not be closed twice.
+_COMMENT = re.compile(rf"(?<!\\)<!--(?!\s*(?:id|saved):)(?:{_PLAIN}(?:<!--{_PLAIN}-->{_PLAIN})*+-->|.*?-->)", re.S)
+_NESTED = 2  # spaces more than the item above
 _MARKUP = re.compile(r"([\\`*_\[\]<>|&~])")
 
 
@@ -55,18 +58,23 @@ def read(path: Path) -> list[Section]:
     text = _COMMENT.sub(
         lambda comment: "\n" * comment[0].count("\n"), re.sub(r"\r\n?", "\n", decode(path, raw, SetupError))
     )
-    parts: list[tuple[re.Match[str], list[str], list[str]]] = []  # each heading, its items, and the ids that were saved
-    continues = False
-    for number, line in enumerate(text.split("\n"), 1):
+    # Each heading, its items with their line numbers, and the ids that were saved.
+    parts: list[tuple[re.Match[str], list[tuple[int, str]], list[str]]] = []
+    continues, indent = False, 0
+    for number, line in enumerate(text.expandtabs(4).split("\n"), 1):
         item = _ITEM.fullmatch(line)
+        nested = item and parts and parts[-1][1] and len(item[1]) >= indent + _NESTED
         if heading := _HEADING.fullmatch(line.strip()):
             parts.append((heading, [], []))
         elif parts and (saved := _SAVED.fullmatch(line)):
             parts[-1][2].extend(saved[1].split())
-        elif parts and item:
-            parts[-1][1].append(item[1])
-        elif continues and line.strip() and not line.startswith("#"):  # a wrapped line
-            parts[-1][1][-1] += f" {line}"
+        elif parts and item and not nested:
+            parts[-1][1].append((number, item[2]))
+            indent = len(item[1])
+        elif nested or (continues and line.strip() and not line.startswith("#")):  # a wrapped line, or a sub-item
+            first, so_far = parts[-1][1].pop()
+            parts[-1][1].append((first, f"{so_far} {line}"))
+            continues = True
             continue
         elif line.strip() and (parts or item):
             raise SetupError(
@@ -81,18 +89,18 @@ def read(path: Path) -> list[Section]:
     return [_section(path, *part) for part in parts]
 
 
-def _section(path: Path, heading: re.Match[str], items: list[str], saved: list[str]) -> Section:
+def _section(path: Path, heading: re.Match[str], items: list[tuple[int, str]], saved: list[str]) -> Section:
     try:
         agent, type, scope = (name and (json.loads(name) if name[0] == '"' else name) for name in heading.groups())
     except ValueError:
         raise SetupError(f"{path}: a quoted name in the heading {heading[0]!r} isn't valid JSON.") from None
     lines: list[Line] = []
-    for item in items:
+    for number, item in items:
         id = found[1] if (found := _ID.search(item)) else None
         # A line that was copied to start a new rule still has the old one's id.
         own = None if any(line.id == id for line in lines) else id
         if text := " ".join(re.sub(r"\\([!-/:-@\[-`{-~])", r"\1", _ID.sub("", item)).split()):
-            lines.append(Line(text, own))
+            lines.append(Line(text, own, number))
     return Section(agent, type, scope, lines, tuple(saved))
 
 

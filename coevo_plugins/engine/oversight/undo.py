@@ -1,6 +1,7 @@
 """Checkpoints, rollback and forgetting."""
 
 from coevo_plugins.engine.plugins.policy_loading import suggest
+from coevo_plugins.engine.writes.insights import keep_repeated
 from coevo_plugins.records.base import is_id
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.errors import SetupError
@@ -54,6 +55,7 @@ def forget(tx: Transaction, episode: str | None, scope: str | None) -> Event:
     insights = erasure.erase(tx, found, scope, trimmed)
     if not found and not trimmed and not insights:
         raise SetupError(f"Nothing in the store has the scope {scope!r}.")
+    keep_repeated(tx, insights)
     counts = {"episodes": len(found), "insights": len(insights)}
     if scope is not None and (shared := sum(one.scope is None and one.in_use for one in insights)):
         counts["shared"] = shared

@@ -62,7 +62,7 @@ class Turn:
         return self._run.binding.adapter if self._run else None
 
     @property
-    def ended(self) -> bool:
+    def _ended(self) -> bool:
         """Whether the turn has been finished or abandoned. Only the first of those is recorded."""
         return self._ending.locked()
 

@@ -8,10 +8,10 @@ from pydantic import JsonValue
 from coevo_plugins.engine.services.stages import SHARING
 from coevo_plugins.engine.work.shared_state import has_text
 from coevo_plugins.engine.work.step import Step
-from coevo_plugins.engine.writes import trust
+from coevo_plugins.engine.writes import comments, trust
 from coevo_plugins.engine.writes.profiles import Refused
 from coevo_plugins.engine.writes.trust import Overruled
-from coevo_plugins.records.changes import UpdateInsight
+from coevo_plugins.records.changes import Event, UpdateInsight
 from coevo_plugins.records.insight import PERSON, Insight
 from coevo_plugins.store import history, learned
 from coevo_plugins.store.database import Transaction
@@ -29,6 +29,14 @@ def admit(tx: Transaction, insight: Insight) -> Insight:
     for old in olds:
         learned.put(tx, old.model_copy(update={"status": "retired", "former": old.status, "pinned": False}))
     return insight.model_copy(update={"replaces": tuple(old.id for old in olds)})
+
+
+def keep_repeated(tx: Transaction, gone: Iterable[Insight]) -> None:
+    """Put back the staff rules among these that another comment has given too."""
+    for heir in comments.hand_over(tx, gone):
+        learned.put(tx, admit(tx, heir) if heir.in_use else heir)
+        reason = "staff gave the rule more than once, and the first time no longer counts"
+        history.add_event(tx, Event(kind="insight_added", reason=reason, data={"insight": heir.id, "of": heir.kind}))
 
 
 def replaced(tx: Transaction, insight: Insight) -> list[Insight]:
@@ -50,6 +58,8 @@ def add(tx: Transaction, step: Step, insight: Insight) -> dict[str, JsonValue]:
     insight = trust.checked(tx, step, insight.model_copy(update=own))
     if (mark := learned.get(tx, learned.Entry, PERSON, insight.scope, ban(insight).key)) and mark.value:
         raise Overruled("a person has retired the same insight")
+    if insight.author == "staff" and insight.origin.scopes <= 1 and comments.is_given(tx, insight):
+        raise Overruled("this feedback gave the same comment before")
     for old in replaced(tx, insight):
         # Only a person's word or a proposal is worth the operator's time.
         told = step.feedback is not None and not step.customer and not step.judge and old.answer != insight.answer

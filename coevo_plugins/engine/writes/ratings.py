@@ -5,6 +5,8 @@ from typing import Any
 from coevo_plugins.engine.plugins.hooks import Hooks
 from coevo_plugins.engine.services import stages
 from coevo_plugins.engine.services.job_requirements import BUDGET
+from coevo_plugins.engine.writes import comments
+from coevo_plugins.engine.writes.insights import keep_repeated
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode, Feedback, Score
 from coevo_plugins.records.insight import Insight
@@ -29,7 +31,7 @@ def rate(tx: Transaction, episode: Episode, given: Feedback, **more: str | None)
         credits.withdraw(tx, episode)
         reason = "the judge's score is withdrawn" if episode.judge else "the earlier credit is withdrawn"
         revised = history.add_event(tx, Event(kind="feedback_revised", reason=reason, episode=episode.id))
-        events = [revised, *withdraw_insights(tx, episode.id, "the feedback that it came from was revised", given)]
+        events = [revised, *withdraw_insights(tx, episode, "the feedback that it came from was revised", given)]
     afresh = _UNRATED | {"feedback": given, "score": given.score, "judge": None} | more
     history.update_episode(tx, episode.model_copy(update=afresh))
     jobs.add(tx, episode.id, [(jobs.CREDIT, "", history.needs_of(tx, episode.id))])
@@ -60,24 +62,30 @@ def void(tx: Transaction, hooks: Hooks, judge: str) -> int:
     credits.void(tx, judge, scored)
     for episode in scored:
         jobs.cancel(tx, episode.id, stages.FROM_FEEDBACK)
-        withdraw_insights(tx, episode.id, "the judge that it came from was replaced")
+        withdraw_insights(tx, episode, "the judge that it came from was replaced")
         # It keeps the judge's name: a rollback may bring the credit back, for the next feedback to withdraw.
         history.update_episode(tx, episode.model_copy(update=_UNRATED))
         queue_judging(tx, hooks, episode.id, BUDGET)
     return sum(episode.feedback is not None for episode in scored)
 
 
-def withdraw_insights(tx: Transaction, episode: str, reason: str, revised: Feedback | None = None) -> list[Event]:
+def withdraw_insights(tx: Transaction, episode: Episode, reason: str, revised: Feedback | None = None) -> list[Event]:
     """Retire what an episode's earlier feedback taught, and bring back what that had replaced."""
-    events = []
-    for insight in learned.derived_from(tx, episode):
+    gone, same_comment = [], revised is not None and comments.is_unchanged(episode.feedback, revised)
+    for insight in learned.derived_from(tx, episode.id):
         # Or one customer, or one scope of several, could take a rule away from all the others.
         outvoted = insight.origin.scopes > 1 or (revised and revised.by == "customer" and insight.scope is None)
-        if insight.status != "withdrawn" and not insight.protected and not (outvoted and _is_live_rule(insight)):
+        stays = (outvoted and _is_live_rule(insight)) or (same_comment and comments.comment_in(insight))
+        if insight.status != "withdrawn" and not insight.protected and not stays:
             learned.put(tx, insight.model_copy(update={"status": "withdrawn"}))
             learned.bring_back(tx, insight.replaces if insight.in_use else ())
-            events.append(Event(kind="insight_withdrawn", reason=reason, episode=episode, data={"insight": insight.id}))
-    return [history.add_event(tx, event) for event in events]
+            gone.append(insight)
+    events = [
+        Event(kind="insight_withdrawn", reason=reason, episode=episode.id, data={"insight": one.id}) for one in gone
+    ]
+    events = [history.add_event(tx, event) for event in events]
+    keep_repeated(tx, gone)
+    return events
 
 
 def _is_live_rule(insight: Insight) -> bool:

@@ -15,6 +15,7 @@ from coevo_plugins.kit.feedback import attach_episode
 from coevo_plugins.kit.runs import RunLog
 from coevo_plugins.records.chat import Message
 from coevo_plugins.records.checks import OnlyCheck
+from coevo_plugins.records.thinking import without_thinking
 
 _active: ContextVar[tuple["ChatRun", ...]] = ContextVar("coevo_chat_runs", default=())
 
@@ -105,7 +106,7 @@ class ChatRun(RunLog):
     def record(self, seat: str, request: ChatRequest, reply: Message, usage: Usage) -> None:
         """Report the model's reply, without its check. Call it inside `calling`, which asks again if that was all."""
         self.record_model_call(seat, usage)
-        briefing, empty = self.briefing(seat), not (text_in(reply).strip() or reply.get("tool_calls"))
+        briefing, empty = self.briefing(seat), not (without_thinking(text_in(reply)).strip() or reply.get("tool_calls"))
         if empty and briefing and briefing.has_checks and self.call and not self.call.replay:
             raise OnlyCheck("The model wrote a check of the rules, and no reply.")
         self._add(ModelCall(seat, request, reply, usage))

@@ -132,7 +132,7 @@ class ChatTurn(ChatRun):
 
     async def end(self, error: BaseException | None = None) -> None:
         """Record the episode, or with an error abandon the turn. Only the first call counts, and it never raises."""
-        if (turn := self._turn) is None or turn.ended:
+        if (turn := self._turn) is None or turn._ended:
             return
         if error is None and self.call is not None:
             with never_failing("Recording the episode"):
@@ -141,7 +141,7 @@ class ChatTurn(ChatRun):
 
     def end_sync(self, error: BaseException | None = None) -> None:
         """The same as `end`, for synchronous code."""
-        if self._turn is not None and not self._turn.ended:
+        if self._turn is not None and not self._turn._ended:
             run_sync(self.end(error))
 
     def __enter__(self) -> "ChatTurn":

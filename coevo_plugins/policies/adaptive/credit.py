@@ -1,7 +1,10 @@
 """Credit each member for its own answer where that can be scored, by agreement where not, and share otherwise."""
 
-from coevo_plugins import Attempt, Context, Episode, Plugin, Run, answer_key, hookimpl
+from coevo_plugins import Attempt, Context, Episode, Plugin, Run, answer_key, hookimpl, word_count
+from coevo_plugins.policies.common.actions import uses_tools
 from coevo_plugins.policies.common.outcomes import field_score, own_score
+
+_LABEL_WORDS = 3
 
 
 class MemberCredit(Plugin):
@@ -52,8 +55,13 @@ class MemberCredit(Plugin):
         """A seat that didn't give the answer may do other work, like planning. One that has ever matched it doesn't."""
         if not isinstance(attempt.answer, str) or attempt.agent not in ctx.seats:
             return None
-        own = await own_score(ctx, episode, attempt.answer)
-        answers_too = ctx.seats[attempt.agent].places or ctx.state.get(attempt.agent)
+        rival = ctx.seats[attempt.agent].places
+        if uses_tools(attempt) and not rival:
+            return None  # its work is its calls, however a later seat words their result
+        # A later seat that rewords a sentence hasn't shown it to be wrong.
+        is_label = rival or word_count(attempt.answer) <= _LABEL_WORDS
+        own = await (own_score(ctx, episode, attempt.answer) if is_label else ctx.score(episode, attempt.answer))
+        answers_too = rival or ctx.state.get(attempt.agent)
         if own == 1 and not answers_too:
             ctx.state.set(attempt.agent, answers_too := True, shared=True)
         return own if answers_too else None

@@ -7,6 +7,7 @@ import pytest
 from autogen_agentchat.conditions import TextMentionTermination
 from autogen_agentchat.teams import RoundRobinGroupChat, Swarm
 from autogen_agentchat.tools import AgentTool
+from autogen_core import FunctionCall
 from autogen_core.models import AssistantMessage, FunctionExecutionResultMessage, SystemMessage, UserMessage
 
 from autogen_support import Client, agent, call, client, parrot, rate, refuse_unpaired
@@ -318,3 +319,23 @@ async def test_confirming_a_handoff_says_nothing_of_the_seat_that_took_over(wrap
     team = wrap_fast(routed())
     episode = await rate(team, "broken mug A1", expected_calls=[{"name": "transfer_to_clerk"}])
     assert (episode.credits, [one.holders for one in team.evolution.insights()]) == ({"triage#1": 1}, [("triage",)])
+
+
+@pytest.mark.parametrize("has_tool", [True, False])
+async def test_a_seat_isnt_marked_down_because_the_next_one_rewords_it(wrap_fast, has_tool):
+    def book() -> str:
+        """Books it."""
+        return "The train to Nantes is booked."
+
+    wordings = iter([book(), "Your train is booked."])
+    first = (
+        agent("clerk", lambda _: [FunctionCall("1", "{}", "book")], tools=[book])
+        if has_tool
+        else agent("clerk", book())
+    )
+    team = wrap_fast(RoundRobinGroupChat([first, agent("writer", lambda _: next(wordings))], max_turns=2))
+    for _ in range(2):
+        await team.feedback(await team.run(task="Get me to Nantes."), score=1)
+        await team.evolution.settle()
+        await team.reset()
+    assert [one.credits["clerk#1"] for one in team.evolution.episodes()] == [1, 1]

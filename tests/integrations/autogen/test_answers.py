@@ -7,7 +7,7 @@ from autogen_agentchat.conditions import TextMentionTermination
 from autogen_agentchat.teams import DiGraphBuilder, GraphFlow, RoundRobinGroupChat, Swarm
 
 from autogen_support import agent, call, in_turn
-from coevo_plugins.kit import AnswerChooser, ChatMessage
+from coevo_autogen.chooser import AnswerChooser, ChatMessage
 
 
 async def answer_of(wrapper):

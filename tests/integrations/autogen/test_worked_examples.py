@@ -36,6 +36,17 @@ async def test_the_check_reaches_no_message_stream_or_history(wrap_fast, streams
     assert "looked" not in str([seen, await wrapped.save_state()])
 
 
+@pytest.mark.parametrize("before", ["\n", "<think>Hm.</think>\n"])
+async def test_a_stream_that_holds_only_a_check_is_asked_for_again(wrap_fast, before):
+    def capped(messages):
+        reply = labelling(messages)
+        return f"{before}<check>A long one.</check>" if "long" in messages[-1].content and "<" in reply else reply
+
+    wrapped = wrap_fast(agent("clerk", capped, model_client_stream=True), model=writer(), policy=FREE)
+    await work(wrapped, lambda answer: {"expected": answer})
+    assert (await wrapped.run(task="a long parcel")).messages[-1].content == "post"
+
+
 async def test_a_tool_agent_is_shown_checks_beside_its_calls_and_no_tool_runs_twice(wrap_fast):
     ran = []
 

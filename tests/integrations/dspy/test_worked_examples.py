@@ -32,6 +32,17 @@ def test_a_prediction_has_only_the_programs_own_fields(wrap, engine, kind, field
     assert (f"1. {HEAVY}\n2. {COLOUR}" in baked.instructions, list(baked.output_fields)) == (True, fields)
 
 
+def test_a_reply_that_is_cut_off_in_its_check_is_asked_for_again_without_checks(wrap, engine):
+    engine.reply = small
+    program = wrap(dspy.Predict("question -> answer"), model=writer(), policy=FREE, embedder=bag_of_words)
+    for text, answer, rule in map(parcel, range(24)):
+        rate(program, text, expected=answer, comment=rule)
+    engine.reply = lambda request: {"check": "A red"} if "check" in wanted(request) else {"answer": "ship"}
+    before = len(engine.requests)
+    assert program(question="a long parcel").answer == "ship"
+    assert "check" in wanted(engine.requests[before])
+
+
 @pytest.mark.parametrize("native", [False, True])
 def test_a_react_program_is_shown_each_check_as_a_thought_before_its_call(native):
     from coevo_dspy.recording import PredictorCall

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from coevo_plugins import Policy, Reply, Usage, write_report
 from coevo_plugins.policies.frugal.calibration import Calibration
+from coevo_plugins.records.savings import shortcuts_taken
 from frugal_support import Labeller, frugal, label_of, teach, text_on
 
 
@@ -117,7 +118,7 @@ async def test_without_feedback_it_needs_agreement_and_says_that_this_is_not_acc
     assert (await teach(evo, 40, None))[-1].recalled
     health = evo.status()
     assert len([one for one in health.warnings if "not accuracy" in one]) == 2
-    assert "error is not measured" in health.savings.answers()[0]
+    assert "error is not measured" in shortcuts_taken(health.savings)[0]
 
 
 class Ticket(BaseModel):

@@ -14,7 +14,7 @@ from coevo_plugins import (
     hookimpl,
 )
 from coevo_plugins.policies.adaptive.beliefs import last_fall
-from coevo_plugins.policies.adaptive.rules import book, study, worked, writer
+from coevo_plugins.policies.adaptive.rules import book, edits, study, worked, writer
 from coevo_plugins.policies.adaptive.rules.comments import Comments
 from coevo_plugins.policies.adaptive.rules.sharing.proposals import Sharing
 from coevo_plugins.policies.adaptive.rules.trials import batch_of, running
@@ -53,7 +53,9 @@ class CoDream(Plugin):
         if len(busy) >= self.at_once or not (enough or (not contrast and _may_borrow(ctx, episode))):
             return []
         test_calls = await self._test_calls(ctx, episode)
-        if not await ctx.can_afford(1 + test_calls + _kept_for_sharing(ctx, episode)):
+        by_staff = any(one.author == "staff" for one in book.rules_for(ctx, book.whole_pool(ctx), episode.task))
+        comparisons = edits.MOST if by_staff and test_calls else 0  # they must not use up the calls for the test
+        if not await ctx.can_afford(1 + comparisons + test_calls + _kept_for_sharing(ctx, episode)):
             if enough and not ctx.state.get("short"):  # said once
                 ctx.state.set("short", True, shared=True)
                 ctx.note("a lesson has to wait until the budget has room to write and test it. Raise extra_calls")

@@ -14,7 +14,6 @@ from coevo_plugins import (
     DataKey,
     Episode,
     Insight,
-    Origin,
     Plugin,
     UpdateInsight,
     hookimpl,
@@ -24,10 +23,14 @@ from coevo_plugins import (
 from coevo_plugins.policies.adaptive.rules import book
 from coevo_plugins.policies.adaptive.rules.routing import same_job
 
-_VERDICT_WORDS = "a all answer at awful bad good helpful incorrect is it no nope not ok reply right s still terrible"
-_ONLY_A_VERDICT = {*_VERDICT_WORDS.split(), "thank", "thanks", "that", "this", "very", "was", "wrong", "you"}
+_VERDICT_WORDS = """
+a above again all answer at awful bad done good great helpful incorrect is it job n nice no nope not ok please reply
+right s see still terrible thank thanks that this try very was well wrong you
+"""
+_ONLY_A_VERDICT = set(_VERDICT_WORDS.split())
 _POINTS_AT_ITS_TASK = re.compile(
-    r"^\W*(no[,.!]|(not|wrong|incorrect|it|that|this|these|should|he|she|they|too)\b)"
+    r"^\W*(?!it(.s| is) (our|company|important|essential|mandatory|forbidden)\b)"
+    r"(no[,.!]|(not|wrong|incorrect|it|that|this|these|should|he|she|they|too)\b)"
     r"|\bshould(n.t| not)? have\b|\bthis (one|time|task|answer)\b|\byou (forgot|missed|didn.t)\b",
     re.I,
 )
@@ -44,16 +47,14 @@ class Comments(Plugin):
     @hookimpl
     def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Insight | Change]:
         comment, task = (episode.comment or "").strip(), episode.task
-        repeats = {} if episode.from_customer else book.repeats_of(ctx)
-        changes: list[Insight | Change] = [*_orphans(ctx, episode, repeats)]
         if not comment:
-            return changes
+            return []
         refusal, too_long = self.why_no_rule(episode), len(comment) > self.max_chars and episode.score != 1
         if not episode.from_customer:
             ctx.warn("long", f"In episode {episode.id}, {refusal}." if too_long else None)
         if refusal:
             ctx.note(refusal)
-            return changes
+            return []
         # A shared rule never takes its task along, since that is one scope's text.
         shares = bool(episode.feedback and episode.feedback.share and task.scope is not None)
         remark = not shares and (len(words(comment)) == 1 or _POINTS_AT_ITS_TASK.search(comment))
@@ -64,15 +65,17 @@ class Comments(Plugin):
             position=book.next_position(ctx),
             data={DataKey.COMMENTED: True},
         )
+        repeats = book.repeats_of(ctx)
         if (known := _known(ctx, episode, comment, repeats)) is None:
-            return [*changes, rule]
+            return [rule]
         if shares and known.scope is not None:
-            return [*changes, rule.model_copy(update={"replaces": () if known.protected else (known.id,)})]
-        reason = "staff gave the rule again"
+            return [rule.model_copy(update={"replaces": () if known.protected else (known.id,)})]
+        changes, reason = list[Insight | Change](), "staff gave the rule again"
         lacking = tuple(seat for seat in same_job(ctx, episode) if seat not in known.holders)
         if lacking and known.scope == task.scope:
             changes.append(UpdateInsight(insight=known.id, add_holders=lacking, reason=reason))
-        if len(repeats.get(known.id, ())) < _REPEATS_KEPT:
+        given = [known, *repeats.get(known.id, ())]
+        if len(given) <= _REPEATS_KEPT and not any(episode.id in one.origin.episodes for one in given):
             changes.append(AddInsight(insight=book.repeat(known, comment), reason=reason))
         return changes
 
@@ -117,30 +120,6 @@ def _known(ctx: Context, episode: Episode, comment: str, repeats: Repeats) -> In
         if said in map(book.wording_of, wordings):
             return rule
     return None
-
-
-def _orphans(ctx: Context, episode: Episode, repeats: Repeats) -> list[Change]:
-    """A rule whose first comment was revised or forgotten still stands if staff gave it again."""
-    changes: list[Change] = []
-    pool = set(book.whole_pool(ctx))
-    for id, notes in repeats.items():
-        notes = [note for note in notes if note.scope == episode.task.scope and not pool.isdisjoint(note.holders)]
-        if notes and ((old := ctx.insight(id)) is None or old.status == "withdrawn"):
-            first, reason = notes[0], "staff gave the rule more than once, and the first time no longer counts"
-            rule = Insight(
-                text=str(first.data["comment"]),
-                type=first.type,
-                holders=first.holders,
-                position=old.position if old else book.next_position(ctx),
-                origin=Origin(episodes=first.origin.episodes),
-                data={DataKey.COMMENTED: True},
-                replaces=(first.id,),
-            )
-            changes.append(AddInsight(insight=rule, reason=reason))
-            changes += [
-                UpdateInsight(insight=one.id, data={DataKey.REPEATS: rule.id}, reason=reason) for one in notes[1:]
-            ]
-    return changes
 
 
 def _fall_after(ctx: Context, rule: Insight) -> tuple[float, float] | None:

@@ -13,6 +13,7 @@ _ASKING = {"a", "an", "are", "did", "do", "does", "has", "have", "is", "the", "t
 _FILLER = _ASKING | {"and", "for", "from", "in", "it", "of", "on", "or", "they", "this", "to"}
 _VERDICTS = {"n", "no", "none", "not", "true", "false", "unknown", "yes"}
 _FIGURE = re.compile(r"(?<![\w-])[$\u20ac\u00a3]?\d+(?:[.,]\d+)*%?")
+_PARTS = re.compile(r"(?<=[,;.]) ")
 _MOST_FIGURES = 3
 _STEM = 4  # letters
 
@@ -35,6 +36,13 @@ def is_about(note: str, task: str, others: str, questions: str) -> bool:
     """Whether a note has no figure, and no name from the other tasks, that its own task and the questions lack."""
     foreign = _details(note) - _details(task) - _details(questions) - set(words(f"{task} {questions}")) - _VERDICTS
     return not any(one[0].isdigit() or one in words(others) for one in foreign)
+
+
+def without_verdicts(note: str, task: str, questions: str) -> str:
+    """A part that names a question's limit, such as "under 600 km", is a guess at the answer, and no fact."""
+    limits = {one for one in _details(questions) - _details(task) if one[0].isdigit()}
+    kept = [part for part in _PARTS.split(note) if limits.isdisjoint(_details(part))]
+    return " ".join(kept).rstrip(",;")
 
 
 def with_figures(note: str, task: str, questions: str) -> str:

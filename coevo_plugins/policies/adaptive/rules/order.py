@@ -27,10 +27,7 @@ async def propose(
     """`past` has the tasks to take as evidence of clashes, the newest first."""
     decided = book.tasks_decided(ctx, rules)
     missed = [one for one in past if one.id in decided and one.score != 1]
-    clashes = "".join(
-        ctx.prompt("rule_order_clash", number=rules.index(decided[one.id]) + 1, task=quote(one.task.query, 400)) + "\n"
-        for one in missed[:_CLASHES_SHOWN]
-    )
+    clashes = "".join(_clash(ctx, rules, decided[one.id], one) for one in missed[:_CLASHES_SHOWN])
     prompt = ctx.prompt("rule_order", rules=numbered([rule.text for rule in rules]), clashes=clashes)
     reply = await ctx.ask_json(prompt, _Order)
     order = sorted(
@@ -42,6 +39,12 @@ async def propose(
         if count >= _CLASHES_NEEDED and count > wins[loser, winner] and ids.index(loser) < ids.index(winner):
             order.insert(ids.index(loser), order.pop(ids.index(winner)))
     return book.within_reach(rules, order, scope)
+
+
+def _clash(ctx: Context, rules: list[Insight], winner: Insight, episode: Episode) -> str:
+    source = "The right answer suggests" if winner.author == "plugin" else "Staff said"
+    task = quote(episode.task.query, 400)
+    return ctx.prompt("rule_order_clash", source=source, number=rules.index(winner) + 1, task=task) + "\n"
 
 
 def _wins(

@@ -78,6 +78,8 @@ class RetrievalBesideRules(Retrieval):
             if not rules:
                 raise
             ctx.note(f"the rules were shown without examples. {error}")
+        # Retrieval searches every type for a task that has none.
+        insights = [one for one in insights if one.author != "staff" or one.named_type in (None, task.type)]
         found = {one.id for one in insights}
         return insights + [one for one in rules if one.id not in found]
 

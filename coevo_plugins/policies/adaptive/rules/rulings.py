@@ -11,8 +11,11 @@ from coevo_plugins.policies.adaptive.rules import book
 from coevo_plugins.policies.common.quoting import numbered, quote
 
 _NOMINATED = 5
-_NEGATION = re.compile(r"\b(never|not|no|don.?t|doesn.?t)\b")
-_POLARITY = re.compile(rf"{_NEGATION.pattern}|\b(always|do|does)\b")
+# Only where it opens an order. Elsewhere it may be part of a condition, and the two rules are then for different cases.
+_POLARITY = re.compile(
+    r"(?P<before>(?:^|[,;:.] |\bthen )(?:please |we |you )?(?:must |should )?)"
+    r"(?:(?P<negation>never|do not|don.?t|(?<=must )not|(?<=should )not|^no)|always|do) "
+)
 _QUANTITY = re.compile(r"\d+(?:[.,]\d+)*|[<>=+#%$\u20ac\u00a3\u00a5]")
 
 
@@ -80,10 +83,9 @@ async def contradicted(ctx: Context, new: Insight, rules: Sequence[Insight], sim
 
 def is_negated(old: str, new: str) -> bool:
     """Whether two rules differ only in "always" against "never", or the like."""
-    (rest, negations), (other, others) = (
-        (_POLARITY.sub("", text).split(), len(_NEGATION.findall(text))) for text in map(book.wording_of, (old, new))
-    )
-    return rest == other and {negations, others} == {0, 1}
+    texts = [book.wording_of(text) for text in (old, new)]
+    negations = {sum(bool(found["negation"]) for found in _POLARITY.finditer(text)) for text in texts}
+    return len({_POLARITY.sub(r"\g<before>", text) for text in texts}) == 1 and negations == {0, 1}
 
 
 def _same_terms(old: str, new: str) -> bool:

@@ -18,6 +18,7 @@ CALLS = 2
 
 _MOST_RULES, _MOST_EXAMPLES = 8, 8
 _PART_CHARS = 200
+_CORRECTIONS_READ = 20
 _LINE = re.compile(r"^\W{0,3}(\d+)[.):]\W*?\s+(\S.*)$", re.M)
 _WRAPPED = re.compile(r'\A(\*\*|["`])(.*)\1\Z')
 _TEST_CALLS = 4  # left in the budget, for rehearsing the set
@@ -59,7 +60,7 @@ async def cases(
 async def _unruled(
     ctx: Context, seat: Attempt, rules: Sequence[Insight], ruled: Sequence[Case], past: Sequence[Episode]
 ) -> list[Case]:
-    """A success that no rule decides, or the seat would learn that one always applies."""
+    """A task that no rule decides, or the seat would learn that one always applies. Successes come first."""
     actions = {book.action_of(example.tool_calls, example.output) for example, _ in ruled}
     if None in actions or len({rule.id for _, rule in ruled if rule}) < len(rules):
         return []
@@ -69,8 +70,13 @@ async def _unruled(
             # "No. It is too heavy." is the same decision as "No".
             said = "" if calls else f" {' '.join(words(as_text(own.answer)))} "
             same = any(f" {' '.join(words(action or ''))} " in said for action in actions)
-            if not same and book.action_of(calls, own.answer) not in (*actions, None):
-                return [(example, None)] if (example := await _solved(ctx, episode, seat)) else []
+            differs = not same and book.action_of(calls, own.answer) not in (*actions, None)
+            if differs and (example := await _solved(ctx, episode, seat)):
+                return [(example, None)]
+    for episode in [one for one in past if one.score != 1 and not one.comment][:_CORRECTIONS_READ]:
+        example = await _solved(ctx, episode, seat)
+        if example and book.action_of(example.tool_calls, example.output) not in (*actions, None):
+            return [(example, None)]
     return []
 
 
@@ -133,21 +139,24 @@ async def _facts(ctx: Context, questions: str, tasks: list[str], by: Profile | N
         notes = [note for task in tasks for note in await ask([task])]
     if len(notes) < len(tasks) or not are_sound(notes):
         notes = [""] * len(tasks)
-    return [faithful.with_figures(*pair, questions) for pair in zip(notes, tasks, strict=True)]
+    return [
+        faithful.with_figures(faithful.without_verdicts(note, task, questions), task, questions)
+        for note, task in zip(notes, tasks, strict=True)
+    ]
 
 
 def _check(
     ctx: Context, facts: str, rules: Sequence[Insight], asked: Mapping[str, str], decides: Insight | None
 ) -> str:
     """It stops at the deciding rule and quotes it, so that a model which copies the form can't go on to another."""
-    steps = []
+    steps = [f"{facts}." if facts[-1:].isalnum() else facts]
     for rule in rules:
         holds = (rule is decides) != faithful.is_inverted(rule.text, asked[rule.id])
         steps.append(f"{asked[rule.id]} {'Yes' if holds else 'No'}.")
         if rule is decides:
             break
     ending = ctx.prompt("worked_rule", rule=decides.text) if decides else ctx.prompt("worked_no_rule")
-    return re.sub(r"</?check>", "", " ".join(" ".join((facts, *steps, ending)).split()))
+    return re.sub(r"</?check>", "", " ".join(" ".join((*steps, ending)).split()))
 
 
 def _lines(reply: str, count: int) -> list[str]:

@@ -16,8 +16,9 @@ from coevo_plugins import (
     UpdateInsight,
     in_force,
 )
-from coevo_plugins.policies.adaptive.rules import book, edits, exam, worked
+from coevo_plugins.policies.adaptive.rules import book, edits, exam, rulings, worked
 from coevo_plugins.policies.adaptive.rules.replay import Replay, described, vetted
+from coevo_plugins.policies.adaptive.rules.rivals import Rivals
 from coevo_plugins.policies.adaptive.rules.study import Study, author, prompt_for
 from coevo_plugins.policies.adaptive.rules.trials import BATCH
 from coevo_plugins.policies.adaptive.rules.tuning import Tuning
@@ -41,6 +42,7 @@ async def edit(ctx: Context, episode: Episode, study: Study, past: Sequence[Epis
     draft = edits.drafted(proposed, rules, study.tasks, episode)
     tried = {book.wording_of(one["text"]) for one in rejected}
     draft = _without(draft, [one for one in draft.added if _is_unusable(ctx, one, study, draft, tried)])
+    draft = _without(draft, [one for one in draft.added if await _is_settled(ctx, one, rules)])
     if not draft.added and (not draft.removed and draft.rules == rules):
         ctx.note("the writer proposed no usable edit")
         return []
@@ -78,6 +80,21 @@ def _is_unusable(ctx: Context, rule: Insight, study: Study, draft: edits.Draft, 
     if reason:
         ctx.reject(rule, reason)
     return bool(reason)
+
+
+async def _is_settled(ctx: Context, rule: Insight, rules: Sequence[Insight]) -> bool:
+    """Whether staff have already ruled on its case. A lucky test must not put the opposite beside their rule."""
+    rivals = book.plugin_of(ctx, Rivals)
+    staff = [one for one in rules if one.author == "staff"]
+    if not rivals or not (olds := await rulings.nominate(ctx, rule, staff, rivals.staff_similarity)):
+        return False
+    same = [old for old in olds if rulings.is_negated(old.text, rule.text)]
+    if not same and await ctx.can_afford(1):
+        ruling = await rulings.ask(ctx, rule, olds)
+        same = [ruling.repeats] if ruling.repeats else ruling.replaces
+    if same:
+        ctx.reject(rule, f"it repeats or contradicts the staff rule {same[0].id}")
+    return bool(same)
 
 
 def with_worked_examples(ctx: Context, seats: Sequence[Attempt]) -> bool:
@@ -123,6 +140,11 @@ async def _test(
             raise
         examples = []  # a client or a parser may refuse the very form of a worked example
         finding = await exam.sit(ctx, questions, replay.tasks, edited)
+    if study.teacher and finding and finding.before == finding.after == finding.tasks:
+        # The pupil passed anyway, as it may with its teacher's examples. So only a live trial can judge the rules.
+        tested_with_examples, examples = bool(examples), []
+        bare = await exam.sit(ctx, questions, replay.tasks, edited) if tested_with_examples else finding
+        return [], (bare or finding)._replace(could_gain=False)
     return examples if finding else [], finding
 
 

@@ -1,7 +1,10 @@
 import re
+from dataclasses import replace
 from itertools import chain, repeat
 
-from coevo_plugins import Attempt, Outcome, Seat, Setup, TraceStep, Usage, write_report
+import pytest
+
+from coevo_plugins import Attempt, Briefing, Outcome, Seat, Setup, TraceStep, Usage, hookimpl, write_report
 from coevo_plugins.streams.agents import ModelAgent
 from coevo_plugins.testing import ScriptedModel
 from rule_support import COLOUR, FREE, HEAVY, small, work, writer
@@ -108,8 +111,38 @@ async def test_the_strong_agents_instructions_reach_those_who_failed_from_thumbs
     assert "<td>strong#1</td><td>weak#1</td><td>1</td>" in (tmp_path / "r.html").read_text()
 
 
+@pytest.mark.parametrize(("teacher", "kept"), [(True, [SECRET]), (False, [])])
+async def test_a_teachers_rule_is_kept_where_the_test_had_no_failure_to_fix(coevo_engine, teacher, kept):
+    class Unsteady(Member):
+        def run(self, call):
+            briefings = {"weak": Briefing(persona=SECRET)} if call.replay else call.briefings
+            return super().run(replace(call, briefings=briefings))
+
+    @hookimpl
+    def coevo_select_team(ctx, candidates):
+        return [min(candidates, key=lambda one: ctx.skill(one, "t").count)]
+
+    pool = [Unsteady("weak", "Add it up."), *[Member("strong", f"Add it up. {SECRET}")] * teacher]
+    policy = {"without": (*FREE.without, "escalation", "trials"), "plugins": (coevo_select_team,)}
+    evo = coevo_engine(pool, model=ScriptedModel(default={"add": [SECRET]}), policy=FREE.model_copy(update=policy))
+    for number in range(20):
+        await teach(evo, f"sum {number}", expected="right")
+    assert [one.text for one in evo.insights("lesson")] == kept
+
+
 async def test_a_rule_from_a_lone_agents_failures_names_no_teacher(coevo_engine):
     evo = coevo_engine(Member("weak", "Add it up."), model=ScriptedModel(default={"add": [SECRET]}), policy=FREE)
     for number in range(8):
         await teach(evo, f"sum {number}", expected="right")
     assert [one.origin.profile for one in evo.insights("lesson")] == [None]
+
+
+@pytest.mark.parametrize("ruling", [{"replaces": [1]}, {"repeats": 1}, {}])
+async def test_a_models_rule_that_repeats_or_contradicts_a_staff_rule_is_rejected(coevo_engine, ruling):
+    staff = "Amounts in pounds stay in pounds."
+    model = ScriptedModel({EDIT: {"add": [SECRET]}, "Old rule": ruling})
+    evo = coevo_engine(Member("weak", "Add it up."), model=model, policy=FREE)
+    await teach(evo, "sum", score=0, comment=staff)
+    for number in range(8):
+        await teach(evo, f"sum {number}", expected="right")
+    assert [one.text for one in evo.insights("lesson")] == ([staff] if ruling else [staff, SECRET])

@@ -45,3 +45,15 @@ def test_a_figure_that_the_writer_left_out_is_added_only_where_a_question_needs_
     assert faithful.with_figures("To Lima.", task, by_worth) == "$900. To Lima."
     assert faithful.with_figures("Worth $900.", task, by_worth) == "Worth $900."
     assert faithful.with_figures("To Lima.", task, "Does it go abroad?") == "To Lima."
+
+
+@pytest.mark.parametrize(
+    ("note", "task", "kept"),
+    [
+        ("A buyer, trip under 600 km, flight requested.", "Lisbon, 1,450 km", "A buyer, flight requested."),
+        ("A buyer; 1,450 km, which is under 600.", "Lisbon, 1,450 km", "A buyer; 1,450 km"),
+        ("A buyer, 600 km.", "Lyon, 600 km", "A buyer, 600 km."),
+    ],
+)
+def test_a_note_loses_its_guess_at_a_questions_answer(note, task, kept):
+    assert faithful.without_verdicts(note, task, "Is the trip under 600 km?") == kept

@@ -258,3 +258,70 @@ async def test_an_insight_added_with_no_holders_is_routed_and_counted_under_any_
     for score in (0, 1, 0):
         await teach(evo, "task", score=score)
     assert [(one.holders, one.evidence.shown, one.evidence.total) for one in evo.insights()] == [(("a",), 2, 1)]
+
+
+ASK, DONT = "Always ask for the order number.", "Never ask for the order number."
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reverses"),
+    [
+        (ASK, DONT, True),
+        ("Refund a gift.", "Don't refund a gift.", True),
+        ("If it is late, we refund it.", "If it is late, we do not refund it.", True),
+        ("You must sign.", "You must not sign.", True),
+        ("Ask for ID when the rider is a member.", "Ask for ID when the rider is not a member.", False),
+        ("If they have a card, waive the fee.", "If they don't have a card, waive the fee.", False),
+        ("Call customers who paid.", "Call customers who never paid.", False),
+    ],
+)
+async def test_only_a_negated_order_is_a_reversal_without_a_model(evolve, old, new, reverses):
+    evo = evolve({"a": Clerk()}, embedder=bag_of_words)
+    for rule in (old, new):
+        await teach(evo, "task", score=0, comment=rule)
+    assert standing(evo) == [old, new][reverses:]
+
+
+@pytest.mark.parametrize("how", ["forgotten", "revised"])
+async def test_a_repeat_takes_the_first_comments_place_at_once(coevo_engine, how):
+    evo = coevo_engine({"a": Clerk()})
+    given = [
+        await teach(evo, f"task {at}", score=0, comment=rule)
+        for at, rule in enumerate([ASK, DONT, REFUNDS, DONT, DONT])
+    ]
+    for episode, left in ((given[1], DONT), (given[3], DONT), (given[4], ASK)):
+        evo.forget(episode.id) if how == "forgotten" else await evo.feedback(episode, score=0)
+        assert [one.text for one in evo.rulebooks()[0].rules] == [left, REFUNDS]
+
+
+async def test_forgetting_a_reversed_rules_first_comment_doesnt_bring_it_back(coevo_engine):
+    evo = coevo_engine({"a": Clerk()})
+    given = [await teach(evo, f"task {at}", score=0, comment=rule) for at, rule in enumerate([ASK, ASK, DONT])]
+    evo.forget(given[0].id)
+    await teach(evo, "another", score=1)
+    assert standing(evo) == [DONT]
+
+
+async def test_feedback_that_is_sent_again_with_the_same_comment_leaves_the_rules_as_they_are(coevo_engine):
+    evo, rules = coevo_engine({"a": Clerk()}), [ASK, ASK, REFUNDS, WORDING[0], DONT]
+    given = [await teach(evo, f"task {at}", score=0, comment=rule) for at, rule in enumerate(rules)]
+    before = [(one.id, one.position) for one in evo.rulebooks()[0].rules]
+    for episode, rule in zip(given[:3], rules, strict=False):
+        await evo.feedback(episode, score=0, comment=rule, expected="ask")
+        await evo.settle()
+    (book,) = evo.rulebooks()
+    assert ([(one.id, one.position) for one in book.rules], book.repeats) == (before, {})
+
+
+async def test_a_rule_for_a_type_doesnt_reach_a_similar_task_with_no_type(coevo_engine):
+    evo = coevo_engine({"a": (clerk := Clerk())})
+    await teach(evo, "task", type="billing", score=0, comment=ASK)
+    await evo.solve(ASK)
+    assert shown(clerk) == []
+
+
+async def test_a_stated_policy_is_shown_without_its_task_and_a_bare_verdict_not_at_all(coevo_engine):
+    evo = coevo_engine({"a": Clerk()})
+    for comment in ("It is our policy to waive small fees.", "This is wrong, try again", "n/a", "Nice, well done."):
+        await teach(evo, "Ann's fee", comment=comment)
+    assert [one.task for one in evo.insights("lesson")] == ["It is our policy to waive small fees."]

@@ -31,6 +31,15 @@ async def test_rules_are_ordered_and_shown_applied_and_the_caller_gets_a_bare_la
     assert evo.usage()["learning"].calls <= 24
 
 
+async def test_a_correction_shows_that_no_rule_applies_where_the_agent_never_gets_that_right(coevo_engine):
+    def eager(messages):
+        reply = small(messages)
+        return reply if "no rule applies" in str(messages) else Reply(text=reply.text.replace("post", "van"))
+
+    await work(evo := engine(coevo_engine, eager), range(30))
+    assert checks(evo)[-1].endswith("So no rule applies.")
+
+
 async def test_worked_examples_that_dont_help_are_never_shown_and_tried_ever_less_often(coevo_engine):
     model = writer()
     evo = coevo_engine(ModelAgent("a", lambda messages: Reply(text="post"), small), model=model, policy=FREE)
@@ -141,6 +150,15 @@ async def test_a_writers_wrong_order_is_overruled_by_the_rules_words_or_by_clash
     evo = engine(coevo_engine, model=writer(**{"Order the rules": {"order": [1, 2]}}))
     await work(evo, range(tasks))
     assert [one.text for one in evo.rulebooks()[0].rules] == [HEAVY, COLOUR]
+
+
+async def test_the_writer_is_not_told_that_staff_stand_behind_a_models_rule(coevo_engine):
+    evo = engine(coevo_engine)
+    (episode,) = await work(evo, [0])
+    (staff,) = evo.rulebooks()[0].rules
+    models = staff.model_copy(update={"data": {}})
+    said = [order._clash(evo.policy, [rule], rule, episode).split(" that")[0] for rule in (staff, models)]
+    assert said == ["Staff said", "The right answer suggests"]
 
 
 async def test_a_writer_that_mixes_up_the_tasks_is_asked_about_one_at_a_time(coevo_engine):
