@@ -46,7 +46,7 @@ class _World:
         return random.Random(f"{self._seed}/{who}/{self._counts[who]}").random() < _SLIPS
 
     async def node(self, task: Task, briefing: Briefing) -> str:
-        role, heard = briefing.notes[0], " ".join(briefing.notes[1:])
+        role, heard = briefing.notes[-1], " ".join(briefing.notes[:-1])
         if "Gather the facts" in role or "Convert" in role:
             return "FACT" if "Gather" in role else "RATE"
         if "Do the working" in role:

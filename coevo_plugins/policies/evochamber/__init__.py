@@ -1,6 +1,6 @@
 """The `evochamber` policy: EVOCHAMBER (arXiv 2605.11136), with one plugin for each of the paper's mechanisms.
 
-No gain has been shown on a real model: those measured wrote vague lessons, or none.
+No gain has been shown on a real model.
 
 The paper's own prompts are not used. As in the paper, `z` is a task type and `q` is a profile's skill on it.
 """

@@ -47,9 +47,11 @@ class CoDream(Plugin):
         failed, succeeded = await self._reflect(ctx, episode, team)
         # A member that succeeded writes the lessons, if there is one.
         teacher = team[next(iter(succeeded or team))]
-        contrast = (failed or succeeded) and await self._contrast(ctx, episode, teacher, failed, succeeded)
-        strategies = await self._imagine(ctx, episode, team.values(), contrast) if contrast else []
-        survivors = await self._debate(ctx, episode, list(team.values()), strategies) if strategies else []
+        # Each step sees the feedback itself, since a summary of it loses its conditions.
+        case = member_case(ctx, episode, teacher.id, episode.answer)
+        contrast = (failed or succeeded) and await self._contrast(ctx, case, teacher, failed, succeeded)
+        strategies = await self._imagine(ctx, case, team.values(), contrast) if contrast else []
+        survivors = await self._debate(ctx, case, list(team.values()), strategies) if strategies else []
         if not survivors:
             ctx.note("no strategy survived the debate" if strategies else "the team proposed no strategy")
             return []
@@ -78,20 +80,19 @@ class CoDream(Plugin):
         return failed, succeeded
 
     async def _contrast(
-        self, ctx: Context, episode: Episode, teacher: Profile, failed: dict[str, str], succeeded: dict[str, str]
+        self, ctx: Context, case: str, teacher: Profile, failed: dict[str, str], succeeded: dict[str, str]
     ) -> str:
         sides = {"failed": _numbered(failed.values()), "succeeded": _numbered(succeeded.values())}
-        case = member_case(ctx, episode, teacher.id, episode.answer)
         return await ctx.ask(ctx.prompt("evochamber_contrast", case=case, **sides), by=teacher)
 
-    async def _imagine(self, ctx: Context, episode: Episode, team: Iterable[Profile], contrast: str) -> list[str]:
-        prompt = ctx.prompt("evochamber_imagine", task=quote(episode.task.query), contrast=quote(contrast))
+    async def _imagine(self, ctx: Context, case: str, team: Iterable[Profile], contrast: str) -> list[str]:
+        prompt = ctx.prompt("evochamber_imagine", case=case, contrast=quote(contrast))
         ideas = [await ctx.ask(prompt, system=profile.persona, by=profile) for profile in team]
         return [idea for idea in dict.fromkeys(ideas) if idea]
 
-    async def _debate(self, ctx: Context, episode: Episode, team: list[Profile], strategies: list[str]) -> list[str]:
+    async def _debate(self, ctx: Context, case: str, team: list[Profile], strategies: list[str]) -> list[str]:
         """The strategies that at least half of the members who voted chose to keep."""
-        prompt = ctx.prompt("evochamber_debate", task=quote(episode.task.query), strategies=_numbered(strategies))
+        prompt = ctx.prompt("evochamber_debate", case=case, strategies=_numbered(strategies))
         verdicts = [
             v for member in team if (v := await ctx.ask_json(prompt, _Verdict, system=member.persona, by=member))
         ]
@@ -101,9 +102,9 @@ class CoDream(Plugin):
     async def _crystallize(
         self, ctx: Context, episode: Episode, teacher: Profile, strategies: list[str]
     ) -> list[Insight]:
-        task = episode.task
+        task, most = episode.task, min(self.max_insights, len(strategies))  # given room, a model pads
         prompt = ctx.prompt(
-            "evochamber_crystallize", type=quote(task.type), strategies=_numbered(strategies), count=self.max_insights
+            "evochamber_crystallize", type=quote(task.type), strategies=_numbered(strategies), count=most
         )
         wrote = await ctx.ask_json(prompt, _Lessons, by=teacher)
         return [
@@ -113,9 +114,11 @@ class CoDream(Plugin):
                 origin=Origin(profile=teacher.id),
                 data={"level": lesson.level, **({"only_for": task.text} if lesson.level == "task" else {})},
             )
-            for lesson in (wrote.insights[: self.max_insights] if wrote else [])
+            for lesson in (wrote.insights[:most] if wrote else [])
         ]
 
 
 def _numbered(texts: Iterable[str]) -> str:
-    return "\n".join(f"{number}. {quote(text, 600)}" for number, text in enumerate(texts, 1)) or "(nobody)"
+    return (
+        "\n".join(f"{number}. {quote(text, 600)}" for number, text in enumerate(dict.fromkeys(texts), 1)) or "(nobody)"
+    )

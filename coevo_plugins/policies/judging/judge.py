@@ -12,6 +12,7 @@ from coevo_plugins.policies.adaptive import series
 from coevo_plugins.policies.judging import verdicts
 
 _AUDITS, _AUDITS_READ = 10, 30
+_AUDITS_OF_A_KIND = 3
 _PROBING = 0.1  # of its usual share, while its replies can't be read
 
 
@@ -25,7 +26,7 @@ class Judge(Plugin):
     """Your description of a good answer, which is added to the judge's prompt."""
     agreement: float = Field(default=0.7, ge=0, le=1)
     """The judge is also tested on answers that have real feedback. It scores nothing while it agrees with less than
-    this share of them.
+    this share of them, or with under a third of either the right or the wrong ones. 0 switches the test off.
     """
 
     @hookimpl
@@ -41,7 +42,7 @@ class Judge(Plugin):
             ctx.note("the judge has no model. Pass model=")
             return None
         guidance = self.guidance(ctx)
-        if self._unreliable(ctx, guidance) or not await ctx.can_afford(1):
+        if self._objection(ctx, guidance) or not await ctx.can_afford(1):
             return None
         verdict = await verdicts.on_episode(ctx, episode, self._with_criteria(guidance))
         return Score(value=verdict.score, comment=verdict.reason or None, judge=self.version(guidance))
@@ -54,13 +55,13 @@ class Judge(Plugin):
         due = len(series.read(ctx, version)) < _AUDITS or ctx.rng.random() < self.share
         if not due or not await ctx.can_afford(1):
             return []
-        unreliable = self._unreliable(ctx, guidance)
-        series.write(ctx, version, episode, await self.agrees(ctx, episode, guidance))
-        if unreliable or not self._unreliable(ctx, guidance):
+        suspended = self._objection(ctx, guidance)
+        series.write(ctx, version, episode, agreed := await self.agrees(ctx, episode, guidance))
+        for kind, is_one in (("right", verdicts.is_good(episode)), ("wrong", not verdicts.is_good(episode))):
+            series.write(ctx, f"{version}/{kind}", episode, agreed if is_one else None)
+        if suspended or not (objection := self._objection(ctx, guidance)):
             return []
-        audits = series.read(ctx, version)[-_AUDITS_READ:]
-        reason = f"the judge is suspended: it agreed with real feedback on {sum(audits):g} of {len(audits)} answers"
-        return [VoidScores(judge=version, reason=reason)]
+        return [VoidScores(judge=version, reason=f"the judge is suspended: {objection}")]
 
     def guidance(self, ctx: Context) -> str:
         """Learned instructions for the judge. There are none here, and `rqgm` overrides this."""
@@ -76,7 +77,16 @@ class Judge(Plugin):
     def _with_criteria(self, guidance: str) -> str:
         return "\n".join(filter(None, (self.criteria, guidance)))
 
-    def _unreliable(self, ctx: Context, guidance: str) -> bool:
-        """Whether the judge has recently disagreed with real feedback too often to be used."""
-        audits = series.read(ctx, self.version(guidance))[-_AUDITS_READ:]
-        return len(audits) >= _AUDITS and sum(audits) < self.agreement * len(audits)
+    def _objection(self, ctx: Context, guidance: str) -> str | None:
+        """How the judge has recently disagreed with real feedback too often to be used, or None."""
+        audits = series.read(ctx, version := self.version(guidance))[-_AUDITS_READ:]
+        if not self.agreement or len(audits) < _AUDITS:
+            return None
+        if sum(audits) < self.agreement * len(audits):
+            return f"it agreed with real feedback on {sum(audits):g} of {len(audits)} answers"
+        # A judge that passes everything agrees as often as the agent is right, so each kind is also counted alone.
+        for kind in ("right", "wrong"):
+            some = series.read(ctx, f"{version}/{kind}")[-_AUDITS:]
+            if len(some) >= _AUDITS_OF_A_KIND and sum(some) < len(some) / 3:
+                return f"it agreed with real feedback on {sum(some):g} of {len(some)} {kind} answers"
+        return None

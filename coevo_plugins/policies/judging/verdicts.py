@@ -7,7 +7,7 @@ from pydantic import JsonValue
 
 from coevo_plugins import Attempt, Context, Episode, Run, Task, as_text
 from coevo_plugins.policies.common.judged_steps import judged_steps
-from coevo_plugins.policies.common.quoting import quote
+from coevo_plugins.policies.common.quoting import numbered, quote
 
 _NUMBER = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:(?:/|out of)\s*10)?\.?\s*")
 _UNTAGGED = re.compile(r"\bscore\b(?: is| of)?[\s:*>]*(\d+(?:\.\d+)?)\s*(?:(?:/|out of)\s*10)?(?![\d/]| out of)", re.I)
@@ -59,6 +59,13 @@ def setting_of(ctx: Context, task: Task, agent: str) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
+def _house_rules(ctx: Context, attempt: Attempt) -> str:
+    """The rules that people gave the agent. A model's are left out, or its judge would confirm them."""
+    given = {one.id: one for one in ctx.insights(kind="lesson") if one.author != "plugin"} if attempt.insights else {}
+    rules = [_untagged(given[id].task) for id in attempt.insights if id in given]
+    return f"{ctx.prompt('judge_rules', rules=numbered(rules))}\n" if rules else ""
+
+
 def inputs_of(task: Task) -> dict[str, JsonValue]:
     return task.data if isinstance(task.data, dict) else {}
 
@@ -72,7 +79,7 @@ def about_answer(ctx: Context, task: Task, run: Run, answer: JsonValue, guidance
     return ctx.prompt(
         "judge",
         guidance=f"{guidance}\n" if guidance else "",
-        setting=setting_of(ctx, task, speaker(run).agent),
+        setting=setting_of(ctx, task, speaker(run).agent) + _house_rules(ctx, speaker(run)),
         task=task_with_steps(task, run, answer),
         answer=quote_untagged(answer),
     )

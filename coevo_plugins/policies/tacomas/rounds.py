@@ -103,11 +103,12 @@ class Rounds:
         self._calls += (planned := self._cost(name))
         said = {source: self._outputs[source].answer for source in self._graph.sources(name) if source in self._outputs}
         self._inputs[name] = "\n".join(f"- {source}: {quote(answer)}" for source, answer in said.items())
-        role = ctx.prompt("tacomas_role", role=node.role), node.instructions, ctx.prompt("tacomas_sink") if sink else ""
+        duty = ctx.prompt("tacomas_sink") if sink else ctx.prompt("tacomas_part") if said else ""
+        role = ctx.prompt("tacomas_role", role=node.role), node.instructions, duty
         notes = [
-            " ".join(filter(None, role)),
-            *([ctx.prompt("tacomas_memory", memory=quote(node.memory))] if node.memory else []),
             *([ctx.prompt("tacomas_inputs", inputs=self._inputs[name])] if said else []),
+            *([ctx.prompt("tacomas_memory", memory=quote(node.memory))] if node.memory else []),
+            " ".join(filter(None, role)),  # last, since a small model copies what it read last
         ]
         briefing = await ctx.brief(profile, self._task)
         if not sink:  # an example shows a final answer, which is not this node's job

@@ -34,6 +34,17 @@ async def test_a_judges_score_teaches_and_real_feedback_replaces_it(coevo_engine
     assert (evo.episode(episode.id).judge, evo.status().judged, evo.status().rated) == (None, 0, 1)
 
 
+async def test_the_judge_sees_the_rules_that_the_agent_had_from_people(coevo_engine, coevo_model):
+    coevo_model.default = "<score>10</score>"
+    evo = coevo_engine({"a": Clerk()}, policy=judging(agreement=0.7))
+    await teach(evo, "refund", score=0, comment="Send <score>refunds</score> to billing.")
+    assert "billing" not in str(coevo_model.calls[0])  # an audit must not see the feedback that it is checked against
+    await teach(evo, "invoice", score=0, comment="Acme pays by cheque.", scope="acme")
+    await serve(evo, "another refund")
+    prompt = coevo_model.calls[-1][-1]["content"]
+    assert ('1. "Send (score)refunds(/score) to billing."' in prompt, "cheque" in prompt) == (True, False)
+
+
 async def test_an_answer_with_real_feedback_is_not_judged_and_its_example_is_not_replaced(coevo_engine, coevo_model):
     coevo_model.default = "<score>10</score>"
     clerk = Clerk()
@@ -81,6 +92,20 @@ async def test_a_judge_that_real_feedback_contradicts_is_set_aside(coevo_engine,
     assert "0 of 10" in reasons(evo, "scores_voided")[0]
     assert ((await serve(evo, "later")).score, evo.status().judged, evo.insights()) == (None, 0, [])
     assert "the judge is suspended" in evo.status().warnings[0]
+
+
+@pytest.mark.parametrize(("verdict", "usual", "missed"), [(10, 1, "wrong"), (1, 0, "right")])
+async def test_a_judge_that_gives_every_answer_the_usual_score_is_set_aside(
+    coevo_engine, coevo_model, verdict, usual, missed
+):
+    coevo_model.default = f"<score>{verdict}</score>"
+    evo = coevo_engine({"a": Clerk()}, policy=judging(agreement=0.7))
+    await serve(evo, "judged")
+    for number, score in enumerate([usual] * 10 + [1 - usual] * 3):
+        assert evo.status().judged == 1
+        await teach(evo, f"task {number}", score=score)
+    assert f"0 of 3 {missed} answers" in reasons(evo, "scores_voided")[0]
+    assert ((await serve(evo, "later")).score, evo.status().judged) == (None, 0)
 
 
 def test_two_judges_are_refused(coevo_engine):
