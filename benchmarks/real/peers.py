@@ -1,18 +1,24 @@
 """Other libraries that learn without training: DSPy's GEPA and AutoGen's task-centric memory."""
 
 import asyncio
-import json
 import tempfile
 from typing import Any
 from unittest import mock
 
+from pydantic import BaseModel
+
 from benchmarks.real.work import Outcome, Work, chat
 from coevo_plugins import Reply, Task
 from coevo_plugins.memory.embedder import resolve_embedder
+from coevo_plugins.models.replies import parse
 from coevo_plugins.streams.reader import Item
 from coevo_plugins.streams.runner import FeedbackKind
 
 _GEPA_TRAIN, _GEPA_VALIDATE, _GEPA_METRIC_CALLS = 20, 10, 70
+
+
+class _Reflection(BaseModel):
+    new_instruction: str
 
 
 def gepa(work: Work) -> Outcome:
@@ -21,17 +27,16 @@ def gepa(work: Work) -> Outcome:
 
     from coevo_dspy.demo import BareAdapter, as_lm
 
-    serving, trying, reflecting = work.answering(), work.answering(), work.reflecting()
+    serving, trying = work.answering(), work.answering()
+    # Its instructions are long, so they get as much room as an answer.
+    reflecting = work.answering() if work.max_tokens > work.reflection_tokens else work.reflecting()
     comments = {item.text: item.comment for item in work.items() if work.feedback == FeedbackKind.comment}
 
     def reflect(messages: list[dict[str, str]]) -> Reply:
         # A small model seldom writes the JSON that GEPA asks for. Any other reply is taken as the instruction.
         reply = reflecting(messages)
-        try:
-            instruction = json.loads(reply.text)["new_instruction"]
-        except (ValueError, KeyError, TypeError):
-            instruction = reply.text
-        return reply.model_copy(update={"text": json.dumps({"new_instruction": str(instruction)})})
+        read, _ = parse(reply, _Reflection)
+        return reply.model_copy(update={"text": (read or _Reflection(new_instruction=reply.text)).model_dump_json()})
 
     def metric(gold: Any, prediction: Any, trace: Any = None, name: Any = None, own_trace: Any = None) -> Any:
         score = work.score(Item(text=gold.task, expected=gold.answer, line=0), prediction.answer)
