@@ -68,8 +68,8 @@ class Worker:
         """The jobs that this process has claimed and not given back, by lease."""
         self._running: dict[asyncio.Task[None], str] = {}
         self._batch, self._flushing = Batch(), asyncio.Lock()
-        self._behind = frozenset[str]()
-        """The plugins whose jobs have piled up behind a slow one."""
+        self._behind = set[str]()
+        """The plugins whose jobs have piled up behind a slow one. Two threads change it, so always in place."""
         self._singly = 0
         """How many more times jobs are to be claimed one by one."""
         self._slow = SlowLane(self._core)
@@ -200,9 +200,10 @@ class Worker:
             jobs.give_back(tx, unwanted)
             if claim_into is not None and not self._closed:
                 most, self._singly = 1 if self._singly else SIZE, max(0, self._singly - 1)
-                held = [lease for lease in list(self._held) if lease not in over]
-                claimed = jobs.claim(tx, Capabilities(core, tx), held, most, (BUDGET, ROOM), self._behind)
-                self._behind = self._behind if claimed else frozenset()
+                held = {lease: job.plugin for lease, job in self._held.copy().items() if lease not in over}
+                claimed = jobs.claim(tx, Capabilities(core, tx), held, most, (BUDGET, ROOM), self._behind.copy())
+                if not claimed:  # caught up, except where a job that is still running hides its plugin's backlog
+                    self._behind.intersection_update(held.values())
                 episodes = history.get_episodes(tx, {job.episode for job in claimed}) if claimed else {}
                 self._held |= {job.lease: job for job in claimed}
         self._done += done
@@ -266,7 +267,7 @@ class Worker:
             try:
                 ended = Ended(job, step, await running.perform(step, job, episode))
                 if place.aside.done() and job.plugin and self._news > news:
-                    self._behind |= {job.plugin}
+                    self._behind.add(job.plugin)
                 events = await self._end(place, ended)
             except (Exception, asyncio.CancelledError) as error:
                 events = await self._put_back(place, await running.give_up(step, job, error, self._closed))

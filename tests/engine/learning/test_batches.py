@@ -1,8 +1,11 @@
 import asyncio
+import threading
 
+import pytest
 import sqlalchemy as sa
 
 from coevo_plugins import AddInsight, Insight, hookimpl
+from coevo_plugins.engine.learning.worker import Worker
 from coevo_plugins.store import learned
 from support import Clerk, Tally
 
@@ -73,12 +76,21 @@ async def test_a_job_that_cant_be_written_takes_no_other_with_it(coevo_engine, m
     assert (notes(evo, "Marking"), settled.parked, settled.waiting) == (["1", "3", "4"], 1, 0)
 
 
-async def test_jobs_that_piled_up_behind_a_slow_one_let_new_feedback_pass(coevo_engine):
-    order, asked, replied = [], asyncio.Event(), asyncio.Event()
+@pytest.mark.parametrize("polled_as_it_ends", [False, True])
+async def test_jobs_that_piled_up_behind_a_slow_one_let_new_feedback_pass(coevo_engine, monkeypatch, polled_as_it_ends):
+    order, asked, replied = [], threading.Event(), threading.Event()
+
+    async def poll_then_end(worker, place, ended, end=Worker._end):
+        if place.aside.done():
+            await (await worker._kick())
+        return await end(worker, place, ended)
+
+    if polled_as_it_ends:
+        monkeypatch.setattr(Worker, "_end", poll_then_end)
 
     async def model(messages):
         asked.set()
-        await replied.wait()
+        await asyncio.to_thread(replied.wait, 60)
         return "ok"
 
     class Slow:
@@ -100,7 +112,7 @@ async def test_jobs_that_piled_up_behind_a_slow_one_let_new_feedback_pass(coevo_
 
     evo = coevo_engine(Clerk(), policy="none", plugins=[Slow(), Quick()], model=model, learning="background")
     await backlog(evo, 1)
-    await asked.wait()
+    assert await asyncio.to_thread(asked.wait, 60)
     await backlog(evo, 20)
     late = await evo.solve("late", type="t")
     while ("quick", 21) not in order:
