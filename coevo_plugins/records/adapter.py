@@ -103,14 +103,14 @@ class Call:
         return reply
 
     def lighten(self, seat: str | None, error: BaseException) -> bool:
-        """Shorten a seat's briefing, in place, after its prompt overflowed the model's context window.
+        """Change a seat's briefing, in place, after an error that it may have caused. `Briefing.lighter` lists them.
 
         Args:
             seat: The name of the seat whose model call failed.
             error: The exception from that call.
 
         Returns:
-            True if the briefing was shortened, so the model call is worth repeating.
+            True if the briefing was changed, so the model call is worth repeating.
         """
         if seat is None or seat not in self.briefings or (less := self.briefings[seat].lighter(error)) is None:
             return False
