@@ -5,6 +5,8 @@ from functools import partial
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
+from pydantic import BaseModel
+
 from coevo_plugins import Attempt, Briefing, Context, Episode, Profile, answer_key
 from coevo_plugins.policies.adaptive.beliefs import last_fall
 from coevo_plugins.policies.common.actions import uses_tools
@@ -23,6 +25,22 @@ class Question(NamedTuple):
     calls: int
     how: str
     take: Callable[[Amend | None], Awaitable[Rehearsed]]
+
+
+class Result(NamedTuple):
+    episode: str
+    succeeded: bool
+    """Whether this seat got the task right at the time."""
+    before: float
+    after: float
+
+
+class Progress(BaseModel):
+    """How far a test has got, so that one which ran out of budget can go on later."""
+
+    results: list[Result] = []
+    simulated: bool = False
+    out_of_budget: bool = False
 
 
 class Finding(NamedTuple):
@@ -110,35 +128,46 @@ def sample(every: Sequence[Question], count: int) -> list[Question]:
 
 
 async def sit(
-    ctx: Context, every: Sequence[Question], count: int, amend: Amend, *, whole: bool = False
+    ctx: Context,
+    every: Sequence[Question],
+    count: int,
+    amend: Amend,
+    *,
+    whole: bool = False,
+    progress: Progress | None = None,
 ) -> Finding | None:
     """Ask up to `count` of the questions with the change. None if there are none, or no budget for them.
 
     The briefing as it stands is tried too only where the result differs from the recorded one, which halves the cost.
-    With `whole`, a good start doesn't end the test early.
+    With `whole`, a good start doesn't end the test early. The test goes on from `progress`, and updates it.
     """
-    asked = sample(every, count)
-    if not asked or not await ctx.can_afford(sum(one.calls for one in asked) + asked[0].calls):
+    progress = progress or Progress()
+    results, done = progress.results, {one.episode for one in progress.results}
+    asked = sample(sorted(every, key=lambda one: one.episode.id not in done), count)
+    left = [one for one in asked if one.episode.id not in done][: max(0, count - len(results))]
+    progress.out_of_budget = bool(left) and not await ctx.can_afford(sum(one.calls for one in left) + left[0].calls)
+    if not asked or progress.out_of_budget:
         return None
-    pairs, simulated = list[tuple[Question, float, float]](), False
-    for at, one in enumerate(asked):
+    for at, one in enumerate(left):
         if not await ctx.can_afford(2 * one.calls):
+            progress.out_of_budget = True
             break
         new = await one.take(amend)
         old = new if new.score in (None, one.served) else await one.take(None)
-        simulated |= old.simulated or new.simulated
+        progress.simulated |= old.simulated or new.simulated
         if old.score is not None and new.score is not None:
-            pairs.append((one, old.score, new.score))
-        leads = [after - before for _, before, after in pairs]
+            results.append(Result(one.episode.id, one.served == 1, old.score, new.score))
+        leads = [result.after - result.before for result in results]
         if not whole and len(leads) >= _FEWEST and sum(leads) >= _CLEAR and min(leads) >= 0:
             break
-        if any(lead < 0 for lead in leads) and sum(leads) + sum(rest.served != 1 for rest in asked[at + 1 :]) <= 0:
+        if any(lead < 0 for lead in leads) and sum(leads) + sum(rest.served != 1 for rest in left[at + 1 :]) <= 0:
             break
-    if not pairs:
+    if not results:
         return None
     gain = 0.0
     for succeeded in (True, False):
-        if leads := [after - before for one, before, after in pairs if (one.served == 1) == succeeded]:
+        if leads := [one.after - one.before for one in results if one.succeeded == succeeded]:
             gain += sum((one.served == 1) == succeeded for one in every) / len(every) * sum(leads) / len(leads)
-    before, after = sum(pair[1] for pair in pairs), sum(pair[2] for pair in pairs)
-    return Finding(len(pairs), before, after, gain, asked[0].how, simulated, any(one.served != 1 for one in asked))
+    before, after = sum(one.before for one in results), sum(one.after for one in results)
+    could_gain = any(one.served != 1 for one in asked)
+    return Finding(len(results), before, after, gain, asked[0].how, progress.simulated, could_gain)

@@ -14,7 +14,6 @@ from coevo_plugins import (
     DataKey,
     Episode,
     Insight,
-    ModelError,
     Plugin,
     Profile,
     Task,
@@ -22,9 +21,9 @@ from coevo_plugins import (
     hookimpl,
 )
 from coevo_plugins.policies.adaptive.examples import same_input
-from coevo_plugins.policies.adaptive.rules import book, exam, worked
+from coevo_plugins.policies.adaptive.rules import book, drafts, exam, worked
 from coevo_plugins.policies.adaptive.rules.order import propose
-from coevo_plugins.policies.adaptive.rules.replay import Replay, described, vetted
+from coevo_plugins.policies.adaptive.rules.replay import Replay
 from coevo_plugins.policies.common.rehearsing import Rehearsed
 from coevo_plugins.policies.common.retrieval import Retrieval
 
@@ -121,21 +120,24 @@ class Tuning(Plugin):
         self, ctx: Context, episode: Episode, seat: Attempt, rules: list[Insight], current: list[Insight], memo: _Memo
     ) -> list[Insight | Change] | None:
         """The changes that passed their test, if any. None where nothing can be tried yet."""
-        replay, scope, type = book.plugin_of(ctx, Replay) or Replay(), episode.task.scope, book.named_type(episode.task)
+        task, replay = episode.task, book.plugin_of(ctx, Replay) or Replay()
+        scope, type = task.scope, book.named_type(task)
         writes = self.worked_examples and ctx.seats[seat.agent].hides_checks
         orders = self.reorder and book.within_reach(rules, rules[::-1], scope) != rules
         cost = writes * worked.CALLS + orders + replay.tasks + _SPARE_RUNS
+        if draft := drafts.waiting(ctx, seat, task, rules):
+            cost = replay.tasks - len(draft.progress.results) + 1
         if not (writes or orders) or not ctx.has_model or not await ctx.can_afford(cost):
             return None
+        drafts.discard(ctx, seat, task)
         past = await ctx.episodes(type=type, limit=200, real=True)
+        if draft:
+            if not await worked.are_still_right(ctx, seat, draft.examples, past):
+                return None
+            questions = await drafts.fair_questions(ctx, replay, seat, type, rules, current, draft.examples)
+            return await drafts.put_to_test(ctx, task, seat, rules, current, draft, questions, replay.tasks)
         solved = await worked.cases(ctx, seat, rules, past, _CLASHES * bool(memo.since)) if writes else []
-        # A task that is shown with its answer, or that a rule was given on, is no test.
-        shown = {id for one in (*current, *(example for example, _ in solved)) for id in one.origin.episodes}
-        shown |= {rule.origin.episodes[-1] for rule in rules if rule.origin.episodes}
-        # Failures from before the present worked examples may be fixed already, and would show no gain.
-        since = current[0].origin.number if current else 0
-        fair = [one for one in await exam.past_tasks(ctx, type, shown) if one.number > since]
-        questions = replay.questions(ctx, [seat], fair)
+        questions = await drafts.fair_questions(ctx, replay, seat, type, rules, current, [case[0] for case in solved])
         if not (solved or orders) or sum(one.served != 1 for one in questions) < 2:
             return None
         if current and memo.tries % 2:  # retrieval may have overtaken them since
@@ -144,24 +146,8 @@ class Tuning(Plugin):
         examples = await worked.write(ctx, seat, order, _in_turn(solved, order), type, None)
         if not examples and (order == rules or current):
             return []
-
-        def tuned(briefing: Briefing) -> Briefing:
-            rest = [one for one in briefing.lessons if one.id not in {rule.id for rule in order}]
-            return briefing.model_copy(update={"lessons": [*order, *rest], "examples": examples or briefing.examples})
-
-        try:
-            finding = await exam.sit(ctx, questions, replay.tasks, tuned)
-        except ModelError as error:  # a client or a parser may refuse the very form of a worked example
-            ctx.note(f"the change to {seat.agent}'s rulebook couldn't be rehearsed: {error}")
-            return []
-        what = " and ".join(filter(None, ("a new order" * (order != rules), "worked examples" * bool(examples))))
-        if finding is None or not finding.is_enough(for_examples=bool(examples)):
-            ctx.note(f"{what} didn't help {seat.agent}: {described(finding)}", checks=[one.check for one in examples])
-            return []
-        made = [vetted(one, finding) for one in examples]
-        made[:1] = [one.model_copy(update={"replaces": tuple(old.id for old in current)}) for one in made[:1]]
-        everything = book.rules_for(ctx, [seat.profile, seat.agent], episode.task)
-        return [*made, *book.moves(book.within_reach(everything, order, scope), scope, f"{what} helped: {finding}")]
+        draft = drafts.Draft(scope=scope, order=[rule.id for rule in order], examples=examples)
+        return await drafts.put_to_test(ctx, task, seat, rules, current, draft, questions, replay.tasks)
 
 
 def _sets(ctx: Context, agent: str, task: Task) -> list[Insight]:

@@ -89,17 +89,27 @@ async def _solved(ctx: Context, episode: Episode, seat: Attempt) -> Insight | No
     return None
 
 
+async def are_still_right(ctx: Context, seat: Attempt, examples: Sequence[Insight], past: Sequence[Episode]) -> bool:
+    """Whether each example's task is in `past`, and its feedback still gives that answer."""
+    tasks = {one.id: one for one in past}
+    for at, example in enumerate(examples):  # each lists the tasks of the whole set, in order
+        episode = tasks.get(example.origin.episodes[at])
+        now = episode and await _solved(ctx, episode, seat)
+        if not now or (now.output, now.tool_calls) != (example.output, example.tool_calls):
+            return False
+    return True
+
+
 async def write(
     ctx: Context, seat: Attempt, rules: Sequence[Insight], solved: Sequence[Case], type: str | None, by: Profile | None
 ) -> list[Insight]:
     """The set for these rules in this order. Empty if the writer's questions can't be used."""
     if not solved:
         return []
-    texts = [rule.text for rule in rules]
-    prompt = ctx.prompt("worked_questions", rules=numbered(texts), count=len(rules))
-    written = _lines(await ctx.ask(prompt, by=by), len(rules))
-    asked = {rule.id: faithful.question_for(rule.text, line) or "" for rule, line in zip(rules, written, strict=False)}
-    if len(set(asked.values()) - {""}) < len(rules):  # one question can't be answered both ways
+    asked = await _questions(ctx, "worked_questions", rules, by)
+    if not asked and await ctx.can_afford(CALLS + _TEST_CALLS):
+        asked = await _questions(ctx, "worked_questions_plain", rules, by)
+    if not asked:
         ctx.note("no worked examples were written, since the writer didn't give a question for each rule")
         return []
     facts = await _facts(ctx, " ".join(asked.values()), [example.task for example, _ in solved], by)
@@ -122,6 +132,14 @@ async def write(
         )
         for at, ((example, rule), fact) in enumerate(zip(solved, facts, strict=True))
     ]
+
+
+async def _questions(ctx: Context, template: str, rules: Sequence[Insight], by: Profile | None) -> dict[str, str]:
+    """By rule id. Empty unless each rule has a question of its own, since one can't be answered both ways."""
+    prompt = ctx.prompt(template, rules=numbered([rule.text for rule in rules]), count=len(rules))
+    written = _lines(await ctx.ask(prompt, by=by), len(rules))
+    asked = {rule.id: faithful.question_for(rule.text, line) or "" for rule, line in zip(rules, written, strict=False)}
+    return asked if len(set(asked.values()) - {""}) == len(rules) else {}
 
 
 async def _facts(ctx: Context, questions: str, tasks: list[str], by: Profile | None) -> list[str]:

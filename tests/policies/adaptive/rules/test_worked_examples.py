@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from coevo_plugins import Reply
+from coevo_plugins import Budget, Reply
 from coevo_plugins.policies.adaptive.rules import order
 from coevo_plugins.streams.agents import ModelAgent
 from rule_support import COLOUR, FREE, HEAVY, parcel, small, work, writer
@@ -108,11 +108,68 @@ async def test_a_writer_that_gives_no_questions_gives_no_examples(coevo_engine):
     assert (checks(evo), any("didn't give a question" in note for note in reasons(evo, "note"))) == ([], True)
 
 
+async def test_a_writer_that_copies_the_prompts_examples_is_asked_again_without_them(coevo_engine):
+    usual = writer()
+
+    def copying(messages):
+        if "Is the deposit unpaid?" in messages[-1]["content"]:  # as SmolLM3-3B wrote it
+            return "1. Over 12 people, and a stage is needed?\n2. Is the deposit unpaid?"
+        return usual(messages)
+
+    await work(evo := engine(coevo_engine, model=copying), range(14))
+    assert checks(evo)[1] == f"Parcel: red. Is the parcel heavy? No. Is the parcel red? Yes. So: {COLOUR}"
+
+
 async def test_one_question_for_two_rules_gives_no_examples(coevo_engine):
     real = "\n".join(f'{at}. "Is the task mentioning a preferred city and a specific date?"' for at in (1, 2))
     evo = engine(coevo_engine, model=writer(**{"yes-or-no question": real}))  # as SmolLM3-3B wrote it
     await work(evo, range(14))
     assert (checks(evo), any("didn't give a question" in note for note in reasons(evo, "note"))) == ([], True)
+
+
+async def cut_off_in_its_test(coevo_engine):
+    """The writer's notes are unsound at first, and asking again uses the calls that were meant for the test."""
+
+    def notes(messages):
+        return "\n".join(f"{at}. Parcel 777." for at in range(1, 9))
+
+    policy = FREE.model_copy(update={"budget": Budget(extra_calls=0.5)})
+    evo = engine(coevo_engine, model=(model := writer(**{"note briefly": notes})), policy=policy)
+    for number in range(40):
+        await work(evo, [number])
+        if any("note briefly" in str(call) for call in model.calls):
+            break
+    assert (checks(evo), "Is the parcel heavy?" in stored_state(evo)) == ([], True)
+    return evo, model, number + 1
+
+
+def stored_state(evo):
+    return str([entry.value for entry in evo._core.knowledge.state("tuning", None).values()])
+
+
+async def test_a_test_that_ran_out_of_budget_goes_on_later_and_nothing_is_written_again(coevo_engine):
+    evo, model, done = await cut_off_in_its_test(coevo_engine)
+    written = len(model.calls)
+    await work(evo, range(done, done + 14))
+    assert (len(checks(evo)), len(model.calls), "heavy" in stored_state(evo)) == (3, written, False)
+    assert not any("didn't help" in note for note in reasons(evo, "note"))
+    assert evo.usage()["learning"].calls <= (done + 14) / 2
+
+
+@pytest.mark.parametrize("how", ["forgotten", "revised", "retired"])
+async def test_worked_examples_that_wait_for_budget_go_with_what_they_rest_on(coevo_engine, how):
+    evo, _, done = await cut_off_in_its_test(coevo_engine)
+    draft = evo._core.knowledge.entry("tuning", None, "draft/a/t").value
+    unruled = draft["examples"][-1]["origin"]["episodes"][-1]
+    if how == "forgotten":
+        evo.forget(unruled)
+        assert "heavy" not in stored_state(evo)
+    elif how == "revised":
+        await evo.feedback(unruled, expected="bicycle")
+    else:
+        evo.retire_insight(draft["order"][1])
+    await work(evo, range(done, done + 14))
+    assert [one["id"] for one in draft["examples"] if one["id"] in {kept.id for kept in evo.insights()}] == []
 
 
 async def test_one_fixed_task_is_not_enough_to_replace_retrieval(coevo_engine):
