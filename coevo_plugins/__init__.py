@@ -11,6 +11,7 @@ from coevo_plugins.models.local import LocalModel
 from coevo_plugins.records.adapter import Adapter, Call, Model, Outcome, Rehearser, Reply, Seat
 from coevo_plugins.records.answers import answer_key, as_json, as_text, word_count
 from coevo_plugins.records.base import Usage
+from coevo_plugins.records.briefing import Briefing
 from coevo_plugins.records.changes import (
     AddInsight,
     AddProfile,
@@ -29,7 +30,7 @@ from coevo_plugins.records.changes import (
 from coevo_plugins.records.episode import Attempt, Blame, Episode, Run, Score
 from coevo_plugins.records.errors import CoevoError, FeedbackError, ModelError, SetupError, StoreError, UnknownEpisode
 from coevo_plugins.records.gain import CONTROL, EVOLVED
-from coevo_plugins.records.insight import Briefing, Evidence, Insight, Origin
+from coevo_plugins.records.insight import Evidence, Insight, Origin
 from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.policy import Budget, Plugin, Policy
 from coevo_plugins.records.privacy import quotes, words

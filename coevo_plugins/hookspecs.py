@@ -21,9 +21,10 @@ from coevo_plugins.engine.plugins.specs import hookspec
 from coevo_plugins.engine.work.all_scopes import AllScopes
 from coevo_plugins.engine.work.context import Context
 from coevo_plugins.records.adapter import Adapter
+from coevo_plugins.records.briefing import Briefing
 from coevo_plugins.records.changes import Change, Event
 from coevo_plugins.records.episode import Blame, Episode, Run, Score
-from coevo_plugins.records.insight import Briefing, Insight
+from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.limits import TAG_CHARS
 from coevo_plugins.records.policy import Policy
 from coevo_plugins.records.profile import Profile

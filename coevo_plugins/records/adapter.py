@@ -7,9 +7,9 @@ from typing import Any, Protocol, TypeVar, runtime_checkable
 from pydantic import Field, JsonValue
 
 from coevo_plugins.records.base import Record, Usage
+from coevo_plugins.records.briefing import Briefing
 from coevo_plugins.records.chat import recorded_messages
 from coevo_plugins.records.episode import Attempt
-from coevo_plugins.records.insight import Briefing
 from coevo_plugins.records.task import Task
 from coevo_plugins.records.trace import Tool, ToolCall, TraceStep
 
@@ -51,6 +51,8 @@ class Seat(Record):
     """A label for the shape of its input and output. Seats share examples only if their signatures are equal."""
     tools: bool = False
     """Whether the agent has tools."""
+    unnamed: bool = False
+    """Whether the user gave it no name, so that `name` is a default which quite another agent may have too."""
     version: str | None = None
     """The agent's version. When it changes, the measured skills of the agent's profiles become uncertain again."""
     hides_checks: bool = False

@@ -7,7 +7,9 @@ from typing import Any, Literal
 from pydantic import Field, JsonValue
 
 from coevo_plugins.records.base import Record, Usage
-from coevo_plugins.records.insight import Briefing, Insight
+from coevo_plugins.records.briefing import Briefing
+from coevo_plugins.records.feedback import Feedback
+from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.limits import TAG_CHARS
 from coevo_plugins.records.profile import Member
 from coevo_plugins.records.task import Task
@@ -79,6 +81,7 @@ class Attempt(Record):
         return Briefing(
             persona=self.persona,
             lessons=[one for one in shown if one.kind == "lesson"],
+            comments=[one for one in shown if one.kind == "comment"],
             examples=[one for one in shown if one.kind == "example"],
             notes=list(self.notes),
             trials=self.trials,
@@ -106,25 +109,6 @@ class Run(Record):
     """The error message, if the agent failed."""
     result: Any = Field(default=None, exclude=True, repr=False)
     """The framework's own output, untouched. Never stored."""
-
-
-class Feedback(Record):
-    """How an answer turned out."""
-
-    score: float | None = Field(default=None, ge=0, le=1, allow_inf_nan=False)
-    """From 0 (wrong) to 1 (right)."""
-    expected: JsonValue = None
-    """The correct answer."""
-    comment: str | None = None
-    """A person's remark on the answer."""
-    seat: str | None = None
-    """The seat that the feedback is about, if it is about one only."""
-    expected_calls: tuple[ToolCall, ...] | None = None
-    """Every tool call that should have been made. Empty means that none should have been."""
-    by: Literal["staff", "customer"] = "staff"
-    """Who gave it. Staff may set rules. A customer's feedback is only evidence."""
-    share: bool = False
-    """Whether staff meant the comment, or else the correction, for every scope."""
 
 
 class Score(Record):
@@ -214,7 +198,7 @@ class Episode(Record):
     """The framework's own output, untouched. Never stored."""
 
     feedback: Feedback | None = None
-    """The latest feedback, or None if there is none yet."""
+    """All its feedback so far, added up by field. None if there is none yet."""
     judge: str | None = None
     """The judge or practice plugin that gave the feedback. None if the feedback came from the application."""
     score: float | None = None
@@ -242,8 +226,18 @@ class Episode(Record):
 
     @property
     def from_customer(self) -> bool:
-        """Whether its feedback came from a customer, whose words must not reach anyone else's prompt."""
+        """Whether its score or correction came from a customer, whose words must not reach anyone else's prompt."""
         return self.feedback is not None and self.feedback.by == "customer"
+
+    @property
+    def staff_comment(self) -> str | None:
+        """The comment from the feedback, if staff gave it. Any other is only evidence."""
+        return self.feedback.comment if self.feedback and self.feedback.comment_by == "staff" else None
+
+    @property
+    def untrusted(self) -> bool:
+        """Whether any of its feedback came from a customer, or is a comment that nobody signed."""
+        return self.from_customer or self.comment != self.staff_comment
 
     @property
     def expected(self) -> JsonValue:

@@ -1,24 +1,20 @@
-"""Insights, and the briefings that carry them to an agent."""
+"""Insights: the rules, examples, comments and notes that were learned."""
 
 import json
-from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field, JsonValue
 
-from coevo_plugins.prompts import LESSONS_HEADING, render
 from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.base import Record, new_id
-from coevo_plugins.records.chat import call_messages
-from coevo_plugins.records.checks import OnlyCheck, marked
-from coevo_plugins.records.faults import is_bad_request, is_overflow, is_role_order
 from coevo_plugins.records.keys import DataKey
+from coevo_plugins.records.privacy import masked
 from coevo_plugins.records.profile import Profile
-from coevo_plugins.records.task import Task, is_cluster
-from coevo_plugins.records.trace import Tool, ToolCall
+from coevo_plugins.records.task import is_cluster
+from coevo_plugins.records.trace import ToolCall
 
-Kind = Literal["lesson", "example", "note"]
+Kind = Literal["lesson", "example", "comment", "note"]
 Status = Literal["pending", "active", "trial", "proven", "retired", "withdrawn"]
 Author = Literal["operator", "staff", "plugin"]
 
@@ -79,14 +75,14 @@ class Evidence(Record):
 
 
 class Insight(Record):
-    """Something learned: a lesson (a short rule), an example (a solved or corrected task), or a note."""
+    """Something learned: a lesson (a rule), an example (a solved task), a comment on a task, or a note."""
 
     id: str = Field(default_factory=new_id)
     """The unique id."""
     kind: Kind = "lesson"
-    """"lesson", "example" or "note". Notes are for plugins, and are never shown to an agent."""
+    """"lesson", "example", "comment" or "note". Notes are for plugins, and are never shown to an agent."""
     text: str
-    """A lesson's rule, or the text of an example's task. This is what is embedded for search."""
+    """A lesson's rule, or the task of an example or a comment. This is what is embedded for search."""
     type: str | None = None
     """The task type that it is for, or None for all."""
     scope: str | None = None
@@ -114,9 +110,9 @@ class Insight(Record):
     signature: str | None = None
     """For an example, the `Seat.signature` of the seat that it came from, or "*" if it came from labelled history."""
     input: JsonValue = None
-    """An example's input, as text or fields. For a lesson that makes sense only beside its task, that task's text."""
+    """An example's input, as text or fields. For a comment, the part of its task that is shown beside it."""
     output: JsonValue = None
-    """An example's answer, as text or fields."""
+    """An example's answer, as text or fields, or a comment's words."""
     tool_calls: tuple[ToolCall, ...] = ()
     """In an example of actions: the calls to make, in order. Their results and the final answer are not kept."""
     check: str = ""
@@ -156,6 +152,11 @@ class Insight(Record):
         return self.pinned or self.author == "operator"
 
     @property
+    def is_order(self) -> bool:
+        """Whether it is a rule that a person gave or pinned. It is shown on every task that it is for."""
+        return self.kind == "lesson" and (self.pinned or self.author != "plugin")
+
+    @property
     def named_type(self) -> str | None:
         """Its task type, unless that was found by clustering. Only a type that the user named limits a rule."""
         return None if is_cluster(self.type) else self.type
@@ -163,7 +164,25 @@ class Insight(Record):
     @property
     def rivals(self) -> list[str]:
         """The ids of the older lessons that are left out whenever this one is shown."""
-        return _ids(self.data.get(DataKey.RIVALS))
+        return self.ids(DataKey.RIVALS)
+
+    def ids(self, key: str) -> list[str]:
+        """Return the ids or names that are listed under a key of its `data`."""
+        return [str(id) for id in stored] if isinstance(stored := self.data.get(key), list) else []
+
+    def masked(self, known: str = "") -> "Insight":
+        """Return it as another person may be shown it, with the personal details from its task masked.
+
+        Args:
+            known: Text that the reader has anyway. The details in it are left as they are.
+        """
+        if self.kind == "lesson":
+            return self
+        parts = self.model_dump(include={"text", "input", "output", "tool_calls", "check", "data"}, mode="json")
+        if (hidden := masked(parts, known)) == parts:
+            return self
+        calls = tuple(map(ToolCall.model_validate, hidden["tool_calls"]))
+        return self.model_copy(update=hidden | {"tool_calls": calls})
 
     def held_by(self, profile: Profile) -> bool:
         """Return whether `holders` names this profile or its agent, or is for any agent."""
@@ -172,132 +191,3 @@ class Insight(Record):
     def fits(self, signature: str) -> bool:
         """Return whether an example can be shown to a seat with this `Seat.signature`."""
         return self.signature in (signature, ANY)
-
-
-def _ids(stored: JsonValue) -> list[str]:
-    return [str(id) for id in stored] if isinstance(stored, list) else []
-
-
-class Briefing(Record):
-    """What is added to one agent's prompt for one task: a persona, lessons, examples and notes."""
-
-    persona: str = ""
-    """The profile's text for the system prompt."""
-    lessons: list[Insight] = Field(default_factory=list)
-    """The lessons to show, in order. They are numbered, and the agent is told that the earlier one wins a clash."""
-    examples: list[Insight] = Field(default_factory=list)
-    """The examples to show. The most similar comes last, next to the task."""
-    notes: list[str] = Field(default_factory=list)
-    """Text for this run only: what teammates said, and the structure's instructions for this step."""
-    trials: dict[str, float] = Field(default_factory=dict)
-    """By id, the probability of being shown, for each insight that was shown or withheld at random."""
-    heading: str | None = Field(default=None, exclude=True)
-    """The line above the lessons. None means the prompt `lessons_heading`. It is not stored."""
-
-    @property
-    def insights(self) -> list[Insight]:
-        """The lessons, then the examples."""
-        return [*self.lessons, *self.examples]
-
-    @property
-    def has_checks(self) -> bool:
-        """Whether it has worked examples. The model may then write a check too, which is no part of its reply."""
-        return any(one.check for one in self.examples)
-
-    def worked_examples_among(self, examples: Sequence[Insight]) -> list[Insight]:
-        """Return the newest whole set of worked examples whose rules are all among the lessons, in the same order."""
-        sets: dict[str, list[Insight]] = {}
-        for one in sorted(examples, key=lambda one: one.created, reverse=True):
-            if one.check:
-                sets.setdefault(str(one.data.get(DataKey.WORKED_SET)), []).append(one)
-        for found in sets.values():
-            rules, members = _ids(found[0].data.get(DataKey.RULES)), _ids(found[0].data.get(DataKey.WORKED_SET))
-            if [one.id for one in self.lessons if one.id in rules] == rules and len(found) == len(members):
-                return sorted(found, key=lambda one: one.position)
-        return []
-
-    def lighter(self, error: BaseException) -> "Briefing | None":
-        """Return a shorter briefing to retry with, after a prompt overflowed the model's context window.
-
-        If the provider refused a user message right after a tool's result, the examples of actions get a closing reply.
-        If the model wrote a check and nothing after it, the worked examples lose their checks. If the provider
-        refused the request for any other reason, nothing is left, since the briefing may have been the cause.
-
-        Returns:
-            None if `error` is none of those, or if there is nothing left to drop.
-        """
-        if is_role_order(error) and any(one.tool_calls and not one.output for one in self.examples):
-            # Some providers want a reply between a tool's result and the next question. Others are spared it,
-            # since a small model copies it.
-            closed = [one.model_copy(update={"output": one.output or "Done."}) for one in self.examples]
-            return self.model_copy(update={"examples": closed})
-        if isinstance(error, OnlyCheck) and self.has_checks:
-            bare = [one.model_copy(update={"check": ""}) for one in self.examples]
-            return self.model_copy(update={"examples": bare})
-        if not is_overflow(error):
-            return Briefing() if is_bad_request(error) and (self.examples or self.system()) else None
-        if self.examples:
-            return self.model_copy(update={"examples": self.examples[-1:] if len(self.examples) > 1 else []})
-        return Briefing() if self.system() else None
-
-    def system(self, own: str | None = None, task: Task | None = None) -> str:
-        """Build a system prompt: the agent's own, then the task's instructions, the persona, lessons and notes.
-
-        Args:
-            own: The agent's own system prompt.
-            task: The task, whose `instructions` are included.
-        """
-        advice = ""
-        if self.lessons:
-            # One line each, so that no lesson can pose as a new section.
-            lines = (f"{at}. {' '.join(lesson.task.split())}" for at, lesson in enumerate(self.lessons, 1))
-            heading = render(LESSONS_HEADING, {}) if self.heading is None else self.heading
-            advice = "\n".join(filter(None, (heading, *lines)))
-        parts = (own, task.instructions if task else None, self.persona, advice, *self.notes)
-        return "\n\n".join(part for part in parts if part)
-
-    def messages(
-        self, task: Task | str, system: str | None = None, *, tools: Sequence[Any] | None = None
-    ) -> list[dict[str, Any]]:
-        """Build chat messages: a system message if needed, the examples as earlier turns, then the task.
-
-        Args:
-            task: The task, or its text.
-            system: The agent's own system prompt.
-            tools: The tools that the model will be offered, by default the task's. An example that calls any other
-                is left out.
-
-        Returns:
-            Messages in OpenAI's form. An example of actions is a tool call followed by a placeholder result.
-
-        Example:
-            ```python
-            def clerk(task, briefing):
-                return my_model(briefing.messages(task, system="You route support tickets."))
-            ```
-        """
-        task = Task(text=task) if isinstance(task, str) else task
-        prompt = self.system(system, task)
-        messages = [{"role": "system", "content": prompt}] if prompt else []
-        offered = task.tools if tools is None else tools
-        names = None if offered is None else [Tool.model_validate(tool).name for tool in offered]
-        return [*messages, *self.example_messages(names), {"role": "user", "content": task.text}]
-
-    def example_messages(self, tools: Collection[str] | None = None) -> list[dict[str, Any]]:
-        """Build only the examples' chat messages, in OpenAI's form.
-
-        Args:
-            tools: The names of the tools on offer, if known. An example that calls any other tool is left out.
-        """
-        messages: list[dict[str, Any]] = []
-        for example in self.examples:
-            if tools is None or all(call.name in tools for call in example.tool_calls):
-                messages.append({"role": "user", "content": example.task})
-                calls, together = example.tool_calls, example.data.get(DataKey.PARALLEL)
-                check = marked(example.check)
-                for reply in [calls] if calls and together else [[call] for call in calls]:
-                    messages += call_messages(reply, check, "demo", len(messages))
-                    check = ""
-                if example.output or not example.tool_calls:
-                    messages.append({"role": "assistant", "content": check + as_text(example.output)})
-        return messages

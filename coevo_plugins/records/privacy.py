@@ -2,40 +2,72 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
+from typing import Any
 
+from coevo_plugins.records.base import is_digest
+
+# The edges are spelt out, since `\\b` finds none beside a letter of a script without spaces.
 _PATTERNS = {
-    "an email address": re.compile(r"[\w.+-]@[\w-]{1,63}\.\w"),
+    "email address": re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+"),
     # No checksum is required, since a mistyped card number gives away nearly as much.
-    "a card or account number": re.compile(
-        r"\d{4}[ .-]?\d{4}[ .-]?\d{4}[ .-]?\d|\d{4}[ -]\d{6}[ -]\d{4}|\b[A-Z]{2}\d\d(?: ?[A-Z\d]{4}){3}"
+    "card or account number": re.compile(
+        r"(?<![A-Za-z\d])[A-Z]{2}\d\d(?:\s?[A-Z\d]{4}){3,7}(?:\s?[A-Z\d]{1,3}(?![A-Za-z\d]))?"
+        r"|(?<!\d)\d{4}(?:[\s.-]{0,2}\d{4}){2}[\s.-]{0,2}\d+|\d{4}[\s-]\d{6}[\s-]\d{4,5}"
     ),
-    "a social security number": re.compile(r"\b\d{3}[ -]\d\d[ -]\d{4}\b"),
+    "social security number": re.compile(r"(?<![A-Za-z\d])\d{3}[\s-]\d\d[\s-]\d{4}(?![A-Za-z\d])"),
 }
+_PHONE = "phone number"
 # A number with a country code is found for any country. Without one, it is read as from each of these.
 _REGIONS = ("US", "GB", "DE", "FR", "IN", "BR", "AU", "JP", "CN")
 _PHONE_DIGITS = 9  # anything shorter is more often an order or an amount
+_DIGITS_IN_A_ROW = re.compile(r"(?:\d\W{0,3}){9}")
 _QUOTED_WORDS, _FEWEST_WORDS = 5, 3
 
 
 def personal_detail(text: str) -> str | None:
     """The kind of personal detail that a text holds, such as "an email address", or None."""
-    text = " ".join(unicodedata.normalize("NFKC", text).split())
-    found = next((kind for kind, pattern in _PATTERNS.items() if pattern.search(text)), None)
-    return found or ("a phone number" if _has_phone_number(text) else None)
+    kind = next((kind for _, kind in details(text)), None)
+    return kind and f"{'an' if kind[0] == 'e' else 'a'} {kind}"
 
 
-def _has_phone_number(text: str) -> bool:
-    if sum(map(str.isdigit, text)) < _PHONE_DIGITS:
-        return False
-    from phonenumbers import Leniency, PhoneNumberMatcher
+def masked(value: Any, known: str = "") -> Any:
+    """Return text or JSON data with each personal detail replaced by its kind, except those that are in `known`."""
+    if isinstance(value, dict):
+        return {masked(name, known): masked(part, known) for name, part in value.items()}
+    if isinstance(value, list):
+        return [masked(part, known) for part in value]
+    if type(value) is int and value >= 10 ** (_PHONE_DIGITS - 1):
+        return value if (hidden := masked(str(value), known)) == str(value) else hidden
+    if not isinstance(value, str) or is_digest(value):
+        return value
+    for detail, kind in details(value):
+        value = value if detail in known else value.replace(detail, f"[{kind}]")
+    return value
 
-    # Made-up and mistyped numbers are "possible" and not "valid". In most regions that would match any digits.
-    tries = [("US", Leniency.POSSIBLE), *((region, Leniency.VALID) for region in _REGIONS)]
-    return any(
-        sum(map(str.isdigit, match.raw_string)) >= _PHONE_DIGITS
-        for region, leniency in tries
-        for match in PhoneNumberMatcher(text, region, leniency)
-    )
+
+def details(text: str) -> tuple[tuple[str, str], ...]:
+    """Each personal detail as the text spells it, with its kind. The longest comes first."""
+    # Full-width signs and unusual spaces are read as the plain ones, one for one, so that every place stays the same.
+    plain = text if text.isascii() else "".join(unicodedata.normalize("NFKC", sign)[0] for sign in text)
+    found: dict[str, str] = {}
+    for start, end, kind in _places(plain):
+        found.setdefault(text[start:end], kind)
+    return tuple(sorted(found.items(), key=lambda pair: -len(pair[0])))
+
+
+def _places(text: str) -> Iterator[tuple[int, int, str]]:
+    for kind, pattern in _PATTERNS.items():
+        if "@" in text or "@" not in pattern.pattern:  # far quicker on a long text
+            yield from ((*match.span(), kind) for match in pattern.finditer(text))
+    if _DIGITS_IN_A_ROW.search(text):
+        from phonenumbers import Leniency, PhoneNumberMatcher
+
+        # Made-up and mistyped numbers are "possible" and not "valid". In most regions that would match any digits.
+        for region, leniency in [("US", Leniency.POSSIBLE), *((region, Leniency.VALID) for region in _REGIONS)]:
+            for match in PhoneNumberMatcher(re.sub(r"\s", " ", text), region, leniency):
+                if sum(map(str.isdigit, match.raw_string)) >= _PHONE_DIGITS:
+                    yield match.start, match.end, _PHONE
 
 
 def words(text: str) -> list[str]:

@@ -3,7 +3,8 @@
 from collections.abc import Collection
 
 from coevo_plugins.records.base import Record
-from coevo_plugins.records.insight import Briefing, Insight
+from coevo_plugins.records.briefing import Briefing
+from coevo_plugins.records.insight import Insight
 
 
 class Rulebook(Record):

@@ -3,10 +3,11 @@
 from pydantic import Field, JsonValue
 
 from coevo_plugins.records.base import Record, Usage
+from coevo_plugins.records.briefing import Briefing
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.gain import Gain
-from coevo_plugins.records.insight import Briefing, Insight
+from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.savings import Savings
 from coevo_plugins.records.trace import TraceStep
 

@@ -10,8 +10,9 @@ import sqlalchemy as sa
 
 from coevo_plugins.records.base import load
 from coevo_plugins.records.changes import Event
-from coevo_plugins.records.episode import Episode, Feedback
+from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import FeedbackError
+from coevo_plugins.records.feedback import Feedback
 from coevo_plugins.records.task import Task, is_tag
 from coevo_plugins.store import setups
 from coevo_plugins.store.database import Transaction

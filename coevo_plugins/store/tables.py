@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-FORMAT = "0002"
+FORMAT = "0003"
 VERSION_TABLE = "coevo_format"
 
 _SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")  # SQLite numbers only rows of this exact type

@@ -9,8 +9,9 @@ import sqlalchemy as sa
 from pydantic_core import to_json
 
 from coevo_plugins.records.changes import Event
-from coevo_plugins.records.episode import Episode, Feedback
+from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import StoreError
+from coevo_plugins.records.feedback import Feedback
 from coevo_plugins.records.profile import Profile
 from coevo_plugins.records.trace import Setup
 from coevo_plugins.store import journal, learned, setups, tables

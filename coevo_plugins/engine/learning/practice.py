@@ -20,8 +20,9 @@ from coevo_plugins.engine.writes.prepared import Prepared, prepare
 from coevo_plugins.records.answers import as_json
 from coevo_plugins.records.base import new_id
 from coevo_plugins.records.changes import AddInsight, Change, Event, RecordPractice
-from coevo_plugins.records.episode import Episode, Feedback, Plan
+from coevo_plugins.records.episode import Episode, Plan
 from coevo_plugins.records.errors import ModelError, SetupError
+from coevo_plugins.records.feedback import Feedback
 from coevo_plugins.records.profile import Member, agent_of
 from coevo_plugins.records.status import Practiced
 from coevo_plugins.records.task import Task

@@ -7,9 +7,10 @@ from typing import NamedTuple
 from pydantic import JsonValue
 
 from coevo_plugins.engine.oversight import edit_insights, undo
+from coevo_plugins.records.briefing import Briefing
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.errors import SetupError
-from coevo_plugins.records.insight import Briefing, Insight
+from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.profile import Profile, agent_of
 from coevo_plugins.records.rulebook import Rulebook, in_force

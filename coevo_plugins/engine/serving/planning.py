@@ -14,9 +14,9 @@ from coevo_plugins.engine.work.seating import PreparedRun, Seating
 from coevo_plugins.engine.work.step import Step
 from coevo_plugins.engine.writes.profiles import register_seats
 from coevo_plugins.records.adapter import Call
+from coevo_plugins.records.briefing import Briefing
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import CoevoError, SetupError, StoreUnavailable
-from coevo_plugins.records.insight import Briefing
 from coevo_plugins.records.limits import TEXT_CHARS
 from coevo_plugins.records.policy import Policy
 from coevo_plugins.records.profile import Profile, profile_id

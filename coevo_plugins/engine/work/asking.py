@@ -6,8 +6,8 @@ from coevo_plugins.engine.services.stages import SHARING
 from coevo_plugins.engine.work.step import Step
 from coevo_plugins.records.adapter import Model, Reply
 from coevo_plugins.records.base import explain
+from coevo_plugins.records.briefing import Briefing
 from coevo_plugins.records.errors import CoevoError, ModelError
-from coevo_plugins.records.insight import Briefing
 from coevo_plugins.records.profile import Profile
 
 

@@ -21,9 +21,10 @@ from coevo_plugins.memory.embedder import Vectors
 from coevo_plugins.models import replies
 from coevo_plugins.records.adapter import Call, Seat
 from coevo_plugins.records.answers import as_json
+from coevo_plugins.records.briefing import Briefing
 from coevo_plugins.records.episode import Attempt, Episode, Run
 from coevo_plugins.records.errors import CoevoError
-from coevo_plugins.records.insight import ANY, Briefing, Insight, Kind
+from coevo_plugins.records.insight import ANY, Insight, Kind
 from coevo_plugins.records.policy import Policy
 from coevo_plugins.records.profile import Profile, Skill
 from coevo_plugins.records.status import WARNINGS

@@ -10,9 +10,10 @@ from coevo_plugins.engine.work.step import Step
 from coevo_plugins.prompts import LESSONS_HEADING
 from coevo_plugins.records.adapter import Call, Outcome
 from coevo_plugins.records.base import explain
+from coevo_plugins.records.briefing import Briefing
 from coevo_plugins.records.episode import Attempt, Plan, Run
 from coevo_plugins.records.errors import CoevoError, ModelError
-from coevo_plugins.records.insight import Briefing, Insight
+from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.limits import BRIEFING_CHARS
 from coevo_plugins.records.profile import Profile, agent_of, is_first
 from coevo_plugins.records.task import Task

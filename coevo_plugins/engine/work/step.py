@@ -18,7 +18,8 @@ from coevo_plugins.engine.work.meter import Meter
 from coevo_plugins.engine.work.provenance import Provenance
 from coevo_plugins.engine.work.staged import StagedWrites
 from coevo_plugins.memory.knowledge import Knowledge
-from coevo_plugins.records.episode import Feedback, Run
+from coevo_plugins.records.episode import Run
+from coevo_plugins.records.feedback import Feedback
 from coevo_plugins.records.insight import ANY
 from coevo_plugins.records.profile import Profile
 from coevo_plugins.records.task import Task

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from coevo_plugins.records.base import new_id
-from coevo_plugins.records.episode import Feedback
+from coevo_plugins.records.feedback import Feedback
 from coevo_plugins.records.insight import Evidence, Insight
 from coevo_plugins.records.keys import DataKey
 from coevo_plugins.store import learned

@@ -13,8 +13,9 @@ from coevo_plugins.records import limits
 from coevo_plugins.records.answers import as_json, as_text
 from coevo_plugins.records.base import explain, is_id
 from coevo_plugins.records.changes import Event
-from coevo_plugins.records.episode import Episode, Feedback
+from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import FeedbackError, StoreUnavailable, UnknownEpisode
+from coevo_plugins.records.feedback import Feedback
 from coevo_plugins.records.profile import agent_of
 from coevo_plugins.store import history, jobs
 from coevo_plugins.store.database import Transaction

@@ -1,0 +1,159 @@
+"""The briefing: what is added to one agent's prompt for one task."""
+
+import json
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from pydantic import Field
+
+from coevo_plugins.prompts import LESSONS_HEADING, render
+from coevo_plugins.records.answers import as_text
+from coevo_plugins.records.base import Record
+from coevo_plugins.records.chat import call_messages
+from coevo_plugins.records.checks import OnlyCheck, marked
+from coevo_plugins.records.faults import is_bad_request, is_overflow, is_role_order
+from coevo_plugins.records.insight import Insight
+from coevo_plugins.records.keys import DataKey
+from coevo_plugins.records.task import Task
+from coevo_plugins.records.trace import Tool
+
+
+class Briefing(Record):
+    """What is added to one agent's prompt for one task: a persona, lessons, staff comments, examples and notes."""
+
+    persona: str = ""
+    """The profile's text for the system prompt."""
+    lessons: list[Insight] = Field(default_factory=list)
+    """The lessons to show, in order. They are numbered, and the agent is told that the earlier one wins a clash."""
+    comments: list[Insight] = Field(default_factory=list)
+    """What staff said of similar tasks, the most similar first."""
+    examples: list[Insight] = Field(default_factory=list)
+    """The examples to show. The most similar comes last, next to the task."""
+    notes: list[str] = Field(default_factory=list)
+    """Text for this run only: what teammates said, and the structure's instructions for this step."""
+    trials: dict[str, float] = Field(default_factory=dict)
+    """By id, the probability of being shown, for each insight that was shown or withheld at random."""
+    heading: str | None = Field(default=None, exclude=True)
+    """The line above the lessons. None means the prompt `lessons_heading`. It is not stored."""
+
+    @property
+    def insights(self) -> list[Insight]:
+        """The lessons, the comments, then the examples."""
+        return [*self.lessons, *self.comments, *self.examples]
+
+    @property
+    def rules(self) -> list[Insight]:
+        """The lessons that a person gave or pinned. No request is sent without them."""
+        return [one for one in self.lessons if one.is_order]
+
+    @property
+    def has_checks(self) -> bool:
+        """Whether it has worked examples. The model may then write a check too, which is no part of its reply."""
+        return any(one.check for one in self.examples)
+
+    def worked_examples_among(self, examples: Sequence[Insight]) -> list[Insight]:
+        """Return the newest whole set of worked examples whose rules are all among the lessons, in the same order."""
+        sets: dict[str, list[Insight]] = {}
+        for one in sorted(examples, key=lambda one: one.created, reverse=True):
+            if one.check:
+                sets.setdefault(str(one.data.get(DataKey.WORKED_SET)), []).append(one)
+        for found in sets.values():
+            rules, members = found[0].ids(DataKey.RULES), found[0].ids(DataKey.WORKED_SET)
+            if [one.id for one in self.lessons if one.id in rules] == rules and len(found) == len(members):
+                return sorted(found, key=lambda one: one.position)
+        return []
+
+    def lighter(self, error: BaseException) -> "Briefing | None":
+        """Return a shorter briefing to retry with, after a prompt overflowed the model's context window.
+
+        If the provider refused a user message right after a tool's result, the examples of actions get a closing reply.
+        If the model wrote a check and nothing after it, the worked examples lose their checks. If the provider
+        refused the request for any other reason, nothing is left, since the briefing may have been the cause.
+
+        Returns:
+            None if `error` is none of those, or if there is nothing left to drop.
+        """
+        if is_role_order(error) and any(one.tool_calls and not one.output for one in self.examples):
+            # Some providers want a reply between a tool's result and the next question. Others are spared it,
+            # since a small model copies it.
+            closed = [one.model_copy(update={"output": one.output or "Done."}) for one in self.examples]
+            return self.model_copy(update={"examples": closed})
+        if isinstance(error, OnlyCheck) and self.has_checks:
+            bare = [one.model_copy(update={"check": ""}) for one in self.examples]
+            return self.model_copy(update={"examples": bare})
+        if not is_overflow(error):
+            return Briefing() if is_bad_request(error) and (self.examples or self.system()) else None
+        if self.examples:
+            return self.model_copy(update={"examples": self.examples[-1:] if len(self.examples) > 1 else []})
+        return Briefing() if self.system() else None
+
+    def system(self, own: str | None = None, task: Task | None = None) -> str:
+        """Build a system prompt: the agent's own, the task's instructions, the persona, lessons, comments and notes.
+
+        Args:
+            own: The agent's own system prompt.
+            task: The task, whose `instructions` are included.
+        """
+        advice = ""
+        if self.lessons:
+            # A model's lesson gets one line, so that it can't pose as a new section.
+            texts = (one.task if one.is_order else " ".join(one.task.split()) for one in self.lessons)
+            lines = (f"{at}. {text}" for at, text in enumerate(texts, 1))
+            heading = render(LESSONS_HEADING, {}) if self.heading is None else self.heading
+            advice = "\n".join(filter(None, (heading, *lines)))
+        parts = (own, task.instructions if task else None, self.persona, advice, self._comments(), *self.notes)
+        return "\n\n".join(part for part in parts if part)
+
+    def _comments(self) -> str:
+        def line(comment: Insight) -> str:
+            # As JSON, so that the words of a task can't pose as staff's.
+            about = f"On {json.dumps(comment.input, ensure_ascii=False)}: " if comment.input else ""
+            return f"- {about}{comment.answer}"
+
+        return render("staff_comments", {"comments": "\n".join(map(line, self.comments))}) if self.comments else ""
+
+    def messages(
+        self, task: Task | str, system: str | None = None, *, tools: Sequence[Any] | None = None
+    ) -> list[dict[str, Any]]:
+        """Build chat messages: a system message if needed, the examples as earlier turns, then the task.
+
+        Args:
+            task: The task, or its text.
+            system: The agent's own system prompt.
+            tools: The tools that the model will be offered, by default the task's. An example that calls any other
+                is left out.
+
+        Returns:
+            Messages in OpenAI's form. An example of actions is a tool call followed by a placeholder result.
+
+        Example:
+            ```python
+            def clerk(task, briefing):
+                return my_model(briefing.messages(task, system="You route support tickets."))
+            ```
+        """
+        task = Task(text=task) if isinstance(task, str) else task
+        prompt = self.system(system, task)
+        messages = [{"role": "system", "content": prompt}] if prompt else []
+        offered = task.tools if tools is None else tools
+        names = None if offered is None else [Tool.model_validate(tool).name for tool in offered]
+        return [*messages, *self.example_messages(names), {"role": "user", "content": task.text}]
+
+    def example_messages(self, tools: Collection[str] | None = None) -> list[dict[str, Any]]:
+        """Build only the examples' chat messages, in OpenAI's form.
+
+        Args:
+            tools: The names of the tools on offer, if known. An example that calls any other tool is left out.
+        """
+        messages: list[dict[str, Any]] = []
+        for example in self.examples:
+            if tools is None or all(call.name in tools for call in example.tool_calls):
+                messages.append({"role": "user", "content": example.task})
+                calls, together = example.tool_calls, example.data.get(DataKey.PARALLEL)
+                check = marked(example.check)
+                for reply in [calls] if calls and together else [[call] for call in calls]:
+                    messages += call_messages(reply, check, "demo", len(messages))
+                    check = ""
+                if example.output or not example.tool_calls:
+                    messages.append({"role": "assistant", "content": check + as_text(example.output)})
+        return messages
