@@ -14,10 +14,11 @@ COLUMNS = {
     "expected_calls": ("expected_tool_calls",),
     "comment": (),
 }
+SAID = ("output", "completion", "response")
 # Other tools' names. A file may also have them for something else, such as what a model said.
 LAST_RESORT = {
     "text": ("messages", "conversations", "problem", "sentence", "utterance", "instruction"),
-    "expected": ("ideal", "answers", "answerkey", "output", "completion", "response", "solution"),
+    "expected": ("ideal", "answers", "answerkey", *SAID, "solution"),
     "instructions": ("task_prefix",),
     "tools": ("functions",),
 }

@@ -45,15 +45,16 @@ class Columns:
                 found[name] = parts[0][1] if len(sources) == 1 else "\n\n".join(_labelled(*part) for part in parts)
         return found
 
-    def unused(self, entry: Entry) -> list[str]:
+    def unused(self, entry: Entry) -> dict[str, Any]:
         used = {at for sources in self._find(entry.names, entry.place).values() for at, _ in sources}
-        return [name for at, name in enumerate(entry.names) if at not in used and is_filled(entry.values[at])]
+        cells = enumerate(zip(entry.names, entry.values, strict=False))
+        return {name: value for at, (name, value) in cells if at not in used and is_filled(value)}
 
     def recognises(self, header: Sequence[str]) -> int:
         """How many fields a row names, if it can be the header."""
-        tidy = [_tidy(name) for name in header]
-        usual = (f for f, names in self.names.items() if {f, *names, *self.last_resort.get(f, ())} & set(tidy))
-        fields = {f for f in usual if f not in self.chosen} | {f for f in self.chosen if self._chosen(f, tidy)}
+        plain = [tidy(name) for name in header]
+        usual = (f for f, names in self.names.items() if {f, *names, *self.last_resort.get(f, ())} & set(plain))
+        fields = {f for f in usual if f not in self.chosen} | {f for f in self.chosen if self._chosen(f, plain)}
         return len(fields) if fields & set(self.needed) else 0
 
     def missing(self, header: Iterable[str], place: str) -> StreamError:
@@ -68,37 +69,38 @@ class Columns:
         """Each field's columns, and the path inside each."""
         if header in self._found:
             return self._found[header]
-        tidy = [_tidy(name) for name in header]
-        found = {field: sources for field in self.chosen if (sources := self._chosen(field, tidy))}
-        free = {at: name for at, name in enumerate(tidy) if all(at != i for own in found.values() for i, _ in own)}
+        plain = [tidy(name) for name in header]
+        found = {field: sources for field in self.chosen if (sources := self._chosen(field, plain))}
+        free = {at: name for at, name in enumerate(plain) if all(at != i for own in found.values() for i, _ in own)}
         for name in (name for name in self.names if name not in self.chosen):
             tiers = [[name], self.names[name], *([one] for one in self.last_resort.get(name, ()))]
             if at := next(filter(None, ([i for i in free if free[i] in tier] for tier in tiers)), None):
-                if len({tidy[i] for i in at}) > 1:
+                if len({plain[i] for i in at}) > 1:
                     both = " and ".join(repr(header[i]) for i in at)
                     raise StreamError(f"{place}: {both} could each be the {name}. Say which: --column {name}=NAME.")
                 found[name] = [(at[0], "")]
                 del free[at[0]]
-        if twice := [header[at] for own in found.values() for at, _ in own if tidy.count(tidy[at]) > 1]:
+        if twice := [header[at] for own in found.values() for at, _ in own if plain.count(plain[at]) > 1]:
             raise StreamError(f"{place}: two columns are called {twice[0]!r}. Rename one.")
         return self._found.setdefault(header, found)
 
-    def _chosen(self, field: str, tidy: list[str]) -> list[tuple[int, str]]:
-        if (whole := _tidy(self.chosen[field])) in tidy:
-            return [(tidy.index(whole), "")]
+    def _chosen(self, field: str, plain: list[str]) -> list[tuple[int, str]]:
+        if (whole := tidy(self.chosen[field])) in plain:
+            return [(plain.index(whole), "")]
         parts = [
-            (part, "") if _tidy(part) in tidy else part.partition(".")[::2] for part in self.chosen[field].split("+")
+            (part, "") if tidy(part) in plain else part.partition(".")[::2] for part in self.chosen[field].split("+")
         ]
-        known = all(_tidy(name) in tidy for name, _ in parts)
-        return [(tidy.index(_tidy(name)), inner.strip()) for name, inner in parts] if known else []
+        known = all(tidy(name) in plain for name, _ in parts)
+        return [(plain.index(tidy(name)), inner.strip()) for name, inner in parts] if known else []
 
 
 def is_filled(value: Any) -> bool:
-    return bool(value.strip()) if isinstance(value, str) else value is not None
+    """NaN is how a data frame leaves a cell empty."""
+    return bool(value.strip()) if isinstance(value, str) else value is not None and str(value) not in ("nan", "<NA>")
 
 
 @lru_cache(maxsize=1024)
-def _tidy(name: str) -> str:
+def tidy(name: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).casefold()))
 
 

@@ -4,7 +4,7 @@ import gzip
 import re
 import warnings
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -33,24 +33,29 @@ class Row:
     fields: dict[str, Any]
     """Without the empty ones."""
     delimiter: str | None = None
+    unused: Mapping[str, Any] = field(default_factory=dict)
+    """The cells that no field has taken, under the file's own names."""
+    names: tuple[str, ...] = ()
+    """All the file's own names."""
 
 
-def read_rows(path: Path, columns: Columns, reading: Reading) -> list[Row]:
+def read_rows(path: Path, columns: Columns, reading: Reading, also: Callable[[str], bool] | None = None) -> list[Row]:
+    """`also` tells the other columns that the caller will read, which need no warning."""
     entries, delimiter = _entries(path, columns, reading)
-    rows, unused = [], dict[str, None]()
+    rows = []
     for entry in entries:
         try:
             fields = columns.fields(entry)
             fields = shapes.as_task(fields, entry.names) if "text" in columns.names else fields
         except ValueError as error:
             raise StreamError(f"{path}, line {entry.line}: {error}.") from None
-        rows.append(Row(entry.line, fields, delimiter))
-        unused |= dict.fromkeys(columns.unused(entry))
+        rows.append(Row(entry.line, fields, delimiter, columns.unused(entry), entry.names))
     for name, column in columns.chosen.items():
         if rows and not any(name in row.fields for row in rows):
             raise StreamError(f"{path} has no column {column!r} with anything in it.")
+    unused = [name for name in dict.fromkeys(name for row in rows for name in row.unused) if not (also and also(name))]
     if unused and "text" in columns.names:
-        listed = ", ".join(repr(name) for name in list(unused)[:12])
+        listed = ", ".join(repr(name) for name in unused[:12])
         message = f"{path}: these columns are not used: {listed}. To put one in the task, write --column text=A+B."
         warnings.warn(message, FileWarning, stacklevel=2)
     return rows

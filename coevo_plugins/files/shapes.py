@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
+from coevo_plugins.files.ratings import read_score
 from coevo_plugins.records.answers import normalise
 
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system", "function": "tool"}
@@ -11,7 +12,10 @@ _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer"
 def as_task(fields: dict[str, Any], columns: Collection[str]) -> dict[str, Any]:
     """Raises `ValueError` where part of a task would be lost."""
     if _is_chat(fields.get("text")):
-        fields = _from_chat(fields["text"], "tools" in fields) | {k: v for k, v in fields.items() if k != "text"}
+        chat = _from_chat(fields["text"], "tools" in fields)
+        if "expected" in chat and "label" in columns and read_score(fields.get("expected")) in (0, 1):
+            raise ValueError("its label may be a rating of its last reply. Rename that column score, or else expected")
+        fields = chat | {k: v for k, v in fields.items() if k != "text"}
     elif "text" not in fields and "instructions" in fields and "instruction" in map(str.casefold, columns):
         fields["text"] = fields.pop("instructions")
     right = fields.get("expected")

@@ -19,3 +19,9 @@ def test_a_bad_line_is_named(coevo, tmp_path):
     (file := tmp_path / "history.jsonl").write_text('{"text": "a", "expected": "b"}\n{"text": "c"}\n')
     status, _, error = coevo("teach", file, "--store", tmp_path / "s.db")
     assert (status, "line 2: it has neither" in error) == (1, True)
+
+
+def test_rows_that_were_rated_bad_are_counted_once(coevo, tmp_path):
+    (file := tmp_path / "export.csv").write_text("input,output,score\npay,Paid.,1\ncancel,Gone.,0\n")
+    _, out, error = coevo("teach", file, "--store", tmp_path / "s.db")
+    assert ("added: 1." in out, error.count("Skipped 1 of 2 rows"), "not used" in error) == (True, 1, False)

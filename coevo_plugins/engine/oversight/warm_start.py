@@ -3,7 +3,8 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,15 @@ from pydantic import JsonValue, ValidationError
 from coevo_plugins.engine.oversight import undo
 from coevo_plugins.engine.plugins.policy_loading import suggest
 from coevo_plugins.engine.writes.targets import read_calls
-from coevo_plugins.files.columns import COLUMNS, LAST_RESORT
-from coevo_plugins.files.header import Columns, Entry, StreamError
-from coevo_plugins.files.rows import Reading, read_rows
+from coevo_plugins.files import ratings
+from coevo_plugins.files.columns import COLUMNS, LAST_RESORT, SAID
+from coevo_plugins.files.header import Columns, Entry, StreamError, tidy
+from coevo_plugins.files.rows import Reading, Row, read_rows
 from coevo_plugins.files.shapes import as_task
 from coevo_plugins.records.answers import as_json, as_text
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.changes import Event
+from coevo_plugins.records.decoding import FileWarning
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.insight import ANY, HISTORY, Insight, Origin
 from coevo_plugins.records.limits import TEXT_CHARS
@@ -32,42 +35,84 @@ Rows = str | os.PathLike[str] | Iterable[Mapping[str, Any] | tuple[Any, Any]]
 
 
 def read(rows: Rows, reading: Reading, scope: str | None, agents: Sequence[str]) -> list[Insight]:
-    """Every row, as an example. Of two with the same task, the later wins."""
+    """Every row that wasn't rated bad, as an example. Of two with the same task, the later wins."""
     for field in reading.columns.keys() - FIELDS.keys():
         raise SetupError(f"columns= has {field!r}, which is not a field. {suggest(field, FIELDS)}")
-    examples = {}
     try:
-        for place, fields in _fields(rows, reading):
-            try:
-                example = _example({"scope": scope} | fields, agents)
-            except (ValueError, RecursionError) as error:
-                cause = explain(error) if isinstance(error, ValidationError) else str(error).rstrip(".")
-                raise SetupError(f"{place}: {cause}. Nothing was loaded.") from None
-            examples[example.id] = example
+        found = list(_rows(rows, reading))
     except StreamError as error:
         raise SetupError(str(error)) from None
+    bad, examples = _rated_bad(found, reading), dict[str, Insight]()
+    for at, (place, row) in enumerate(found):
+        try:
+            example = _example({"scope": scope} | row.fields, agents)
+        except (ValueError, RecursionError) as error:
+            if at in bad:
+                continue
+            cause = explain(error) if isinstance(error, ValidationError) else str(error).rstrip(".")
+            raise SetupError(f"{place}: {cause}. Nothing was loaded.") from None
+        if at not in bad:
+            examples[example.id] = example
+        elif examples.get(example.id, example).answer == example.answer:
+            examples.pop(example.id, None)
+    why = " or ".join(map(repr, dict.fromkeys(bad.values())))
+    skipped = f"Skipped {len(bad):,} of {len(found):,} rows, which are rated bad in the column {why}." if bad else ""
     if not examples:
-        raise SetupError("There are no rows to load.")
+        raise SetupError(f"There are no rows to load. {skipped}".strip())
+    if skipped:
+        warnings.warn(skipped, FileWarning, stacklevel=3)
     return list(examples.values())
 
 
-def _fields(rows: Rows, reading: Reading) -> Iterator[tuple[str, dict[str, Any]]]:
+def _rows(rows: Rows, reading: Reading) -> Iterator[tuple[str, Row]]:
     columns = Columns(FIELDS, ["text"], reading.columns, LAST_RESORT)
     if isinstance(rows, str | os.PathLike):
-        yield from ((f"{rows}, line {row.line}", row.fields) for row in read_rows(Path(rows), columns, reading))
+        listed = read_rows(Path(rows), columns, reading, ratings.is_rating)
+        yield from ((f"{rows}, line {row.line}", row) for row in listed)
         return
     for at, row in enumerate(rows):
         place = f"rows[{at}]"
         if isinstance(row, tuple | list) and len(row) == 2:
-            yield place, dict(zip(("text", "expected"), row, strict=True))
+            yield place, Row(at, dict(zip(("text", "expected"), row, strict=True)))
         elif isinstance(row, Mapping):
-            fields = columns.fields(Entry(place, at, tuple(map(str, row)), list(row.values())))
+            entry = Entry(place, at, tuple(map(str, row)), list(row.values()))
             try:
-                yield place, as_task(fields, ())
+                yield (
+                    place,
+                    Row(at, as_task(columns.fields(entry), entry.names), None, columns.unused(entry), entry.names),
+                )
             except ValueError as error:
                 raise SetupError(f"{place}: {error}. Nothing was loaded.") from None
         else:
             raise SetupError(f"{place} is a {type(row).__name__}, and not a dict or a (text, expected) pair.")
+
+
+def _rated_bad(found: Sequence[tuple[str, Row]], reading: Reading) -> dict[int, str]:
+    """By a row's place, the column that rates it bad."""
+    rows = [row for _, row in found]
+    answers = [as_text(_value(row.fields.get("expected"))) for row in rows]
+    said = [_said(row) for row in rows]
+    if "expected" not in reading.columns and _are_verdicts(answers) and not _are_verdicts(set().union(*said)):
+        raise SetupError(
+            f"{found[0][0]}: {answers[0]!r} could be the right answer, or a rating of the output beside it. Name the "
+            "answer's column: --column expected=NAME, or columns= in Python. Nothing was loaded."
+        )
+    try:
+        bad = ratings.rated_bad([row.unused for row in rows], answers)
+    except ratings.UnknownScale as error:
+        raise SetupError(f"{found[error.row][0]}: {error}. Nothing was loaded.") from None
+    corrected = {at for at in bad if said[at] and answers[at] not in ("", *said[at])}
+    return {at: column for at, column in bad.items() if at not in corrected}
+
+
+def _said(row: Row) -> set[str]:
+    """What a model said, where the right answer has a column of its own. A rating is then about this."""
+    names = [name for name in row.names if tidy(name) in SAID]
+    return {as_text(_value(row.unused[name])) for name in names} if row.unused.keys() >= set(names) else set()
+
+
+def _are_verdicts(values: Collection[str]) -> bool:
+    return 2 * sum(value == "-1" or ratings.read_score(value) in (0, 1) for value in values) >= len(values)
 
 
 def _example(fields: Mapping[str, Any], agents: Sequence[str]) -> Insight:

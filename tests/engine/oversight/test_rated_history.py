@@ -1,0 +1,76 @@
+import json
+import warnings
+
+import pytest
+
+from coevo_plugins import SetupError
+from coevo_plugins.records.decoding import FileWarning
+
+
+def rows_with(column, good, bad):
+    return [{"input": "pay", "output": "Paid.", column: good}, {"input": "cancel", "output": "Gone.", column: bad}]
+
+
+def taught(evo, rows, **options):
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always", FileWarning)
+        evo.add_examples(rows, **options)
+    return sorted(one.answer for one in evo.insights()), " ".join(str(one.message) for one in seen)
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+@pytest.mark.parametrize(
+    ("column", "good", "bad"),
+    [
+        ("score", 1, 0),
+        ("User Rating", "5/5", "2/5"),
+        ("correctnessScore", "90%", "0,5"),
+        ("thumbs", "👍🏽", "👎🏽"),
+        ("reward", 1, -1),
+        ("feedback", "Thanks a lot", "thumbs_down"),
+        ("is_correct", True, False),
+        ("thumbs_down", 0, 3),
+        ("flagged", None, "yes"),
+        ("metadata", {"rating": 1, "tokens": 0}, {"rating": 0, "tokens": 0}),
+        ("scores", [{"name": "a", "value": 1}], [{"name": "a", "value": 1}, {"name": "b", "value": 0}]),
+    ],
+)
+def test_a_row_that_was_rated_bad_is_skipped_and_counted(coevo_engine, tmp_path, in_file, column, good, bad):
+    rows = rows_with(column, good, bad)
+    (file := tmp_path / "export.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    answers, said = taught(coevo_engine(), file if in_file else rows)
+    assert answers == ["Paid."]
+    assert f"Skipped 1 of 2 rows, which are rated bad in the column '{column}" in said
+
+
+@pytest.mark.parametrize(("column", "good", "bad"), [("rating", 5, 1), ("stars", 1, 1), ("score", "great", "meh")])
+def test_ratings_on_an_unknown_scale_load_nothing(coevo_engine, column, good, bad):
+    with pytest.raises(SetupError, match=rf"rows\[0\]: the column '{column}' holds .* can't be known"):
+        coevo_engine().add_examples(rows_with(column, good, bad))
+
+
+def test_a_label_that_may_be_a_rating_is_never_taught_as_the_answer(coevo_engine):
+    evo, rows = coevo_engine(), rows_with("label", True, False)
+    with pytest.raises(SetupError, match="or a rating of the output"):
+        evo.add_examples(rows)
+    chat = [{"role": "user", "content": "cancel"}, {"role": "assistant", "content": "Gone."}]
+    with pytest.raises(SetupError, match="a rating of its last reply"):
+        evo.add_examples([{"messages": chat, "label": False}])
+    assert taught(evo, rows, columns={"expected": "output"})[0] == ["Paid."]
+
+
+def test_the_number_of_a_class_is_no_rating(coevo_engine):
+    rows = [{"text": f"film {n}", "label": n % 2, "name": ("dull", "fun")[n % 2]} for n in range(4)]
+    assert taught(coevo_engine(), rows, columns={"expected": "name"}) == (["dull", "dull", "fun", "fun"], "")
+
+
+def test_the_correction_of_a_bad_output_is_loaded_and_a_later_thumbs_down_takes_an_answer_back(coevo_engine):
+    rows = [
+        {"input": "cancel", "output": "Gone.", "expected": "Too late.", "score": 0},
+        {"input": "pay", "output": "Paid.", "score": 1},
+        {"input": "pay", "output": "Paid.", "response": "200 OK", "score": 0},
+        {"input": "crash", "output": "", "score": 0},
+    ]
+    assert taught(coevo_engine(), rows)[0] == ["Too late."]
+    with pytest.raises(SetupError, match="Skipped 2 of 2"):
+        coevo_engine().add_examples(rows[2:])
