@@ -44,9 +44,7 @@ class Scenario(StrEnum):
 def demo(
     scenario: Annotated[
         Scenario,
-        Option(
-            help="'sorting' is quick. In 'rules', a team with tools learns house rules from comments, on a 3B model."
-        ),
+        Option(help="'sorting' is quick. In 'rules', a team with tools learns to follow house rules, on a 3B model."),
     ] = Scenario.sorting,
     framework: Annotated[Framework, Option(help="The framework to build the agent in.")] = Framework.autogen,
     model: Annotated[str | None, Option(help="A model's name, or local:NAME. By default, a small local one.")] = None,

@@ -75,20 +75,20 @@ def run(model: str, base_url: str | None, store: str, limit: int | None, output:
         options: dict[str, Any] = {"store": ":memory:", "policy": "none", "progress": show}
         frozen = asyncio.run(run_stream(build(chat, _PROMPT, tools), late, scorers.calls, **options))
     with progress("evolved", len(items)) as show:
-        options = {"store": store, "feedback": FeedbackKind.comment, "progress": show, "finished": finished}
+        options = {"store": store, "feedback": FeedbackKind.rule, "progress": show, "finished": finished}
         evolved = asyncio.run(run_stream(build(chat, _PROMPT, tools), items, scorers.calls, **options))
     if to_json:
         rules = [rule.text for book in books for rule in book.rules]
         print(json.dumps({"frozen": frozen.summary, "evolved": evolved.summary, "rules": rules, "report": str(output)}))
         return
-    comments = sum(bool(episode.comment) for episode in evolved.episodes)
+    corrections = sum(bool(episode.feedback and episode.feedback.rules) for episode in evolved.episodes)
     scores = f"{fmean(frozen.scores):.2f} frozen, {fmean(evolved.scores[-len(late) :]):.2f} evolved"
     print(
         plain(
             f"{describe(books) or 'No rule was learned.'}\n\nRight tool calls in the last {len(late)} tasks: {scores}."
         )
     )
-    print(f"It took {comments} comments, and {evolved.summary['calls']} model calls. The report is in {output}.")
+    print(f"It took {corrections} corrections, and {evolved.summary['calls']} model calls. The report is in {output}.")
 
 
 def _calling_tools_in_text(model: Chat) -> Chat:

@@ -1,6 +1,7 @@
 """`coevo insights`, and the commands under it."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -27,7 +28,7 @@ def insights(
     context: typer.Context,
     store: Annotated[str | None, Option(envvar="COEVO_STORE", help="The store: a path or a database URL.")] = None,
     search: Annotated[str | None, Option(help="Only those that contain all these words.")] = None,
-    kind: Annotated[str | None, Option(help="lesson or example.")] = None,
+    kind: Annotated[str | None, Option(help="lesson, example or comment.")] = None,
     status: Annotated[str | None, Option(help="pending, active, trial, proven, retired or withdrawn.")] = None,
     type: Type = None,
     scope: Scope = None,
@@ -63,18 +64,20 @@ def add(
     type: Type = None,
     scope: Scope = None,
     agent: Annotated[list[str] | None, Option(help="An agent that gets it. By default, all agents.")] = None,
+    replaces: Annotated[str | None, Option(help="The id or the text of a rule that it replaces.")] = None,
     to_json: Json = False,
 ) -> None:
     """Write a lesson of your own."""
     with opened(store) as evolution:
-        _done(to_json, evolution.add_insight(text, type=type, scope=scope, agents=agent or ()), "Added")
+        added = evolution.add_insight(text, type=type, scope=scope, agents=agent or (), replaces=replaces)
+        _done(to_json, added, "Added")
 
 
 @app.command()
 def edit(
     id: Id,
     store: Store,
-    text: Annotated[str | None, Option(help="A lesson's new text.")] = None,
+    text: Annotated[str | None, Option(help="The new text of a lesson or a comment.")] = None,
     answer: Annotated[str | None, Option(help="An example's new answer. A JSON object, if it has fields.")] = None,
     to_json: Json = False,
 ) -> None:
@@ -106,11 +109,14 @@ def approve(
     ] = False,
     to_json: Json = False,
 ) -> None:
-    """Accept proposals, conflicts and other insights that are waiting, so that agents are shown them."""
+    """Accept proposals, conflicts and other insights that are waiting, so that agents are shown them.
+
+    A comment that waits becomes a staff comment. Approve a staff comment, by its id, to make it a rule.
+    """
     if bool(ids) == every:
         raise SetupError("Give either the ids to approve or --all. coevo insights --status pending shows them.")
     with opened(store) as evolution:
-        waiting = _waiting(evolution, ids, "approved")
+        waiting = _waiting(evolution, ids, "approved", evolution.insights("comment") if ids else ())
         yours = {one.id for one in evolution.insights() if one.protected} if every else set()
         left = [one for one in waiting if every and _needs_a_look(one, yours)]
         approved = [evolution.approve_insight(one.id) for one in waiting if one not in left]
@@ -132,8 +138,8 @@ def _needs_a_look(insight: Insight, protected: set[str]) -> bool:
     return not protected.isdisjoint((*insight.replaces, *insight.rivals)) or insight.evidence.verdict.startswith(TO_ALL)
 
 
-def _waiting(evolution: Evolution, ids: list[str] | None, verb: str) -> list[Insight]:
-    waiting = evolution.insights(status="pending")
+def _waiting(evolution: Evolution, ids: list[str] | None, verb: str, also: Sequence[Insight] = ()) -> list[Insight]:
+    waiting = [*evolution.insights(status="pending"), *also]
     if unknown := set(ids or ()) - {one.id for one in waiting}:
         raise SetupError(f"No insight {min(unknown)!r} is waiting for approval, so none was {verb}.")
     return [one for one in waiting if not ids or one.id in ids]

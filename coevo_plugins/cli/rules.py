@@ -40,7 +40,7 @@ def rules(
             tell(to_json, {"saved": str(save)}, f"Wrote {save}. Edit it, and then run: {command}")
             return
     facts = [{**dict(book), "text": book.text} for book in books]
-    tell(to_json, facts, describe(books) or "No agent has a rule yet. A comment in feedback becomes one.")
+    tell(to_json, facts, describe(books) or "No agent has a rule yet. Give one with rule= in feedback.")
 
 
 def _load(evolution: Evolution, path: Path, store: str, to_json: bool) -> None:
@@ -68,12 +68,12 @@ def describe(books: Sequence[Rulebook]) -> str:
     lines = []
     for book in books:
         about = (book.agent, book.type and f"on the type {book.type}", book.scope and f"in the scope {book.scope}")
-        heading, *numbered = book.text.split("\n")
+        heading = book.text.partition("\n")[0]
         lines += [" ".join(", ".join(filter(None, about)).split()), f"  {heading}"]
-        for line, rule in zip(numbered, book.rules, strict=True):
+        for at, rule in enumerate(book.rules, 1):
             state = ", ".join(filter(None, (rule.id, "on trial" * (rule.status == "trial"), "pinned" * rule.pinned)))
             said = filter(None, (state, source_of(rule), evidence_of(rule, book.repeats.get(rule.id, 0))))
-            lines += [f"  {line}", f"     ({' '.join('; '.join(said).split())})"]
+            lines += [f"  {at}. {' '.join(rule.task.split())}", f"     ({' '.join('; '.join(said).split())})"]
         if book.worked_examples:
             lines.append(f"  Worked examples ({evidence_of(book.worked_examples[0])}):")
         for one in book.worked_examples:

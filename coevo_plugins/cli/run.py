@@ -67,7 +67,8 @@ def run(
         FeedbackKind,
         Option(
             help="What learning is told beside the score: the right answer or calls ('expected'), nothing ('score'), "
-            "or on a failure the row's comment and the right answer or calls ('comment')."
+            "or on a failure the right answer or calls, and the row's comment as staff's comment on that task "
+            "('comment') or as a standing rule ('rule')."
         ),
     ] = FeedbackKind.expected,
     feedback_rate: Annotated[float, Option(min=0, max=1, help="The share of tasks that get feedback.")] = 1.0,

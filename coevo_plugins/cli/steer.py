@@ -16,6 +16,7 @@ from coevo_plugins.report import write_insights
 from coevo_plugins.streams import outcomes
 
 _LEARNED_BY = "A process that has the agents will learn from it."
+_UNSIGNED = " A comment without --by staff waits for approval. For a standing order, give it as --rule."
 
 
 def feedback(
@@ -25,15 +26,23 @@ def feedback(
     scope: KeyScope = None,
     score: Annotated[str | None, Option(help="From 0 to 1, a percentage, or yes or no.")] = None,
     expected: Annotated[str | None, Option(help="The right answer. A JSON object, if it has fields.")] = None,
-    comment: Annotated[str | None, Option(help="What was right or wrong, in words.")] = None,
+    comment: Annotated[str | None, Option(help="A remark on this answer. Add --by staff to have it used.")] = None,
+    rule: Annotated[str | None, Option(help="A standing order, shown word for word from now on.")] = None,
+    replaces: Annotated[str | None, Option(help="The id or the text of the rule that --rule replaces.")] = None,
+    withdraw: Annotated[
+        bool, Option("--withdraw", help="Take back the episode's feedback, with what it taught.")
+    ] = False,
     seat: Annotated[str | None, Option(help="The team member or predictor that the feedback is about.")] = None,
     expected_calls: Annotated[
         str | None,
         Option(metavar="JSON", help="The tool calls that it should have made, each with a name and arguments."),
     ] = None,
     by: Annotated[
-        str, Option(help="staff, whose comments become rules, or customer. With --file: for rows that don't say.")
-    ] = "staff",
+        str | None,
+        Option(
+            help="staff or customer. Without it, a comment waits for approval. With --file: for rows that don't say."
+        ),
+    ] = None,
     share: Annotated[
         bool, Option("--share", help="Staff only: teach every scope, and not just the task's own.")
     ] = False,
@@ -45,14 +54,19 @@ def feedback(
     to_json: Json = False,
 ) -> None:
     """Record feedback on one answer, or on many from a file."""
-    single = any(one is not None for one in (episode, key, score, expected, comment, seat, expected_calls))
-    if (file is not None) == single or (dry_run and not file):
+    said = any(one is not None for one in (score, expected, comment, rule, replaces, seat, expected_calls))
+    single = said or episode is not None or key is not None
+    if (file is not None) == single or (dry_run and not file) or (withdraw and (said or share or not single)):
         raise SetupError(
-            "Give an episode with --score, --expected, --expected-calls or --comment; "
+            "Give an episode with --score, --expected, --expected-calls, --comment or --rule, or with only --withdraw; "
             "or else --file, perhaps with --dry-run."
         )
     teacher: dict[str, Any] = {"by": by, "share": share}
     with opened(store, plugins=plugin or ()) as evolution, tagged(scope=scope):
+        if withdraw:
+            evolution.withdraw_feedback_sync(episode, key=key, by=teacher["by"])
+            tell(to_json, {"withdrawn": 1}, "Withdrawn, with what it taught.")
+            return
         if file is None:
             value = None if score is None else outcomes.parse_score(score)
             calls = None
@@ -64,20 +78,23 @@ def feedback(
                 score=value,
                 expected=text_or_object(expected),
                 comment=comment,
+                rule=rule,
+                replaces=replaces,
                 seat=seat,
                 expected_calls=calls,
                 **teacher,
             )
-            tell(to_json, {"recorded": 1}, f"Recorded. {_LEARNED_BY}")
+            tell(to_json, {"recorded": 1}, f"Recorded. {_LEARNED_BY}{_UNSIGNED * bool(comment and not by)}")
             return
         reading = Reading(named_columns(column, outcomes.COLUMNS), encoding)
         read = outcomes.give_file(evolution, file, reading, dry_run=dry_run, **teacher)
     if dry_run:
         tell(to_json, read, "\n".join(json.dumps(one, ensure_ascii=False) for one in read))
     else:
-        customers = sum("by" in one for one in read)
-        whose = f"{len(read) - customers} count as staff's, whose comments become rules, and {customers} as customers'."
-        tell(to_json, {"recorded": len(read)}, f"Outcomes recorded: {len(read)}. {whose} {_LEARNED_BY}")
+        customers = sum(one.get("by") == "customer" for one in read)
+        whose = f"{len(read) - customers} count as staff's, and {customers} as customers'."
+        unsigned = _UNSIGNED * any("comment" in one and "by" not in one for one in read)
+        tell(to_json, {"recorded": len(read)}, f"Outcomes recorded: {len(read)}. {whose} {_LEARNED_BY}{unsigned}")
 
 
 def freeze(store: Store, off: Off = False, to_json: Json = False) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from typing import Any, Literal, Self, TypedDict, Unpack
 
 from pydantic import ValidationError
@@ -25,9 +25,10 @@ from coevo_plugins.records.answers import as_json
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import FeedbackError, SetupError, StoreUnavailable
+from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.policy import Policy
 from coevo_plugins.records.status import Practiced
-from coevo_plugins.records.task import Task
+from coevo_plugins.records.task import Task, current_tags, tagged
 from coevo_plugins.store.database import Database
 
 _LEAST_RETENTION = 10
@@ -163,8 +164,10 @@ class Evolution(Oversight):
             pool._share_across_scopes()
         return evolution, pool
 
-    async def solve(self, task: str | Task, **fields: Unpack[_Fields]) -> Episode:
-        """Answer a task, and record it. If the agent fails, its own exception is raised.
+    def solve(self, task: str | Task, **fields: Unpack[_Fields]) -> Coroutine[Any, Any, Episode]:
+        """Answer a task, and record it. Await the result. If the agent fails, its own exception is raised.
+
+        The task gets the tags of the `tagged` block that this is called in, even if it is awaited elsewhere.
 
         Args:
             task: The task, or its text.
@@ -176,7 +179,13 @@ class Evolution(Oversight):
         Raises:
             SetupError: There are no agents, or the task is invalid.
         """
-        return _raise_if_failed(await (await self._serving().begin(_task(task, fields))).solve())
+        tags = current_tags()
+
+        async def solve() -> Episode:
+            with tagged(**tags):
+                return _raise_if_failed(await (await self._serving().begin(_task(task, fields))).solve())
+
+        return solve()
 
     def solve_sync(self, task: str | Task, **fields: Unpack[_Fields]) -> Episode:
         """The blocking version of `solve`."""
@@ -191,15 +200,17 @@ class Evolution(Oversight):
         score: float | bool | None = None,
         expected: Any = None,
         comment: str | None = None,
+        rule: str | None = None,
+        replaces: str | Insight | None = None,
         seat: str | None = None,
         expected_calls: Sequence[Any] | None = None,
-        by: Literal["staff", "customer"] = "staff",
+        by: Literal["staff", "customer"] | None = None,
         share: bool = False,
     ) -> None:
-        """Report how an answer turned out, with one or more of `score`, `expected`, `expected_calls`, `comment`.
+        """Report how an answer turned out, with any of `score`, `expected`, `expected_calls`, `comment` and `rule`.
 
-        The feedback is safely stored when this returns. Later feedback on the same episode replaces it, except that a
-        customer's never replaces staff's.
+        The feedback is safely stored when this returns. Later feedback on the same episode adds to it: a field that
+        is given again replaces that field, unless a customer's would replace staff's. Rules only add up.
 
         Args:
             episode: The episode, or its id.
@@ -207,30 +218,35 @@ class Evolution(Oversight):
             scope: Match only episodes of this scope. By default, the scope of the enclosing `tagged` block.
             score: A number from 0 (wrong) to 1 (right), or a bool.
             expected: The correct answer.
-            comment: What was right or wrong, in words. From staff, it becomes a rule.
+            comment: A remark on this answer. With `by="staff"` it is shown on later tasks that are like this one.
+                With no `by` it waits for approval.
+            rule: A standing order. From now on it is in every prompt, word for word, unless the task's scope, a type
+                that you named, or `seat` narrows it.
+            replaces: The id or the text of the rule that `rule` takes the place of.
             seat: The team member or predictor that the feedback is about. No other is marked down or taught, and
                 `expected` is then what this seat should have said.
             expected_calls: Every tool call that should have been made, as `{"name": ..., "arguments": {...}}` or in
                 OpenAI's form. An empty list means that no tool should have been called.
-            by: "customer" for anyone whom you wouldn't let write the agent's prompt. Their feedback moves scores and
-                is evidence, but their words never become a rule, or reach another person's prompt.
-            share: Staff only. Make the comment a rule for every scope. Without a comment, show the corrected task to
+            by: "staff", or "customer" for anyone whom you wouldn't let write the agent's prompt. A customer's feedback
+                moves scores and is evidence, but their words reach no prompt. With None, only a comment isn't staff's.
+            share: Staff only. Give the rule and the comment to every scope. With neither, show the corrected task to
                 every scope as an example.
 
         Raises:
             UnknownEpisode: There is no such episode, or it is in another scope.
-            FeedbackError: The feedback is empty or invalid, or names a seat or tool that the episode doesn't have.
+            FeedbackError: The feedback is empty or invalid, names a seat, tool or rule that isn't there, or its rule
+                would take a task's rules past 32,000 characters. Nothing is recorded then.
             StoreError: The feedback could not be stored.
 
         Example:
             ```python
             episode = await evo.solve("Where is my refund?")
-            await evo.feedback(episode, score=0, expected="refund_status", comment="Not a new refund.")
+            await evo.feedback(episode, score=0, expected="refund_status", rule="Look up a refund first.")
             ```
         """
         self._core.bind_loops()
         said = {"score": score, "expected": expected, "comment": comment, "expected_calls": expected_calls}
-        await self._feedback(episode, key, scope, **said, seat=seat, by=by, share=share)
+        await self._feedback(episode, key, scope, **said, rule=rule, replaces=replaces, seat=seat, by=by, share=share)
 
     def feedback_sync(
         self,
@@ -241,14 +257,52 @@ class Evolution(Oversight):
         score: float | bool | None = None,
         expected: Any = None,
         comment: str | None = None,
+        rule: str | None = None,
+        replaces: str | Insight | None = None,
         seat: str | None = None,
         expected_calls: Sequence[Any] | None = None,
-        by: Literal["staff", "customer"] = "staff",
+        by: Literal["staff", "customer"] | None = None,
         share: bool = False,
     ) -> None:
         """The blocking version of `feedback`."""
         said = {"score": score, "expected": expected, "comment": comment, "expected_calls": expected_calls}
-        run_sync(self._feedback(episode, key, scope, **said, seat=seat, by=by, share=share))
+        run_sync(
+            self._feedback(episode, key, scope, **said, rule=rule, replaces=replaces, seat=seat, by=by, share=share)
+        )
+
+    async def withdraw_feedback(
+        self,
+        episode: str | Episode | None = None,
+        *,
+        key: str | int | None = None,
+        scope: str | int | None = None,
+        by: Literal["staff", "customer"] | None = None,
+    ) -> None:
+        """Take back all the feedback on an episode, with its rules and what else it taught.
+
+        Args:
+            episode: The episode, or its id.
+            key: The key that you gave the task, instead of `episode`.
+            scope: Match only episodes of this scope. By default, the scope of the enclosing `tagged` block.
+            by: "customer" takes back only what a customer gave.
+
+        Raises:
+            UnknownEpisode: There is no such episode, or it is in another scope.
+        """
+        events = await ledger.withdraw(self._core, *_target(episode, key, scope), by)
+        self._worker.wake()
+        await self._core.announce(events)
+
+    def withdraw_feedback_sync(
+        self,
+        episode: str | Episode | None = None,
+        *,
+        key: str | int | None = None,
+        scope: str | int | None = None,
+        by: Literal["staff", "customer"] | None = None,
+    ) -> None:
+        """The blocking version of `withdraw_feedback`."""
+        run_sync(self.withdraw_feedback(episode, key=key, scope=scope, by=by))
 
     async def settle(self, timeout: float | None = None, *, retry: bool = False) -> Settled:
         """Wait until this process has done all the queued learning that it can.
@@ -334,16 +388,20 @@ class Evolution(Oversight):
         return self._pool
 
     async def _feedback(self, episode: Any, key: Any, scope: Any, **parts: Any) -> None:
-        id = episode.id if isinstance(episode, Episode) else episode
-        if (id is None) == (key is None) or not isinstance(id, str | None):
-            raise FeedbackError(
-                f"Feedback needs either an episode's id or key=, and got {episode!r:.60} and key={key!r}. "
-                "episode_id(result) gives a result's id."
-            )
-        core, scope = self._core, _task("", {"scope": scope}).scope
-        events = await ledger.give(core, id, None if key is None else str(key), scope, parts)
+        events = await ledger.give(self._core, *_target(episode, key, scope), parts)
         self._worker.wake()
-        await core.announce(events)
+        await self._core.announce(events)
+
+
+def _target(episode: Any, key: Any, scope: Any) -> tuple[str | None, str | None, str | None]:
+    """The id, the key and the scope by which feedback names its episode."""
+    id = episode.id if isinstance(episode, Episode) else episode
+    if (id is None) == (key is None) or not isinstance(id, str | None):
+        raise FeedbackError(
+            f"Feedback needs either an episode's id or key=, and got {episode!r:.60} and key={key!r}. "
+            "episode_id(result) gives a result's id."
+        )
+    return id, None if key is None else str(key), _task("", {"scope": scope}).scope
 
 
 def has_agents(evolution: Evolution) -> bool:
@@ -375,8 +433,12 @@ def _task(task: str | Task, fields: Mapping[str, Any]) -> Task:
         data = as_json(fields["input"])
         exact = isinstance(fields["input"], dict | list | str | int | float) and _equal(data, fields["input"])
         fields |= {"data": data if exact else None, "replayable": exact}
+    # A task that was built outside the `tagged` block still belongs to its scope.
+    own = (
+        {name: value for name, value in task if name != "scope" or value} if isinstance(task, Task) else {"text": task}
+    )
     try:
-        return Task(**{**(dict(task) if isinstance(task, Task) else {"text": task}), **fields})
+        return Task(**{**own, **fields})
     except ValidationError as error:
         raise SetupError(f"Bad task ({explain(error)}).") from None
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
-from coevo_plugins import Evolution, FeedbackError
+from coevo_plugins import Evolution, FeedbackError, Insight
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -21,10 +21,12 @@ class FeedbackArguments(TypedDict, total=False):
         scope: Accept the feedback only if the episode is in this scope.
         score: How good the answer was, from 0 to 1.
         expected: The right answer.
-        comment: What was wrong or right, in words.
+        comment: A remark on this answer.
+        rule: A standing order, shown word for word from now on.
+        replaces: The id or the text of the rule that `rule` takes the place of.
         seat: The team member or predictor that the feedback is about.
         expected_calls: Every tool call that should have been made.
-        by: Who gives it: "staff", the default, whose comments become rules, or "customer".
+        by: Who gives it: "staff" or "customer". With None, a comment waits for approval, and the rest is staff's.
         share: Staff only. Teach every scope, and not just the task's own.
     """
 
@@ -33,10 +35,20 @@ class FeedbackArguments(TypedDict, total=False):
     score: float | bool | None
     expected: Any
     comment: str | None
+    rule: str | None
+    replaces: str | Insight | None
     seat: str | None
     expected_calls: Sequence[Any] | None
-    by: Literal["staff", "customer"]
+    by: Literal["staff", "customer"] | None
     share: bool
+
+
+class WithdrawalArguments(TypedDict, total=False):
+    """The keyword arguments of `Evolution.withdraw_feedback`."""
+
+    key: str | int | None
+    scope: str | int | None
+    by: Literal["staff", "customer"] | None
 
 
 def feedback_method(method: F) -> F:
@@ -52,7 +64,7 @@ def feedback_method(method: F) -> F:
 
 
 class Wrapper:
-    """A base class that gives a wrapper `feedback` and `feedback_sync`. The subclass sets `evolution`."""
+    """A base class that gives a wrapper `feedback` and `withdraw_feedback`. The subclass sets `evolution`."""
 
     evolution: Evolution
 
@@ -62,8 +74,8 @@ class Wrapper:
 
         Args:
             result: What the wrapper returned or streamed, or an episode's id. Leave it out to use `key`.
-            **given: `score`, `expected`, `expected_calls`, `comment`, `seat`, `by`, `share`, `key` and `scope`, as
-                for `Evolution.feedback`.
+            **given: `score`, `expected`, `expected_calls`, `comment`, `rule`, `replaces`, `seat`, `by`, `share`,
+                `key` and `scope`, as for `Evolution.feedback`.
 
         Raises:
             FeedbackError: The episode can't be found, or the feedback is empty or invalid.
@@ -74,6 +86,14 @@ class Wrapper:
     def feedback_sync(self, result: Any = None, **given: Unpack[FeedbackArguments]) -> None:
         """The same as `feedback`, for synchronous code."""
         self.evolution.feedback_sync(self._episode_of(result), **given)
+
+    async def withdraw_feedback(self, result: Any = None, **given: Unpack[WithdrawalArguments]) -> None:
+        """Take back the feedback on an answer, with what it taught. It takes `key`, `scope` and `by`."""
+        await self.evolution.withdraw_feedback(self._episode_of(result), **given)
+
+    def withdraw_feedback_sync(self, result: Any = None, **given: Unpack[WithdrawalArguments]) -> None:
+        """The same as `withdraw_feedback`, for synchronous code."""
+        self.evolution.withdraw_feedback_sync(self._episode_of(result), **given)
 
     def _episode_of(self, result: Any) -> str | None:
         """Override this where the id is attached to a part of the result, such as its last message."""

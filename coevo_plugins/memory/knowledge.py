@@ -14,7 +14,7 @@ from coevo_plugins.memory.catalog import Catalog, Filter, Rows
 from coevo_plugins.memory.embedder import Embedder, Vectors, unit
 from coevo_plugins.memory.index import close_pairs
 from coevo_plugins.memory.search import Defer, Search
-from coevo_plugins.records.insight import Insight
+from coevo_plugins.records.insight import ANY, Insight
 from coevo_plugins.records.profile import Profile, Skill
 from coevo_plugins.store import learned
 from coevo_plugins.store.database import Database, Transaction
@@ -154,16 +154,18 @@ class Knowledge:
 
     def has(self, **wanted: Filter) -> bool:
         with self._lock:
-            return bool(self._now.catalog.groups(**wanted))
+            return bool(self._now.catalog.groups(**_widened(wanted)))
 
     def insights(self, limit: int | None = None, /, **wanted: Filter) -> list[Insight]:
         """The insights in use that match one of the values of each filter, oldest first. At most the newest `limit`."""
         now, rows = self._select(**wanted)
-        return [now.catalog.at(row) for row in rows[0 if limit is None else max(0, len(rows) - limit) :].tolist()]
+        found = map(now.catalog.at, rows[0 if limit is None else max(0, len(rows) - limit) :].tolist())
+        return [one for one in found if _is_held(one, wanted.get("holder"))]
 
     def nearest(self, text: str, limit: int, wait: bool, wanted: dict[str, Filter]) -> list[tuple[Insight, float]]:
         now, rows = self._select(**wanted)
-        return now.search.nearest(now.catalog, text, rows, limit, wait)
+        found = now.search.nearest(now.catalog, text, rows, limit, wait)
+        return [(one, cosine) for one, cosine in found if _is_held(one, wanted.get("holder"))]
 
     def vectors(self, insights: Sequence[Insight]) -> Vectors:
         now = self._now
@@ -189,4 +191,15 @@ class Knowledge:
     def _select(self, **wanted: Filter) -> tuple[_Contents, Rows]:
         with self._lock:
             now = self._now
-            return now, now.catalog.rows(now.catalog.groups(**wanted))
+            return now, now.catalog.rows(now.catalog.groups(**_widened(wanted)))
+
+
+def _widened(wanted: dict[str, Filter]) -> dict[str, Filter]:
+    """Any holder also has what is for every agent."""
+    return wanted | {"holder": [*holders, learned.EVERY_AGENT]} if (holders := wanted.get("holder")) else wanted
+
+
+def _is_held(insight: Insight, holders: Filter) -> bool:
+    if not insight.except_for or not holders:
+        return True
+    return any(str(name).partition("#")[0] not in (*insight.except_for, ANY) for name in holders)

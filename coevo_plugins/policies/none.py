@@ -18,4 +18,4 @@ class Frozen(Plugin):
         return briefing.model_copy(update={"persona": ""})  # another policy may have stored a persona
 
 
-POLICY = Policy(name="none", plugins=(Frozen(),))
+POLICY = Policy(name="none", plugins=(Frozen(),), shows_rules=False)

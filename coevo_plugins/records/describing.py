@@ -2,13 +2,11 @@
 
 from coevo_plugins.records.insight import HISTORY, PERSON, Insight
 
-_REWORDER = "codream"  # in older stores it also rewrote comments
-
 
 def source_of(insight: Insight) -> str:
     origin = insight.origin
-    if insight.author == "staff":
-        maker = "by a model, from a staff comment" if origin.plugin == _REWORDER else "by staff, in a comment"
+    if insight.author == "staff" or (insight.kind == "comment" and insight.author == "plugin"):
+        maker = "in feedback" if insight.kind == "comment" else "by staff"
     elif origin.plugin == HISTORY:
         maker = f"from {HISTORY}"
     else:

@@ -23,6 +23,8 @@ PERSON = "a person"
 """Stored instead of a plugin's name as the origin of anything that was added or edited by hand."""
 HISTORY = "labelled history"
 """Likewise, the origin of an example from `add_examples`."""
+RULEBOOK = "rulebook"
+"""Likewise, the origin of a rule that staff gave."""
 ANY = "*"
 """As a holder and a signature: any agent that answers tasks by itself, even one that the store doesn't know yet."""
 
@@ -89,6 +91,10 @@ class Insight(Record):
     """The scope (tenant) that may see it, or None for all. The engine sets it from the episode."""
     holders: tuple[str, ...] = ()
     """Who may be shown it: profile ids, or agent names, which stand for all of an agent's profiles."""
+    except_for: tuple[str, ...] | None = None
+    """If it is not None, every agent but these holds it too, even one that is added later."""
+    shared: bool = False
+    """Whether staff shared an example or a comment with every scope. See `is_open_to`."""
     status: Status = "active"
     """Where it is in its life.
 
@@ -118,7 +124,7 @@ class Insight(Record):
     check: str = ""
     """In a worked example: the line that applies the rules to the task, before the answer."""
     position: float = 0
-    """A lesson's place in a rulebook, or a worked example's in its set: lowest first, and then oldest first."""
+    """A lesson's place in a rulebook, or a worked example's in its set, lowest first. 0 if nobody has placed it."""
     data: dict[str, JsonValue] = Field(default_factory=dict)
     """Extra data for the plugin or adapter that created it."""
     similarity: float | None = Field(default=None, exclude=True)
@@ -143,7 +149,7 @@ class Insight(Record):
 
     @property
     def author(self) -> Author:
-        """Whose words it is: "operator" (added or edited by hand), "staff" (a comment), or "plugin"."""
+        """Whose words it is: "operator" (added or edited by hand), "staff" (a rule in feedback), or "plugin"."""
         return "operator" if self.origin.plugin == PERSON else "staff" if self.data.get(DataKey.COMMENTED) else "plugin"
 
     @property
@@ -185,8 +191,17 @@ class Insight(Record):
         return self.model_copy(update=hidden | {"tool_calls": calls})
 
     def held_by(self, profile: Profile) -> bool:
-        """Return whether `holders` names this profile or its agent, or is for any agent."""
-        return not {profile.id, profile.agent, ANY}.isdisjoint(self.holders)
+        """Return whether `holders` names this profile or its agent, or it is for any agent."""
+        everyones = self.except_for is not None and profile.agent not in self.except_for
+        return everyones or not {profile.id, profile.agent, ANY}.isdisjoint(self.holders)
+
+    def is_open_to(self, scope: str | None) -> bool:
+        """Return whether a task in this scope may be shown it.
+
+        A task with no scope may be anyone's whose scope was lost, so its text goes only to other tasks with none.
+        """
+        quotes_a_task = self.kind in ("example", "comment") and bool(self.origin.episodes)
+        return self.scope == scope or (self.scope is None and (self.shared or self.pinned or not quotes_a_task))
 
     def fits(self, signature: str) -> bool:
         """Return whether an example can be shown to a seat with this `Seat.signature`."""

@@ -5,6 +5,8 @@ TEXT_CHARS = 1_000_000
 EPISODE_CHARS = 20_000_000
 """The maximum size of a whole episode as JSON, with its input and every answer."""
 TAG_CHARS = 200
+RULE_CHARS = 32_000
+"""Of all the rules that people have given for one task. None is ever left out, so one more is refused instead."""
 BRIEFING_CHARS = 200_000
 QUEUED_JOBS = 100_000
 HELD_WRITES = 1_000

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from coevo_plugins.records.base import Record
 from coevo_plugins.records.briefing import Briefing
 from coevo_plugins.records.insight import Insight
+from coevo_plugins.records.keys import DataKey
 
 
 class Rulebook(Record):
@@ -32,10 +33,21 @@ class Rulebook(Record):
 def in_force(rules: Collection[Insight]) -> list[Insight]:
     """Put rules in the order in which an agent is shown them, without those that a person's rule overrules.
 
-    A scope's own rules come before the shared ones, but never before the operator's.
+    The earlier rule wins. The operator's come first, then staff's, then a model's. Among equals, a scope's own come
+    before the shared ones, and the newest comes first unless a person or a test has placed them.
     """
     overruled = {id for one in rules if one.author != "plugin" for id in one.rivals}
-    kept = [one for one in rules if one.id not in overruled]
-    kept.sort(key=lambda one: (one.scope is None, one.position, one.created))
-    end = max((at + 1 for at, one in enumerate(kept) if one.protected and one.scope is None), default=0)
-    return [*sorted(kept[:end], key=lambda one: one.scope is not None and not one.protected), *kept[end:]]
+    kept = sorted((one for one in rules if one.id not in overruled), key=_place)
+    first = {one.task: one for one in reversed(kept) if one.is_order}
+    return [one for one in kept if first.get(one.task, one) is one]
+
+
+def rank_of(rule: Insight) -> int:
+    """Lower outranks higher."""
+    return 0 if rule.protected else 1 if rule.author == "staff" else 2
+
+
+def _place(rule: Insight) -> tuple[int, bool, float, float]:
+    given = rule.data.get(DataKey.GIVEN)
+    latest = given if isinstance(given, float) else rule.created.timestamp()
+    return rank_of(rule), rule.scope is None, rule.position, -latest

@@ -12,7 +12,7 @@ from coevo_plugins.records.base import load
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import FeedbackError
-from coevo_plugins.records.feedback import Feedback
+from coevo_plugins.records.feedback import Feedback, is_empty
 from coevo_plugins.records.task import Task, is_tag
 from coevo_plugins.store import setups
 from coevo_plugins.store.database import Transaction
@@ -154,9 +154,10 @@ def judged_by(tx: Transaction, judge: str) -> list[Episode]:
 
 
 def latest_feedback(tx: Transaction, episode: str) -> tuple[int, Feedback | None]:
-    """The ledger's last revision for an episode, with its number."""
-    row = tx.execute(_LATEST_FEEDBACK, {"at": episode}).first()
-    return (row.revision, load(Feedback, row.body)) if row else (0, None)
+    """The number of the ledger's last revision for an episode, and all its feedback by then. None if withdrawn."""
+    if (row := tx.execute(_LATEST_FEEDBACK, {"at": episode}).first()) is None:
+        return 0, None
+    return row.revision, None if is_empty(given := load(Feedback, row.body)) else given
 
 
 def rolled_back_since_feedback(tx: Transaction, episode: str) -> bool:

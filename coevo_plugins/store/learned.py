@@ -60,6 +60,9 @@ class Purge(Record):
 Item = Agent | Profile | Skill | Insight | Entry | Purge
 T = TypeVar("T", bound=Item)
 
+# Values of facets, which no scope and no agent can be called.
+UNSCOPED_ONLY, EVERY_AGENT = "", "#"
+
 _IDENTITY: dict[type[Item], tuple[str, ...]] = {
     Agent: ("name",),
     Profile: ("id",),
@@ -98,6 +101,14 @@ def every(tx: Transaction, kind: type[T], mentioning: str | None = None) -> list
     return [load(kind, body) for body in tx.execute(query).scalars()]
 
 
+def lessons(tx: Transaction) -> list[Insight]:
+    """Those in use or waiting for approval, oldest first. No other insight is parsed."""
+    query = sa.select(learned.c.body).where(learned.c.kind == Insight.__name__).order_by(learned.c.position)
+    live = learned.c.facets.contains('"in_use":[true]') | learned.c.facets.contains('"status":["pending"]')
+    rows = tx.execute(query.where(learned.c.facets.contains('"kind":["lesson"]'), live))
+    return [load(Insight, body) for body in rows.scalars()]
+
+
 def key_of(item: Item) -> str:
     return json.dumps([getattr(item, name) for name in _IDENTITY[type(item)]])
 
@@ -111,7 +122,10 @@ def facets_of(item: Item) -> str | None:
     facets["real"] = [item.origin.judge is None]
     if item.check:
         facets["worked"] = [True]
-    return json.dumps(facets | {"holder": sorted(item.holders)}, separators=(",", ":"))
+    if item.scope is None and not item.is_open_to(UNSCOPED_ONLY):
+        facets["scope"] = [UNSCOPED_ONLY]
+    holders = [*sorted(item.holders), *[EVERY_AGENT] * (item.except_for is not None)]
+    return json.dumps(facets | {"holder": holders}, separators=(",", ":"))
 
 
 def parse(kind: str, body: str) -> Item:

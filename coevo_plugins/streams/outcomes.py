@@ -22,11 +22,14 @@ COLUMNS = {
     "score": ("rating", "reward", "correct", "thumbs"),
     "expected": (*EXPECTED, "correction"),
     "comment": ("comments", "note", "notes"),
+    "rule": (),
+    "replaces": (),
     "seat": (),
     "expected_calls": TASK_COLUMNS["expected_calls"],
     "by": ("given_by",),
     "share": (),
 }
+_WORDED = ("comment", "rule", "replaces")
 _WORDS = dict.fromkeys(("true", "yes", "y", "up", "👍"), 1.0) | dict.fromkeys(("false", "no", "n", "down", "👎"), 0.0)
 
 
@@ -57,16 +60,17 @@ def give_file(
     reading: Reading,
     *,
     dry_run: bool,
-    by: str = "staff",
+    by: str | None = None,
     share: bool = False,
 ) -> list[dict[str, Any]]:
     """Every row is checked before any is given. `by` and `share` are for rows that don't say. Returns what was read."""
     feedback.parse(score=1, by=by, share=share)
     outcomes: dict[tuple[str, str | None], tuple[int, dict[str, Any]]] = {}
-    rows = read_rows(path, Columns(COLUMNS, ["episode", "key"], reading.columns), reading)
+    rows = read_rows(path, columns := Columns(COLUMNS, ["episode", "key"], reading.columns), reading)
+    worded = any("comment" in found or "rule" in found for found in columns._found.values())
     for row in rows:
         try:
-            if (outcome := _outcome(evolution, row, by, share)) is None:
+            if (outcome := _outcome(evolution, row, by, share, worded)) is None:
                 continue
         except FeedbackError as error:
             raise StreamError(f"{path}, line {row.line}: {error}") from None
@@ -74,21 +78,20 @@ def give_file(
         if earlier != outcome:
             raise StreamError(f"{path}, lines {line} and {row.line} give one episode different feedback. Keep one.")
     if not outcomes:
-        raise StreamError(
-            f"{path} has no row with a score, an expected answer or a comment, and none with expected calls."
-        )
+        raise StreamError(f"{path} has no row with a score, an expected answer, expected calls, a comment or a rule.")
     for _, outcome in [] if dry_run else outcomes.values():
         evolution.feedback_sync(**outcome)
     return [outcome for _, outcome in outcomes.values()]
 
 
-def _outcome(evolution: Evolution, row: Row, by: str, share: bool) -> dict[str, Any] | None:
-    """None for a row that nobody has rated yet."""
+def _outcome(evolution: Evolution, row: Row, by: str | None, share: bool, worded: bool) -> dict[str, Any] | None:
+    """None for a row that nobody has rated yet. `worded` says that the file has a column of comments or rules."""
     fields = {name: value.strip() if isinstance(value, str) else value for name, value in row.fields.items()}
-    given: dict[str, Any] = {name: fields[name] for name in ("score", "expected", "comment") if name in fields}
+    given: dict[str, Any] = {name: fields[name] for name in ("score", "expected", *_WORDED) if name in fields}
     if not given and "expected_calls" not in fields:
         return None
-    given |= {name: read(given[name]) for name, read in (("score", parse_score), ("comment", str)) if name in given}
+    given |= {name: str(given[name]) for name in _WORDED if name in given}
+    given |= {"score": parse_score(given["score"])} if "score" in given else {}
     # A column called id is often the application's own, so a key has priority.
     name, value = ("key", fields["key"]) if "key" in fields else ("id", fields.get("episode"))
     if value is None:
@@ -104,9 +107,10 @@ def _outcome(evolution: Evolution, row: Row, by: str, share: bool) -> dict[str, 
         raise FeedbackError(f"The episode {episode.id} is practice, which takes no feedback.")
     given |= {"seat": str(fields["seat"])} if "seat" in fields else {}
     given |= {"expected_calls": parse_calls(fields["expected_calls"], episode)} if "expected_calls" in fields else {}
-    by, share = _word(fields.get("by", by)), _is_yes(fields.get("share", share))
-    given |= ({} if by == "staff" else {"by": by}) | ({"share": True} if share else {})
-    if seat := targets.checked(feedback.parse(**given), episode).seat:
+    by, share = _word(fields.get("by", by or "")), _is_yes(fields.get("share", share))
+    share = share and (not worded or "comment" in given or "rule" in given)  # a blank cell must not share the task
+    given |= ({"by": by} if by else {}) | ({"share": True} if share else {})
+    if seat := targets.checked(feedback.parse(**given).feedback, episode).seat:
         given["seat"] = seat
     # The right words can come with the wrong tool calls.
     by_answer = given.get("score") == 0 and "expected" in given and "expected_calls" not in given

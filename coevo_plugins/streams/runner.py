@@ -23,17 +23,20 @@ class FeedbackKind(StrEnum):
     expected = "expected"
     score = "score"
     comment = "comment"
+    rule = "rule"
 
 
 def feedback_on(item: Item, scorer: Scorer, score: float, kind: FeedbackKind) -> dict[str, Any]:
     """What learning is told once a task has been answered, as the arguments of `feedback`."""
-    if kind == FeedbackKind.score or (kind == FeedbackKind.comment and score == 1):
+    if kind == FeedbackKind.score or (kind != FeedbackKind.expected and score == 1):
         return {"score": score}
     return {
         "score": score,
         "expected": right_answer(item, scorer),
         "expected_calls": item.expected_calls,
         "comment": item.comment if kind == FeedbackKind.comment else None,
+        "rule": item.comment if kind == FeedbackKind.rule else None,
+        "by": "staff",
     }
 
 

@@ -23,6 +23,7 @@ from coevo_plugins.engine.writes.prepared import prepare
 from coevo_plugins.records.changes import AddInsight, Change, Event
 from coevo_plugins.records.episode import Blame, Episode, Score
 from coevo_plugins.records.errors import SetupError
+from coevo_plugins.records.feedback import corrects
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.profile import agent_of
 from coevo_plugins.store import credits, history, jobs, retention
@@ -160,6 +161,8 @@ async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
     if score.comment or score.seats:
         score = await redacted(step.core.hooks, score)
     step.meter.granted = step.meter.usage.calls  # the user asked for this score, whatever their scorer spends on it
+    if score.value is None:  # a later correction that the scorer can't compare leaves the score that was given
+        score = score.model_copy(update={"value": episode.feedback.score})
     scored = {"score": score.value, "critique": score.comment or episode.critique, "seat_scores": score.seats}
     episode = episode.model_copy(update=scored)
     episode = episode.model_copy(update={"blame": await _blame(step, episode)})
@@ -178,7 +181,7 @@ async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
     if episode.recalled:  # it shows nothing of a profile's skill
         shares = {}
     rated = episode.model_copy(update={"credits": shares})
-    if score.value is None:
+    if score.value is None and (given := episode.feedback) and corrects(given):
         step.staged.note("note", "the feedback gives no score, and none can be worked out from it. Pass score=")
     if not step.caller.hooks.impls(_HOOKS[INSIGHTS]) and not await step.core.read(_has_notes):
         step.staged.note("note", f"the policy {step.core.policy.name!r} keeps no insights")
@@ -220,14 +223,13 @@ def _has_notes(tx: Transaction) -> bool:
 def stamp(step: Step, plugin: str, insight: Insight, read: tuple[str, ...]) -> Insight:
     own = {POPULATION: step.provenance.episodes, SHARING: []}.get(step.stage, [step.episode])
     episodes = tuple(dict.fromkeys((*own, *insight.origin.episodes)))
-    verbatim = insight.kind == "example" or insight.author == "staff"  # no model wrote it
+    verbatim = insight.kind in ("example", "comment") or insight.author == "staff"  # no model wrote it
     read = (*insight.origin.read, *(() if verbatim else read))
     judge = step.judge or insight.origin.judge  # a plugin may say that its insight rests on made-up results
     origin = insight.origin.model_copy(
         update={"plugin": plugin, "episodes": episodes, "read": read, "number": step.number, "judge": judge}
     )
-    insight = insight.model_copy(update={"origin": origin})
-    return insight.model_copy(update={"scope": trust.scope_for(step, insight)})
+    return trust.scoped(step, insight.model_copy(update={"origin": origin}))
 
 
 async def _admit(step: Step, episode: Episode, insight: Insight) -> list[Change]:

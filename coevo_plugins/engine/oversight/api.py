@@ -99,7 +99,7 @@ class Oversight:
         """List insights, oldest first. By default, all that are in use, from every scope.
 
         Args:
-            kind: Only "lesson", "example" or "note".
+            kind: Only "lesson", "example", "comment" or "note".
             retired: Also include those that are not in use.
             status: Only those with this status, whether or not they are in use.
             type: Only those for this task type.
@@ -113,7 +113,7 @@ class Oversight:
         for given, known in ((kind, get_args(Kind)), (status, get_args(Status))):
             if given is not None and given not in known:
                 raise SetupError(f"There is no insight kind or status {given!r}. {suggest(str(given), known)}")
-        holders = {name for p in self.profiles(retired=True) if holder in (p.id, p.agent) for name in (p.id, p.agent)}
+        holders = [one for one in self.profiles(retired=True) if holder in (one.id, one.agent)]
         if holder is not None and not holders:
             raise SetupError(
                 f"There is no agent or profile {holder!r}. {suggest(holder, (p.agent for p in self.profiles()))}"
@@ -126,7 +126,7 @@ class Oversight:
             and all(
                 given in (None, own) for given, own in ((kind, one.kind), (type, one.type), (_tag(scope), one.scope))
             )
-            and (holder is None or not holders.isdisjoint(one.holders))
+            and (holder is None or any(map(one.held_by, holders)))
             and all(word in f"{one.text} {one.answer}".casefold() for word in words)
         ]
 
@@ -186,21 +186,30 @@ class Oversight:
     # Edit
 
     def add_insight(
-        self, text: str, *, type: str | None = None, scope: str | int | None = None, agents: str | Sequence[str] = ()
+        self,
+        text: str,
+        *,
+        type: str | None = None,
+        scope: str | int | None = None,
+        agents: str | Sequence[str] = (),
+        replaces: str | None = None,
     ) -> Insight:
-        """Add a lesson of your own. It is in use at once.
+        """Add a rule of your own. From now on it is in every prompt, word for word, ahead of the rules from staff.
 
         Args:
-            text: The lesson, in at most 2,000 characters.
+            text: The rule.
             type: The task type that it is for. By default, all.
             scope: The scope that it is for. By default, all.
-            agents: The names of the agents that get it. By default, all that are in the store.
+            agents: The names of the agents that get it. By default all, even those that are added later.
+            replaces: The id or the text of a rule that it takes the place of.
 
         Raises:
-            SetupError: The text is empty or too long, or an agent is unknown.
+            SetupError: The text is empty, an agent or the old rule is unknown, or it would take a task's rules past
+                32,000 characters.
         """
         agents, text = [agents] if isinstance(agents, str) else agents, self._redacted(text)
-        return self._core.write_now(lambda tx: edit_insights.add(tx, text, type, _tag(scope), agents))
+        old = self._redacted(replaces)
+        return self._core.write_now(lambda tx: edit_insights.add(tx, text, type, _tag(scope), agents, old))
 
     def add_examples(
         self,
@@ -253,7 +262,7 @@ class Oversight:
 
         Args:
             id: The insight's id.
-            text: The new text, for a lesson.
+            text: The new text, for a lesson or a comment.
             answer: The new answer, for an example.
 
         Raises:
@@ -291,6 +300,8 @@ class Oversight:
 
     def approve_insight(self, id: str) -> Insight:
         """Put into use an insight that waits for approval. Whatever it replaces is retired, even a rule of your own.
+
+        A comment that waits becomes a staff comment, for tasks like its own. Approving a staff comment makes it a rule.
 
         Raises:
             SetupError: The insight is unknown, or isn't waiting for approval.

@@ -8,19 +8,18 @@ from datetime import UTC, datetime
 from pydantic import JsonValue
 
 from coevo_plugins.engine.plugins.policy_loading import suggest
+from coevo_plugins.engine.writes import rules
 from coevo_plugins.engine.writes.insights import admit, ban
 from coevo_plugins.engine.writes.targets import read_calls
 from coevo_plugins.records.base import new_id
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.errors import SetupError
-from coevo_plugins.records.insight import PERSON, Evidence, Insight, Origin
+from coevo_plugins.records.insight import PERSON, RULEBOOK, Evidence, Insight, Origin
 from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.profile import ROLE
 from coevo_plugins.records.trace import ToolCall
 from coevo_plugins.store import history, learned
 from coevo_plugins.store.database import Transaction
-
-MAX_LESSON_CHARS = 2000
 
 
 def find(tx: Transaction, id: str) -> Insight:
@@ -29,18 +28,21 @@ def find(tx: Transaction, id: str) -> Insight:
     return insight
 
 
-def add(tx: Transaction, text: str, type: str | None, scope: str | None, agents: Sequence[str]) -> Insight:
+def add(
+    tx: Transaction, text: str, type: str | None, scope: str | None, agents: Sequence[str], replaces: str | None = None
+) -> Insight:
     known = [agent.name for agent in learned.every(tx, learned.Agent) if not agent.name.startswith(ROLE)]
     if any(tag is not None and not tag.strip() for tag in (type, scope)):
         raise SetupError("A lesson's type or scope can't be empty. Leave it out to mean all.")
-    if not known:
-        raise SetupError("The store has no agent to give a lesson to. First wrap an agent that uses this store.")
     for name in set(agents) - set(known):
         raise SetupError(f"There is no agent {name!r}. {suggest(name, known)}")
-    lesson = Insight(
-        text=_lesson(text), type=type, scope=scope, holders=tuple(agents or known), origin=Origin(plugin=PERSON)
-    )
-    return _keep(tx, lesson, "insight_added", "a person wrote it")
+    reach = {"type": type, "scope": scope, "holders": tuple(agents or known), "except_for": None if agents else ()}
+    rule = Insight.model_validate({"text": _lesson(text), "origin": Origin(plugin=PERSON), **reach})
+    if replaces is not None:
+        if not (olds := rules.named(replaces, scope, learned.lessons(tx))):
+            raise rules.unknown(replaces, SetupError)
+        rule = rules.replacing(rule, olds)
+    return _put_in_use(tx, rule, "insight_added", "a person wrote it")
 
 
 def edit(tx: Transaction, id: str, text: str | None, answer: JsonValue) -> Insight:
@@ -51,10 +53,12 @@ def edit(tx: Transaction, id: str, text: str | None, answer: JsonValue) -> Insig
     changed: dict[str, object]
     if old.kind == "lesson" and text is not None and answer is None:
         changed = {"text": _lesson(text), "input": None}
+    elif old.kind == "comment" and text is not None and answer is None:
+        changed = {"output": _lesson(text)}
     elif old.kind == "example" and text is None and answer not in (None, ""):
         changed = {"tool_calls": _calls(answer)} if old.tool_calls else {"output": _shaped(old, answer)}
     else:
-        raise SetupError(f"{id} is of the kind {old.kind!r}. A lesson takes a new text, and an example a new answer.")
+        raise SetupError(f"{id} is of the kind {old.kind!r}. An example takes a new answer, and any other a new text.")
     learned.put(tx, old.model_copy(update={"status": "retired"}))
     # A rule keeps its place in the rulebook, which among equal positions goes by age.
     created = old.created if old.kind == "lesson" else datetime.now(UTC)
@@ -63,8 +67,8 @@ def edit(tx: Transaction, id: str, text: str | None, answer: JsonValue) -> Insig
         update={**fresh, **changed, "origin": old.origin.model_copy(update={"plugin": PERSON, "judge": None})}
     )
     if old.status == "pending":  # editing it approves it
-        new = admit(tx, new.model_copy(update={"replaces": old.replaces, "former": None}))
-    return _keep(tx, new, "insight_added", f"a person edited {id}")
+        new = new.model_copy(update={"replaces": old.replaces, "former": None})
+    return _put_in_use(tx, new, "insight_added", f"a person edited {id}")
 
 
 def pin(tx: Transaction, id: str, on: bool) -> Insight:
@@ -93,10 +97,31 @@ def retire(tx: Transaction, id: str) -> Insight:
 
 def approve(tx: Transaction, id: str) -> Insight:
     insight = find(tx, id)
+    if insight.kind == "comment" and insight.in_use:
+        return _put_in_use(tx, _as_rule(tx, insight), "insight_added", f"a person made the comment {id} a rule")
     if insight.status != "pending":
         raise SetupError(f"The insight {id} is {insight.status}, and isn't waiting for approval.")
     approved = insight.model_copy(update={"status": insight.former or "active", "former": None})
-    return _keep(tx, admit(tx, approved), "insight_updated", "a person approved it")
+    return _put_in_use(tx, approved, "insight_updated", "a person approved it")
+
+
+def _as_rule(tx: Transaction, comment: Insight) -> Insight:
+    return Insight(
+        text=comment.answer,
+        type=comment.named_type,
+        scope=comment.scope,
+        holders=comment.holders,
+        except_for=rules.others(tx, comment.holders),
+        replaces=(comment.id,),
+        origin=comment.origin.model_copy(update={"plugin": RULEBOOK}),
+        data={DataKey.COMMENTED: True},
+    )
+
+
+def _put_in_use(tx: Transaction, insight: Insight, kind: str, reason: str) -> Insight:
+    if insight.is_order:
+        rules.check_room(insight, learned.lessons(tx), SetupError)
+    return _keep(tx, admit(tx, insight), kind, reason)
 
 
 def _keep(tx: Transaction, insight: Insight, kind: str, reason: str) -> Insight:
@@ -108,8 +133,8 @@ def _keep(tx: Transaction, insight: Insight, kind: str, reason: str) -> Insight:
 
 
 def _lesson(text: str) -> str:
-    if not text.strip() or len(text) > MAX_LESSON_CHARS:
-        raise SetupError(f"A lesson needs from 1 to {MAX_LESSON_CHARS} characters, and this has {len(text.strip())}.")
+    if not text.strip():
+        raise SetupError("A rule or a comment can't be empty.")
     return text.strip().encode("utf-8", "replace").decode()
 
 

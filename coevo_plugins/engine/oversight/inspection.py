@@ -6,6 +6,7 @@ from math import inf
 from statistics import fmean
 
 from coevo_plugins.engine.oversight.gain import measure, measure_rehearsed, unpaired
+from coevo_plugins.engine.writes.trust import UNSIGNED
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.episode import Attempt, Episode, Run
 from coevo_plugins.records.gain import CONTROL
@@ -16,6 +17,7 @@ from coevo_plugins.store.database import Transaction
 
 _WINDOW = 50
 _FAILURES, _PENDING = 5, 50
+_SHOWN = ("lesson", "comment", "example")
 _REASONS = ("note", "insight_rejected", "bad_reply", "refused", "failure")
 
 
@@ -33,7 +35,7 @@ def health(tx: Transaction, knowledge: Knowledge, trouble: str | None) -> Health
         usage=spending.totals(tx),
         savings=costs.savings(tx),
         insights=dict(sorted(counts.items())),
-        pending=_pending(knowledge),
+        pending=(pending := _pending(knowledge)),
         waiting=waiting,
         lag=max(0.0, time.time() - (jobs.oldest_feedback(tx) or inf)),
         parked=parked,
@@ -42,17 +44,25 @@ def health(tx: Transaction, knowledge: Knowledge, trouble: str | None) -> Health
         failures=history.read_events(tx, ["failure"], limit=_FAILURES),
         idle=[],
         warnings=[one for one in (trouble, voided, _unusable(tx), _falling(tx), _collapsed(tx, knowledge)) if one]
-        + _from_plugins(knowledge),
+        + [*filter(None, [_unsigned(pending)]), *_from_plugins(knowledge)],
     )
-    idle = _idle_agents(tx, knowledge) if knowledge.has(kind=["lesson", "example"]) else _idle(tx, found)
+    idle = _idle_agents(tx, knowledge) if knowledge.has(kind=_SHOWN) else _idle(tx, found)
     return found.model_copy(update={"idle": idle})
 
 
 def _pending(knowledge: Knowledge) -> list[Insight]:
-    lessons, examples = (
-        knowledge.insights(_PENDING, kind=[kind], in_use=[False], status=["pending"]) for kind in ("lesson", "example")
+    kinds = ("lesson", "comment", "example")
+    found = (knowledge.insights(_PENDING, kind=[kind], in_use=[False], status=["pending"]) for kind in kinds)
+    return [one for some in found for one in some][:_PENDING]
+
+
+def _unsigned(pending: list[Insight]) -> str | None:
+    if not any(one.evidence.verdict == UNSIGNED for one in pending):
+        return None
+    return (
+        "Comments that came with no by= wait for approval, since they may be an end user's. For a standing order, "
+        'pass rule= instead. For a remark from staff, add by="staff".'
     )
-    return [*lessons, *examples][:_PENDING]
 
 
 def _from_plugins(knowledge: Knowledge) -> list[str]:
@@ -73,7 +83,7 @@ def _idle_agents(tx: Transaction, knowledge: Knowledge) -> list[str]:
     reasons = []
     for pool, episode in latest.items():
         holders = [*pool, ANY, *(profile.id for profile in knowledge.profiles() if profile.agent in pool)]
-        if not knowledge.has(kind=["lesson", "example"], holder=holders):
+        if not knowledge.has(kind=_SHOWN, holder=holders):
             logged = [event.reason for event in history.read_events(tx, _REASONS, episode.id)]
             reasons.append(
                 f"Nothing has been learned for {', '.join(pool)}. {logged[-1] if logged else _what_it_takes(episode)}"
@@ -84,7 +94,7 @@ def _idle_agents(tx: Transaction, knowledge: Knowledge) -> list[str]:
 def _what_it_takes(episode: Episode | None) -> str:
     tools = episode and any(attempt.tools for attempt in episode.attempts)
     example = "a tool call that was rated good, or one in expected_calls=" if tools else "a success or expected="
-    return f"An example needs {example}. A lesson needs a model, and a comment or several failures."
+    return f"An example needs {example}. A rule needs rule=, or a model and several failures."
 
 
 def _idle(tx: Transaction, found: Health) -> list[str]:
@@ -169,7 +179,7 @@ def _why(episode: Episode) -> list[str]:
     if plan.amendment:
         why.append(f"The policy was amended by {by.get('amend_policy', 'the turn before')}: {plan.amendment}.")
     if episode.variant == CONTROL:
-        why.append("It was held out as a control, so the agent answered without anything learned.")
+        why.append("It was held out as a control, so the agent answered with only people's rules.")
     if "select_team" in by:
         why.append(f"{team}: chosen by {by['select_team']}.")
     else:

@@ -1,7 +1,8 @@
 """Reading rulebooks, and replacing their rules with a person's edited list."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from pydantic import JsonValue
@@ -10,10 +11,10 @@ from coevo_plugins.engine.oversight import edit_insights, undo
 from coevo_plugins.records.briefing import Briefing
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.errors import SetupError
-from coevo_plugins.records.insight import Insight
+from coevo_plugins.records.insight import PERSON, Insight
 from coevo_plugins.records.keys import DataKey
-from coevo_plugins.records.profile import Profile, agent_of
-from coevo_plugins.records.rulebook import Rulebook, in_force
+from coevo_plugins.records.profile import ROLE, Profile, agent_of
+from coevo_plugins.records.rulebook import Rulebook, in_force, rank_of
 from coevo_plugins.store import history, learned
 from coevo_plugins.store.database import Transaction
 
@@ -52,7 +53,7 @@ def read(
             fitting = [
                 one
                 for one in worked
-                if agent in one.holders and one.scope in (None, scope) and one.type == (type or None)
+                if agent in one.holders and one.is_open_to(scope or None) and one.type == (type or None)
             ]
             books.append(
                 Rulebook(
@@ -71,7 +72,7 @@ def replace(tx: Transaction, sections: Sequence[Section], source: str) -> Event:
     """All of it or nothing, after a checkpoint that undoes it."""
     name = undo.checkpoint_before(tx, "rules")
     counts, renamed = Counter(added=0, changed=0, removed=0, moved=0), dict[str, str]()
-    in_use = [one for one in learned.every(tx, Insight) if one.kind == "lesson" and one.in_use]
+    in_use = [one for one in learned.lessons(tx) if one.in_use]
     sections = [_matched(section, in_use) for section in sections]
     _check_edits(sections, {one.id: one for one in in_use})
     for section in sections:
@@ -108,8 +109,6 @@ def _check_edits(sections: Sequence[Section], in_use: Mapping[str, Insight]) -> 
             )
         if line.id and not _differs(in_use[line.id], line):
             continue
-        if len(line.text) > edit_insights.MAX_LESSON_CHARS:
-            raise _refusal(line, f"a rule needs from 1 to {edit_insights.MAX_LESSON_CHARS} characters")
         if line.id and edits.setdefault(line.id, line).text != line.text:
             raise _refusal(line, f"the rule {line.id} is edited in two different ways")
         if line.id and _belongs(in_use[line.id], section):
@@ -126,23 +125,33 @@ def _refusal(line: Line, why: str) -> SetupError:
     return SetupError(f"Line {line.number} ({line.text[:60]!r}): {why}. Nothing was loaded.")
 
 
+@contextmanager
+def _on(line: Line) -> Iterator[None]:
+    try:
+        yield
+    except SetupError as error:
+        raise _refusal(line, str(error).rstrip(".")) from None
+
+
 def _replace(tx: Transaction, section: Section, counts: Counter[str], renamed: dict[str, str]) -> None:
     """A rule is one insight wherever it is listed, so an edit in one section holds in all."""
     listed = []
     for line in section.lines:
         if line.id is None:
-            rule = edit_insights.add(tx, line.text, section.type, section.scope, [section.agent])
+            with _on(line):
+                rule = edit_insights.add(tx, line.text, section.type, section.scope, [section.agent])
             counts["added"] += 1
         elif line.id not in renamed and _differs(old := edit_insights.find(tx, line.id), line):
-            rule = edit_insights.edit(tx, old.id, line.text, None)
+            with _on(line):
+                rule = edit_insights.edit(tx, old.id, line.text, None)
             renamed[line.id] = rule.id
             counts["changed"] += 1
         else:
             rule = edit_insights.find(tx, renamed.get(line.id, line.id))
         if line.id and line.id not in section.saved and not _held(rule, section.agent):  # it was moved here
-            learned.put(
-                tx, rule := rule.model_copy(update={"holders": (*rule.holders, section.agent), "status": "active"})
-            )
+            except_for = rule.except_for and tuple(name for name in rule.except_for if name != section.agent)
+            moved = {"holders": (*rule.holders, section.agent), "except_for": except_for, "status": "active"}
+            learned.put(tx, rule := rule.model_copy(update=moved))
             counts["moved"] += 1
         listed.append(rule)
     for id in set(section.saved) - {line.id for line in section.lines}:
@@ -153,8 +162,18 @@ def _replace(tx: Transaction, section: Section, counts: Counter[str], renamed: d
     kept = [id for id in section.saved if id in ids]
     counts["moved"] += sum(was != now for was, now in zip(kept, (id for id in ids if id in kept), strict=True))
     if ids != kept:  # a section that was left alone must not undo another's order
-        for at, rule in enumerate((one for one in listed if one.scope == section.scope), 1):
-            learned.put(tx, rule.model_copy(update={"position": at}))
+        _place(tx, [one for one in listed if one.scope == section.scope])
+
+
+def _place(tx: Transaction, rules: Sequence[Insight]) -> None:
+    """A rule that is put above one that outranks it becomes the operator's, or it would not stay there."""
+    lowest = max(map(rank_of, rules), default=0)
+    for at, rule in reversed(list(enumerate(rules, 1))):
+        if rank_of(rule) > lowest:
+            origin = rule.origin.model_copy(update={"plugin": PERSON})
+            rule = rule.model_copy(update={"origin": origin, "status": "active"})
+        lowest = rank_of(rule)
+        learned.put(tx, rule.model_copy(update={"position": at}))
 
 
 def _remove(tx: Transaction, rule: Insight, section: Section) -> None:
@@ -163,8 +182,11 @@ def _remove(tx: Transaction, rule: Insight, section: Section) -> None:
             f"The rule {rule.id} also applies beyond this type or scope, so nothing was loaded. "
             "Delete it in the section of its own type and scope."
         )
-    if others := tuple(name for name in rule.holders if section.agent not in (name, agent_of(name))):
-        learned.put(tx, rule.model_copy(update={"holders": others}))
+    others = tuple(name for name in rule.holders if section.agent not in (name, agent_of(name)))
+    except_for = None if rule.except_for is None else (*rule.except_for, section.agent)
+    rest = rule.model_copy(update={"holders": others, "except_for": except_for})
+    if any(_held(rest, agent.name) for agent in learned.every(tx, learned.Agent) if not agent.name.startswith(ROLE)):
+        learned.put(tx, rest)
     else:
         edit_insights.retire(tx, rule.id)
 
@@ -174,7 +196,8 @@ def _belongs(rule: Insight, section: Section) -> bool:
 
 
 def _held(rule: Insight, agent: str) -> bool:
-    return any(agent in (name, agent_of(name)) for name in rule.holders)
+    everyones = rule.except_for is not None and agent not in rule.except_for
+    return everyones or any(agent in (name, agent_of(name)) for name in rule.holders)
 
 
 def _differs(rule: Insight, line: Line) -> bool:

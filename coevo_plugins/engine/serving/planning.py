@@ -45,7 +45,7 @@ def is_oversized(task: Task) -> bool:
 
 
 async def plan(step: Step, bindings: Sequence[Binding], task: Task, seatings: list[Seating]) -> TurnPlan:
-    """This never fails: at worst, the first agent runs with no briefing. `seatings` is shared with each `ctx`."""
+    """This never fails: at worst, the first agent gets only people's rules. `seatings` is shared with each `ctx`."""
     try:
         previous = await _previous_turn(step, task)
         task = await step.classify(_continue(step, task, previous) if previous else await _begin(step, task))
@@ -54,9 +54,10 @@ async def plan(step: Step, bindings: Sequence[Binding], task: Task, seatings: li
     except Exception as error:
         step.staged.failed(error)
         roots = {seat.name: Profile(id=profile_id(seat.name), agent=seat.name) for seat in bindings[0].adapter.seats}
-        lead, call = roots[bindings[0].lead], Call(step.episode, task, {seat: Briefing() for seat in roots})
-        run = PreparedRun(step, bindings[0], lead, roots, call)
-        return TurnPlan(Seating(step, task), [lead], "native" if is_native(bindings) else "solo", run)
+        lead, seating = roots[bindings[0].lead], Seating(step, task)
+        briefings = {seat: seating.with_rules(profile, Briefing()) for seat, profile in roots.items()}
+        run = PreparedRun(step, bindings[0], lead, roots, Call(step.episode, task, briefings))
+        return TurnPlan(seating, [lead], "native" if is_native(bindings) else "solo", run)
 
 
 async def _previous_turn(step: Step, task: Task) -> Episode | None:

@@ -30,7 +30,7 @@ from coevo_plugins.records.profile import Profile, Skill
 from coevo_plugins.records.status import WARNINGS
 from coevo_plugins.records.task import Task
 from coevo_plugins.records.trace import Rehearsal, ToolCall
-from coevo_plugins.store import history
+from coevo_plugins.store import history, learned
 
 T = TypeVar("T", bound=BaseModel)
 
@@ -38,8 +38,8 @@ T = TypeVar("T", bound=BaseModel)
 class Context:
     """The `ctx` argument of hooks and structures: one plugin's access to profiles, insights, agents and models.
 
-    It lasts for one step, which is a served task or a learning job. It shows only text from the episode's scope, and
-    text that has no scope.
+    It lasts for one step, which is a served task or a learning job. It shows only the episodes of its own scope, and
+    the insights that are open to that scope.
     """
 
     def __init__(self, step: Step, plugin: str, seatings: Sequence[Seating] = ()) -> None:
@@ -145,7 +145,7 @@ class Context:
     def insight(self, id: str) -> Insight | None:
         """Return the insight with this id, whatever its status. None if it is unknown or in another scope."""
         found = self._step.knowledge.insight(id)
-        return found if found and found.scope in self._scopes else None
+        return found if found and found.is_open_to(self._step.scope) else None
 
     def insights(
         self,
@@ -177,6 +177,10 @@ class Context:
         return self._step.knowledge.insights(
             limit, kind=kind and [kind], holder=self._step.with_any(holders), scope=self._scopes, **only
         )
+
+    def rules(self, profile: Profile, task: Task) -> list[Insight]:
+        """List the rules that people have given for a profile's task, in order. The engine shows them all."""
+        return self._step.rules(profile, task.model_copy(update={"scope": self._step.scope}))
 
     async def search(
         self,
@@ -238,11 +242,11 @@ class Context:
         """
         step = self._step
         found = await step.core.read(
-            lambda tx: history.recent_episodes(tx, limit, type=type, scopes=self._scopes, rated=True, judged=not real)
+            lambda tx: history.recent_episodes(tx, limit, type=type, scopes=[step.scope], rated=True, judged=not real)
         )
         found = [episode for episode in found if not step.seats.keys().isdisjoint(episode.pool)]
         if step.stage == POPULATION:  # a persona is shown to everyone, untested
-            found = [episode for episode in found if not episode.from_customer]
+            found = [episode for episode in found if not episode.untrusted]
         step.provenance.episodes += [episode.id for episode in found]
         return found
 
@@ -445,7 +449,7 @@ class Context:
 
     @property
     def _scopes(self) -> set[str | None]:
-        return {None, self._step.scope}
+        return {None, self._step.scope or learned.UNSCOPED_ONLY}
 
 
 def _with_tools(episode: Episode) -> Task:

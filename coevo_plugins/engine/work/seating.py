@@ -98,10 +98,18 @@ class Seating:
             except Exception as error:
                 if not self._step.serving:
                     raise
-                # The plugin that failed may be the one that filters, so show nothing.
+                # The plugin that failed may be the one that filters, so show nothing that is a plugin's to choose.
                 self._step.staged.failed(error)
-                self._briefings[profile.id] = Briefing()
+                self._briefings[profile.id] = self.with_rules(profile, Briefing())
         return self._briefings[profile.id]
+
+    def with_rules(self, profile: Profile, briefing: Briefing) -> Briefing:
+        """The briefing with all of people's rules at its head, whatever plugins have done with them."""
+        rules = [one for one in self._step.rules(profile, self.task) if self._hidden not in one.origin.episodes]
+        said, overruled = {one.text for one in rules}, {id for one in rules for id in one.rivals}
+        rest = [one for one in briefing.lessons if not (one.is_order and one.origin.plugin)]
+        rest = [one for one in rest if one.text not in said and one.id not in overruled]
+        return self._with_heading(briefing).model_copy(update={"lessons": [*rules, *rest]})
 
     async def prepare(
         self, lead: Profile, briefing: Briefing | None = None, notes: Sequence[str] = (), recalled: JsonValue = None
@@ -118,6 +126,8 @@ class Seating:
         briefings, samples = {}, {}
         for seat, profile in profiles.items():
             own = briefing if briefing is not None and profile is lead else await self.brief(profile)
+            if own is briefing and step.serving:
+                own = self._checked(profile, own)
             briefings[seat] = self._with_heading(own).model_copy(update={"notes": [*own.notes, *notes]})
             if again or not step.serving or not (is_first(profile.id) and is_first(lead.id)):
                 samples[seat] = f"{lead.id}/{profile.id}/{step.stage}/{again}"
@@ -137,9 +147,8 @@ class Seating:
             lessons=[insight for insight in ranked if insight.kind == "lesson"],
             examples=[insight for insight in reversed(ranked) if insight.kind == "example"],
         )
-        final: Briefing = await step.caller.chain("coevo_brief", "briefing", briefing, **about)
-        allowed = {"lessons": self._allowed(final.lessons), "examples": self._allowed(final.examples)}
-        final = self._with_heading(final).model_copy(update=allowed)
+        briefing = self.with_rules(profile, briefing)
+        final = self._checked(profile, await step.caller.chain("coevo_brief", "briefing", briefing, **about))
         if (size := len(final.system()) + sum(len(i.task) + len(i.answer) for i in final.examples)) > BRIEFING_CHARS:
             raise CoevoError(f"{profile.id}'s briefing has {size:,} characters, and the limit is {BRIEFING_CHARS:,}.")
         step.provenance.insights |= dict.fromkeys((*profile.episodes, *(insight.id for insight in final.insights)))
@@ -151,8 +160,18 @@ class Seating:
             return briefing
         return briefing.model_copy(update={"heading": policy.prompt(LESSONS_HEADING)})
 
-    def _allowed(self, insights: Collection[Insight]) -> list[Insight]:
-        return [i for i in insights if i.scope in (None, self.task.scope) and self._hidden not in i.origin.episodes]
+    def _checked(self, profile: Profile, briefing: Briefing) -> Briefing:
+        """With every rule, with nothing from another scope, and with no other person's details."""
+        task, briefing = self.task, self.with_rules(profile, briefing)
+        own = (self._step.seats[profile.agent].description, task.instructions or "", task.query)
+        known = "\n".join((*own, *(one.text for one in briefing.rules)))
+
+        def allowed(insights: Collection[Insight]) -> list[Insight]:
+            found = [one for one in insights if one.is_open_to(task.scope) and self._hidden not in one.origin.episodes]
+            return [one.masked(known) if one.scope is None and one.origin.plugin else one for one in found]
+
+        parts = {name: allowed(getattr(briefing, name)) for name in ("lessons", "comments", "examples")}
+        return briefing.model_copy(update=parts)
 
 
 class PreparedRun:

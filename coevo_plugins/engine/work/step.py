@@ -20,8 +20,9 @@ from coevo_plugins.engine.work.staged import StagedWrites
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.episode import Run
 from coevo_plugins.records.feedback import Feedback
-from coevo_plugins.records.insight import ANY
+from coevo_plugins.records.insight import ANY, Insight
 from coevo_plugins.records.profile import Profile
+from coevo_plugins.records.rulebook import in_force
 from coevo_plugins.records.task import Task
 from coevo_plugins.store.learned import Entry
 
@@ -88,6 +89,11 @@ class Step:
         return self.feedback is not None and self.feedback.by == "customer"
 
     @property
+    def untrusted(self) -> bool:
+        """Whether any of the feedback is a customer's, or is a comment that nobody signed."""
+        return self.customer or bool(self.feedback and self.feedback.comment and self.feedback.comment_by != "staff")
+
+    @property
     def names(self) -> set[str]:
         """Those of agents, profiles and task types, which are the application's labels and are seen in every scope."""
         profiles = self.knowledge.profiles()
@@ -103,6 +109,20 @@ class Step:
     def profiles(self, *agents: str) -> list[Profile]:
         """The active profiles of these agents, or by default of the whole pool."""
         return [p for p in self.knowledge.profiles() if p.active and p.agent in (agents or self.seats)]
+
+    def rules(self, profile: Profile, task: Task) -> list[Insight]:
+        """The rules that people have given for a profile's task, in order. Finding them needs no embedder or store."""
+        if not self.core.policy.shows_rules:
+            return []
+        holders, team = [profile.id, *self.seats], self.seats.keys()
+        own = [
+            one
+            for one in self.knowledge.insights(kind=["lesson"], holder=holders, scope=[None, task.scope])
+            if one.is_order and one.named_type in (None, task.type)
+            # An agent that has joined the team since is no longer a stranger to the team's rules.
+            if one.held_by(profile) or (one.except_for is not None and not team.isdisjoint(one.holders))
+        ]
+        return in_force(own)
 
     def profile(self, id: str) -> Profile | None:
         found = self.knowledge.survivor(id)

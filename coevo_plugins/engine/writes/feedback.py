@@ -1,5 +1,6 @@
 """Writing feedback to the store, and queueing what is to be learned from it."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -7,18 +8,27 @@ from pydantic import ValidationError
 
 from coevo_plugins.engine.plugins.redaction import redacted
 from coevo_plugins.engine.services.core import Core
-from coevo_plugins.engine.writes import targets
-from coevo_plugins.engine.writes.ratings import rate
+from coevo_plugins.engine.writes import rules, targets
+from coevo_plugins.engine.writes.ratings import rate, take_back
 from coevo_plugins.records import limits
 from coevo_plugins.records.answers import as_json, as_text
-from coevo_plugins.records.base import explain, is_id
+from coevo_plugins.records.base import Record, explain, is_id
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import FeedbackError, StoreUnavailable, UnknownEpisode
-from coevo_plugins.records.feedback import Feedback
+from coevo_plugins.records.feedback import Feedback, added_up, is_empty, outranked, without_customers
+from coevo_plugins.records.insight import Insight, Origin
 from coevo_plugins.records.profile import agent_of
 from coevo_plugins.store import history, jobs
 from coevo_plugins.store.database import Transaction
+
+
+class Part(Record):
+    """What one call of `feedback` said."""
+
+    feedback: Feedback
+    old_rule: str | None = None
+    """The id or the text of the rule that its rule replaces."""
 
 
 def parse(
@@ -27,30 +37,52 @@ def parse(
     comment: Any = None,
     seat: Any = None,
     expected_calls: Any = None,
-    by: Any = "staff",
+    by: Any = None,
     share: Any = False,
-) -> Feedback:
-    if not isinstance(by, str) or by not in ("staff", "customer"):
-        raise FeedbackError(f'by= takes "staff" or "customer", not {by!r:.80}.')
+    rule: Any = None,
+    replaces: Any = None,
+) -> Part:
+    _check_teacher(by)
     if not isinstance(share, bool):
         raise FeedbackError(f"share= takes True or False, not {share!r:.80}.")
     if share and by == "customer":
         raise FeedbackError('Only staff can teach every scope, so share=True can\'t go with by="customer".')
-    # A form sends the fields that were left blank.
-    parts = (expected, comment, seat, expected_calls)
-    expected, comment, seat, calls = (None if isinstance(one, str) and not one.strip() else one for one in parts)
+    # A form sends the fields that were left blank. Its sender meant to share those words, and not the task.
+    meant_words = comment is not None or rule is not None
+    parts = (expected, comment, seat, expected_calls, rule, replaces.id if isinstance(replaces, Insight) else replaces)
+    expected, comment, seat, calls, rule, replaces = (
+        None if isinstance(one, str) and not one.strip() else one for one in parts
+    )
+    share = share and (not meant_words or bool(comment or rule))
     calls = targets.read_calls(calls)
-    if score is None and expected is None and calls is None and not comment:
-        raise FeedbackError("Feedback needs at least one of score=, expected=, expected_calls= and comment=.")
+    _check_rule(rule, replaces, by)
+    if score is None and expected is None and calls is None and not comment and not rule:
+        raise FeedbackError("Feedback needs at least one of score=, expected=, expected_calls=, comment= and rule=.")
     expected = as_json(expected)
     if (size := len(as_text(expected)) + len(str(comment or "")) + len(as_text(as_json(calls)))) > limits.TEXT_CHARS:
         raise FeedbackError(f"The feedback has {size:,} characters, and the limit is {limits.TEXT_CHARS:,}.")
+    rating = {"score": score, "expected": expected, "expected_calls": calls, "seat": seat, "by": by or "staff"}
+    words = {"comment": comment or None, "comment_by": by, "rules": [rule.strip()] if rule else [], "share": share}
     try:
-        return Feedback(
-            score=score, expected=expected, comment=comment or None, seat=seat, expected_calls=calls, by=by, share=share
-        )
+        return Part(feedback=Feedback.model_validate(rating | words), old_rule=replaces and replaces.strip())
     except ValidationError as error:
         raise FeedbackError(f"Bad feedback ({explain(error)}). A score is a number from 0 to 1, or a bool.") from None
+
+
+def _check_teacher(by: Any) -> None:
+    if by is not None and (not isinstance(by, str) or by not in ("staff", "customer")):
+        raise FeedbackError(f'by= takes "staff" or "customer", not {by!r:.80}.')
+
+
+def _check_rule(rule: Any, replaces: Any, by: Any) -> None:
+    if not isinstance(rule, str | None):
+        raise FeedbackError(f"rule= takes one rule as text, not {rule!r:.80}.")
+    if not isinstance(replaces, str | None):
+        raise FeedbackError(f"replaces= takes an old rule's id or text, not {replaces!r:.80}.")
+    if replaces and not rule:
+        raise FeedbackError("replaces= needs the new rule in rule=. To take a rule out, use retire_insight.")
+    if rule and by == "customer":
+        raise FeedbackError('A customer can\'t give a rule. Pass their words as comment=, with by="customer".')
 
 
 def needs(core: Core, episode: Episode) -> set[str]:
@@ -71,16 +103,25 @@ def needs(core: Core, episode: Episode) -> set[str]:
 
 
 async def give(core: Core, id: str | None, key: str | None, scope: str | None, parts: dict[str, Any]) -> list[Event]:
-    """Record feedback. Wait while the store is making progress, and fail at once if it is known to have stalled."""
-    timeout, wanted = core.ratings, True
     try:
-        given = await redacted(core.hooks, parse(**parts))
+        part = await redacted(core.hooks, parse(**parts))
     except targets.MalformedCalls as error:
         episode = await core.read(lambda tx: _find(tx, core, id, key, scope)[1])
         raise FeedbackError(f"{error} {targets.list_tools(episode.attempts) if episode else ''}".strip()) from None
+    return await _write(core, lambda tx: _record(tx, core, *_find(tx, core, id, key, scope), part))
+
+
+async def withdraw(core: Core, id: str | None, key: str | None, scope: str | None, by: Any) -> list[Event]:
+    _check_teacher(by)
+    return await _write(core, lambda tx: _withdraw(tx, *_find(tx, core, id, key, scope), by == "customer"))
+
+
+async def _write(core: Core, write: Callable[[Transaction], list[Event]]) -> list[Event]:
+    """Wait while the store is making progress, and fail at once if it is known to have stalled."""
+    timeout, wanted = core.ratings, True
 
     def change(tx: Transaction) -> list[Event]:
-        return _record(tx, core, id, key, scope, given) if wanted else []
+        return write(tx) if wanted else []
 
     if written := await timeout.attempt(partial(core.write_now, change)):
         return written.result()
@@ -110,30 +151,46 @@ def _find(
     return id, episode
 
 
-def _record(
-    tx: Transaction, core: Core, id: str | None, key: str | None, scope: str | None, given: Feedback
-) -> list[Event]:
-    id, episode = _find(tx, core, id, key, scope)
-    if episode:
-        given = targets.checked(given, episode)
-    elif given.seat is not None and (running := core.open.get(id)):
-        given = given.model_copy(update={"seat": targets.find_seat(given.seat, running._step.seats)})
+def _record(tx: Transaction, core: Core, id: str, episode: Episode | None, part: Part) -> list[Event]:
+    given, running = part.feedback, None if episode else core.open.get(id)
     if episode and episode.purpose == "practice":
         raise FeedbackError(f"The episode {id} is practice, which takes no feedback. Edit or retire its example.")
+    if episode:
+        given = targets.checked(given, episode)
+        task, number, pool = episode.task, episode.number, episode.pool
+    elif running is None:
+        raise UnknownEpisode(f"The episode {id} ended without an answer.")
+    else:
+        task, number, pool = running.task, running._step.number, tuple(running._step.seats)
+        given = given.model_copy(update={"seat": given.seat and targets.find_seat(given.seat, pool)})
+    origin = Origin(episodes=(id,), number=number)
+    events = rules.from_feedback(tx, given, part.old_rule, task, origin, pool) if given.rules else []
+
     revision, earlier = history.latest_feedback(tx, id)
-    if given == earlier and not history.rolled_back_since_feedback(tx, id):
-        return []
-    if given.by == "customer" and earlier and earlier.by == "staff":
+    if earlier and outranked(earlier, given):
         history.add_unused_feedback(tx, id, given)
-        reason = "a customer's feedback was stored and not used, since staff have rated this task"
-        return [history.add_event(tx, Event(kind="note", reason=reason, episode=id))]
+        reason = "feedback that isn't staff's was stored and not used, since staff have given their own on this task"
+        events.append(history.add_event(tx, Event(kind="note", reason=reason, episode=id)))
+    total = added_up(earlier or Feedback(), given)
+    if total == earlier and not history.rolled_back_since_feedback(tx, id):
+        return events
     if jobs.at_least(tx, limits.QUEUED_JOBS):
         raise StoreUnavailable(
             f"The feedback was not recorded: {limits.QUEUED_JOBS:,} learning jobs are queued, which is the limit. "
             "Give it again once a process with the agents has worked through them. coevo status shows the queue."
         )
-    history.add_feedback(tx, id, revision + 1, given)
-    return rate(tx, episode, given) if episode else []
+    history.add_feedback(tx, id, revision + 1, total)
+    return events + (rate(tx, episode, total) if episode else [])
+
+
+def _withdraw(tx: Transaction, id: str, episode: Episode | None, by_customer: bool) -> list[Event]:
+    revision, earlier = history.latest_feedback(tx, id)
+    if earlier is None or (left := without_customers(earlier) if by_customer else Feedback()) == earlier:
+        return []
+    if episode is None:
+        raise FeedbackError(f"The episode {id} is still running. Withdraw its feedback once it has its answer.")
+    history.add_feedback(tx, id, revision + 1, left)
+    return take_back(tx, episode, by_customer=by_customer) if is_empty(left) else rate(tx, episode, left)
 
 
 def _why_unknown(tx: Transaction, id: str) -> str:

@@ -8,7 +8,7 @@ from pydantic import JsonValue
 from coevo_plugins.engine.services.stages import SHARING
 from coevo_plugins.engine.work.shared_state import has_text
 from coevo_plugins.engine.work.step import Step
-from coevo_plugins.engine.writes import comments, trust
+from coevo_plugins.engine.writes import repeats, trust
 from coevo_plugins.engine.writes.profiles import Refused
 from coevo_plugins.engine.writes.trust import Overruled
 from coevo_plugins.records.changes import Event, UpdateInsight
@@ -32,8 +32,8 @@ def admit(tx: Transaction, insight: Insight) -> Insight:
 
 
 def keep_repeated(tx: Transaction, gone: Iterable[Insight]) -> None:
-    """Put back the staff rules among these that another comment has given too."""
-    for heir in comments.hand_over(tx, gone):
+    """Put back the staff rules among these that other feedback has given too."""
+    for heir in repeats.hand_over(tx, gone):
         learned.put(tx, admit(tx, heir) if heir.in_use else heir)
         reason = "staff gave the rule more than once, and the first time no longer counts"
         history.add_event(tx, Event(kind="insight_added", reason=reason, data={"insight": heir.id, "of": heir.kind}))
@@ -45,8 +45,9 @@ def replaced(tx: Transaction, insight: Insight) -> list[Insight]:
 
 
 def opposed(tx: Transaction, insight: Insight) -> list[Insight]:
-    """Those that it would retire, or keep out of a prompt."""
-    return [*replaced(tx, insight), *_in_use(tx, insight.rivals)]
+    """Those that it would retire, or keep out of a prompt. A staff rule that it only widens is not among them."""
+    olds = [*replaced(tx, insight), *_in_use(tx, insight.rivals)]
+    return [old for old in olds if not old.author == insight.author == "staff" or old.text != insight.text]
 
 
 def add(tx: Transaction, step: Step, insight: Insight) -> dict[str, JsonValue]:
@@ -54,12 +55,12 @@ def add(tx: Transaction, step: Step, insight: Insight) -> dict[str, JsonValue]:
         raise Refused(f"the insight {insight.id} already exists")
     if not insight.text.strip():
         raise Refused("it has no text")
-    own = {"holders": _holders(tx, insight.holders), "scope": trust.scope_for(step, insight), "pinned": False}
-    insight = trust.checked(tx, step, insight.model_copy(update=own))
+    own = {"holders": _holders(tx, insight.holders), "pinned": False}
+    insight = trust.checked(tx, step, trust.scoped(step, insight).model_copy(update=own))
     if (mark := learned.get(tx, learned.Entry, PERSON, insight.scope, ban(insight).key)) and mark.value:
         raise Overruled("a person has retired the same insight")
-    if insight.author == "staff" and insight.origin.scopes <= 1 and comments.is_given(tx, insight):
-        raise Overruled("this feedback gave the same comment before")
+    if repeats.words_in(insight) and insight.origin.scopes <= 1 and repeats.is_given(tx, insight):
+        raise Overruled("this feedback gave the same words before")
     for old in replaced(tx, insight):
         # Only a person's word or a proposal is worth the operator's time.
         told = step.feedback is not None and not step.customer and not step.judge and old.answer != insight.answer
@@ -67,7 +68,7 @@ def add(tx: Transaction, step: Step, insight: Insight) -> dict[str, JsonValue]:
             raise Overruled("it would replace an insight that a person has written or pinned")
         trust.check_retiring(step, old)
     reason = trust.reason_to_wait(tx, step, insight, opposed(tx, insight))
-    learned.put(tx, insight := _waiting(insight, reason) if reason else admit(tx, insight))
+    learned.put(tx, insight := waiting(insight, reason) if reason else admit(tx, insight))
     shown = insight.model_dump(mode="json", include={"holders", "replaces"})
     return {"insight": insight.id, "of": insight.kind, "teacher": insight.origin.profile, **shown}
 
@@ -95,9 +96,9 @@ def update(tx: Transaction, step: Step, change: UpdateInsight) -> None:
     for old in against if step.customer else ():
         trust.check_retiring(step, old)
     if new.in_use and (reason := trust.conflict(against)):
-        if insight.protected:
+        if insight.protected or insight.is_order:
             raise Overruled(reason)
-        new = _waiting(new, reason)
+        new = waiting(new, reason)
     new = admit(tx, new) if new.in_use else new
     replaces = (*insight.replaces, *(new.replaces if new.in_use or new.status == "pending" else ()))
     learned.put(tx, new.model_copy(update={"replaces": tuple(dict.fromkeys(replaces))}))
@@ -112,11 +113,11 @@ def _check(step: Step, insight: Insight, change: UpdateInsight) -> None:
         trust.check_retiring(step, insight)
         if insight.pinned or insight.status == "pending":
             raise Refused(f"{insight.id} is {'pinned' if insight.pinned else 'waiting for approval'}")
-        if insight.protected:
-            raise Overruled(f"{insight.id} is the operator's, so learning can't make it {change.status}")
+        if insight.protected or insight.is_order:
+            raise Overruled(f"{insight.id} is a person's, so learning can't make it {change.status}")
 
 
-def _waiting(insight: Insight, reason: str) -> Insight:
+def waiting(insight: Insight, reason: str) -> Insight:
     former = insight.former if insight.status == "pending" else insight.status
     evidence = insight.evidence.model_copy(update={"verdict": reason})
     return insight.model_copy(update={"status": "pending", "former": former, "evidence": evidence})

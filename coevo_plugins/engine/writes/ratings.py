@@ -1,11 +1,13 @@
 """Giving an episode its feedback, real or a judge's, and taking back what earlier feedback taught."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from coevo_plugins.engine.plugins.hooks import Hooks
 from coevo_plugins.engine.services import stages
 from coevo_plugins.engine.services.job_requirements import BUDGET
-from coevo_plugins.engine.writes import comments
+from coevo_plugins.engine.writes import repeats
 from coevo_plugins.engine.writes.insights import keep_repeated
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode, Score
@@ -26,17 +28,61 @@ _UNRATED: dict[str, Any] = {
 
 
 def rate(tx: Transaction, episode: Episode, given: Feedback, **more: str | None) -> list[Event]:
+    """`given` is all of the episode's feedback, the earlier parts included."""
     events = []
     if episode.feedback is not None or episode.judge is not None:
-        jobs.cancel(tx, episode.id, stages.FROM_FEEDBACK)
-        credits.withdraw(tx, episode)
-        reason = "the judge's score is withdrawn" if episode.judge else "the earlier credit is withdrawn"
-        revised = history.add_event(tx, Event(kind="feedback_revised", reason=reason, episode=episode.id))
-        events = [revised, *withdraw_insights(tx, episode, "the feedback that it came from was revised", given)]
-    afresh = _UNRATED | {"feedback": given, "score": given.score, "judge": None} | more
+        events = _unrate(tx, episode, "feedback_revised")
+        if _revises(episode, given):
+            gone = partial(_is_outdated, old=episode.feedback, new=given)
+            events += withdraw_insights(tx, episode, "the feedback that it came from was revised", gone)
+    score = None if given.corrected_later else given.score
+    afresh = _UNRATED | {"feedback": given, "score": score, "judge": None} | more
     history.update_episode(tx, episode.model_copy(update=afresh))
     jobs.add(tx, episode.id, [(jobs.CREDIT, "", history.needs_of(tx, episode.id))])
     return events
+
+
+def take_back(tx: Transaction, episode: Episode, *, by_customer: bool) -> list[Event]:
+    """Leave an episode unrated, and withdraw what it taught: its rules too, unless a customer is asking."""
+    events = _unrate(tx, episode, "feedback_withdrawn")
+    history.update_episode(tx, episode.model_copy(update=_UNRATED))
+    gone = partial(_is_outdated, old=episode.feedback, new=Feedback(by="customer")) if by_customer else None
+    return events + withdraw_insights(tx, episode, "the feedback that it came from was withdrawn", gone)
+
+
+def _unrate(tx: Transaction, episode: Episode, kind: str) -> list[Event]:
+    jobs.cancel(tx, episode.id, stages.FROM_FEEDBACK)
+    credits.withdraw(tx, episode)
+    reason = "the judge's score is withdrawn" if episode.judge else "the earlier credit is withdrawn"
+    return [history.add_event(tx, Event(kind=kind, reason=reason, episode=episode.id))]
+
+
+def _revises(episode: Episode, new: Feedback) -> bool:
+    """Whether what was learned from the earlier parts may now be wrong. A part that only adds to them leaves it."""
+    if (old := episode.feedback) is None or episode.judge is not None:
+        return True
+    parts = ("score", "expected", "expected_calls", "comment", "by", *["comment_by"] * bool(old.comment))
+    changed = any(getattr(old, part) not in (None, getattr(new, part)) for part in parts)
+    rescored = new.corrected_later != old.corrected_later or (
+        old.score is None and new.score not in (None, episode.score)
+    )
+    return (
+        changed
+        or rescored
+        or old.seat != new.seat
+        or (old.share != new.share and bool(old.comment) == bool(new.comment))
+    )
+
+
+def _is_outdated(insight: Insight, old: Feedback | None, new: Feedback) -> bool:
+    """A rule goes only when it is withdrawn, and a comment only when it changes."""
+    if insight.kind == "comment":
+        return old is None or any(
+            getattr(old, part) != getattr(new, part) for part in ("comment", "comment_by", "share")
+        )
+    # Or one customer could take a rule away from all the others.
+    outvoted = new.by == "customer" and insight.scope is None and _is_live_rule(insight)
+    return not outvoted and repeats.words_in(insight) is None
 
 
 def queue_judging(tx: Transaction, hooks: Hooks, episode: str, *needs: str) -> bool:
@@ -70,14 +116,14 @@ def void(tx: Transaction, hooks: Hooks, judge: str) -> int:
     return sum(episode.feedback is not None for episode in scored)
 
 
-def withdraw_insights(tx: Transaction, episode: Episode, reason: str, revised: Feedback | None = None) -> list[Event]:
+def withdraw_insights(
+    tx: Transaction, episode: Episode, reason: str, only: Callable[[Insight], bool] | None = None
+) -> list[Event]:
     """Retire what an episode's earlier feedback taught, and bring back what that had replaced."""
-    gone, same_comment = [], revised is not None and comments.is_unchanged(episode.feedback, revised)
-    for insight in learned.derived_from(tx, episode.id):
-        # Or one customer, or one scope of several, could take a rule away from all the others.
-        outvoted = insight.origin.scopes > 1 or (revised and revised.by == "customer" and insight.scope is None)
-        stays = (outvoted and _is_live_rule(insight)) or (same_comment and comments.comment_in(insight))
-        if insight.status != "withdrawn" and not insight.protected and not stays:
+    gone = []
+    for insight in filter(only, learned.derived_from(tx, episode.id)):
+        outvoted = insight.origin.scopes > 1 and _is_live_rule(insight)  # one scope can't take it from the others
+        if insight.status != "withdrawn" and not insight.protected and not outvoted:
             learned.put(tx, insight.model_copy(update={"status": "withdrawn"}))
             learned.bring_back(tx, insight.replaces if insight.in_use else ())
             gone.append(insight)

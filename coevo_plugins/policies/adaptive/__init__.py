@@ -2,6 +2,7 @@
 
 from coevo_plugins import Policy
 from coevo_plugins.policies.adaptive.blame import Blaming
+from coevo_plugins.policies.adaptive.comments import Comments
 from coevo_plugins.policies.adaptive.conflicts import Conflicts
 from coevo_plugins.policies.adaptive.credit import MemberCredit
 from coevo_plugins.policies.adaptive.escalation import Escalation
@@ -37,6 +38,7 @@ POLICY = Policy(
         Structures(),
         RetrievalBesideRules(),
         Rulebook(),
+        Comments(),
         Pins(),
         Expiry(),
         Blaming(),

@@ -46,7 +46,12 @@ class Blaming(Plugin):
         return _blame(answered, "it gave the answer that was corrected")
 
     def _went_badly(self, episode: Episode) -> bool:
-        told = episode.comment or episode.expected is not None or episode.seat_scores
+        told = (
+            episode.comment
+            or (episode.feedback and episode.feedback.rules)
+            or episode.expected is not None
+            or episode.seat_scores
+        )
         return episode.score is None or episode.score < (1 if told else self.threshold)
 
 
@@ -104,7 +109,7 @@ def _looked_up(episode: Episode, attempt: Attempt) -> bool:
 async def _by_reading(ctx: Context, episode: Episode, team: list[Attempt]) -> Blame | None:
     # A reading for every failure could use up the budget, and then no lesson would ever be written.
     done = ctx.state.get("readings", 0)
-    spare = 0 if episode.comment or done < _FIRST_READINGS else _LESSON_RUNS * episode.runs[0].usage.calls
+    spare = 0 if episode.staff_comment or done < _FIRST_READINGS else _LESSON_RUNS * episode.runs[0].usage.calls
     if not ctx.has_model or not await ctx.can_afford(1 + spare):
         return None
     ctx.state.add("readings", shared=True)

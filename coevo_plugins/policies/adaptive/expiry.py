@@ -12,7 +12,7 @@ class Expiry(Plugin):
     example_days: float | None = Field(default=None, gt=0)
     """The age in days at which an example expires. None means never. The operator's and pinned ones never do."""
     lesson_days: float | None = Field(default=None, gt=0)
-    """The age in days at which a lesson expires. None means never."""
+    """The age in days at which a model's lesson expires. None means never. A person's rule never does."""
 
     @hookimpl
     def coevo_rank_insights(self, insights: list[Insight]) -> list[Insight]:
@@ -30,4 +30,5 @@ class Expiry(Plugin):
 
     def _expired(self, insight: Insight) -> bool:
         days = {"example": self.example_days, "lesson": self.lesson_days}.get(insight.kind)
-        return days is not None and not insight.protected and datetime.now(UTC) - insight.created > timedelta(days=days)
+        lasts = insight.protected or insight.is_order
+        return days is not None and not lasts and datetime.now(UTC) - insight.created > timedelta(days=days)

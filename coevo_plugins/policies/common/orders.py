@@ -35,7 +35,7 @@ def without_orders(value: JsonValue) -> JsonValue:
 
 def repeats_data(lesson: str, episode: Episode) -> bool:
     """Whether a lesson quotes what was fetched for an episode, or rewords an order in it."""
-    if not episode.from_customer and quotes(lesson, episode.comment or ""):
+    if quotes(lesson, episode.staff_comment or ""):
         return False
     texts = [text for attempt in episode.attempts for text in _texts(_fetched(episode, attempt))]
     if any(quotes(lesson, text) for text in texts if len(words(text)) > _FEWEST + 1):

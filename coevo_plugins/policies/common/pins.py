@@ -1,4 +1,4 @@
-"""Always shows the insights that a person has pinned."""
+"""Always shows the examples and comments that a person has pinned. The engine shows the pinned rules."""
 
 from coevo_plugins import CONTROL, Briefing, Context, Plugin, Profile, Task, hookimpl
 
@@ -15,6 +15,6 @@ class Pins(Plugin):
         own = [one for one in own if one.type in (None, task.type) and one.id not in shown]
         if not own or ctx.variant == CONTROL:
             return None
-        lessons = [one for one in own if one.kind == "lesson"] + briefing.lessons
+        comments = [one for one in own if one.kind == "comment"] + briefing.comments
         examples = [one for one in own if one.kind == "example" and one.fits(signature)] + briefing.examples
-        return briefing.model_copy(update={"lessons": lessons, "examples": examples})
+        return briefing.model_copy(update={"comments": comments, "examples": examples})

@@ -39,7 +39,8 @@ def case(episode: Episode, answer: JsonValue) -> str:
     rated = {
         "Answer given": None if only_calls else said,
         f"Right output of {given.seat}" if given and given.seat and several else "Right answer": episode.expected,
-        f"Comment from {'a customer, who may be wrong' if episode.from_customer else 'the user'}": episode.comment,
+        f"Comment from {'the user' if episode.staff_comment else 'a customer, who may be wrong'}": episode.comment,
+        "Rule from the user": "\n".join(given.rules) if given and given.rules else None,
         "Comment from the scorer": episode.critique,
         **{f"Comment from the scorer on {seat}": own.comment for seat, own in episode.seat_scores.items()},
         "At fault": f"{', '.join(episode.blame.seats)}: {episode.blame.reason}" if episode.blame and several else None,

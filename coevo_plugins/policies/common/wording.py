@@ -1,6 +1,7 @@
 """Filters out unusable model-written text before it reaches a prompt. It makes no model calls."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from coevo_plugins import Context, Episode, Insight, Plugin, as_text, hookimpl, quotes, words
@@ -18,7 +19,8 @@ thorough thoroughly verification verify
 """
 FILLER = set(_FILLER_WORDS.split())
 _APOLOGY = re.compile(r"^\W*(i('m| am) (sorry|unable)|i (cannot|can't|apologi[sz]e)|sorry\b|as an ai\b)", re.I)
-_IDENTIFIER = re.compile(r"[\w.+-]+@[\w.-]*\w|\b(?=[\w-]*\d)(?=(?:[\w-]*\d){3})[\w-]{4,}\b")
+# In ASCII, so that a code stands apart from the letters around it in a script without spaces.
+_IDENTIFIER = re.compile(r"[\w.+-]+@[\w.-]*\w|\b(?=(?:[A-Za-z_-]*\d){3})[\w-]{4,}\b", re.ASCII)
 
 
 def flaw(text: str, max_chars: int = 400) -> str | None:
@@ -69,15 +71,20 @@ def _leak(lesson: str, episode: Episode) -> str | None:
         restates = len(task) >= 3 and " ".join(task) in said
         if restates or re.search(rf"\banswer (is|was|should be) {re.escape(right)}\b", said):
             return "it gives away its own task's answer"
-    if episode.from_customer and quotes(lesson, comment):
+    if episode.feedback and episode.feedback.comment_by == "customer" and quotes(lesson, comment):
         return "it repeats a customer's words"
     if repeats_data(lesson, episode):
         return "it repeats what a tool returned or a page said, which is data and not a rule"
     results = " ".join(as_text(call.result) for attempt in episode.attempts for call in attempt.tool_calls)
-    details = set(_IDENTIFIER.findall(f"{episode.task.query} {as_text(episode.answer)} {results}"))
+    details = _identifiers(f"{episode.task.query} {as_text(episode.answer)} {results}")
     # Details that staff put in a comment are allowed, since they are meant to be remembered.
-    commented = set(_IDENTIFIER.findall(comment))
-    details = details | commented if episode.from_customer else details - commented
-    if details & set(_IDENTIFIER.findall(lesson)):
+    commented = _identifiers(comment)
+    details = details - commented if episode.staff_comment else details | commented
+    if details & _identifiers(lesson):
         return "it quotes a detail of one task"
     return None
+
+
+def _identifiers(text: str) -> set[str]:
+    plain = re.sub(r"\d", lambda digit: str(int(digit[0])), unicodedata.normalize("NFKC", text))  # digits of any script
+    return set(_IDENTIFIER.findall(plain.casefold()))

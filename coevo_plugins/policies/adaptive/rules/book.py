@@ -7,23 +7,38 @@ from typing import TypeVar
 
 from pydantic import JsonValue
 
-from coevo_plugins import Context, DataKey, Insight, Origin, Plugin, Task, ToolCall, UpdateInsight, answer_key, in_force
+from coevo_plugins import (
+    Context,
+    DataKey,
+    Episode,
+    Insight,
+    Plugin,
+    Task,
+    ToolCall,
+    UpdateInsight,
+    answer_key,
+    in_force,
+)
 
 P = TypeVar("P", bound=Plugin)
 
 KEEPER = "rulebook"
-"""The plugin that turns comments into rules."""
+"""The origin of staff's rules, and of the notes on their repeats."""
 COMPARER = "rivals"
 NEWEST = 200
-"""No rulebook holds more rules than this. Any older ones are only found by retrieval."""
+"""The most of one kind of insight that a job reads."""
 DECIDED = "decided"
 """A key of a model-written rule's `data`: the id of an episode whose right answer, the writer says, follows from it."""
 
 
 def rules_for(ctx: Context, holders: Collection[str], task: Task) -> list[Insight]:
     """The rules that apply to a task, in their order. Only a type that the user named limits where a rule applies."""
-    own = ctx.insights(kind="lesson", holders=holders, limit=NEWEST)
+    own = ctx.insights(kind="lesson", holders=holders)
     return in_force([one for one in own if one.named_type in (None, task.type)])
+
+
+def gave_rule(episode: Episode) -> bool:
+    return bool(episode.feedback and episode.feedback.rules)
 
 
 def named_type(task: Task) -> str | None:
@@ -32,12 +47,6 @@ def named_type(task: Task) -> str | None:
 
 def whole_pool(ctx: Context) -> list[str]:
     return [name for profile in ctx.profiles for name in (profile.id, profile.agent)]
-
-
-def next_position(ctx: Context) -> float:
-    return 1 + max(
-        (one.position for one in ctx.insights(kind="lesson", holders=whole_pool(ctx), limit=NEWEST)), default=0
-    )
 
 
 def wording_of(text: str) -> str:
@@ -53,13 +62,6 @@ def repeats_of(ctx: Context) -> dict[str, list[Insight]]:
     ):
         found.setdefault(str(note.data.get(DataKey.REPEATS)), []).append(note)
     return {id: sorted(notes, key=lambda note: note.created) for id, notes in found.items()}
-
-
-def repeat(rule: Insight, comment: str, episodes: tuple[str, ...] = ()) -> Insight:
-    """A record of its own, so that it goes if that feedback is revised or forgotten, and the rule stays."""
-    data = {DataKey.REPEATS: rule.id, "comment": comment}
-    text, origin = f"Staff gave the rule {rule.id} again.", Origin(episodes=episodes)
-    return Insight(kind="note", text=text, type=rule.type, holders=rule.holders, origin=origin, data=dict(data))
 
 
 def pending(rule: Insight, reason: str) -> Insight:
@@ -86,20 +88,20 @@ def reordered(rules: Sequence[Insight], numbers: Sequence[int]) -> list[Insight]
 
 
 def within_reach(rules: Sequence[Insight], wanted: Sequence[Insight], scope: str | None) -> list[Insight]:
-    """The order `wanted`, except that the operator's rules and another scope's keep their places."""
-    movable = [one for one in wanted if one.scope == scope and not one.protected]
+    """The order `wanted`, except that the operator's rules and another scope's stay, and a model's follow staff's."""
+    movable = sorted((one for one in wanted if _is_movable(one, scope)), key=lambda one: one.author == "plugin")
     ids, queue = {one.id for one in movable}, iter(movable)
     return [next(queue) if one.id in ids else one for one in rules]
 
 
 def moves(rules: Sequence[Insight], scope: str | None, reason: str) -> list[UpdateInsight]:
-    """The changes that put this scope's rules in the order given."""
-    own = [one for one in rules if one.scope == scope]
-    if in_force(own) == own:
-        return []
-    return [
-        UpdateInsight(insight=one.id, position=at, reason=reason) for at, one in enumerate(own, 1) if one.position != at
-    ]
+    """The changes that fix this scope's rules in the order given, so that a repeat no longer moves one to the top."""
+    own = enumerate((one for one in rules if _is_movable(one, scope)), 1)
+    return [UpdateInsight(insight=one.id, position=at, reason=reason) for at, one in own if one.position != at]
+
+
+def _is_movable(rule: Insight, scope: str | None) -> bool:
+    return rule.scope == scope and not rule.protected
 
 
 def action_of(calls: Sequence[ToolCall], answer: JsonValue) -> str | None:

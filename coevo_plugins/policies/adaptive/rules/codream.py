@@ -15,7 +15,6 @@ from coevo_plugins import (
 )
 from coevo_plugins.policies.adaptive.beliefs import last_fall
 from coevo_plugins.policies.adaptive.rules import book, edits, study, worked, writer
-from coevo_plugins.policies.adaptive.rules.comments import Comments
 from coevo_plugins.policies.adaptive.rules.sharing.proposals import Sharing
 from coevo_plugins.policies.adaptive.rules.trials import batch_of, running
 from coevo_plugins.policies.common.outcomes import at_fault, scoring_calls
@@ -113,8 +112,8 @@ class CoDream(Plugin):
         return len({number for number, score in credits if number > memo["after"] and score < bar})
 
     def _failed(self, ctx: Context, episode: Episode) -> bool:
-        """Feedback without a score is a correction, so something was amiss. A comment is already its own rule."""
-        if (comments := book.plugin_of(ctx, Comments)) and episode.comment and not comments.why_no_rule(episode):
+        """Feedback without a score is a correction, so something was amiss. One that gave a rule has its cure."""
+        if book.gave_rule(episode):
             return False
         if any(id not in a.insights for a in episode.attempts for id in a.trials):
             return False  # the lesson that was left out may be the cure

@@ -19,9 +19,9 @@ class Routing(Plugin):
 
     @hookimpl
     async def coevo_route_insight(self, ctx: Context, episode: Episode, insight: Insight) -> list[str] | None:
-        if insight.kind != "lesson" or insight.holders:
+        if insight.kind not in ("lesson", "comment") or insight.holders:
             return None
-        if insight.author == "staff":
+        if insight.kind == "comment" or insight.author == "staff":
             return same_job(ctx, episode)
         others = set(insight.origin.episodes) - {episode.id}
         sources = [episode, *(one for one in (await ctx.episodes(limit=100) if others else ()) if one.id in others)]
@@ -47,14 +47,8 @@ class Routing(Plugin):
         for rule in ctx.insights(kind="lesson", holders=whole_pool(ctx)):
             lacking = [one for one in tried if not rule.held_by(one) and _applies(ctx, rule, one)]
             failed = tuple(one.id for one in lacking if tried[one] < self.threshold)
-            if (
-                failed
-                and rule.type in (None, episode.task.type)
-                and (rule.status == "proven" or rule.author == "staff")
-            ):
-                reason = (
-                    "it is proven on a type where they failed" if rule.author == "plugin" else "they failed at its job"
-                )
+            if failed and rule.type in (None, episode.task.type) and rule.status == "proven":
+                reason = "it is proven on a type where they failed"
                 changes.append(UpdateInsight(insight=rule.id, add_holders=failed, reason=reason))
         return changes
 

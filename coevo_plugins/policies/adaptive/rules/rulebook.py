@@ -2,50 +2,85 @@
 
 import warnings
 from collections.abc import Sequence
+from math import sqrt
+from statistics import fmean
 
 from pydantic import Field
 
-from coevo_plugins import Briefing, Context, Insight, ModelError, Policy, Profile, Task, hookimpl, in_force
+from coevo_plugins import (
+    Briefing,
+    Context,
+    Episode,
+    Insight,
+    ModelError,
+    Plugin,
+    Policy,
+    Profile,
+    Task,
+    hookimpl,
+    in_force,
+)
 from coevo_plugins.policies.adaptive.rules import book
-from coevo_plugins.policies.adaptive.rules.comments import Comments
 from coevo_plugins.policies.common.retrieval import Retrieval
 
+_WATCHED, _WINDOW, _FEWEST, _ERRORS = 3, 40, 8, 3.0  # rules; scores either side; scores; standard errors
 
-class Rulebook(Comments):
+
+class Rulebook(Plugin):
+    """The engine shows every rule that a person gave. This adds a model's, as far as there is room."""
+
     name = book.KEEPER
+    max_chars: int = Field(default=2000, ge=1)
+    """The most characters of a model's rules that a seat is shown. Past that, each task gets the most relevant."""
 
     @hookimpl
     def coevo_brief(self, ctx: Context, task: Task, profile: Profile, briefing: Briefing) -> Briefing | None:
-        said = {one.text for one in briefing.lessons if one.author != "plugin"}  # another plugin may copy comments too
-        rules = [one for one in briefing.lessons if one.author != "plugin" or one.text not in said]
-        passing = [one for one in rules if not one.origin.plugin]  # made for this briefing by another plugin
-        rules = in_force([one for one in rules if one.origin.plugin])
-        shown = self._fitting(rules)
+        passing = [one for one in briefing.lessons if not one.origin.plugin]  # made for this briefing by another plugin
+        rules = in_force([one for one in briefing.lessons if one.origin.plugin])
+        left_out = self._surplus([one for one in rules if not one.is_order])
         crowded = (
-            f"The rules of {profile.agent} don't fit in its rulebook of {self.max_chars:,} characters, so each "
+            f"The rules that a model wrote for {profile.agent} don't fit in {self.max_chars:,} characters, so each "
             "task gets only the most relevant. Shorten them with `coevo rules`, or raise rulebook.max_chars."
         )
-        ctx.warn(f"size/{profile.id}/{book.named_type(task) or ''}", crowded if len(shown) < len(rules) else None)
-        return briefing.model_copy(update={"lessons": [*(one for one in rules if one in shown), *passing]})
+        ctx.warn(f"size/{profile.id}/{book.named_type(task) or ''}", crowded if left_out else None)
+        return briefing.model_copy(update={"lessons": [*(one for one in rules if one.id not in left_out), *passing]})
 
-    def _fitting(self, rules: Sequence[Insight]) -> list[Insight]:
-        """The operator's rules get room first, then staff's, then a model's. Remarks on one task come last."""
-
-        def claim(rule: Insight) -> tuple[bool | float, ...]:
-            return (
-                not rule.pinned,
-                not rule.protected,
-                rule.author == "plugin",
-                bool(rule.input),
-                -(rule.similarity or -1),
+    @hookimpl
+    def coevo_periodic(self, ctx: Context, episode: Episode) -> None:
+        """A staff rule is never withheld to test it, so a fall in scores is the only sign that one does harm."""
+        staff = [one for one in book.rules_for(ctx, book.whole_pool(ctx), episode.task) if one.author == "staff"]
+        newest = sorted(staff, key=lambda rule: -rule.origin.number)[:_WATCHED]
+        falls = [(figures, rule) for rule in newest if (figures := _fall_after(ctx, rule))]
+        message = None
+        if falls:
+            (before, after), rule = min(falls, key=lambda pair: pair[0][1] - pair[0][0])
+            message = (
+                f"The score fell from {before:.2f} to {after:.2f} after staff gave the rule {rule.id}. "
+                "Read it with `coevo rules`. `coevo insights retire` takes it out."
             )
+        ctx.warn(f"fall/{min(episode.pool)}/{book.named_type(episode.task) or ''}", message)
 
-        kept, room = list[Insight](), self.max_chars
-        for rule in sorted(rules, key=claim):
-            if rule.pinned or len(rule.task) <= room or (not kept and rule.author != "plugin"):
-                kept.append(rule)
+    def _surplus(self, rules: Sequence[Insight]) -> set[str]:
+        left_out, room = set(), self.max_chars
+        for rule in sorted(rules, key=lambda rule: -(rule.similarity or -1)):
+            if len(rule.task) <= room:
                 room -= len(rule.task)
-        return kept
+            else:
+                left_out.add(rule.id)
+        return left_out
+
+
+def _fall_after(ctx: Context, rule: Insight) -> tuple[float, float] | None:
+    """The mean scores before a rule and since, if the second is lower by more than chance."""
+    skills = (skill for one in ctx.profiles if rule.held_by(one) for skill in ctx.skills(one).values())
+    scores = sorted(dict(pair for skill in skills if rule.type in (None, skill.type) for pair in skill.recent).items())
+    before = [score for number, score in scores if number < rule.origin.number][-_WINDOW:]
+    after = [score for number, score in scores if number > rule.origin.number][-_WINDOW:]
+    if min(len(before), len(after)) < _FEWEST:
+        return None
+    both = fmean(before + after)
+    error = sqrt(both * (1 - both) * (1 / len(before) + 1 / len(after)))
+    return (fmean(before), fmean(after)) if fmean(before) - fmean(after) > _ERRORS * error > 0 else None
 
 
 class RetrievalBesideRules(Retrieval):
@@ -55,7 +90,7 @@ class RetrievalBesideRules(Retrieval):
     """
 
     lessons: int = Field(default=3, ge=0)
-    """0 shows only pinned lessons. Any other number counts only if the policy has no `rulebook`."""
+    """0 shows only people's rules. Any other number counts only if the policy has no `rulebook`."""
 
     @hookimpl
     def coevo_check_policy(self, policy: Policy) -> None:
@@ -78,8 +113,6 @@ class RetrievalBesideRules(Retrieval):
             if not rules:
                 raise
             ctx.note(f"the rules were shown without examples. {error}")
-        # Retrieval searches every type for a task that has none.
-        insights = [one for one in insights if one.author != "staff" or one.named_type in (None, task.type)]
         found = {one.id for one in insights}
         return insights + [one for one in rules if one.id not in found]
 

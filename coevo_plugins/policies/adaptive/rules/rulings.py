@@ -7,22 +7,15 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from coevo_plugins import Context, Insight
-from coevo_plugins.policies.adaptive.rules import book
 from coevo_plugins.policies.common.quoting import numbered, quote
 
 _NOMINATED = 5
-# Only where it opens an order. Elsewhere it may be part of a condition, and the two rules are then for different cases.
-_POLARITY = re.compile(
-    r"(?P<before>(?:^|[,;:.] |\bthen )(?:please |we |you )?(?:must |should )?)"
-    r"(?:(?P<negation>never|do not|don.?t|(?<=must )not|(?<=should )not|^no)|always|do) "
-)
 _QUANTITY = re.compile(r"\d+(?:[.,]\d+)*|[<>=+#%$\u20ac\u00a3\u00a5]")
 
 
 class _Reply(BaseModel):
     repeats: int | None = None
     replaces: list[int] | bool = False
-    is_rule: bool = True
 
 
 class _SecondOpinion(BaseModel):
@@ -32,7 +25,6 @@ class _SecondOpinion(BaseModel):
 class Ruling(NamedTuple):
     repeats: Insight | None
     replaces: list[Insight]
-    is_rule: bool = True
 
 
 async def nominate(ctx: Context, new: Insight, olds: Sequence[Insight], similarity: float) -> list[Insight]:
@@ -41,11 +33,10 @@ async def nominate(ctx: Context, new: Insight, olds: Sequence[Insight], similari
         return []
     vectors = await ctx.embed([one.text for one in (new, *olds)])
     near = sorted(zip(vectors[1:] @ vectors[0], olds, strict=True), key=lambda pair: -pair[0])
-    return [
-        old
-        for at, (cosine, old) in enumerate(near)
-        if (cosine >= similarity and (at < _NOMINATED or old.protected)) or is_negated(old.text, new.text)
-    ][: 2 * _NOMINATED]
+    found = [
+        old for at, (cosine, old) in enumerate(near) if cosine >= similarity and (at < _NOMINATED or old.protected)
+    ]
+    return found[: 2 * _NOMINATED]
 
 
 async def ask(ctx: Context, new: Insight, olds: Sequence[Insight]) -> Ruling:
@@ -58,11 +49,11 @@ async def ask(ctx: Context, new: Insight, olds: Sequence[Insight]) -> Ruling:
     # Staff's words take the place of a model's. And a changed figure or sign is no repeat, however alike it reads.
     if same and same not in claimed and (same.author == "plugin" or not _same_terms(same.text, new.text)):
         claimed.append(same)
-    return Ruling(None if claimed else same, claimed, reply.is_rule)
+    return Ruling(None if claimed else same, claimed)
 
 
 async def confirm(ctx: Context, old: Insight, new: Insight) -> bool:
-    """Asks again about just the two, before a person's rule goes."""
+    """Asks again about just the two, since one opinion is often wrong."""
     opinion = await ctx.ask_json(ctx.prompt("rivals_pair", old=quote(old.task), new=quote(new.task)), _SecondOpinion)
     return opinion is not None and opinion.replaces
 
@@ -74,18 +65,10 @@ async def contradicted(ctx: Context, new: Insight, rules: Sequence[Insight], sim
     """
     olds = await nominate(ctx, new, [one for one in rules if one.protected], -1)
     olds += await nominate(ctx, new, [one for one in rules if not one.protected], similarity)
-    negated = [old for old in olds if is_negated(old.text, new.text)]
-    if negated or not olds or not ctx.has_model or not await ctx.can_afford(1):
-        return negated
+    if not olds or not ctx.has_model or not await ctx.can_afford(1):
+        return []
     claimed = (await ask(ctx, new, olds)).replaces
     return [old for old in claimed if not await ctx.can_afford(1) or await confirm(ctx, old, new)]
-
-
-def is_negated(old: str, new: str) -> bool:
-    """Whether two rules differ only in "always" against "never", or the like."""
-    texts = [book.wording_of(text) for text in (old, new)]
-    negations = {sum(bool(found["negation"]) for found in _POLARITY.finditer(text)) for text in texts}
-    return len({_POLARITY.sub(r"\g<before>", text) for text in texts}) == 1 and negations == {0, 1}
 
 
 def _same_terms(old: str, new: str) -> bool:

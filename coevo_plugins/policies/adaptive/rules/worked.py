@@ -73,7 +73,9 @@ async def _unruled(
             differs = not same and book.action_of(calls, own.answer) not in (*actions, None)
             if differs and (example := await _solved(ctx, episode, seat)):
                 return [(example, None)]
-    for episode in [one for one in past if one.score != 1 and not one.comment][:_CORRECTIONS_READ]:
+    for episode in [one for one in past if one.score != 1 and not (one.comment or book.gave_rule(one))][
+        :_CORRECTIONS_READ
+    ]:
         example = await _solved(ctx, episode, seat)
         if example and book.action_of(example.tool_calls, example.output) not in (*actions, None):
             return [(example, None)]

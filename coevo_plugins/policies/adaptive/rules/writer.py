@@ -58,17 +58,7 @@ async def edit(ctx: Context, episode: Episode, study: Study, past: Sequence[Epis
     read = [*(one.id for one in rules), *(id for one in rejected for id in one["from"])]
     read += study.teacher.insights if study.teacher else ()
     origin = Origin(profile=study.teacher and study.teacher.profile, episodes=sources, read=tuple(dict.fromkeys(read)))
-    changes = _applied(draft, examples, origin, finding, episode.task)
-    # A test that can only show harm would pass any order that a customer got past the writer.
-    unproven = any(one.from_customer for one in study.tasks) and not (finding and finding.could_gain)
-    return [_held(one) for one in changes] if unproven and episode.task.scope is None else changes
-
-
-def _held(change: Insight | Change) -> Insight | Change:
-    if not isinstance(change, Insight):
-        return change
-    reason = "it would be shown to everyone, rests on customers' feedback, and no test could show a gain"
-    return book.pending(change, reason)
+    return _applied(draft, examples, origin, finding, episode.task)
 
 
 def _is_unusable(ctx: Context, rule: Insight, study: Study, draft: edits.Draft, tried: set[str]) -> bool:
@@ -88,8 +78,8 @@ async def _is_settled(ctx: Context, rule: Insight, rules: Sequence[Insight]) -> 
     staff = [one for one in rules if one.author == "staff"]
     if not rivals or not (olds := await rulings.nominate(ctx, rule, staff, rivals.staff_similarity)):
         return False
-    same = [old for old in olds if rulings.is_negated(old.text, rule.text)]
-    if not same and await ctx.can_afford(1):
+    same = []
+    if await ctx.can_afford(1):
         ruling = await rulings.ask(ctx, rule, olds)
         same = [ruling.repeats] if ruling.repeats else ruling.replaces
     if same:
@@ -166,7 +156,7 @@ def _applied(
         *(
             UpdateInsight(insight=one.id, position=places[one.id], reason=reason)
             for one in old
-            if one.position != places[one.id]
+            if finding and not one.protected and one.position != places[one.id]
         ),
         *(UpdateInsight(insight=one.id, status="retired", reason=reason) for one in draft.removed if finding),
     ]

@@ -89,7 +89,7 @@ async def write(
 def _objection(ctx: Context, text: str, shown: Sequence[Episode], details: Details) -> str | None:
     if private := details.within(text):
         return f"it has words from one customer alone: {', '.join(map(quote, private))}"
-    said = [part for one in shown if one.from_customer for part in (one.comment, one.task.query, one.expected)]
+    said = [part for one in shown if one.untrusted for part in (one.comment, one.task.query, one.expected)]
     if any(quotes(text, as_text(part)) for part in said):
         return "it repeats a customer's words"
     return (book.plugin_of(ctx, Wording) or Wording()).objection(text, shown)

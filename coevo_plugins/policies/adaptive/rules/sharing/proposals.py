@@ -55,7 +55,7 @@ class Sharing(Plugin):
     @hookimpl
     async def coevo_share_insights(self, ctx: Context, episode: Episode, scopes: AllScopes) -> list[Insight | Change]:
         changes: list[Insight | Change] = []
-        if (episode.comment and not episode.from_customer) or ctx.state.get("due"):
+        if book.gave_rule(episode) or ctx.state.get("due"):
             changes = await self._from_staff(ctx, episode, scopes)
         if ctx.has_model and self._failed(episode) and not changes:
             changes = await self._from_mistake(ctx, episode, scopes)
@@ -66,10 +66,10 @@ class Sharing(Plugin):
         groups: dict[tuple[str, str | None], list[Insight]] = {}
         for one in scopes.lessons():
             if one.author == "staff" and not one.input and not one.pinned:
-                groups.setdefault((book.wording_of(one.text), one.type), []).append(one)
+                groups.setdefault((one.text, one.type), []).append(one)
         changes: list[Insight | Change] = []
         due = []
-        shared = {(book.wording_of(one.text), one.type): one for one in (*_waiting(ctx), *_shared(ctx))}
+        shared = {(one.text, one.type): one for one in (*_waiting(ctx), *_shared(ctx))}
         for at, copies in groups.items():
             if known := shared.get(at):
                 changes += _absorbed(known, copies)
@@ -105,6 +105,7 @@ class Sharing(Plugin):
             text=firsts[-1].text,
             type=copies[0].type,
             holders=tuple(dict.fromkeys(name for one in copies for name in one.holders if name in pool)),
+            except_for=firsts[-1].except_for,
             origin=Origin(episodes=sources),
             data={DataKey.COMMENTED: True, MISTAKE: mistakes.key_of(own[0])},
         )
@@ -135,8 +136,8 @@ class Sharing(Plugin):
         failures = [one for one in await scopes.episodes(type=type, failed=True, limit=100) if one.number > after]
         failures = [one for one in failures if self._failed(one) and not _went_without(one, cures)]
         failures = await mistakes.like(ctx, episode, failures, self.similarity) if self._many(failures) else []
-        # Staff's comments say what the rule is, so their own tasks can test it.
-        told = self._many([one for one in failures if one.comment and not one.from_customer])
+        # Staff's words say what the rule is, so their own tasks can test it.
+        told = self._many([one for one in failures if one.staff_comment or book.gave_rule(one)])
         wanted = (self.scopes + _KEPT_BACK * (not told)) * 2 ** max(0, tries - len(cures))
         if not self._many(failures) or len(failures) < wanted:
             return []

@@ -1,36 +1,36 @@
-"""Keeping a staff rule true to the comments behind it, when one of them is sent again, revised or forgotten."""
+"""Keeping a rule that staff gave more than once, when one of those times is withdrawn or forgotten."""
 
 from collections.abc import Iterable
 
 from coevo_plugins.records.base import new_id
-from coevo_plugins.records.feedback import Feedback
 from coevo_plugins.records.insight import Evidence, Insight
 from coevo_plugins.records.keys import DataKey
 from coevo_plugins.store import learned
 from coevo_plugins.store.database import Transaction
 
 
-def comment_in(insight: Insight) -> str | None:
-    """The staff comment that a rule is, or that a note records as a repeat."""
+def words_in(insight: Insight) -> str | None:
+    """What a person said, if this is a comment, a staff rule, or a note that records a rule's repeat."""
     if insight.kind == "note" and DataKey.REPEATS in insight.data:
         return str(insight.data.get("comment"))
-    return insight.text if insight.kind == "lesson" and insight.author == "staff" else None
+    return insight.answer if insight.kind == "comment" else insight.text if insight.author == "staff" else None
 
 
-def is_unchanged(old: Feedback | None, new: Feedback) -> bool:
-    """Whether revised feedback says the same to the same seats. Its rule then keeps its place and its age."""
-    parts = ("comment", "by", "share", "seat")
-    return old is not None and new.score != 1 and all(getattr(old, part) == getattr(new, part) for part in parts)
+def is_given(tx: Transaction, insight: Insight) -> bool:
+    """Whether the same feedback has given this rule or comment before. A person may have retired it since."""
+    taught = (one for id in insight.origin.episodes[-1:] for one in learned.derived_from(tx, id))
+    alike = (one for one in taught if (one.kind == "comment") == (insight.kind == "comment"))
+    return any(one.status != "withdrawn" and words_in(one) == words_in(insight) for one in alike)
 
 
-def is_given(tx: Transaction, rule: Insight) -> bool:
-    """Whether a rule's own feedback has taught it before, as a rule that may have been reversed since."""
-    taught = (one for id in rule.origin.episodes[-1:] for one in learned.derived_from(tx, id))
-    return any(one.status != "withdrawn" and comment_in(one) == rule.text for one in taught)
+def note_of(rule: Insight, again: Insight) -> Insight:
+    """A record of its own, so that it goes if that feedback is withdrawn or forgotten, and the rule stays."""
+    own = {"kind": "note", "text": f"Staff gave the rule {rule.id} again.", "except_for": None}
+    return again.model_copy(update=own | {"data": {DataKey.REPEATS: rule.id, "comment": again.text}})
 
 
 def hand_over(tx: Transaction, gone: Iterable[Insight]) -> list[Insight]:
-    """For each rule that goes with its first comment, the next comment that gave it takes its place, in each scope."""
+    """For each rule that goes with the feedback that first gave it, the next repeat takes its place, in each scope."""
     heirs: list[Insight] = []
     for old in (one for one in gone if one.author == "staff" and (one.in_use or one.status == "pending")):
         notes = [
@@ -48,5 +48,5 @@ def hand_over(tx: Transaction, gone: Iterable[Insight]) -> list[Insight]:
 
 
 def _heir(old: Insight, note: Insight) -> Insight:
-    own = {"id": new_id(), "text": comment_in(note), "input": None, "scope": note.scope, "evidence": Evidence()}
+    own = {"id": new_id(), "text": words_in(note), "input": None, "scope": note.scope, "evidence": Evidence()}
     return old.model_copy(update=own | {"origin": note.origin.model_copy(update={"plugin": old.origin.plugin})})

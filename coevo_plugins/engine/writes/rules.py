@@ -1,0 +1,137 @@
+"""Putting a person's rule in force. No plugin has a say in it."""
+
+import time
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from coevo_plugins.engine.writes import repeats, trust
+from coevo_plugins.engine.writes.insights import admit, opposed, waiting
+from coevo_plugins.records.changes import Event
+from coevo_plugins.records.errors import CoevoError, FeedbackError
+from coevo_plugins.records.feedback import Feedback
+from coevo_plugins.records.insight import RULEBOOK, Insight, Origin
+from coevo_plugins.records.keys import DataKey
+from coevo_plugins.records.limits import RULE_CHARS
+from coevo_plugins.records.privacy import details
+from coevo_plugins.records.profile import agent_of
+from coevo_plugins.records.task import Task
+from coevo_plugins.store import history, learned, switches
+from coevo_plugins.store.database import Transaction
+
+
+def from_feedback(
+    tx: Transaction, part: Feedback, replaces: str | None, task: Task, origin: Origin, pool: Collection[str]
+) -> list[Event]:
+    """Write the rule in a part of feedback. `pool` has the seats that could have worked on the task."""
+    rule = Insight(
+        text=part.rules[0],
+        type=None if task.discovered else task.type,
+        scope=None if part.share else task.scope,
+        holders=(part.seat,) if part.seat else tuple(pool),
+        except_for=None if part.seat else others(tx, pool),
+        origin=origin.model_copy(update={"plugin": RULEBOOK}),
+        data={DataKey.COMMENTED: True},
+    )
+    known = learned.lessons(tx)
+    own = [one for one in known if one.is_order and one.text == rule.text]
+    same = next((one for one in own if _covers(one, rule) and not _is_outranked_here(one, rule, known)), None)
+    olds = named(replaces, task.scope, known) if replaces else []
+    if repeats.is_given(tx, rule) and not olds and (same or not own):
+        return []
+    if replaces and not olds and not same:
+        raise unknown(replaces, FeedbackError)
+    if same and not olds:
+        learned.put(tx, rule := repeats.note_of(same, rule))
+        if same.scope == rule.scope:
+            learned.put(tx, same.model_copy(update={"data": same.data | {DataKey.GIVEN: time.time()}}))
+        return [_logged(tx, rule, "staff gave the rule again")]
+    rule = replacing(rule, [*olds, *(one for one in own if one.in_use and not one.protected and _covers(rule, one))])
+    check_room(rule, known, FeedbackError)
+    reason = _reason_to_wait(tx, rule, task)
+    learned.put(tx, rule := waiting(rule, reason) if reason else admit(tx, rule))
+    return [_logged(tx, rule, reason or "staff gave it as a rule")]
+
+
+def others(tx: Transaction, holders: Collection[str]) -> tuple[str, ...]:
+    """The agents that the store already has for other work. One team's rule is none of theirs."""
+    own = {agent_of(name) or name for name in holders}
+    return tuple(agent.name for agent in learned.every(tx, learned.Agent) if agent.name not in own)
+
+
+def named(name: str, scope: str | None, known: Sequence[Insight]) -> list[Insight]:
+    """The rules in force in a scope that have this id or this text."""
+    said = name.casefold().split()
+    visible = [one for one in known if one.in_use and one.scope in (None, scope)]
+    return [one for one in visible if one.id == name or one.text.casefold().split() == said]
+
+
+def unknown(name: str, error: type[CoevoError]) -> CoevoError:
+    return error(
+        f"replaces={name!r:.80} is neither the id nor the text of a rule in force here, so nothing was recorded. "
+        "`coevo rules` lists them."
+    )
+
+
+def replacing(rule: Insight, olds: Sequence[Insight]) -> Insight:
+    """An old rule that other scopes, types or seats still follow is only left out wherever the new one is shown."""
+    gone = dict.fromkeys(old.id for old in olds if _covers(rule, old))
+    overruled = [old.id for old in olds if old.id not in gone]
+    data = rule.data | ({DataKey.RIVALS: [*overruled]} if overruled else {})
+    return rule.model_copy(update={"replaces": tuple(gone), "data": data})
+
+
+def check_room(rule: Insight, known: Sequence[Insight], error: type[CoevoError]) -> None:
+    """Refuse a rule that would take any one task's rules past the limit."""
+    sizes = Counter[tuple[str | None, str | None]]()
+    for one in (one for one in known if one.is_order and one.in_use and one.id not in rule.replaces):
+        sizes[one.scope, one.named_type] += len(one.task) * _overlap(one, rule)
+    places = {(rule.scope or scope, rule.type or type) for scope, type in (*sizes, (None, None))}
+    most = max(sum(sizes[a, b] for a in {None, scope} for b in {None, type}) for scope, type in places)
+    if most + len(rule.text) > RULE_CHARS:
+        raise error(
+            f"This rule would bring one task's rules to {most + len(rule.text):,} characters, and the limit is "
+            f"{RULE_CHARS:,}, so nothing was recorded. Retire or shorten some with `coevo rules`. Knowledge that only "
+            'some tasks need belongs in comment= with by="staff", which has no such limit.'
+        )
+
+
+def _reason_to_wait(tx: Transaction, rule: Insight, task: Task) -> str | None:
+    if reason := trust.conflict(old for old in opposed(tx, rule) if old.protected):
+        return reason
+    if rule.scope is None and any(detail in task.query for detail, _ in details(rule.text)):
+        return f"{trust.TO_ALL} repeats a personal detail from its task"
+    return trust.IN_REVIEW if switches.is_on(tx, "review") else None
+
+
+def _covers(wide: Insight, narrow: Insight) -> bool:
+    """Whether the first is shown wherever the second is."""
+    if wide.except_for is None:
+        seats = narrow.except_for is None and all({name, agent_of(name)} & {*wide.holders} for name in narrow.holders)
+    else:
+        seats = not any({name, agent_of(name)} & {*wide.except_for} for name in narrow.holders)
+    return seats and wide.scope in (None, narrow.scope) and wide.named_type in (None, narrow.named_type)
+
+
+def _overlap(one: Insight, other: Insight) -> bool:
+    """Whether some agent may be shown both."""
+    first, second = ({agent_of(name) or name for name in rule.holders} for rule in (one, other))
+    return bool(first & second) or any(
+        rule.except_for is not None and (not agents or agents - {*rule.except_for})
+        for rule, agents in ((one, second), (other, first))
+    )
+
+
+def _is_outranked_here(shared: Insight, rule: Insight, known: Sequence[Insight]) -> bool:
+    """A scope's own rules come before the shared ones, so a shared one that is given again there needs a copy."""
+    return shared.scope != rule.scope and any(one.scope == rule.scope and one.is_order for one in known)
+
+
+def _logged(tx: Transaction, insight: Insight, reason: str) -> Event:
+    data = {
+        "insight": insight.id,
+        "of": insight.kind,
+        **insight.model_dump(mode="json", include={"holders", "replaces"}),
+    }
+    return history.add_event(
+        tx, Event(kind="insight_added", reason=reason, episode=insight.origin.episodes[0], data=data)
+    )

@@ -1,0 +1,51 @@
+"""A staff comment stays with its task, and is shown when a new task is close to that one."""
+
+from pydantic import Field
+
+from coevo_plugins import Briefing, Context, Episode, Insight, ModelError, Plugin, Profile, Task, hookimpl, shorten
+
+_TASK_CHARS = 100  # of the task, beside its comment
+_CANDIDATES = 16  # several tasks may have the same comment
+
+
+class Comments(Plugin):
+    """Only the nearest few are shown, so a handbook of hundreds of entries costs a prompt no more than a small one."""
+
+    name = "comments"
+    similarity: float = Field(default=0.4, ge=0, le=1)
+    """The least cosine similarity between a task and the one that was commented on."""
+    max_chars: int = Field(default=800, ge=0)
+    """The most characters of comments to show. The nearest is shown however long it is."""
+
+    @hookimpl
+    def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Insight]:
+        task, given = episode.task, episode.feedback
+        if given is None or not given.comment or given.comment_by == "customer":
+            return []
+        about = shorten(task.text, _TASK_CHARS)
+        text, comment = task.topic.strip() or given.comment, given.comment.strip()
+        return [Insight(kind="comment", text=text, type=task.type, input=about, output=comment)]
+
+    @hookimpl
+    async def coevo_brief(self, ctx: Context, task: Task, profile: Profile, briefing: Briefing) -> Briefing | None:
+        # In a pool, every agent does the same job, even one that joined after the comment.
+        holders = list(ctx.seats) if len({one.agent for one in ctx.leads}) == len(ctx.seats) else [profile.agent]
+        try:
+            found = await ctx.search(task.topic, limit=_CANDIDATES, kind="comment", holders=[profile.id, *holders])
+        except ModelError as error:  # the rest of the briefing may need no embedder
+            ctx.note(f"no comments were shown. {error}")
+            return None
+        shown, room = list[Insight](), self.max_chars
+        said = {one.text for one in briefing.lessons}
+        for comment, cosine in found:
+            fits = not shown or len(comment.task) + len(comment.answer) <= room
+            if (
+                cosine >= self.similarity
+                and comment.named_type in (None, task.type)
+                and comment.answer not in said
+                and fits
+            ):
+                shown.append(comment.model_copy(update={"similarity": cosine}))
+                said.add(comment.answer)
+                room -= len(comment.task) + len(comment.answer)
+        return briefing.model_copy(update={"comments": shown}) if shown else None
