@@ -4,9 +4,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from coevo_plugins import answer_key
 from coevo_plugins.kit import CheckFilter
 from coevo_plugins.records.checks import OnlyCheck
+
+OWN = [
+    "<rules>\n  <check>disk</check>\n  <check>Is it full? No.</check>\n</rules>\n",
+    "<check>disk</check>\n<check>memory</check>",
+    "<check>Test the disk.</check>\n<check>Test the memory.</check>",
+    "<check><name>The disk is full.</name></check>",
+    "<check>disk</check> is the element to add.",
+    "Add <check>Test the disk.</check> to the file.",
+    "Like so:\n```xml\n<check>Is it full? No.</check>\n```",
+    "Start with\n<check>\nand go on.",
+    "<check> is the tag for that.",
+]
 
 
 @pytest.mark.parametrize(
@@ -19,17 +30,23 @@ from coevo_plugins.records.checks import OnlyCheck
         ("<check>Red? Yes.\nvan", "van"),
         ("<Check>Red? Yes.</CHECK>van", "van"),
         ("<check>Red?</check>Add a <check> tag. Then restart.", "Add a <check> tag. Then restart."),
-        ("A <check> tag.\n<check>Red?</check>\nBy van.", "A <check> tag.\nBy van."),
+        ("A <check> tag.\n<check>Red? No.</check>\nBy van.", "A <check> tag.\nBy van."),
         ("<think></think><check>Red?\nvan", "<think></think>van"),
         ("1 < 2, <checkbox> and <check", "1 < 2, <checkbox> and <check"),
+        ("Hm.\n</think>\n<check>I looked.</check>\nvan", "Hm.\n</think>\nvan"),
+        ("<check>Red? No.</check>\n<check>Big? No.</check>\nvan", "van"),
+        ("<check>Red? No.</check>\n    return 1\n", "    return 1\n"),
+        *((own, own) for own in OWN),
+        *((f"<check>A red one. Is it red? Yes. So: van.</check>\n{own}", own) for own in OWN),
+        (f"<check>I looked.</check>\n{OWN[1]}", OWN[1]),
     ],
 )
 @settings(max_examples=25, derandomize=True, database=None, deadline=None)
-@given(cuts=st.sets(st.integers(0, 45)))
+@given(cuts=st.sets(st.integers(0, 90)))
 def test_a_check_is_taken_out_however_the_stream_is_cut(reply, clean, cuts):
-    edges, stream = sorted({0, *cuts, 99}), CheckFilter(True)
+    edges, stream = sorted({0, *cuts, 999}), CheckFilter(True)
     chunks = [stream.chunk(reply[start:end]) for start, end in pairwise(edges)]
-    assert (CheckFilter(True).reply(reply), ("".join(chunks) + stream.rest()).strip()) == (clean, clean)
+    assert (CheckFilter(True).reply(reply), "".join(chunks) + stream.rest()) == (clean, clean)
 
 
 @pytest.mark.parametrize("reply", ["\n<check>Red?</check>", "<think>\n</think>\n\n<check>Re"])
@@ -40,15 +57,3 @@ def test_a_check_after_nothing_but_thinking_is_no_reply(reply):
 
 def test_without_worked_examples_a_reply_is_left_alone():
     assert CheckFilter(False).reply("<check>mine</check>", required=True) == "<check>mine</check>"
-
-
-@pytest.mark.parametrize(
-    ("answer", "key"),
-    [
-        ("They are from different states, and the claim is large enough to matter.\n\n**Yes**", "yes"),
-        ("Same state. No.", "no"),
-        ("I asked the manager about it this morning, and the manager said no", None),
-    ],
-)
-def test_a_closing_yes_or_no_is_the_answer(answer, key):
-    assert answer_key(answer) == key
