@@ -1,7 +1,9 @@
 """Running model-written code against its tests. The limits stop accidents; they are not a security boundary."""
 
+import json
 import os
 import re
+import secrets
 import signal
 import subprocess
 import sys
@@ -19,42 +21,37 @@ SECONDS = 10.0
 MEMORY_BYTES = 1 << 30
 
 _FENCE = re.compile(r"```[^\n`]*\n(.*?)(?:```|\Z)", re.S)
-# Leaving a mark at the end means that an answer can't pass by exiting early.
-_RUNNER = """
-import os, resource, runpy, sys
-for limit, most in ((resource.RLIMIT_AS, int(sys.argv[1])), (resource.RLIMIT_FSIZE, 1 << 26)):
-    try:
-        resource.setrlimit(limit, (most, most))
-    except (ValueError, OSError):
-        pass
-mark = os.path.abspath("passed")
-runpy.run_path("program.py", run_name="answer")
-open(mark, "w").close()
-"""
+_RUNNER = Path(__file__).with_name("code_runner.py")
 
 
 def passes(task: str, answer: str, tests: str) -> bool:
+    """Only a secret that is written back after the last test counts, so no exit code or file can pass for that."""
     if os.name != "posix":
         raise StreamError("The code scorer needs a POSIX system, for its limits.")
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        Path(folder, "program.py").write_text(f"{_program(task, answer)}\n\n{tests}\n", "utf-8", "replace")
+    secret = secrets.token_hex()
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+        tempfile.TemporaryFile() as verdict,
+    ):
         process = subprocess.Popen(
-            [sys.executable, "-I", "-c", _RUNNER, str(MEMORY_BYTES)],
+            [sys.executable, "-I", str(_RUNNER), str(MEMORY_BYTES), str(verdict.fileno())],
             cwd=folder,
             env={},  # no keys
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
+            pass_fds=[verdict.fileno()],
             start_new_session=True,
         )
         try:
             with suppress(subprocess.TimeoutExpired):
-                process.wait(SECONDS)
+                process.communicate(json.dumps([_program(task, answer), tests, secret]).encode(), SECONDS)
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
-        return Path(folder, "passed").exists()
+        verdict.seek(0)
+        return secret.encode() in verdict.read()
 
 
 def _program(task: str, answer: str) -> str:
