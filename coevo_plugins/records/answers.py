@@ -3,12 +3,14 @@
 import json
 import re
 import unicodedata
-from collections import deque
+from contextlib import suppress
+from dataclasses import is_dataclass
+from datetime import UTC, datetime
 from decimal import Decimal
 from math import ceil
 from typing import Any
 
-from pydantic import JsonValue
+from pydantic import BaseModel, JsonValue, RootModel
 from pydantic_core import to_jsonable_python
 
 from coevo_plugins.records.thinking import without_thinking
@@ -21,12 +23,9 @@ _NUMBER = re.compile(r"(?:(?<![A-Za-z\d)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<
 _WHOLE = re.compile(r"\A(-?\d+)\.0+\Z")
 _BRACKETED = re.compile(r"\(([^][(),]*)\)|\[([^][(),]*)\]|(\w+)\)")  # as a choice is, and not an interval or a list
 _AROUND_MARKS = re.compile(r" ?([][(){},]) ?")
-_STATED = re.compile(
-    r"(?:####|\banswer(?: is)?:|\banswer is\b|\u7b54\u6848(?:\u662f|\u4e3a|[:\uff1a]))[ \t]*+\n?(.+)", re.I
-)
-_DENIED = re.compile(r"(?:\bnot|n't|\bdoubt) (?:\w+ ){1,4}\Z", re.I)
+_HASHED = re.compile(r"####[ \t]*+\n?(.+)\Z")  # as GSM8K ends. Further up, it is a heading
+_INSTANT = re.compile(r"(\d{4}-\d\d-\d\d[T ])?\d\d:\d\d(?::[\d.]+)?(?:Z|[-+]\d\d:\d\d)")
 _SUM = re.compile(rf"(?:[\d)] ?|\w )= ?[$\u20ac\u00a3]?({_NUMBER.pattern})")
-_VERDICT = re.compile(r"[.!?:\n][\s*_\"]*(yes|no)[\s*_\".!]*\Z", re.I)
 _IDEOGRAPHS = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]")
 _UNSPACED_LETTERS = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]")  # Thai, Lao, Burmese and Khmer
 
@@ -37,7 +36,38 @@ def as_json(value: Any) -> JsonValue:
         data: JsonValue = to_jsonable_python(value, fallback=_unknown, inf_nan_mode="strings")
     except ValueError:
         return str(value)
+    return _canonical(value, data)
+
+
+def _canonical(value: Any, data: JsonValue) -> JsonValue:
+    """JSON has no sets or decimals. These are written so that equal ones give equal data."""
+    if isinstance(value, RootModel):
+        return _canonical(value.root, data)
+    if isinstance(value, Decimal) and value.is_finite() and data == str(value):
+        return _exact(value)
+    if isinstance(data, list) and isinstance(value, list | tuple | set | frozenset) and len(value) == len(data):
+        parts = list(map(_canonical, value, data))
+        return sorted(parts, key=_place) if isinstance(value, set | frozenset) else parts
+    if isinstance(data, dict) and isinstance(value, dict) and len(value) == len(data):
+        return dict(zip(data, map(_canonical, value.values(), data.values()), strict=True))
+    if isinstance(data, dict) and (isinstance(value, BaseModel) or is_dataclass(value)):
+        fields = type(value).model_fields if isinstance(value, BaseModel) else {}
+        names = {field.serialization_alias: name for name, field in fields.items()}
+        return {name: _canonical(getattr(value, names.get(name, name), None), part) for name, part in data.items()}
     return data
+
+
+def _exact(value: Decimal) -> JsonValue:
+    """A number, unless that would round it."""
+    if abs(value.adjusted()) > _LONGEST_NUMBER:
+        return str(value)
+    if value == int(value):
+        return int(value)
+    return float(value) if Decimal(repr(float(value))) == value else f"{value:f}".rstrip("0")
+
+
+def _place(member: JsonValue) -> tuple[float, str]:
+    return member if isinstance(member, int | float) else 0, normalise(member)
 
 
 def _unknown(value: Any) -> Any:
@@ -89,6 +119,10 @@ def _normalised(value: JsonValue) -> JsonValue:
         return [_normalised(part) for part in value]
     if isinstance(value, float) and value.is_integer():
         value = int(value)
+    if isinstance(value, str) and (instant := _INSTANT.fullmatch(value)):
+        with suppress(ValueError, OverflowError):  # the same moment in any time zone
+            moment = datetime.fromisoformat(value if instant[1] else f"2000-01-01T{value}").astimezone(UTC)
+            value = (moment if instant[1] else moment.timetz()).isoformat()
     text = " ".join(unicodedata.normalize("NFKC", as_text(value)).casefold().replace("_", " ").split())
     text = text.replace("\u2212", "-")
     bare = text.strip(_ENDS)
@@ -104,13 +138,12 @@ def as_number(text: str) -> Decimal | None:
     return Decimal(text.replace(",", "")) if len(text) <= _LONGEST_NUMBER and _NUMBER.fullmatch(text) else None
 
 
-def last_number(text: str) -> Decimal | None:
-    numbers = _NUMBER.findall(text)
-    return as_number(numbers[-1]) if numbers else None
+def numbers_in(text: str) -> list[Decimal | None]:
+    return [as_number(one) for one in _NUMBER.findall(text)]
 
 
 def stated_result(text: str) -> str | None:
-    """The final answer that a worked solution marks: in a box or in tags, or after #### or "the answer is"."""
+    """The final answer that a worked solution marks: in a box, in tags, or after a closing ####."""
     if (start := text.rfind("\\boxed{")) >= 0:
         start, depth = start + len("\\boxed{"), 1
         for at, mark in enumerate(text[start : start + _SHORT_CHARS + 1], start):
@@ -119,8 +152,7 @@ def stated_result(text: str) -> str | None:
     if "<answer>" in text:
         result = text.rpartition("<answer>")[2].partition("</answer>")[0]
     else:
-        last = next(iter(deque(_STATED.finditer(text), maxlen=1)), None)
-        result = last[1] if last and not _DENIED.search(text[max(0, last.start() - 30) : last.start()]) else ""
+        result = last[1] if (last := _HASHED.search(text.rstrip()[-2 * _SHORT_CHARS :])) else ""
     return None if is_prose(result) else result.strip() or None
 
 
@@ -128,7 +160,7 @@ def answer_key(answer: JsonValue) -> str | None:
     """Return a key that is equal for answers that agree, for voting and comparison.
 
     Returns:
-        The normalised short answer, or the final result that a longer one states. None for other prose, because its
+        The normalised short answer, or the final result that a longer one marks. None for other prose, because its
             wording doesn't show whether two answers agree.
     """
     key = _key(answer)
@@ -144,13 +176,11 @@ def _key(answer: JsonValue, field: bool = False) -> JsonValue:
     if not isinstance(answer, str):
         return None if answer is None else _normalised(answer)
     text = unwrapped(answer)
-    if verdict := _VERDICT.search(text[-_SHORT_CHARS:]):
-        return verdict[1].casefold()
     if (result := stated_result(text)) is not None:
         return normalise(result)
     if not is_prose(text):
         return normalise(text) or None
     # Worked sums end on one of their results.
     sums = _SUM.findall(" ".join(word for word in text.split() if "://" not in word and not re.search(r"[?&]\w", word)))
-    number = last_number(text.splitlines()[-1]) if sums else None
+    number = [None, *numbers_in(text.splitlines()[-1])][-1] if sums else None
     return f"{number.normalize():f}" if number is not None and number in map(as_number, sums) else None

@@ -2,6 +2,8 @@
 
 import ast
 import json
+import re
+from collections.abc import Callable, Iterable
 from statistics import fmean
 
 from pydantic import JsonValue
@@ -12,38 +14,87 @@ from coevo_plugins.records.answers import (
     as_number,
     is_prose,
     normalise,
+    numbers_in,
     stated_result,
     unwrapped,
 )
 
 _LONGEST_LITERAL = 10_000  # characters; Python's parser isn't made for hostile input
+_LETTER = r"[^\W\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff]"
+# The last sentence, unless it is a question. If it is the right answer and nothing more, that is the reply's result.
+_CLOSING = re.compile(r"(?:[.!][*_\"]*\s+|[\u3002\uff01]\s*)([^.!?\n\u3002\uff01\uff1f]+)[.!\u3002\uff01*_\"]*\Z")
+_CLOSING_CHARS = 100
 
 
 def compare(answer: JsonValue, expected: JsonValue) -> float | None:
-    """Short answers match or don't, the expected fields count equally, and prose has no score."""
+    """Short answers match or don't, and the expected fields count equally. What can't be read has no score."""
     if isinstance(answer, dict | list):
         expected = structured(expected)
+    given = structured(answer)
     if isinstance(expected, dict) and expected:
-        given = structured(answer)
-        given = given if isinstance(given, dict) else dict.fromkeys(expected, answer) if len(expected) == 1 else {}
-        known = [same for name, value in expected.items() if (same := matches(given.get(name), value)) is not None]
-        return fmean(known) if known else None
-    if isinstance(answer, dict) and answer:
-        answer = list(answer.values())[-1]  # reasoning comes first, the answer last
-    same = matches(answer, expected)
+        if not isinstance(given, dict) and len(expected) > 1:
+            return None if mentions(answer, list(expected.values()), any) else 0.0
+        fields = given if isinstance(given, dict) else dict.fromkeys(expected, answer)
+        verdicts = [(matches(fields.get(name), value), value) for name, value in expected.items()]
+        known = [same for same, _ in verdicts if same is not None]
+        unread = any(same is None and not is_prose(value) for same, value in verdicts)
+        return None if not known or (unread and all(known)) else fmean(known)
+    if isinstance(given, dict) and given and not isinstance(structured(expected), dict):
+        same = matches(main_field(given), expected)
+        if same is False and "answer" not in given and any(_same(one, expected) for one in given.values()):
+            return None  # nothing says which field is meant
+    else:
+        same = matches(answer, expected)
     return None if same is None else float(same)
 
 
+def main_field(answer: dict[str, JsonValue]) -> JsonValue:
+    """The field named `answer`, or else the last, since reasoning comes first."""
+    return answer.get("answer", list(answer.values())[-1])
+
+
 def matches(answer: JsonValue, expected: JsonValue) -> bool | None:
-    """None where only prose differs, since other words may say the same."""
+    """None where the words would have to be understood: `expected` is prose, or is only a part of what was said."""
     given, right = structured(answer), structured(expected)
     if isinstance(right, dict | list) and isinstance(given, dict | list):
         return _same(given, right)
-    if isinstance(expected, dict | list):
-        return isinstance(expected, list) and len(expected) == 1 and _same(given, expected[0])
-    if isinstance(answer, str) and isinstance(expected, str) and (result := stated_result(expected)) is not None:
-        return normalise(given) == normalise(right) or _same(answer_key(answer), result)
-    return _same(given, right) or (None if is_prose(right) else _same(answer_key(answer), right))
+    if isinstance(expected, list) and len(expected) == 1 and _same(given, expected[0]):
+        return True
+    if same := _same(given, right):
+        return True
+    if not isinstance(given, str):
+        return None if is_prose(right) and not stated_result(str(right)) else same
+    if isinstance(expected, str) and not isinstance(right, dict):
+        right = stated_result(expected) or unwrapped(expected)  # "[0, 1]" may be an interval
+    if is_prose(right):
+        return None
+    result = stated_result(given)
+    closing = _CLOSING.search(given[-_CLOSING_CHARS:])
+    if _same(answer_key(given), right) or (result is None and closing and _same(closing[1], right)):
+        return True
+    return None if mentions(result or given, right) else False
+
+
+def mentions(answer: JsonValue, right: JsonValue, need: Callable[[Iterable[bool]], bool] = all) -> bool:
+    """Whether a text has the right answer in it somewhere, or each part of one that has parts."""
+    if isinstance(right, dict | list):
+        parts = list(right.values() if isinstance(right, dict) else right)
+        return bool(parts) and need(mentions(answer, part) for part in parts)
+    if not isinstance(answer, str) or not (wanted := normalise(right)):
+        return False
+    text = unwrapped(answer)
+    if (number := as_number(wanted)) is not None and not re.match(r"0\d", wanted):  # 007 is a code
+        return number in numbers_in(re.sub(r"\A0\d+\Z", "", text).replace("\u2212", "-"))
+    # A label such as non-refundable or card_fee is one word.
+    return (len(text.split()) > 1 or not re.search(r"\w[-_]\w", text)) and has_words(normalise(text), wanted)
+
+
+def has_words(text: str, wanted: str) -> bool:
+    """As whole words, so that "order" isn't found in "border". A script without spaces has no edges to go by."""
+    before, after = (re.match(_LETTER, end) for end in (wanted[:1], wanted[-1:]))
+    start = r"(?<!\d[.,])(?<!(?<!\w)-)" * wanted[:1].isdigit()  # not the 5 of 3.5 or -5
+    edges = f"(?<!{_LETTER}){start}" * bool(before), rf"(?!{_LETTER}|[+#]|[.,]\d)" * bool(after)
+    return re.search(re.escape(wanted).join(edges), text) is not None
 
 
 def structured(value: JsonValue) -> JsonValue:

@@ -1,11 +1,17 @@
+from dataclasses import dataclass
+from datetime import datetime, time
+from decimal import Decimal
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from coevo_plugins import Reply, answer_key
+from coevo_plugins import Reply, answer_key, as_json
 from coevo_plugins.models.replies import parse
 from coevo_plugins.records.matching import compare
+from coevo_plugins.records.thinking import without_thinking
+from support import teach
 
 PROSE = "Thank you for writing in, we will look into this and get back to you."
 
@@ -23,14 +29,38 @@ PROSE = "Thank you for writing in, we will look into this and get back to you."
         ("?", "!", 0),
         (None, "x", 0),
         (PROSE, "billing", 0),
-        ("There are two boxes with 21 each in them, so the answer is 42.", "42", 1),
+        ("There are two boxes with 21 each in them, so the answer is 42.", "42", None),
         ("Other words entirely.", PROSE, None),
         (PROSE, PROSE, 1),
         ({"reasoning": PROSE, "label": "A"}, "a", 1),
         ({"a": 1, "b": 2, "c": 3}, {"a": 1, "b": 9}, 0.5),
         ('{"a": 1}', {"a": 1}, 1),
-        ("The answer is billing.", "billing", 1),
-        ("I do not think the answer is Paris", "Paris", 0),
+        ("The answer is billing.", "billing", None),
+        ("Yes. The parties agreed.", "Yes", None),
+        ("Oui. Les parties sont d'accord.", "oui", None),
+        ("The answer is 42, I think.", "42", None),
+        ("It comes to $1,200.00 in all", 1200, None),
+        ("答案是退款", "退款", None),
+        ("It is a refund status", "refund_status", None),
+        ("12.50", "12.5", None),
+        ("The answer is 420.", "42", 0),
+        ("No. The parties never agreed.", "Yes", 0),
+        ("card_payment_fee", "card_payment", 0),
+        ("non-refundable", "refundable", 0),
+        ("They are from different states, and the claim is large enough.\n\n**Yes**", "yes", 1),
+        ("Gleicher Staat. Nein.", "nein", 1),
+        ("Is it login? Or is it not. Billing?", "billing", None),
+        (r"It isn't 42, but \boxed{41}", "42", 0),
+        ("#### Working\nI make it 42 or so", "42", None),
+        ('{"answer": "42", "sure": true}', "42", 1),
+        ({"answer": "41", "rejected": "42"}, "42", 0),
+        ({"label": "A", "confidence": 0.9}, "A", None),
+        ({"team": "I'd say billing", "level": 2}, {"team": "billing", "level": 2}, None),
+        ({"team": "I'd say billing", "level": 1}, {"team": "billing", "level": 2}, 0),
+        ('Sure: {"a": 1, "b": 2}, as asked', {"a": 1, "b": 2}, None),
+        ("No idea", {"a": 1, "b": 2}, 0),
+        ("red and blue", ["red", "blue"], None),
+        ("I do not think the answer is Paris", "Paris", None),
         ("<think>x</think><answer>A</answer>", "A", 1),
         ("\u22125", -5, 1),
         ('Here:\n```json\n{"a": 1}\n```', {"a": 1}, 1),
@@ -66,6 +96,87 @@ PROSE = "Thank you for writing in, we will look into this and get back to you."
 )
 def test_the_default_scorer(answer, expected, score):
     assert compare(answer, expected) == score
+
+
+class Bill(BaseModel):
+    total: Decimal = Field(serialization_alias="Total")
+    lines: frozenset[int]
+
+
+@dataclass
+class Visit:
+    at: datetime
+    bills: list[Bill]
+
+
+def visit(at, total, lines):
+    return Visit(datetime.fromisoformat(f"2026-01-02T{at}"), [Bill(total=total, lines=lines)])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "other"),
+    [
+        ({8, 0}, {0, 8}, {0, 9}),
+        (Decimal("12.50"), Decimal("12.5"), Decimal("12.05")),
+        (Decimal("1E+2"), Decimal("100.0"), Decimal(10)),
+        (Decimal("0.1234567890123456789010"), Decimal("0.123456789012345678901"), Decimal("0.123456789012345678902")),
+        (time.fromisoformat("10:00Z"), time.fromisoformat("11:00+01:00"), time.fromisoformat("10:00+01:00")),
+        (visit("10:00Z", "1.10", [8, 0]), visit("11:00+01:00", "1.1", [0, 8]), visit("11:00Z", "1.1", [0, 8])),
+    ],
+)
+def test_values_that_are_equal_in_python_match(first, second, other):
+    assert first == second != other
+    first, second, other = (as_json({"value": one}) for one in (first, second, other))
+    assert (compare(first, second), answer_key(first)) == (1, answer_key(second))
+    assert compare(first, other) == 0
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Close the block with </think> and then answer.",
+        "The tag is </think>.",
+        "Strip everything up to </think>\nThen parse the rest.",
+        "The closing tag is:\n\n</think>\n\nIt ends the block.",
+        "Like so\n```\nsome text\n</think>\nthe reply\n```",
+        "</think> ends the block.",
+        "It ends with this\n</think>",
+        "请用</think>结束思考。",
+        "Mistral writes [/THINK] instead.",
+        "<think> is the tag that opens it.",
+        "Write <think>\nfirst.\n</think>\nThen reply.",
+    ],
+)
+def test_a_reply_that_mentions_a_thinking_tag_is_whole(text):
+    assert without_thinking(text) == without_thinking(f"Hm.\n</think>\n\n{text}") == text
+
+
+@pytest.mark.parametrize(
+    "thought",
+    [
+        "<think>Hm</think> ",
+        "Hm\n</think>\n\n",
+        "Hm.</think>",
+        "嗯。</think>",
+        "</think>\n",
+        "A </think> tag?\n</think>",
+    ],
+)
+def test_thinking_is_left_out_with_or_without_its_opening_tag(thought):
+    assert without_thinking(f"{thought}billing") == "billing"
+
+
+async def test_an_answer_that_cant_be_read_is_not_marked_down_and_is_still_corrected(coevo_engine):
+    evo = coevo_engine({"clerk": lambda task, briefing: "Yes. The parties agreed."})
+    episode = await teach(evo, "Is there a contract?", expected="Yes")
+    assert (episode.score, episode.credits) == (None, {})
+    assert [one.output for one in evo.insights("example")] == ["Yes"]
+
+
+async def test_a_label_that_holds_the_right_one_is_wrong_once_it_is_known_as_a_label(coevo_engine):
+    evo = coevo_engine({"clerk": lambda task, briefing: "not spam"})
+    labels = ("spam", "not spam", "spam")
+    assert [(await teach(evo, f"mail {at}", expected=one)).score for at, one in enumerate(labels)] == [None, 1, 0]
 
 
 def test_agreement_ignores_wording_and_prose():

@@ -10,11 +10,18 @@ from pydantic import JsonValue, ValidationError
 from coevo_plugins.engine.plugins.hooks import PluginError
 from coevo_plugins.engine.runtime.loops import JobDeferred
 from coevo_plugins.engine.work.step import Step
-from coevo_plugins.records.answers import answer_key
+from coevo_plugins.records.answers import answer_key, is_prose
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.episode import Episode, Score
 from coevo_plugins.records.errors import ModelError
 from coevo_plugins.records.matching import compare
+from coevo_plugins.store import history
+
+UNREADABLE = (
+    "the answer got no score: it holds the expected answer among other words, and the default scorer doesn't read "
+    "those. Have the agent give the answer alone, in a field named answer or in \\boxed{}, or pass score= or scorer="
+)
+_LABELS_READ = 50
 
 
 async def score_answer(step: Step, episode: Episode, answer: JsonValue) -> Score:
@@ -25,7 +32,8 @@ async def score_answer(step: Step, episode: Episode, answer: JsonValue) -> Score
         return Score(value=episode.score)
     result = await step.caller.first("coevo_score", episode=episode, answer=answer)
     by_plugin = result is not None
-    if not by_plugin and (expected := _expected_answer(episode)) is not None:
+    expected = _expected_answer(episode)
+    if not by_plugin and expected is not None:
         result = await _by_scorer(step, episode, answer, expected)
     try:
         score = result if isinstance(result, Score) else Score(value=result)
@@ -34,8 +42,15 @@ async def score_answer(step: Step, episode: Episode, answer: JsonValue) -> Score
     step.meter.usage += score.usage
     if by_plugin or not same:
         return score
-    known = [part for part in (score.value, *_scores_of_steps(episode)) if part is not None]
-    return score.model_copy(update={"value": min(known, default=None)})
+    value = min((part for part in (score.value, *_scores_of_steps(episode)) if part is not None), default=None)
+    if score.value is None and step.core.scorer is None and is_comparable(expected) and value in (None, 1):
+        value = None  # right steps don't make the answer right
+    return score.model_copy(update={"value": value})
+
+
+def is_comparable(expected: JsonValue) -> bool:
+    """Whether the default scorer can score some answers against it. If it then gives no score, see `UNREADABLE`."""
+    return expected is not None and compare(None, expected) is not None
 
 
 def _expected_answer(episode: Episode) -> JsonValue:
@@ -64,7 +79,8 @@ def _scores_of_steps(episode: Episode) -> Iterator[float | None]:
 
 async def _by_scorer(step: Step, episode: Episode, answer: JsonValue, expected: JsonValue) -> object:
     if step.core.scorer is None:
-        return compare(answer, expected)
+        score = compare(answer, expected)
+        return 0.0 if score is None and await _is_another_label(step, episode, answer, expected) else score
     if answer is None:
         return 0.0
     try:
@@ -75,6 +91,19 @@ async def _by_scorer(step: Step, episode: Episode, answer: JsonValue, expected: 
     except Exception as error:
         # A scorer may call a model, so its failure is worth a retry.
         raise ModelError(f"The scorer failed: {explain(error)}") from error
+
+
+async def _is_another_label(step: Step, episode: Episode, answer: JsonValue, expected: JsonValue) -> bool:
+    """Whether it is the right answer to other tasks. Then "not spam" is a label of its own, and no wordy "spam"."""
+    if is_prose(answer) or not is_comparable(expected):
+        return False
+    read = partial(history.recent_episodes, limit=_LABELS_READ, scopes={None, episode.task.scope}, rated=True)
+    labels = (one.expected for one in await step.core.read(read) if one.expected != episode.expected)
+    return any(_fields(label) == _fields(expected) and compare(answer, label) == 1 for label in labels if label)
+
+
+def _fields(value: JsonValue) -> set[str]:
+    return set(value) if isinstance(value, dict) else set()
 
 
 def _takes_episode(scorer: Callable[..., Any]) -> bool:
