@@ -4,6 +4,7 @@ from coevo_plugins.kit.chat.adapter import ChatAdapter
 from coevo_plugins.kit.chat.requests import ChatRequest
 from coevo_plugins.kit.chat.runs import ChatRun
 from coevo_plugins.kit.chat.turns import ChatTurn
+from coevo_plugins.kit.conversations import MessageForm
 from coevo_plugins.kit.feedback import FeedbackArguments, Wrapper, attach_episode, feedback_method, find_episode
 from coevo_plugins.kit.options import Options, connect, members_of, unshaped
 from coevo_plugins.kit.runs import OpenTurn, RunLog, never_failing
@@ -19,6 +20,7 @@ __all__ = [
     "ChatTurn",
     "CheckFilter",
     "FeedbackArguments",
+    "MessageForm",
     "ModelsByScope",
     "OpenTurn",
     "Options",

@@ -4,12 +4,13 @@ import asyncio
 import logging
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
 from coevo_plugins import Briefing, Call, Insight, Turn, Usage
 from coevo_plugins.engine.runtime.loops import run_sync
+from coevo_plugins.kit.conversations import Conversation, MessageForm
 from coevo_plugins.records.checks import CheckFilter, OnlyCheck
 
 M = TypeVar("M")
@@ -34,6 +35,7 @@ class RunLog:
     def __init__(self, call: Call | None) -> None:
         self.call = call
         self._usage: defaultdict[str | None, Usage] = defaultdict(Usage)
+        self._conversations: dict[str, Conversation] = {}
         self._lock = threading.Lock()
 
     def record_model_call(self, seat: str | None, usage: Usage) -> None:
@@ -58,8 +60,27 @@ class RunLog:
 
     def check_filter(self, seat: str | None) -> CheckFilter:
         """Return what takes the model's check out of the seat's next reply. See `Seat.hides_checks`."""
-        briefing = self.briefing(seat)
-        return CheckFilter(briefing is not None and briefing.has_checks)
+        return CheckFilter(self.has_checks(seat))
+
+    def continued(
+        self, seat: str | None, messages: Sequence[M], form: MessageForm[M], tools: Collection[str] | None = None
+    ) -> tuple[Briefing, list[M]]:
+        """Brief a request so that it begins with the whole of the conversation's last one. Call it for each request.
+
+        Args:
+            seat: Whose briefing to add.
+            messages: The conversation, without the system prompt. The list is not changed.
+            form: How to read and make those messages.
+            tools: The names of the tools on offer, if known. A note leaves out an example that calls any other.
+
+        Returns:
+            The briefing to put before the conversation, which is that of its first turn. Then the messages, with a
+            note at each later turn that needed something new.
+        """
+        if self.call is None or seat is None or seat not in self.call.briefings:
+            return Briefing(), list(messages)
+        with self._lock:
+            return self._conversation(seat).brief(messages, form, tools)
 
     def add_briefing(
         self,
@@ -70,6 +91,8 @@ class RunLog:
         make_system: Callable[[str], M],
         make_example: Callable[[Insight], Iterable[M]],
         prefix_user: Callable[[M, str], M | None] | None = None,
+        form: MessageForm[M] | None = None,
+        tools: Collection[str] | None = None,
     ) -> Sequence[M]:
         """Put a seat's briefing into a request: advice in the system message, examples before the conversation.
 
@@ -82,6 +105,8 @@ class RunLog:
             prefix_user: Gives a user message with text put in front, and None for any other message. With this, a
                 request that has no system message gets its advice in the first user message, since some models have
                 no system role.
+            form: For an agent that keeps a conversation, whose requests then only grow. See `continued`.
+            tools: As for `continued`.
 
         Returns:
             The messages to send. Don't keep them in the agent's history.
@@ -90,6 +115,8 @@ class RunLog:
             return messages
         briefed = list(messages)
         start = next((at for at, message in enumerate(briefed) if read_system(message) is None), len(briefed))
+        if form is not None:
+            briefing, briefed[start:] = self.continued(seat, briefed[start:], form, tools)
         briefed[start:start] = [message for example in briefing.examples for message in make_example(example)]
         if not (advice := briefing.system(task=self.call.task)):
             return briefed
@@ -106,7 +133,7 @@ class RunLog:
     def retry_on_overflow(self, seat: str | None, unless: Callable[[Exception], bool] | None = None) -> Iterator[None]:
         """Suppress an overflow or a bad request, and shorten the briefing. Use it around a model call, in `while True`.
 
-        Any other error is raised, and so are those once nothing is left to drop.
+        Any other error is raised, and so are those once only a person's rules are left.
 
         Args:
             seat: Whose briefing to shorten.
@@ -117,8 +144,24 @@ class RunLog:
         except Exception as error:
             # A reply that was only a check has shown the caller no text.
             final = unless and not isinstance(error, OnlyCheck) and unless(error)
-            if final or not (self.call and self.call.lighten(seat, error)):
+            if final or self.call is None or seat is None:
                 raise
+            with self._lock:
+                if not self._conversation(seat).recover(error):
+                    raise
+
+    def _conversation(self, seat: str) -> Conversation:
+        assert self.call is not None
+        if seat not in self._conversations:
+            self._conversations[seat] = Conversation(self.call, seat)
+        return self._conversations[seat]
+
+    def has_checks(self, seat: str | None) -> bool:
+        """Return whether a seat has been shown a worked example, in any turn. Its model may then write a check."""
+        if seat is None or (briefing := self.briefing(seat)) is None:
+            return False
+        with self._lock:
+            return briefing.has_checks or self._conversation(seat).has_checks
 
 
 class OpenTurn:

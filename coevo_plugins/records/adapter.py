@@ -1,5 +1,6 @@
 """What the engine needs from a framework, and from a model."""
 
+import logging
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar, runtime_checkable
@@ -9,11 +10,14 @@ from pydantic import Field, JsonValue
 from coevo_plugins.records.base import Record, Usage
 from coevo_plugins.records.briefing import Briefing
 from coevo_plugins.records.chat import recorded_messages
+from coevo_plugins.records.conversation import Addition
 from coevo_plugins.records.episode import Attempt
 from coevo_plugins.records.task import Task
 from coevo_plugins.records.trace import Tool, ToolCall, TraceStep
 
 T = TypeVar("T")
+
+_DROPPED = ("examples", "comments", "lessons", "notes")
 
 
 class Reply(Record):
@@ -51,6 +55,10 @@ class Seat(Record):
     """A label for the shape of its input and output. Seats share examples only if their signatures are equal."""
     tools: bool = False
     """Whether the agent has tools."""
+    tool_names: tuple[str, ...] = ()
+    """The names of its tools, as far as they are known before it runs."""
+    model: str = ""
+    """What else decides its answers, such as the model's name. Recall starts afresh when it changes."""
     unnamed: bool = False
     """Whether the user gave it no name, so that `name` is a default which quite another agent may have too."""
     version: str | None = None
@@ -84,6 +92,8 @@ class Call:
     """True if the run is for learning, and no user is waiting for its answer."""
     recalled: dict[str, JsonValue] = field(default_factory=dict)
     """By seat name, an answer to give without calling the model. Only a seat with `recalls` is offered one."""
+    additions: dict[str, list[Addition]] = field(default_factory=dict, repr=False)
+    """By seat name, what briefings have added to its conversation so far. `kit.RunLog` keeps it up to date."""
 
     def take_recalled(self, seat: str | None, convert: Callable[[Any], T]) -> T | None:
         """Accept a seat's recalled answer in place of a model call. It can be taken once.
@@ -116,7 +126,12 @@ class Call:
         """
         if seat is None or seat not in self.briefings or (less := self.briefings[seat].lighter(error)) is None:
             return False
-        self.briefings[seat] = less
+        full, self.briefings[seat] = self.briefings[seat], less
+        counts = {name: len(getattr(full, name)) - len(getattr(less, name)) for name in _DROPPED}
+        dropped = [f"{count} of its {name}" for name, count in counts.items() if count]
+        dropped += ["its persona"] * (full.persona != less.persona)
+        how = f"without {', '.join(dropped)}" if dropped else "with its examples in another form"
+        logging.getLogger("coevo_plugins").warning("After %s, %s is asked again %s.", type(error).__name__, seat, how)
         return True
 
     def rehearsal_messages(self, attempt: Attempt) -> list[dict[str, Any]]:

@@ -64,28 +64,26 @@ class Briefing(Record):
         return []
 
     def lighter(self, error: BaseException) -> "Briefing | None":
-        """Return a shorter briefing to retry with, after a prompt overflowed the model's context window.
+        """Return a briefing to retry with, after an error that this one may have caused. It always has the `rules`.
 
-        If the provider refused a user message right after a tool's result, the examples of actions get a closing reply.
-        If the model wrote a check and nothing after it, the worked examples lose their checks. If the provider
-        refused the request for any other reason, nothing is left, since the briefing may have been the cause.
+        After an overflow or any other refusal, the examples go first, and then all but the rules. If the provider
+        refused a user message right after a tool's result, the examples of actions get a closing reply instead. If the
+        model wrote a check and nothing after it, the worked examples lose their checks.
 
         Returns:
             None if `error` is none of those, or if there is nothing left to drop.
         """
         if is_role_order(error) and any(one.tool_calls and not one.output for one in self.examples):
-            # Some providers want a reply between a tool's result and the next question. Others are spared it,
-            # since a small model copies it.
-            closed = [one.model_copy(update={"output": one.output or "Done."}) for one in self.examples]
-            return self.model_copy(update={"examples": closed})
+            return self.model_copy(update={"examples": [closed(one) for one in self.examples]})
         if isinstance(error, OnlyCheck) and self.has_checks:
-            bare = [one.model_copy(update={"check": ""}) for one in self.examples]
-            return self.model_copy(update={"examples": bare})
-        if not is_overflow(error):
-            return Briefing() if is_bad_request(error) and (self.examples or self.system()) else None
+            return self.model_copy(update={"examples": [unchecked(one) for one in self.examples]})
+        if not (is_overflow(error) or is_bad_request(error)):
+            return None
         if self.examples:
-            return self.model_copy(update={"examples": self.examples[-1:] if len(self.examples) > 1 else []})
-        return Briefing() if self.system() else None
+            nearest = self.examples[-1:] if is_overflow(error) and len(self.examples) > 1 else []
+            return self.model_copy(update={"examples": nearest})
+        least = Briefing(lessons=self.rules, heading=self.heading)
+        return least if least.system() != self.system() else None
 
     def system(self, own: str | None = None, task: Task | None = None) -> str:
         """Build a system prompt: the agent's own, the task's instructions, the persona, lessons, comments and notes.
@@ -157,3 +155,12 @@ class Briefing(Record):
                 if example.output or not example.tool_calls:
                     messages.append({"role": "assistant", "content": check + as_text(example.output)})
         return messages
+
+
+def closed(example: Insight) -> Insight:
+    """Some providers want a reply after a tool's result. Others are spared it, since a small model copies it."""
+    return example.model_copy(update={"output": example.output or "Done."})
+
+
+def unchecked(example: Insight) -> Insight:
+    return example.model_copy(update={"check": ""})

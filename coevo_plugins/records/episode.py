@@ -8,6 +8,7 @@ from pydantic import Field, JsonValue
 
 from coevo_plugins.records.base import Record, Usage
 from coevo_plugins.records.briefing import Briefing
+from coevo_plugins.records.conversation import Addition
 from coevo_plugins.records.feedback import Feedback
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.limits import TAG_CHARS
@@ -155,6 +156,8 @@ class Plan(Record):
     """
     amendment: dict[str, JsonValue] | None = None
     """The policy overrides that applied to this episode."""
+    additions: tuple[Addition, ...] = Field(default=(), repr=False)
+    """What briefings have added to the conversation up to this turn, by reference."""
 
 
 class Episode(Record):

@@ -37,6 +37,11 @@ def is_role_order(error: BaseException) -> bool:
     return any(re.search(r"role\W+user\W+after role\W+tool", str(one), re.I) for one in _chain(error))
 
 
+def is_bad_signature(error: BaseException) -> bool:
+    """Whether a provider refused a model's earlier reasoning, as Claude does once anything before it has changed."""
+    return any(re.search(r"signature\W+in\W+(redacted_)?thinking", str(one), re.I) for one in _chain(error))
+
+
 def retry_after(error: BaseException) -> float:
     """The seconds that the provider asked us to wait, or 0."""
     for one in _chain(error):

@@ -16,7 +16,7 @@ from agent_framework import (
 )
 from cachetools import LRUCache
 
-from coevo_agent_framework.messages import Chat, from_openai, reply_of, to_openai
+from coevo_agent_framework.messages import FORM, Chat, from_openai, reply_of, to_openai, with_contents
 from coevo_plugins import Tool, as_json
 from coevo_plugins.kit import ChatRequest, ChatRun, CheckFilter, never_failing
 
@@ -61,15 +61,14 @@ class _Briefing(ChatMiddleware):
 
         async def ask() -> Any:
             own = context.messages, context.options, context.result
-            advice, examples = run.advice(self._seat, request)
+            start = next((at for at, one in enumerate(own[0]) if one.role != "system"), len(own[0]))
+            advice, examples, chat = run.briefed(self._seat, request, own[0][start:], FORM)
             if advice:
                 context.options = {
                     **options,
                     "instructions": f"{options.get('instructions') or ''}\n\n{advice}".strip(),
                 }
-            if examples:
-                start = next((at for at, one in enumerate(own[0]) if one.role != "system"), len(own[0]))
-                context.messages = [*own[0][:start], *from_openai(examples), *own[0][start:]]
+            context.messages = [*own[0][:start], *from_openai(examples), *chat]
             try:
                 await call_next()
                 return context.result
@@ -147,9 +146,7 @@ def _edited(item: Any, edit: Callable[[str], str]) -> Any:
             one = copy.copy(one)
             one.text = text
         contents.append(one)
-    item = copy.copy(item)
-    item.contents = contents
-    return item
+    return with_contents(item, contents)
 
 
 def _given(reply: dict[str, Any], context: ChatContext) -> Any:

@@ -1,5 +1,6 @@
 """Between Agent Framework's messages and OpenAI's form."""
 
+import copy
 import json
 from collections.abc import Iterable
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from agent_framework import ChatResponse, Content, Message
 
 from coevo_plugins import Usage
+from coevo_plugins.kit import MessageForm
 
 Chat = list[dict[str, Any]]
 
@@ -61,3 +63,41 @@ def _part(part: dict[str, Any]) -> Content:
     if part["type"] == "file":
         return Content.from_hosted_file(part["file"]["file_id"])
     return Content.from_text(part["text"]) if part["type"] == "text" else Content.from_uri(part["image_url"]["url"])
+
+
+def with_contents(item: Any, contents: list[Content]) -> Any:
+    """A copy of a message or an update."""
+    item = copy.copy(item)
+    item.contents = contents
+    return item
+
+
+def _prefixed(message: Message, text: str) -> Message | None:
+    """Some clients send each content as a message, and some providers want the roles to alternate."""
+    if (
+        message.role != "user"
+        or not message.contents
+        or any(one.type.startswith("function") for one in message.contents)
+    ):
+        return None
+    first, *rest = message.contents
+    joined = (
+        [Content.from_text(f"{text}\n\n{first.text}")] if first.type == "text" else [Content.from_text(text), first]
+    )
+    return with_contents(message, [*joined, *rest])  # type: ignore[no-any-return]
+
+
+def _unsigned(message: Message) -> Message:
+    """A stream gives the signature as a content of its own. OpenAI's reasoning must stay with its tool calls."""
+    thoughts = [
+        one for one in message.contents if one.type == "text_reasoning" and not (one.id or "").startswith("rs_")
+    ]
+    signed = any(one.protected_data for one in thoughts)
+    kept = [one for one in message.contents if not signed or one not in thoughts]
+    return with_contents(message, kept)  # type: ignore[no-any-return]
+
+
+# No client says whether its model takes a system message in the middle of a conversation.
+FORM = MessageForm[Message](
+    lambda one: to_openai([one]), lambda text: Message("user", [text]), _prefixed, None, _unsigned
+)

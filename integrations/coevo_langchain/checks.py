@@ -15,11 +15,12 @@ from coevo_plugins.kit import CheckFilter
 _FLAG = "coevo_check"
 
 
-def flagged(examples: list[BaseMessage]) -> list[BaseMessage]:
-    for one in examples:
-        if one.type == "ai" and CheckFilter(True).reply(one.text) != one.text:
-            one.response_metadata[_FLAG] = True
-    return examples
+def flagged(messages: list[BaseMessage], has_checks: bool) -> list[BaseMessage]:
+    """Tells the methods below that the request has worked examples. No provider is sent this metadata."""
+    if not messages or not has_checks:
+        return messages
+    first = messages[0].model_copy(update={"response_metadata": {**messages[0].response_metadata, _FLAG: True}})
+    return [first, *messages[1:]]
 
 
 def mixins_for(kind: type[BaseChatModel]) -> list[type]:

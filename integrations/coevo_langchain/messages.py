@@ -7,10 +7,12 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from coevo_plugins import Usage
+from coevo_plugins.kit import MessageForm
 
 Message = dict[str, Any]
 
 _MEDIA = ("image", "audio", "video", "file", "text-plain")
+_SIGNED = ("thinking", "redacted_thinking", "reasoning")
 
 
 def to_openai(message: BaseMessage) -> Message:
@@ -47,3 +49,27 @@ def with_advice(system: list[BaseMessage], advice: str) -> list[BaseMessage]:
     own = system[-1].content
     content = f"{own}\n\n{advice}" if isinstance(own, str) else [*own, {"type": "text", "text": advice}]
     return [*system[:-1], system[-1].model_copy(update={"content": content})]
+
+
+def form_for(model: Any) -> MessageForm[BaseMessage]:
+    """For other models, LangChain moves a later system message to the front, or refuses it."""
+    system = (model.profile or {}).get("mid_conversation_system_messages")
+    return MessageForm(to_openai, HumanMessage, _prefixed, SystemMessage if system else None, _unsigned)
+
+
+def _prefixed(message: BaseMessage, text: str) -> BaseMessage | None:
+    if not isinstance(message, HumanMessage):
+        return None
+    own = message.content
+    content = f"{text}\n\n{own}" if isinstance(own, str) else [{"type": "text", "text": text}, *own]
+    return message.model_copy(update={"content": content})
+
+
+def _unsigned(message: BaseMessage) -> BaseMessage:
+    def is_signed(block: Any) -> bool:
+        block = block.get("value", block) if isinstance(block, dict) else {}
+        return block.get("type") in _SIGNED and (block["type"] != "reasoning" or "signature" in block.get("extras", ()))
+
+    if not isinstance(message, AIMessage) or isinstance(message.content, str):
+        return message
+    return message.model_copy(update={"content": [one for one in message.content if not is_signed(one)]})

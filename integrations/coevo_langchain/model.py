@@ -12,7 +12,7 @@ from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import RunnableBinding, RunnableConfig, ensure_config
 
 from coevo_langchain import checks
-from coevo_langchain.messages import Message, split, to_openai, usage_of, with_advice
+from coevo_langchain.messages import Message, form_for, split, to_openai, usage_of, with_advice
 from coevo_langchain.requests import OFFER, describe
 from coevo_plugins import SetupError
 from coevo_plugins.kit import ChatRequest, ChatRun, never_failing
@@ -25,8 +25,8 @@ class _Briefed(list[BaseMessage]):
 
 
 class _Call:
-    def __init__(self, run: ChatRun, seat: str, messages: list[BaseMessage], request: ChatRequest) -> None:
-        self.run, self.seat, self.request, self._messages = run, seat, request, messages
+    def __init__(self, run: ChatRun, seat: str, messages: list[BaseMessage], request: ChatRequest, model: Any) -> None:
+        self.run, self.seat, self.request, self._messages, self._form = run, seat, request, messages, form_for(model)
         self.chunks: list[AIMessageChunk] = []
 
     def calling(self) -> Any:
@@ -34,9 +34,10 @@ class _Call:
 
     def briefed(self) -> _Briefed:
         self.chunks = []
-        advice, examples = self.run.advice(self.seat, self.request)
         system, chat = split(self._messages)
-        return _Briefed([*with_advice(system, advice), *checks.flagged(convert_to_messages(examples)), *chat])
+        advice, examples, chat = self.run.briefed(self.seat, self.request, chat, self._form)
+        messages = [*with_advice(system, advice), *convert_to_messages(examples), *chat]
+        return _Briefed(checks.flagged(messages, self.run.has_checks(self.seat)))
 
     def heard(self, chunk: AIMessageChunk) -> AIMessageChunk:
         self.chunks.append(chunk)
@@ -176,5 +177,5 @@ def _call(model: BriefedModel, given: Any, config: RunnableConfig | None, option
     with never_failing("Briefing a model call"):
         messages = given.to_messages() if isinstance(given, PromptValue) else given
         messages = convert_to_messages([given] if isinstance(given, str) else messages)
-        return _Call(run, seat, messages, describe(messages, config["configurable"].get(OFFER), options))
+        return _Call(run, seat, messages, describe(messages, config["configurable"].get(OFFER), options), model)
     return None

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from pydantic import JsonValue
@@ -34,6 +34,8 @@ class TurnPlan:
     structure: str
     run: PreparedRun | None
     """None where a structure runs the team."""
+    previous: Episode | None = None
+    """The conversation's last turn."""
 
 
 def is_native(bindings: Sequence[Binding]) -> bool:
@@ -50,7 +52,7 @@ async def plan(step: Step, bindings: Sequence[Binding], task: Task, seatings: li
         previous = await _previous_turn(step, task)
         task = await step.classify(_continue(step, task, previous) if previous else await _begin(step, task))
         seatings.append(seating := Seating(step, task))
-        return await _choose(step, bindings, seating, previous)
+        return replace(await _choose(step, bindings, seating, previous), previous=previous)
     except Exception as error:
         step.staged.failed(error)
         roots = {seat.name: Profile(id=profile_id(seat.name), agent=seat.name) for seat in bindings[0].adapter.seats}

@@ -13,7 +13,7 @@ from coevo_plugins.engine.runtime.loops import run_sync
 from coevo_plugins.engine.runtime.telemetry import Span
 from coevo_plugins.engine.runtime.threads import is_async
 from coevo_plugins.engine.services.core import Core
-from coevo_plugins.engine.serving import planning
+from coevo_plugins.engine.serving import additions, planning
 from coevo_plugins.engine.serving.saving import save
 from coevo_plugins.engine.work.context import Context
 from coevo_plugins.engine.work.seating import Seating
@@ -124,6 +124,9 @@ class Turn:
     async def _prepare(self) -> None:
         self._plan = await planning.plan(self._step, self._bindings, self.task, self._seatings)
         self.task, self._run = self._plan.seating.task, self._plan.run
+        self._additions = self._run.call.additions if self._run else {}
+        if previous := self._plan.previous:
+            self._additions |= await additions.restored(self._step, previous.plan.additions)
 
     async def _collaborate(self) -> Run:
         step, name = self._step, self._plan.structure
@@ -149,6 +152,8 @@ class Turn:
         step = self._step
         took_part = [Member(agent=a.agent, profile=a.profile) for one in step.runs.finished for a in one.attempts]
         chosen = [Member(agent=p.agent, profile=p.id) for p in self._plan.team if p.id not in dict(step.runs.errors)]
+        added = tuple(one for own in self._additions.values() for one in own)
+        plan = self._plan.seating.plan(self._plan.team)
         episode = Episode(
             id=self.id,
             number=step.number,
@@ -158,7 +163,7 @@ class Turn:
             pool=tuple(step.seats),
             team=list(dict.fromkeys(took_part if planning.is_native(self._bindings) else chosen + took_part)),
             structure=self._plan.structure,
-            plan=self._plan.seating.plan(self._plan.team).model_copy(update={"amendment": step.amendment}),
+            plan=plan.model_copy(update={"amendment": step.amendment, "additions": added}),
             runs=tuple(step.runs.finished),
             chosen=run.number,
             answer=run.answer,

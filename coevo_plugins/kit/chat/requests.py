@@ -9,13 +9,13 @@ from uuid import uuid4
 
 from pydantic import JsonValue
 
-from coevo_plugins import Briefing, Task, Tool, ToolCall, TraceStep, Usage, as_text
+from coevo_plugins import Briefing, Task, Tool, ToolCall, TraceStep, Usage
+from coevo_plugins.kit.conversations import examples_as_text, is_usable
+from coevo_plugins.records.briefing import unchecked
 from coevo_plugins.records.chat import Message, call_messages, read_call, recorded_messages, text_only
-from coevo_plugins.records.checks import marked
 from coevo_plugins.records.episode import Attempt
 
 _PARTICULARS = ("settings", "structured", "stored")
-_EXAMPLES = "These are examples from other conversations. Respond in the same way."
 
 
 @dataclass(frozen=True)
@@ -69,18 +69,12 @@ def recorded_request(attempt: Attempt) -> ChatRequest:
 
 def advice_for(request: ChatRequest, briefing: Briefing, task: Task) -> tuple[str, list[Message]]:
     """The text to add to the instructions, and the messages to put before the conversation."""
-    names = [tool.name for tool in request.tools]
-    usable = [one for one in briefing.examples if all(call.name in names for call in one.tool_calls)]
+    usable = [one for one in briefing.examples if is_usable(one, [tool.name for tool in request.tools])]
     if request.structured:  # a schema has no room for a check
-        usable = [one.model_copy(update={"check": ""}) for one in usable]
+        usable = [unchecked(one) for one in usable]
     if not request.stored:
         return briefing.system(task=task), Briefing(examples=usable).example_messages()
-    shown = [
-        f"User: {one.task}\nYou: {marked(one.check)}"
-        + "\n".join(filter(None, [*(f"(call the tool {call})" for call in one.tool_calls), as_text(one.output)]))
-        for one in usable
-    ]
-    return "\n\n".join(filter(None, (briefing.system(task=task), _EXAMPLES * bool(shown), *shown))), []
+    return "\n\n".join(filter(None, (briefing.system(task=task), examples_as_text(usable)))), []
 
 
 def step_of(request: ChatRequest, reply: Message, usage: Usage) -> TraceStep:

@@ -4,18 +4,21 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import JsonValue
 
 from coevo_plugins import Adapter, Attempt, Call, Outcome, Usage
 from coevo_plugins.kit.chat.attempts import ModelCall, answer_in, attempts_of, source_of
 from coevo_plugins.kit.chat.requests import ChatRequest, advice_for, reply_with, text_in, this_turn
+from coevo_plugins.kit.conversations import MessageForm
 from coevo_plugins.kit.feedback import attach_episode
 from coevo_plugins.kit.runs import RunLog
 from coevo_plugins.records.chat import Message
 from coevo_plugins.records.checks import OnlyCheck
 from coevo_plugins.records.thinking import without_thinking
+
+M = TypeVar("M")
 
 _active: ContextVar[tuple["ChatRun", ...]] = ContextVar("coevo_chat_runs", default=())
 
@@ -28,7 +31,7 @@ class ChatRun(RunLog):
         return reply
     while True:
         with run.calling(seat, request):
-            advice, examples = run.advice(seat, request)
+            advice, examples, conversation = run.briefed(seat, request, messages, form)
             ...  # call the model with those, and take out its check with run.check_filter(seat)
             run.record(seat, request, reply, usage)
             return reply
@@ -83,9 +86,34 @@ class ChatRun(RunLog):
         return self._recall(seat, request)
 
     def advice(self, seat: str, request: ChatRequest) -> tuple[str, list[Message]]:
-        """Return the text to add to the instructions, and the examples to put before the conversation."""
+        """Return the text for the instructions, and the examples, of a request that no later one will continue."""
         briefing = self.briefing(seat)
         return advice_for(request, briefing, self.call.task) if self.call and briefing else ("", [])
+
+    def briefed(
+        self, seat: str, request: ChatRequest, messages: Sequence[M], form: MessageForm[M]
+    ) -> tuple[str, list[Message], list[M]]:
+        """Brief a request so that it begins with the whole of the one before. See `continued`.
+
+        Args:
+            seat: Whose model is called.
+            request: What it is asked.
+            messages: The framework's own messages, after the system prompt.
+            form: How to read and make those.
+
+        Returns:
+            The text to add to the instructions, the examples to put before the conversation, and the conversation.
+        """
+        if self.call is None or seat not in self.call.briefings:
+            return "", [], list(messages)
+        tools = [tool.name for tool in request.tools]
+        if not request.stored:
+            opening, told = self.continued(seat, messages, form, tools)
+            return *advice_for(request, opening, self.call.task), told
+        with self._lock:
+            opening, notes = self._conversation(seat).brief_apart(tools)
+        advice, _ = advice_for(request, opening, self.call.task)
+        return "\n\n".join(filter(None, (advice, *notes))), [], list(messages)
 
     @contextmanager
     def calling(self, seat: str, request: ChatRequest, unless: Callable[[], object] = bool) -> Iterator[None]:
@@ -106,8 +134,8 @@ class ChatRun(RunLog):
     def record(self, seat: str, request: ChatRequest, reply: Message, usage: Usage) -> None:
         """Report the model's reply, without its check. Call it inside `calling`, which asks again if that was all."""
         self.record_model_call(seat, usage)
-        briefing, empty = self.briefing(seat), not (without_thinking(text_in(reply)).strip() or reply.get("tool_calls"))
-        if empty and briefing and briefing.has_checks and self.call and not self.call.replay:
+        empty = not (without_thinking(text_in(reply)).strip() or reply.get("tool_calls"))
+        if empty and self.has_checks(seat) and self.call and not self.call.replay:
             raise OnlyCheck("The model wrote a check of the rules, and no reply.")
         self._add(ModelCall(seat, request, reply, usage))
 
