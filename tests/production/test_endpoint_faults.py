@@ -217,8 +217,8 @@ async def test_a_request_that_the_briefing_spoilt_is_made_again_without_it(serve
         assert (len(server.requests[-1]["messages"]), evo.episodes()[0].attempts[0].insights) == (2, ())
 
 
-async def test_a_request_that_is_bad_anyway_is_tried_only_once_more_and_a_rate_limit_not_at_all(server):
-    for reply, requests in ((refusal("No."), 2), (refusal("Too many tokens, please wait.", 429), 1)):
+async def test_a_request_that_is_bad_anyway_is_tried_only_twice_more_and_a_rate_limit_not_at_all(server):
+    for reply, requests in ((refusal("No."), 3), (refusal("Too many tokens, please wait.", 429), 1)):
         server.reply, server.requests[:] = lambda messages, reply=reply: reply, []
         evo, ask = wrapped_by("autogen", server, plugins=[Crowd()])
         async with evo:

@@ -31,8 +31,10 @@ def _from_the_store(step: Step, additions: Sequence[Addition]) -> dict[str, Insi
     found: dict[str, Insight] = {}
     with step.core.database.read() as tx:
         for episode in history.get_episodes(tx, {one.episode for one in additions}).values():
-            parts = [part for one in episode.attempts for part in parts_of(one.briefing(step.knowledge.insight))]
-            found |= _forms(parts, episode.task.query)
+            for attempt in (one for one in episode.attempts if one.agent in step.seats):
+                briefing, task = attempt.briefing(step.knowledge.insight), episode.task
+                known = (step.seats[attempt.agent].description, task.instructions or "", task.query)
+                found |= _forms(parts_of(briefing), "\n".join((*known, *(one.text for one in briefing.rules))))
     return found
 
 
