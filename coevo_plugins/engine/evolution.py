@@ -120,14 +120,15 @@ class Evolution(Oversight):
             self.bind(agents)._share_across_scopes()
 
     def bind(self, agents: Any, *, repeatable: bool | Collection[str] | None = None) -> Pool:
-        """Create a pool of agents, without accessing the store. `solve` uses the first pool created.
+        """Create a pool of agents. `solve` uses the first pool created.
 
         Args:
             agents: One agent, a list, or a dict by name, as for `Evolution`.
             repeatable: Overrides the `repeatable` option for these agents.
 
         Raises:
-            SetupError: An agent is invalid, or doesn't meet the policy's requirements.
+            SetupError: An agent is invalid, doesn't meet the policy's requirements, or has no name and would be taken
+                for another agent in the store.
         """
         core = self._core
         bindings = bind(agents, core.hooks, self._repeatable if repeatable is None else repeatable)

@@ -95,8 +95,8 @@ class RecordControl(Change):
 
     agent: str
     """The name of the agent that was run unwrapped."""
-    control: float = Field(ge=0, le=1)
-    """The score of the unwrapped agent's answer."""
+    control: float | None = Field(ge=0, le=1)
+    """The score of the unwrapped agent's answer, or None if the scorer couldn't read it."""
     evolved: float = Field(ge=0, le=1)
     """The score of the answer that the user was given."""
     chance: float = Field(gt=0, le=1)

@@ -116,7 +116,7 @@ class Insight(Record):
     signature: str | None = None
     """For an example, the `Seat.signature` of the seat that it came from, or "*" if it came from labelled history."""
     input: JsonValue = None
-    """An example's input, as text or fields. For a comment, the part of its task that is shown beside it."""
+    """An example's input, as text or fields. For a comment, or a lesson that needs it, its task's text."""
     output: JsonValue = None
     """An example's answer, as text or fields, or a comment's words."""
     tool_calls: tuple[ToolCall, ...] = ()
@@ -183,7 +183,7 @@ class Insight(Record):
             known: Text that the reader has anyway. The details in it are left as they are.
         """
         if self.kind == "lesson":
-            return self
+            return self.model_copy(update={"input": masked(self.input, known)}) if self.input else self
         parts = self.model_dump(include={"text", "input", "output", "tool_calls", "check", "data"}, mode="json")
         if (hidden := masked(parts, known)) == parts:
             return self

@@ -14,7 +14,7 @@ from coevo_plugins.records.errors import StoreError
 from coevo_plugins.records.feedback import Feedback
 from coevo_plugins.records.profile import Profile
 from coevo_plugins.records.trace import Setup
-from coevo_plugins.store import journal, learned, setups, tables
+from coevo_plugins.store import journal, learned, setups, tables, upgrades
 from coevo_plugins.store.database import Transaction
 
 _MARK = "coevo_export"
@@ -69,6 +69,9 @@ def load(tx: Transaction, data: Any) -> None:
     if not journal.is_whole(tx):
         # Someone has edited what was learned, and its earlier versions were stored as differences from it.
         journal.start_at(tx, tx.counters("revision")["revision"])
+    for format, upgrade in (("0002", upgrades.to_0002), ("0003", upgrades.to_0003)):
+        if data[_MARK] < format:
+            upgrade(tx)
     if agents:
         _keep_enrolled(tx, agents, profiles)
 

@@ -224,6 +224,8 @@ class Oversight:
     ) -> Event:
         """Load labelled history as examples, with no model call. Rows that were loaded before are skipped.
 
+        So are rows that are rated bad, with a warning that counts them.
+
         Args:
             rows: The path of a task file, or dicts with `text` and `expected` or `expected_calls`, and perhaps `type`
                 and `scope`; or (text, expected) pairs. For a DSPy predictor, either may be a dict of its fields.

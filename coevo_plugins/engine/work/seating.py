@@ -106,6 +106,8 @@ class Seating:
     def with_rules(self, profile: Profile, briefing: Briefing) -> Briefing:
         """The briefing with all of people's rules at its head, whatever plugins have done with them."""
         rules = [one for one in self._step.rules(profile, self.task) if self._hidden not in one.origin.episodes]
+        # The task that a shared rule was said of had no scope, and so is shown in none.
+        rules = [one.model_copy(update={"input": None}) if one.scope != self.task.scope else one for one in rules]
         said, overruled = {one.text for one in rules}, {id for one in rules for id in one.rivals}
         rest = [one for one in briefing.lessons if not (one.is_order and one.origin.plugin)]
         rest = [one for one in rest if one.text not in said and one.id not in overruled]

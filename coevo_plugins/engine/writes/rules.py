@@ -33,23 +33,24 @@ def from_feedback(
         data={DataKey.COMMENTED: True},
     )
     known = learned.lessons(tx)
-    own = [one for one in known if one.is_order and one.text == rule.text]
-    same = next((one for one in own if _covers(one, rule) and not _is_outranked_here(one, rule, known)), None)
-    olds = named(replaces, task.scope, known) if replaces else []
-    if repeats.is_given(tx, rule) and not olds and (same or not own):
-        return []
-    if replaces and not olds and not same:
+    copies = [one for one in known if one.is_order and one.text == rule.text]
+    olds = [one for one in named(replaces, task.scope, known) if one not in copies] if replaces else []
+    if replaces and not olds and not copies:
         raise unknown(replaces, FeedbackError)
-    if same and not olds:
-        learned.put(tx, rule := repeats.note_of(same, rule))
+    narrower = [one for one in copies if one.in_use and not one.protected and _covers(rule, one)]
+    new = replacing(rule, [*olds, *narrower])
+    reason = _reason_to_wait(tx, new, task)
+    same = next((one for one in copies if _says_it_all(one, rule, olds, known) and (one.in_use or reason)), None)
+    if repeats.is_given(tx, rule) and (same or not (copies or olds)):
+        return []  # sent again, which must not bring back a rule that has been retired since
+    if same:
+        learned.put(tx, note := repeats.note_of(same, rule))
         if same.scope == rule.scope:
             learned.put(tx, same.model_copy(update={"data": same.data | {DataKey.GIVEN: time.time()}}))
-        return [_logged(tx, rule, "staff gave the rule again")]
-    rule = replacing(rule, [*olds, *(one for one in own if one.in_use and not one.protected and _covers(rule, one))])
-    check_room(rule, known, FeedbackError)
-    reason = _reason_to_wait(tx, rule, task)
-    learned.put(tx, rule := waiting(rule, reason) if reason else admit(tx, rule))
-    return [_logged(tx, rule, reason or "staff gave it as a rule")]
+        return [_logged(tx, note, "staff gave the rule again")]
+    check_room(new, known, FeedbackError)
+    learned.put(tx, new := waiting(new, reason) if reason else admit(tx, new))
+    return [_logged(tx, new, reason or "staff gave it as a rule")]
 
 
 def others(tx: Transaction, holders: Collection[str]) -> tuple[str, ...]:
@@ -121,9 +122,11 @@ def _overlap(one: Insight, other: Insight) -> bool:
     )
 
 
-def _is_outranked_here(shared: Insight, rule: Insight, known: Sequence[Insight]) -> bool:
-    """A scope's own rules come before the shared ones, so a shared one that is given again there needs a copy."""
-    return shared.scope != rule.scope and any(one.scope == rule.scope and one.is_order for one in known)
+def _says_it_all(copy: Insight, rule: Insight, olds: Sequence[Insight], known: Sequence[Insight]) -> bool:
+    """Whether a rule with the same words makes a new one needless."""
+    # A scope's own rules come before the shared ones, so only a copy of its own would be its newest.
+    outranked = copy.scope != rule.scope and any(one.scope == rule.scope and one.is_order for one in known)
+    return _covers(copy, rule) and not outranked and all(old.id in (*copy.replaces, *copy.rivals) for old in olds)
 
 
 def _logged(tx: Transaction, insight: Insight, reason: str) -> Event:
