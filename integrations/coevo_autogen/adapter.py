@@ -13,7 +13,7 @@ from autogen_agentchat.messages import BaseChatMessage, MessageFactory, TextMess
 from autogen_agentchat.teams import BaseGroupChat, RoundRobinGroupChat, SelectorGroupChat
 from autogen_core import CancellationToken
 
-from coevo_autogen import answers, internals, rehearsal
+from coevo_autogen import answers, custom, internals, rehearsal
 from coevo_autogen.client import as_model
 from coevo_autogen.working_copy import WorkingCopy, takes_a_seat
 from coevo_plugins import Attempt, Call, Model, Outcome, Seat, SetupError, TraceStep
@@ -57,6 +57,7 @@ class AutoGenAdapter:
         self._name = name
         self._group = _group(original, interchangeable, team_size)
         self.live = WorkingCopy(original, name, self._group, fresh=False)
+        """The newest copy that serves a conversation."""
         self.repeatable = self.live.repeatable
         if not self.live.seated:
             raise SetupError(
@@ -75,7 +76,7 @@ class AutoGenAdapter:
                 signature=(internals.output_type(seated.agent) or "chat") if alone and not seated.in_tool else seat,
                 tools=seated.tools,
                 hides_checks=seated.client is not None and not internals.output_type(seated.agent),
-                recalls=seated.client is not None and not self.native,
+                recalls=seated.client is not None and not self.native and not self.live.remembers,
                 places=(team_size or 1) if seat.removeprefix(self.live.prefix) in self._group else None,
             )
             for seat, seated in self.live.seated.items()
@@ -83,8 +84,10 @@ class AutoGenAdapter:
 
     def model(self, episode: str, seat: str) -> Model | None:
         seated = self.live.seated[seat]
+        if seated.client is None or internals.runs_provider_tools(internals.for_writing(seated.client)):
+            return None
         # An agent may have no system message because its model has no such role.
-        return as_model(seated.client, bool(internals.prompt_of(seated.agent))) if seated.client else None
+        return as_model(seated.client, bool(internals.prompt_of(seated.agent)))
 
     def can_rehearse(self, seat: str) -> bool:
         client = self.live.seated[seat].client if seat in self.live.seated else None
@@ -111,11 +114,10 @@ class AutoGenAdapter:
             found = answers.outcome(working, items[-1], self.answer)
             return Outcome(found.answer, found.attempts, found.usage, result)
 
-    async def recover(self) -> None:
-        """A team that was cut short still waits for its speaker, so move its state to a new copy."""
-        if self.live.teams:
-            broken, self.live = self.live, WorkingCopy(self.original, self._name, self._group, fresh=False)
-            await self.live.continue_from(broken)
+    def renew(self) -> WorkingCopy:
+        """A copy with no history. Resetting one is not enough: AutoGen leaves an agent in a tool as it was."""
+        self.live = working = WorkingCopy(self.original, self._name, self._group, fresh=False, clean=True)
+        return working
 
     async def _fork(self, stack: AsyncExitStack, replay: bool) -> WorkingCopy:
         clients = {}
@@ -123,12 +125,11 @@ class AutoGenAdapter:
             own = (seated.client for seated in self.live.seated.values() if seated.client)
             clients = {id(client): await stack.enter_async_context(internals.opened(client)) for client in own}
         working = WorkingCopy(self.original, self._name, self._group, fresh=True, clients=clients)
-        working.mixed_scopes = self.live.mixed_scopes and not replay
         if working.custom:
             await stack.enter_async_context(self.lock)
         for agent in working.custom:
             stack.push_async_callback(agent.load_state, await agent.save_state())
-            await (agent.reset() if isinstance(agent, Team) else agent.on_reset(CancellationToken()))
+            await custom.reset(agent)
         return working
 
 

@@ -22,7 +22,7 @@ from coevo_autogen import internals
 from coevo_autogen.chooser import AnswerChooser, ChatMessage
 from coevo_autogen.transcript import Contribution
 from coevo_autogen.working_copy import WorkingCopy
-from coevo_plugins import Attempt, Call, DataKey, Outcome, TraceStep, as_json, as_text, word_count
+from coevo_plugins import Attempt, DataKey, Outcome, TraceStep, as_json, as_text, word_count
 from coevo_plugins.kit import without_thinking
 
 Choice = str | Callable[[TaskResult], Any] | None
@@ -80,8 +80,8 @@ def outcome(working: WorkingCopy, result: Any, choice: Choice) -> Outcome:
 
     def attempt(seat: str) -> Attempt:
         trace, setup = tracer.trace(seat, working.seated[seat].agent, working.seated[seat].client)
-        if working.seated[seat].in_tool or working.mixed_scopes:
-            trace = tuple(_without_history(step, None if working.seated[seat].in_tool else log.call) for step in trace)
+        if working.seated[seat].in_tool:
+            trace = tuple(map(_without_history, trace))
         recorded = Attempt(agent=seat, final=False, usage=log.usage(seat), trace=trace, setup=setup)
         if (first := next((message for message in everything if message.seat == seat), None)) is None:
             # It failed inside a tool, and the agent that called it carried on.
@@ -112,14 +112,12 @@ def outcome(working: WorkingCopy, result: Any, choice: Choice) -> Outcome:
     return Outcome(answer, [attempt(seat) for seat in seats], log.total, result)
 
 
-def _without_history(step: TraceStep, call: Call | None) -> TraceStep:
-    """For an agent whose history may be another scope's: only what follows the task, or else its own last reply."""
+def _without_history(step: TraceStep) -> TraceStep:
+    """An agent in a tool remembers earlier conversations, so keep only what follows its own last reply."""
     if step.continues or not isinstance(step.input, list):
         return step
     chat: list[Any] = step.input
-    asked = [at for at, one in enumerate(chat) if call and one["role"] == "user" and one["content"] == call.task.text]
-    replied = [at + 1 for at, one in enumerate(chat) if one["role"] in ("assistant", "tool")]
-    start = max(asked, default=len(chat)) if call else max(replied, default=0)
+    start = max((at + 1 for at, one in enumerate(chat) if one["role"] in ("assistant", "tool")), default=0)
     return step.model_copy(update={"input": chat[start:], "rehearsable": False}) if start else step
 
 
@@ -128,7 +126,7 @@ def _this_turn(working: WorkingCopy, heard: Sequence[BaseChatMessage]) -> Sequen
     call, people = working.transcript.log.call, {"user", *working.users}
     spoke = [message.source in people for message in heard]
     starts = [at for at in range(1, len(heard)) if spoke[at] and not spoke[at - 1]]
-    return heard[starts[-1] :] if starts and call and (call.task.earlier or working.mixed_scopes) else heard
+    return heard[starts[-1] :] if starts and call and call.task.earlier else heard
 
 
 def _chat_message(working: WorkingCopy, turn: Contribution) -> ChatMessage:

@@ -3,6 +3,8 @@
 import json
 import re
 from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextvars import ContextVar
+from types import MappingProxyType
 from typing import Any
 
 from autogen_core import ComponentModel
@@ -18,6 +20,11 @@ from coevo_plugins.kit import RunLog
 
 _NO_SYSTEM_ROLE = re.compile(r"\bsystem\b|developer instruction|roles must alternate", re.I)
 
+seating: ContextVar[Mapping["BriefedClient", tuple[Transcript, str | None]]] = ContextVar(
+    "coevo_autogen_seating", default=MappingProxyType({})
+)
+"""Whom each client from `briefed` serves just now. One such client may be in many agents that run at once."""
+
 
 class BriefedClient(internals.ForwardingClient):
     """The briefing lives on this object, so it enters no saved state, and reaches no other agent."""
@@ -26,8 +33,15 @@ class BriefedClient(internals.ForwardingClient):
         self, inner: ChatCompletionClient, transcript: Transcript | None = None, seat: str | None = None
     ) -> None:
         self.inner = inner
-        self.transcript = transcript
-        self.seat = seat
+        self._own = transcript, seat
+
+    @property
+    def transcript(self) -> Transcript | None:
+        return seating.get().get(self, self._own)[0]
+
+    @property
+    def seat(self) -> str | None:
+        return seating.get().get(self, self._own)[1]
 
     async def create(self, messages: Sequence[LLMMessage], **options: Any) -> CreateResult:
         if recalled := self._recall(options):
@@ -163,7 +177,7 @@ def as_model(client: ChatCompletionClient, system_role: bool = True) -> Model:
     async def model(messages: list[dict[str, str]]) -> Reply:
         nonlocal system_role
         request = from_openai(messages)
-        async with internals.opened(internals.for_writing(internals.bare(client))) as usable:
+        async with internals.opened(internals.for_writing(client)) as usable:
             try:
                 result = await usable.create(request if system_role else without_system_role(request))
             except Exception as error:

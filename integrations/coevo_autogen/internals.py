@@ -24,7 +24,17 @@ from coevo_plugins import SetupError, ToolCall, as_text
 from coevo_plugins.kit import unshaped
 
 _STOCK = (AssistantAgent, CodeExecutorAgent, MessageFilterAgent, SocietyOfMindAgent)
-_PROVIDER_TOOLS = {"tools", "web_search_options", "search_parameters", "enable_search", "mcp_servers", "plugins"}
+_PROVIDER_TOOLS = {
+    "tools",
+    "web_search_options",
+    "search_parameters",
+    "enable_search",
+    "mcp_servers",
+    "plugins",
+    "data_sources",
+    "container",
+}
+_PASSED_ON = ("extra_body", "model_extras")  # arguments that hold more arguments
 _SEARCHING_MODEL = re.compile(r"-search|deep-research|:online|(^|/)(sonar|compound)")
 _schemas: WeakKeyDictionary[Any, Mapping[str, Any]] = WeakKeyDictionary()
 
@@ -83,6 +93,10 @@ def has_tools(agent: Any) -> bool:
     return isinstance(agent, CodeExecutorAgent)
 
 
+def has_memory(agent: Any) -> bool:
+    return bool(getattr(_unfiltered(agent), "_memory", None))
+
+
 def handoff_names(agent: Any) -> Collection[str]:
     """The names of the tools with which it hands off."""
     found = getattr(_unfiltered(agent), "_handoffs", None)
@@ -132,7 +146,7 @@ def copy_agent(
     agent: Any,
     client: Callable[[ChatCompletionClient], ChatCompletionClient],
     inner: Callable[[Any, str, str], Any],
-    fresh: bool,
+    clean: bool,
 ) -> Any:
     """A stock agent with a context of its own.
 
@@ -142,13 +156,32 @@ def copy_agent(
     if isinstance(agent, MessageFilterAgent):
         copied._wrapped_agent = inner(agent._wrapped_agent, "filtered", agent.name)
         return copied
-    copied._model_context = _copy_context(agent._model_context, fresh)
+    copied._model_context = _copy_context(agent._model_context, clean)
     copied._model_client = agent._model_client and client(agent._model_client)
     if isinstance(agent, SocietyOfMindAgent):
         copied._team = inner(agent._team, "team", agent.name)
     if isinstance(agent, AssistantAgent):
         copied._workbench = [_copy_workbench(bench, inner) for bench in agent._workbench]
     return copied
+
+
+def held_by(runner: Any) -> Iterator[Any]:
+    """The agents and teams inside its tools, at any depth. Resetting it doesn't reach them."""
+    runner = _unfiltered(runner)
+    for part in runner._participants if isinstance(runner, BaseGroupChat) else ():
+        yield from held_by(part)
+    if isinstance(runner, SocietyOfMindAgent):
+        yield from held_by(runner._team)
+    for bench in runner._workbench if isinstance(runner, AssistantAgent) else ():
+        for tool in bench._tools if isinstance(bench, StaticWorkbench) else ():
+            if isinstance(tool, AgentTool | TeamTool):
+                yield tool._task_runner
+                yield from held_by(tool._task_runner)
+
+
+def share_history(agent: Any, other: Any) -> None:
+    """Make two copies of a stock agent read and write one history."""
+    _unfiltered(agent)._model_context = _unfiltered(other)._model_context
 
 
 def participants(team: BaseGroupChat) -> list[Any]:
@@ -166,7 +199,11 @@ def has_run(team: BaseGroupChat) -> bool:
 
 
 def copy_team(
-    team: Any, members: list[Any], client: Callable[[ChatCompletionClient], ChatCompletionClient], fresh: bool
+    team: Any,
+    members: list[Any],
+    client: Callable[[ChatCompletionClient], ChatCompletionClient],
+    fresh: bool,
+    clean: bool,
 ) -> Any:
     """The same team around other participants. The live copy keeps the user's termination object and runtime."""
     copied = copy.copy(team)
@@ -187,7 +224,7 @@ def copy_team(
     if own := client_of(team):
         copied._model_client = client(own)
     if isinstance(team, SelectorGroupChat) and team._model_context is not None:
-        copied._model_context = _copy_context(team._model_context, fresh)
+        copied._model_context = _copy_context(team._model_context, clean)
     return copied
 
 
@@ -274,20 +311,42 @@ def came_from_cache(client: ChatCompletionClient, result: CreateResult) -> bool:
 
 
 def runs_provider_tools(client: ChatCompletionClient) -> bool:
-    """Whether the client is set up so that a model call may itself search, or run a tool."""
-    arguments = getattr(bare(client), "_create_args", None) or {}
-    named = {*arguments, *(arguments.get("extra_body") or ())}
-    return bool(named & _PROVIDER_TOOLS or _SEARCHING_MODEL.search(str(arguments.get("model"))))
+    """Whether the client, or one that it holds, is set up so that a model call may itself search, or run a tool."""
+    for one in _clients_in(client, []):
+        arguments = getattr(one, "_create_args", None) or {}
+        if _without_tools(arguments) != arguments or _SEARCHING_MODEL.search(str(arguments.get("model"))):
+            return True
+    return False
 
 
 def for_writing(client: ChatCompletionClient) -> ChatCompletionClient:
-    """A copy without the settings that shape the agent's own answers. The user's client is not changed."""
+    """A copy without tools, or the settings that shape the agent's own answers. The user's client is not changed."""
+    client = bare(client)
     settings = getattr(client, "_create_args", None)
-    if not isinstance(settings, dict) or (free := unshaped(settings)) == settings:
+    if not isinstance(settings, dict) or (free := unshaped(_without_tools(settings))) == settings:
         return client
     spare = copy.copy(client)
     spare._create_args = free  # type: ignore[attr-defined]
     return spare
+
+
+def _without_tools(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: _without_tools(value) if name in _PASSED_ON and isinstance(value, Mapping) else value
+        for name, value in arguments.items()
+        if name not in _PROVIDER_TOOLS or value is None
+    }
+
+
+def _clients_in(held: Any, seen: list[Any]) -> list[Any]:
+    """A client of the user's may pass calls on to others, as a fallback or a router does."""
+    if isinstance(held, ChatCompletionClient) and not any(held is one for one in seen):
+        seen.append(held)
+        for value in vars(held).values():
+            parts = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
+            for part in list(parts):
+                _clients_in(part, seen)
+    return seen
 
 
 @asynccontextmanager
@@ -333,19 +392,24 @@ def _conditions(condition: Any) -> Iterator[TerminationCondition]:
 def _copy_termination(condition: Any) -> Any:
     if isinstance(condition, ExternalTermination):
         return _Follower(condition)
-    copied = copy.copy(condition)
-    for name, value in getattr(copied, "__dict__", {}).items():
-        if name == "_conditions":
-            copied._conditions = [_copy_termination(part) for part in value]
-        elif isinstance(value, list | dict | set):
-            setattr(copied, name, copy.copy(value))
+    copied = _own_containers(condition)
+    if hasattr(copied, "_conditions"):
+        copied._conditions = [_copy_termination(part) for part in copied._conditions]
     return copied
 
 
-def _copy_context(context: Any, fresh: bool) -> Any:
-    copied = copy.copy(context)
-    # Not `clear()`, which would erase the few-shot messages too.
-    copied._messages = list(context._initial_messages or [] if fresh else context._messages)
+def _copy_context(context: Any, clean: bool) -> Any:
+    copied = _own_containers(context)
+    if clean:  # not `clear()`, which would erase the few-shot messages too
+        copied._messages = list(context._initial_messages or [])
+    return copied
+
+
+def _own_containers(original: Any) -> Any:
+    copied = copy.copy(original)
+    for name, value in getattr(copied, "__dict__", {}).items():
+        if isinstance(value, list | dict | set):
+            setattr(copied, name, copy.copy(value))
     return copied
 
 

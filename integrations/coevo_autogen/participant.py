@@ -9,8 +9,9 @@ from autogen_agentchat.base import ChatAgent, Response
 from autogen_agentchat.messages import BaseAgentEvent, BaseChatMessage, ToolCallExecutionEvent, ToolCallSummaryMessage
 from autogen_core import CancellationToken
 
-from coevo_autogen.client import BriefedClient
+from coevo_autogen.client import BriefedClient, seating
 from coevo_autogen.transcript import Contribution, Transcript
+from coevo_plugins import tagged
 from coevo_plugins.kit import attach_episode
 
 Streamed = BaseAgentEvent | BaseChatMessage | Response
@@ -53,31 +54,45 @@ class Participant(StreamingAgent):
         on_user = transcript.on_user if isinstance(self.agent, UserProxyAgent) else None
         if on_user:
             await on_user(None)
-        self._seat_clients(transcript)
         transcript.tracer.begin_turn(self._seat)
-        try:
-            async with aclosing(self.agent.on_messages_stream(messages, cancellation_token)) as stream:
-                async for item in stream:
-                    if isinstance(item, ToolCallExecutionEvent):
-                        tools = True
-                        transcript.tracer.add_results(self._seat, item.id, item.content)
-                    elif isinstance(item, Response) and isinstance(said := item.chat_message, ToolCallSummaryMessage):
-                        transcript.tracer.add_results(self._seat, said.id, said.results)
-                    if isinstance(item, Response) and on_user:
-                        await on_user(item.chat_message)
-                    elif isinstance(item, Response) and not isinstance(self.agent, UserProxyAgent):
-                        transcript.contributions.append(Contribution(self._seat, heard, item.chat_message, tools))
-                        attach_episode(item.chat_message, transcript.episode)
-                    elif not isinstance(item, Response):
-                        attach_episode(item, transcript.episode)
-                    yield item
-        finally:
-            self._seat_clients(None)
+        async with aclosing(self._seated(messages, cancellation_token)) as stream:
+            async for item in stream:
+                if isinstance(item, ToolCallExecutionEvent):
+                    tools = True
+                    transcript.tracer.add_results(self._seat, item.id, item.content)
+                elif isinstance(item, Response) and isinstance(said := item.chat_message, ToolCallSummaryMessage):
+                    transcript.tracer.add_results(self._seat, said.id, said.results)
+                if isinstance(item, Response) and on_user:
+                    await on_user(item.chat_message)
+                elif isinstance(item, Response) and not isinstance(self.agent, UserProxyAgent):
+                    transcript.contributions.append(Contribution(self._seat, heard, item.chat_message, tools))
+                    attach_episode(item.chat_message, transcript.episode)
+                elif not isinstance(item, Response):
+                    attach_episode(item, transcript.episode)
+                yield item
 
-    def _seat_clients(self, transcript: Transcript | None) -> None:
-        """A custom agent's clients are briefed only while the wrapper is running it."""
-        for client in self._clients:
-            client.transcript, client.seat = transcript, self._seat
+    async def _seated(
+        self, messages: Sequence[BaseChatMessage], token: CancellationToken
+    ) -> AsyncGenerator[Streamed, None]:
+        """While the agent works, and not while its reader does, its `briefed` clients serve this seat.
+
+        The scope is set again for any wrapper inside it, since a runtime of the user's drops the tags.
+        """
+        call, seats = self._transcript.log.call, dict.fromkeys(self._clients, (self._transcript, self._seat))
+        scope = call.task.scope if call else None
+        with tagged(scope=scope):
+            stream = self.agent.on_messages_stream(messages, token)
+        async with aclosing(stream):
+            while True:
+                before = seating.set({**seating.get(), **seats})
+                try:
+                    with tagged(scope=scope):
+                        item = await anext(stream, None)
+                finally:
+                    seating.reset(before)
+                if item is None:
+                    return
+                yield item
 
     async def on_reset(self, cancellation_token: CancellationToken) -> None:
         await self.agent.on_reset(cancellation_token)

@@ -1,5 +1,6 @@
 """A working copy of the user's agent or team, with a briefed client in each seat."""
 
+import threading
 import warnings
 from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -51,19 +52,23 @@ class WorkingCopy:
         group: Sequence[str] = (),
         *,
         fresh: bool,
+        clean: bool = False,
         clients: Mapping[int, ChatCompletionClient] | None = None,
     ) -> None:
+        """A `clean` copy lacks the original's history. A `fresh` one also has its own runtime and termination state."""
         self.transcript = Transcript()
+        self.running = threading.Lock()
         self.seated: dict[str, SeatedAgent] = {}
         self.teams: list[BaseGroupChat] = []
         self.custom: list[Any] = []
         """Custom agents. They can't be copied safely, so these are the user's own objects."""
         self.users: set[str] = set()
         self.repeatable = True
-        self.mixed_scopes = False
-        """Whether the agents' history holds a task of another scope than the current one."""
+        self.remembers = False
+        """Whether an agent has a `Memory`, which may say something else, or of someone else, each time it is asked."""
         self.prefix = f"{name}/" if name else ""
         self._fresh = fresh
+        self._clean = clean or fresh
         self._clients = clients or {}
         self._histories: list[tuple[Team, Team]] = []
         with internals.checked():
@@ -75,7 +80,7 @@ class WorkingCopy:
                 self.root = self._member(original, name or original.name)
 
     async def take_over_history(self) -> bool:
-        """Carry on from where the user's team was. False if it had never run."""
+        """Carry on from where the user's team was. False if it had never run, or this was done before."""
         had_any = bool(self._histories)
         while self._histories:
             original, copied = self._histories.pop()
@@ -92,13 +97,7 @@ class WorkingCopy:
             )
         return self.root.on_messages_stream(messages, token)
 
-    async def reset(self) -> None:
-        await (self.root.reset() if isinstance(self.root, Team) else self.root.on_reset(CancellationToken()))
-
     async def continue_from(self, broken: "WorkingCopy") -> None:
-        """Take over the state of another working copy, instead of that of the user's team."""
-        self._histories.clear()
-        self.mixed_scopes = broken.mixed_scopes
         await self.root.load_state(await broken.root.save_state())
         for team in self.teams:
             await internals.reset_termination(team)
@@ -106,10 +105,10 @@ class WorkingCopy:
     def _team(self, team: BaseGroupChat, prefix: str, in_tool: bool = False) -> BaseGroupChat:
         members = [self._member(one, prefix + one.name, in_tool) for one in internals.participants(team)]
         copied: BaseGroupChat = internals.copy_team(
-            team, members, lambda client: self._client(client, None), self._fresh
+            team, members, lambda client: self._client(client, None), self._fresh, self._clean
         )
         self.teams.append(team)
-        if internals.has_run(team) and not self._fresh:
+        if internals.has_run(team) and not self._clean:
             self._histories.append((team, copied))
         return copied
 
@@ -132,9 +131,9 @@ class WorkingCopy:
     def _copy(self, agent: Any, seat: str | None, own: list[BriefedClient], in_tool: bool) -> Any:
         if not internals.is_stock(agent):
             self.repeatable = False
-            self.custom.append(agent)
+            self.custom += [agent, *internals.held_by(agent)]
             own += [value for value in vars(agent).values() if isinstance(value, BriefedClient)]
-            if seat and not own and not self._fresh and not hasattr(type(agent), "unwrapped"):
+            if seat and not own and not self._clean and not hasattr(type(agent), "unwrapped"):
                 warnings.warn(
                     f"{type(agent).__name__} is a custom agent, so its skill is tracked but it can't be briefed. "
                     "Build it with coevo_autogen.briefed(model_client) to let it learn.",
@@ -142,6 +141,7 @@ class WorkingCopy:
                 )
             return agent
         self.repeatable &= not internals.has_tools(agent)
+        self.remembers |= internals.has_memory(agent)
 
         def inner(held: Any, role: str, name: str) -> Any:
             if role == "filtered":
@@ -152,9 +152,10 @@ class WorkingCopy:
                 return self._member(held, f"{seat}/{name}", in_tool=True)
             return self._copy(held, None, [], in_tool)
 
-        return internals.copy_agent(agent, lambda client: self._client(client, seat), inner, self._fresh)
+        return internals.copy_agent(agent, lambda client: self._client(client, seat), inner, self._clean)
 
     def _client(self, client: ChatCompletionClient, seat: str | None) -> BriefedClient:
+        self.repeatable &= not internals.runs_provider_tools(client)
         return BriefedClient(self._clients.get(id(client), client), self.transcript, seat)
 
     def _bench(self, group: Sequence[str]) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import weakref
-from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, Collection, Coroutine, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any, Unpack, overload
 
@@ -42,7 +42,7 @@ class Evolving(Wrapper):
 
     @property
     def _roots(self) -> list[ChatAgent | Team]:
-        return [adapter.live.root for adapter in self._conversation.adapters]
+        return [working.root for working in self._conversation.chat.copies.values()]
 
     @property
     def unwrapped(self) -> Any:
@@ -58,7 +58,7 @@ class Evolving(Wrapper):
         await self._conversation.reset()
 
     async def save_state(self) -> Mapping[str, Any]:
-        """Return the state of the conversation. It holds no lessons or examples: those are in the store."""
+        """Return the state of the conversation, with its scope. It holds no lessons or examples."""
         return await self._conversation.save_state()
 
     async def load_state(self, state: Mapping[str, Any]) -> None:
@@ -101,6 +101,15 @@ class EvolvingAgent(Evolving, StreamingAgent):
     def produced_message_types(self) -> Sequence[type[BaseChatMessage]]:
         own = ([TextMessage] if isinstance(root, Team) else root.produced_message_types for root in self._roots)
         return list(dict.fromkeys(kind for kinds in own for kind in kinds))
+
+    # These are not `async def`, which would read the tags only when it is awaited.
+    def run(self, **arguments: Any) -> Coroutine[Any, Any, TaskResult]:
+        return keep_tags(super().run(**arguments))
+
+    def on_messages(
+        self, messages: Sequence[BaseChatMessage], cancellation_token: CancellationToken
+    ) -> Coroutine[Any, Any, Response]:
+        return keep_tags(super().on_messages(messages, cancellation_token))
 
     def run_stream(self, **arguments: Any) -> AsyncGenerator[Any, None]:
         return keep_tags(super().run_stream(**arguments))
@@ -159,17 +168,21 @@ class EvolvingTeam(Evolving, Team):
     def description(self) -> str:
         return self._description
 
-    async def run(
+    def run(
         self,
         *,
         task: Given = None,
         cancellation_token: CancellationToken | None = None,
         output_task_messages: bool = True,
-    ) -> TaskResult:
+    ) -> Coroutine[Any, Any, TaskResult]:
+        async def last() -> TaskResult:
+            return [item async for item in stream if isinstance(item, TaskResult)][-1]
+
+        # Made now, so that it has the tags even if it is awaited outside `tagged`.
         stream = self.run_stream(
             task=task, cancellation_token=cancellation_token, output_task_messages=output_task_messages
         )
-        return [item async for item in stream if isinstance(item, TaskResult)][-1]
+        return last()
 
     def run_stream(
         self,
@@ -223,11 +236,13 @@ class EvolvingTeam(Evolving, Team):
         return not work.done()
 
     async def reset(self) -> None:
-        await self._busy()
+        if await self._busy():
+            raise RuntimeError("The group chat is currently running. It must be stopped before it can be reset.")
         await super().reset()
 
     async def load_state(self, state: Mapping[str, Any]) -> None:
-        await self._busy()
+        if await self._busy():
+            raise RuntimeError("The team cannot be loaded while it is running.")
         await super().load_state(state)
 
     async def pause(self) -> None:
