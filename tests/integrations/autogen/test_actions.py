@@ -135,9 +135,9 @@ async def test_only_the_seat_at_fault_is_marked_down_and_taught_and_the_score_re
         with tagged(type="t"):
             result = await team.run(task=f"broken mug {order}")
         complaint = {
-            "seat": {"seat": "clerk", "comment": RULE},
+            "seat": {"seat": "clerk", "rule": RULE},
             "tool": {"expected_calls": replace(order)},
-            "reading": {"comment": RULE},
+            "reading": {"comment": RULE, "by": "staff"},
         }[how]
         right = result.messages[-1].content == f"We replaced {order}"
         await team.feedback(result, score=right, **({} if right else complaint))
@@ -210,7 +210,7 @@ async def test_the_briefing_is_fixed_within_a_tool_loop_and_fresh_on_the_next_tu
 async def test_a_lesson_is_shown_on_the_turn_after_a_greeting(wrap, pinned):
     a = agent("a")
     wrapped = wrap(a, model=ScriptedModel(default={"lesson": RULE}))
-    await rate(wrapped, "My mug is broken", comment=RULE)
+    await rate(wrapped, "My mug is broken", rule=RULE)
     if pinned:
         wrapped.evolution.pin_insight(wrapped.evolution.insights("lesson")[0].id)
     for question in (
@@ -238,7 +238,7 @@ async def test_with_no_system_message_the_lesson_goes_in_the_first_user_message(
     reply = no_system_role(lambda m: json.dumps({"lesson": RULE}) if "JSON" in m[-1].content else shop.reply(m))
     clerk = shop.clerk(reply, system_message=None)
     wrapped = wrap_fast(clerk)
-    await rate(wrapped, "broken mug A1", comment=RULE)
+    await rate(wrapped, "broken mug A1", rule=RULE)
     await wrapped.run(task="broken mug B2")
     (first,) = client(clerk).last
     assert (RULE in first, first.endswith("\n\nbroken mug B2"), shop.runs[-1]) == (True, True, ("replace", "B2"))

@@ -245,7 +245,7 @@ async def test_learning_never_gives_a_task_to_an_agent_built_for_another_custome
     served = [await serve(customer, number) for number in range(6) for customer in ("ann", "bob")]
     for id, right in served:
         await shared.feedback(id, expected=right)
-    await shared.feedback((await serve("ann", 9))[0], comment="Use euros.")
+    await shared.feedback((await serve("ann", 9))[0], rule="Use euros.")
     await serve("bob", 9)
     await shared.settle()
     assert (shared.gain().controls, shared.gain().value, len(shared.insights("lesson"))) == (12, 0, 1)

@@ -26,7 +26,7 @@ from pydantic import BaseModel
 from autogen_support import INFO, KINDS, Client, agent, build, call, client, in_turn, parrot, rate, refuse_unpaired
 from coevo_autogen import briefed, tracing
 from coevo_plugins import Policy, hookimpl
-from support import Advice, reasons
+from support import Advice, Asker, reasons
 
 
 def price(item: str) -> str:
@@ -292,14 +292,14 @@ async def test_a_cache_hit_is_free_and_a_rehearsal_reaches_the_model_even_after_
     assert (episode.answer, done["a"].output, reasons(wrapped.evolution, "failure")) == ("no idea", "fresh", [])
 
 
-async def test_a_comment_becomes_a_lesson_through_a_closed_cache(wrap_fast, server):
-    server.reply = lambda messages: json.dumps({"lesson": "Report every amount in euros."})
+async def test_a_lesson_is_written_through_a_closed_cache(wrap_fast, server):
+    server.reply = lambda messages: "Report every amount in euros."
     cache = ChatCompletionCache(
         OpenAIChatCompletionClient(model="m", base_url=server.url, api_key="x", model_info=INFO)
     )
-    wrapped = wrap_fast(AssistantAgent("a", cache))
+    wrapped = wrap_fast(AssistantAgent("a", cache), plugins=[Asker()])
     result = await wrapped.run(task="Total?")
     await cache.close()
-    await wrapped.feedback(result, comment="Report every amount in euros.")
+    await wrapped.feedback(result, score=0)
     await wrapped.evolution.settle()
-    assert [one.text for one in wrapped.evolution.insights("lesson")] == ["Report every amount in euros."]
+    assert [one.text for one in wrapped.evolution.insights("lesson")] == ["Report every amount in euros. 1"]

@@ -20,7 +20,7 @@ def labelling(messages):
 async def work(wrapped, right):
     for text, answer, rule in map(parcel, range(24)):
         result = await wrapped.run(task=text)
-        await wrapped.feedback(result, **right(answer), comment=rule)
+        await wrapped.feedback(result, **right(answer), rule=rule)
         await wrapped.evolution.settle()
         await wrapped.on_reset(None)
     return result
