@@ -75,6 +75,8 @@ class AutoGenAdapter:
                 description=_description(seated.agent),
                 signature=(internals.output_type(seated.agent) or "chat") if alone and not seated.in_tool else seat,
                 tools=seated.tools,
+                tool_names=internals.own_tools(seated.agent),
+                model=internals.model_of(seated.agent, seated.client),
                 hides_checks=seated.client is not None and not internals.output_type(seated.agent),
                 recalls=seated.client is not None and not self.native and not self.live.remembers,
                 places=(team_size or 1) if seat.removeprefix(self.live.prefix) in self._group else None,

@@ -13,6 +13,7 @@ from coevo_autogen.participant import Participant
 from coevo_autogen.working_copy import WorkingCopy
 
 _POOL_STATE = "CoevoPoolState"
+_OURS = "coevo"  # in a saved state, where AutoGen ignores it
 
 
 class Chat:
@@ -77,6 +78,14 @@ class Chat:
         self.earlier = []
 
     async def save(self) -> Mapping[str, Any]:
+        """AutoGen's own state, with ours beside it only where that doesn't say enough."""
+        state = await self._state()
+        turns = _user_turns(next(iter(self.copies)), state)
+        if self.scope is None and turns in ([], self.earlier):
+            return state
+        return {**state, _OURS: {"scope": self.scope, "earlier": list(self.earlier)}}
+
+    async def _state(self) -> Mapping[str, Any]:
         if len(self.copies) == 1:
             return await next(iter(self.copies.values())).root.save_state()
         members = {
@@ -88,11 +97,12 @@ class Chat:
         }
         return {"type": _POOL_STATE, "earlier": list(self.earlier), "members": members}
 
-    async def load(self, state: Mapping[str, Any]) -> None:
+    async def load(self, saved: Mapping[str, Any]) -> None:
+        ours, state = saved.get(_OURS, {}), {name: part for name, part in saved.items() if name != _OURS}
         if len(self.copies) == 1:
             ((adapter, working),) = self.copies.items()
             await working.root.load_state(state)
-            self.earlier = _user_turns(adapter, state)
+            self.earlier = list(ours["earlier"]) if ours else _user_turns(adapter, state)
             return
         if state.get("type") != _POOL_STATE:
             raise ValueError("This state was not saved by a wrapped list of agents.")
@@ -103,6 +113,10 @@ class Chat:
                 await custom.reset(working.root)
             self.missed[adapter] = [TextMessage.load(dump) for dump in member["missed"]] if member else []
         self.earlier = list(state["earlier"])
+
+
+def scope_of(state: Mapping[str, Any]) -> str | None:
+    return cast(str | None, state.get(_OURS, {}).get("scope"))
 
 
 def _user_turns(adapter: AutoGenAdapter, state: Mapping[str, Any]) -> list[str]:

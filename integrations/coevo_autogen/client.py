@@ -12,10 +12,10 @@ from autogen_core.models import ChatCompletionClient, CreateResult, LLMMessage, 
 from pydantic import BaseModel, JsonValue
 
 from coevo_autogen import internals
-from coevo_autogen.messages import example_turns, from_openai, prefixed, system_text, without_system_role
+from coevo_autogen.messages import FORM, example_turns, from_openai, prefixed, system_text, without_system_role
 from coevo_autogen.tracing import ModelCall, tool_names
 from coevo_autogen.transcript import Transcript
-from coevo_plugins import Model, Reply, Usage
+from coevo_plugins import Briefing, Insight, Model, Reply, Usage
 from coevo_plugins.kit import RunLog
 
 _NO_SYSTEM_ROLE = re.compile(r"\bsystem\b|developer instruction|roles must alternate", re.I)
@@ -120,15 +120,21 @@ class BriefedClient(internals.ForwardingClient):
             self.transcript.tracer.add(ModelCall(self.seat, self.inner, list(messages), options, reply, usage))
 
     def _brief(self, messages: Sequence[LLMMessage], options: Mapping[str, Any]) -> Sequence[LLMMessage]:
-        briefing = self._log.briefing(self.seat)
-        turns = example_turns(briefing, tool_names(options)) if briefing and briefing.examples else {}
+        tools, shown = tool_names(options), list[Insight]()
+
+        def turns(example: Insight) -> list[LLMMessage]:
+            shown.append(example)  # the ids of its calls depend on the examples before it
+            return example_turns(Briefing(examples=shown), tools).get(example.id, [])
+
         return self._log.add_briefing(
             self.seat,
             messages,
             read_system=system_text,
             make_system=lambda text: SystemMessage(content=text),
-            make_example=lambda example: turns.get(example.id, ()),
+            make_example=turns,
             prefix_user=prefixed,
+            form=FORM,
+            tools=tools,
         )
 
     async def close(self) -> None:

@@ -12,15 +12,13 @@ from autogen_core import CancellationToken
 
 from coevo_autogen import answers, custom, internals
 from coevo_autogen.adapter import AutoGenAdapter, MemberRun, Request
-from coevo_autogen.chat import Chat
+from coevo_autogen.chat import Chat, scope_of
 from coevo_plugins import Pool, Task, Turn
 from coevo_plugins.kit import OpenTurn, attach_episode, current_tags
 
 TaskText = Callable[[Sequence[BaseChatMessage]], str]
 
 log = logging.getLogger("coevo_plugins")
-
-_OURS = "coevo"  # in a saved state, where AutoGen ignores it
 
 
 class Conversation:
@@ -65,15 +63,14 @@ class Conversation:
             await self._ready()
             return await self.chat.save()
         async with self._chat_of(scope) as chat:
-            return {**await chat.save(), _OURS: {"scope": scope}}
+            return await chat.save()
 
     async def load_state(self, state: Mapping[str, Any]) -> None:
-        ours, own = state.get(_OURS, {}), {name: part for name, part in state.items() if name != _OURS}
-        scope = ours.get("scope", current_tags().get("scope"))
+        scope = scope_of(state) or current_tags().get("scope")
         self.chat.loaded = None
         async with self._chat_of(scope, claim=scope is not None) as chat:
-            await chat.load(own)
-            chat.loaded = own if scope is None else None
+            await chat.load(state)
+            chat.loaded = state if scope is None else None
 
     async def _ready(self) -> None:
         if not self._begun:
@@ -181,6 +178,9 @@ class Conversation:
                         yield item
             except BaseException:
                 if turn is not None:
+                    # The store finds the turn before by what was said, and this one won't be in it.
+                    if chat.earlier[-1:] == [turn.task.text]:
+                        chat.earlier.pop()
                     token.cancel()
                     await chat.recover(adapter)
                 raise

@@ -1,6 +1,7 @@
 """Every private attribute of AutoGen that we depend on. Checked against autogen-agentchat 0.7.5."""
 
 import copy
+import hashlib
 import inspect
 import json
 import re
@@ -93,6 +94,20 @@ def has_tools(agent: Any) -> bool:
     return isinstance(agent, CodeExecutorAgent)
 
 
+def own_tools(agent: Any) -> tuple[str, ...]:
+    """The names of its tools and handoffs, but for those that only a running workbench can list."""
+    return (*(tool.name for tool in _static_tools(_unfiltered(agent))), *handoff_names(agent))
+
+
+def model_of(agent: Any, client: ChatCompletionClient | None) -> str:
+    """The names of its models, and a hash of what else they are told beside the system prompt."""
+    names = ((getattr(one, "_create_args", None) or {}).get("model") for one in _clients_in(client, []))
+    agent = _unfiltered(agent)
+    told = [getattr(agent, name, "") for name in ("_instruction", "_response_prompt")]
+    told += [one.content for one in preloaded(agent) if isinstance(one.content, str)]
+    return " ".join(filter(None, (*names, hashlib.sha256(repr(told).encode()).hexdigest()[:12] * any(told))))
+
+
 def has_memory(agent: Any) -> bool:
     return bool(getattr(_unfiltered(agent), "_memory", None))
 
@@ -172,11 +187,10 @@ def held_by(runner: Any) -> Iterator[Any]:
         yield from held_by(part)
     if isinstance(runner, SocietyOfMindAgent):
         yield from held_by(runner._team)
-    for bench in runner._workbench if isinstance(runner, AssistantAgent) else ():
-        for tool in bench._tools if isinstance(bench, StaticWorkbench) else ():
-            if isinstance(tool, AgentTool | TeamTool):
-                yield tool._task_runner
-                yield from held_by(tool._task_runner)
+    for tool in _static_tools(runner):
+        if isinstance(tool, AgentTool | TeamTool):
+            yield tool._task_runner
+            yield from held_by(tool._task_runner)
 
 
 def share_history(agent: Any, other: Any) -> None:
@@ -380,6 +394,11 @@ class _Follower(ExternalTermination):
 
 def _unfiltered(agent: Any) -> Any:
     return _unfiltered(agent._wrapped_agent) if isinstance(agent, MessageFilterAgent) else agent
+
+
+def _static_tools(agent: Any) -> list[Any]:
+    benches = agent._workbench if isinstance(agent, AssistantAgent) else ()
+    return [tool for bench in benches if isinstance(bench, StaticWorkbench) for tool in bench._tools]
 
 
 def _conditions(condition: Any) -> Iterator[TerminationCondition]:

@@ -15,6 +15,7 @@ from autogen_core.models import (
 from pydantic_core import to_json
 
 from coevo_plugins import Briefing, Insight
+from coevo_plugins.kit import MessageForm
 
 
 def to_openai(message: LLMMessage) -> list[dict[str, Any]]:
@@ -76,6 +77,10 @@ def prefixed(message: LLMMessage, text: str) -> LLMMessage | None:
         return None
     own = message.content
     return message.model_copy(update={"content": f"{text}\n\n{own}" if isinstance(own, str) else [text, *own]})
+
+
+# AutoGen's clients refuse a system message in the middle of a conversation, or move it to the start.
+FORM = MessageForm[LLMMessage](to_openai, lambda text: UserMessage(content=text, source="user"), prefixed)
 
 
 def without_system_role(messages: Sequence[LLMMessage]) -> list[LLMMessage]:
