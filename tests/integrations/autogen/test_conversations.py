@@ -1,5 +1,6 @@
 """What each request of a conversation holds: the whole of the one before, the rules, and nobody else's context."""
 
+import itertools
 import json
 
 import pytest
@@ -17,7 +18,7 @@ OLD, NEW = "Refunds over 200 go to a manager.", "Refunds over 500 go to a manage
 
 
 def grows(prompts):
-    return all(later[: len(earlier)] == earlier for earlier, later in zip(prompts, prompts[1:], strict=False))
+    return all(later[: len(earlier)] == earlier for earlier, later in itertools.pairwise(prompts))
 
 
 def look_up() -> str:
