@@ -5,8 +5,15 @@ from coevo_plugins.kit.chat.requests import ChatRequest
 from coevo_plugins.kit.chat.runs import ChatRun
 from coevo_plugins.kit.chat.turns import ChatTurn
 from coevo_plugins.kit.conversations import MessageForm
-from coevo_plugins.kit.feedback import FeedbackArguments, Wrapper, attach_episode, feedback_method, find_episode
-from coevo_plugins.kit.options import Options, connect, members_of, unshaped
+from coevo_plugins.kit.feedback import (
+    FeedbackArguments,
+    WithdrawalArguments,
+    Wrapper,
+    attach_episode,
+    feedback_method,
+    find_episode,
+)
+from coevo_plugins.kit.options import Options, connect, members_of, unshaped, without_provider_tools
 from coevo_plugins.kit.runs import OpenTurn, RunLog, never_failing
 from coevo_plugins.kit.scopes import ModelsByScope, keep_tags
 from coevo_plugins.records.checks import CheckFilter
@@ -25,6 +32,7 @@ __all__ = [
     "OpenTurn",
     "Options",
     "RunLog",
+    "WithdrawalArguments",
     "Wrapper",
     "attach_episode",
     "connect",
@@ -35,5 +43,6 @@ __all__ = [
     "members_of",
     "never_failing",
     "unshaped",
+    "without_provider_tools",
     "without_thinking",
 ]

@@ -24,6 +24,14 @@ _ADVICE = {
 }
 
 _SHAPING = {"response_format", "format", "stop", "stop_sequences", "logit_bias", "n", "tools", "tool_choice"}
+# Each makes a provider run tools of its own, or names a stored prompt, agent or conversation that may have some.
+_PROVIDER_TOOLS = {
+    *("tools", "builtin_tools", "mcp_servers", "connectors", "plugins", "data_sources", "compound_custom"),
+    *("web_search_options", "search_parameters", "enable_search", "enable_code_interpreter"),
+    *("container", "reuse_last_container", "environment", "agent", "agent_config", "agent_reference"),
+    *("prompt", "cached_content", "conversation", "previous_response_id"),
+}
+_NESTED = ("options", "model_kwargs", "extra_body", "additional_properties")
 _CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict")
 _ROOM = 2048  # tokens; more would overflow a small model's context
 
@@ -116,9 +124,22 @@ def connect(
 def unshaped(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return a model's settings without those that shape an agent's own answers, for the calls that learning makes.
 
-    Stop words, forced tools and output formats are left out, and a low cap on tokens is raised.
+    Stop words, tools, also those that the provider runs, and output formats are left out. A low cap on tokens is
+    raised.
     """
-    free = {name: value for name, value in settings.items() if name not in _SHAPING}
+    free = {name: value for name, value in without_provider_tools(settings).items() if name not in _SHAPING}
     low = [name for name in _CAPS if isinstance(free.get(name), int) and 0 <= free[name] < _ROOM]
-    nested = {"options": unshaped(free["options"])} if isinstance(free.get("options"), Mapping) else {}  # Ollama's
+    nested = {name: unshaped(free[name]) for name in _NESTED if isinstance(free.get(name), Mapping)}
     return free | dict.fromkeys(low, _ROOM) | nested
+
+
+def without_provider_tools(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a model's settings without any `tools`, MCP servers, web search or code execution.
+
+    If the result differs from `settings`, the seat has tools: it is not repeatable, and its steps can't be rehearsed.
+    """
+    return {
+        name: without_provider_tools(value) if name in _NESTED and isinstance(value, Mapping) else value
+        for name, value in settings.items()
+        if name not in _PROVIDER_TOOLS or not (value or (name == "web_search_options" and value is not None))
+    }

@@ -22,7 +22,7 @@ from coevo_agent_framework.briefing import Briefer, is_stored
 from coevo_agent_framework.messages import Chat, from_openai, reply_of, to_openai
 from coevo_agent_framework.workflows import agents_in, with_agents
 from coevo_plugins import Model, Seat, SetupError, Usage, as_json
-from coevo_plugins.kit import ChatAdapter, ChatRequest, unshaped
+from coevo_plugins.kit import ChatAdapter, ChatRequest, unshaped, without_provider_tools
 
 _PER_REQUEST = ("instructions", "tools", "tool_choice", "allow_multiple_tool_calls", "conversation_id", "background")
 
@@ -44,7 +44,7 @@ class AgentAdapter(ChatAdapter):
     async def complete(self, seat: str, request: ChatRequest, *, as_agent: bool) -> tuple[dict[str, Any], Usage]:
         client, own = self.agents[seat].client, self.agents[seat].default_options
         options = {name: value for name, value in own.items() if name not in _PER_REQUEST}
-        options = options | dict(request.settings) if as_agent else unshaped(options)
+        options = without_provider_tools(options) | dict(request.settings) if as_agent else unshaped(options)
         options |= {"store": False} if is_stored(client, own) else {}
         options |= {"instructions": request.instructions} if request.instructions else {}
         if tools := request.tools:  # declared without a function, so that none can run
@@ -99,7 +99,11 @@ def agent_adapter(agent: Any, name: str | None, answer: Any = None) -> AgentAdap
     signature = "chat" if schema is None else getattr(schema, "__name__", "structured")
     return AgentAdapter(
         # A recalled answer would be missing from the provider's conversation.
-        [seat.model_copy(update={"signature": signature, "recalls": not on_server})],
+        [
+            seat.model_copy(
+                update={"signature": signature, "recalls": not on_server, "unnamed": not (name or agent.name)}
+            )
+        ],
         {seat.name: briefed},
         repeatable=not (seat.tools or agent.context_providers or agent.middleware),
         never_repeated=why if on_server else None,
@@ -152,11 +156,14 @@ def _seated(agent: Any, name: str) -> tuple[Any, Seat]:
         )
     briefed = copy_of(agent)
     briefed.context_providers.append(Briefer(name))
+    tools = (*(options.get("tools") or ()), *agent.mcp_tools)
     seat = Seat(
         name=name,
         description=f"{agent.description or ''}\n{options.get('instructions') or ''}".strip(),
         signature=name,
-        tools=bool(options.get("tools") or agent.mcp_tools),
+        tools=bool(agent.mcp_tools) or without_provider_tools(options) != options,
+        tool_names=tuple(sorted(filter(None, (getattr(one, "name", None) for one in tools)))),
+        model=str(options.get("model") or getattr(client, "model", None) or type(client).__name__),
         hides_checks=options.get("response_format") is None,
     )
     return briefed, seat

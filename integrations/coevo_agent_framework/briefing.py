@@ -18,7 +18,7 @@ from cachetools import LRUCache
 
 from coevo_agent_framework.messages import FORM, Chat, from_openai, reply_of, to_openai, with_contents
 from coevo_plugins import Tool, as_json
-from coevo_plugins.kit import ChatRequest, ChatRun, CheckFilter, never_failing
+from coevo_plugins.kit import ChatRequest, ChatRun, CheckFilter, never_failing, without_provider_tools
 
 # Any other option of a run may hold a secret, so it isn't stored.
 _SETTINGS = ("tool_choice", "allow_multiple_tool_calls", "temperature", "top_p", "seed", "stop", "max_tokens")
@@ -125,6 +125,7 @@ class _Briefing(ChatMiddleware):
         tools = [one.to_json_schema_spec()["function"] | {"handoff": one.name.startswith("handoff_to_")} for one in own]
         # A strategy could fold examples into a summary, which is saved.
         compacts = context.kwargs.get("compaction_strategy") or getattr(context.client, "compaction_strategy", None)
+        rest = {name: value for name, value in options.items() if name != "tools"}
         return ChatRequest(
             instructions="\n\n".join(
                 filter(None, [options.get("instructions"), *(m["content"] for m in chat[:start])])
@@ -134,7 +135,7 @@ class _Briefing(ChatMiddleware):
             settings={name: as_json(options[name]) for name in _SETTINGS if options.get(name) is not None},
             structured=options.get("response_format") is not None,
             stored=is_stored(context.client, options) or compacts is not None,
-            rehearsable=held is not None and len(own) == len(offered),
+            rehearsable=held is not None and len(own) == len(offered) and without_provider_tools(rest) == rest,
         )
 
 

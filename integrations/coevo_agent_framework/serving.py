@@ -17,7 +17,7 @@ from agent_framework import (
 from coevo_agent_framework.adapter import AgentAdapter
 from coevo_agent_framework.messages import to_openai
 from coevo_plugins import Pool
-from coevo_plugins.kit import ChatTurn
+from coevo_plugins.kit import ChatTurn, without_provider_tools
 
 Start = Callable[[], Awaitable[Any]]
 
@@ -49,8 +49,8 @@ class Turns(AgentMiddleware):
 
 def agent_turn(pool: Pool, adapter: AgentAdapter, session: Any, given: Mapping[str, Any]) -> ChatTurn:
     arguments = {name: given[name] for name in _ARGUMENTS if given.get(name)}
-    if tools := arguments.get("options", {}).get("tools"):
-        arguments.setdefault("tools", tools)
+    if without_provider_tools(options := arguments.get("options", {})) != options:
+        arguments.setdefault("tools", ())  # so that the task runs only once
     return ChatTurn(pool, adapter, conversation=session and session.session_id, arguments=arguments)
 
 

@@ -1,7 +1,7 @@
 """The `Adapter` through which the engine calls a graph and its models."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from pydantic import BaseModel, JsonValue
 from coevo_langchain.messages import Message, to_openai, usage_of
 from coevo_langchain.model import view
 from coevo_plugins import Model, Seat, Usage, as_json
-from coevo_plugins.kit import ChatAdapter, ChatRequest, ChatRun, unshaped
+from coevo_plugins.kit import ChatAdapter, ChatRequest, ChatRun, unshaped, without_provider_tools
 
 
 class GraphAdapter(ChatAdapter):
@@ -32,12 +32,11 @@ class GraphAdapter(ChatAdapter):
         model = self.models[seat]
         model = model.bound if isinstance(model, RunnableBinding) else model
         model = view(model, getattr(model, "plain_class", type(model)))
+        model = _with_settings(model, without_provider_tools if as_agent else unshaped)
         if tools := [tool.as_openai() for tool in (*request.tools, *request.output_tools)]:
             model = model.bind_tools(tools, **request.settings)
         elif as_agent:
             model = model.bind(**{k: v for k, v in request.settings.items() if k not in ("strict", "tool_choice")})
-        else:
-            model = _for_writing(model)
         system = [SystemMessage(request.instructions)] if request.instructions else []
         # Our own call is no part of whatever graph is running, and mustn't enter its stream.
         ask: Any = model.ainvoke if self.asynchronous else partial(asyncio.to_thread, model.invoke)
@@ -93,12 +92,11 @@ def as_model(given: Any) -> Model | None:
     return adapter.model("", "model")
 
 
-def _for_writing(model: BaseChatModel) -> BaseChatModel:
-    own = dict(model)
-    free = unshaped(own)
-    if isinstance(own.get("model_kwargs"), dict):
-        free["model_kwargs"] = unshaped(own["model_kwargs"])
-    fields = type(model).model_fields
-    wanted = {name: free.get(name, fields[name].default) for name in fields}
-    changes = {name: value for name, value in wanted.items() if value is not own.get(name) and value != own.get(name)}
+def _with_settings(model: BaseChatModel, change: Callable[[dict[str, Any]], dict[str, Any]]) -> BaseChatModel:
+    own, fields = dict(model), type(model).model_fields
+    kept = change(own)
+    defaults = {name: fields[name].get_default(call_default_factory=True) for name in fields.keys() - kept.keys()}
+    changes = {
+        name: value for name, value in (kept | defaults).items() if value is not own[name] and value != own[name]
+    }
     return model.model_copy(update=changes) if changes else model

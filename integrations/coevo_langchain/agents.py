@@ -15,6 +15,7 @@ from langchain_core.messages import SystemMessage
 from langchain_core.runnables import RunnableBinding
 
 from coevo_langchain.model import briefed
+from coevo_langchain.requests import has_provider_tools, name_of
 from coevo_plugins import Seat, SetupError
 
 
@@ -38,11 +39,15 @@ def seated(agent: Any, name: str) -> tuple[Any, Seat, Any]:
     model = briefed(models[0], name)
     node.func, node.afunc = (_closing_over(function, models[0], model) for function in (node.func, node.afunc))
     schema = next((one.schema for one in held if isinstance(one, AutoStrategy | ProviderStrategy | ToolStrategy)), None)
+    tools = getattr(getattr(agent.nodes.get("tools"), "bound", None), "tools_by_name", ())
     seat = Seat(
         name=name,
         description=next((str(one.text) for one in held if isinstance(one, SystemMessage)), ""),
         signature=getattr(schema, "__name__", "structured") if schema else "chat",
-        tools=any(isinstance(one, list) and one for one in held),  # the provider's tools have no node
+        # The provider's tools have no node.
+        tools=any(isinstance(one, list) and one for one in held) or has_provider_tools(model),
+        tool_names=tuple(sorted(tools)),
+        model=name_of(model),
         hides_checks=schema is None,
         recalls=True,
     )

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from langchain_core.messages import BaseMessage, HumanMessage
 
 from coevo_plugins import Evolution
-from coevo_plugins.kit import FeedbackArguments, feedback_method, find_episode
+from coevo_plugins.kit import FeedbackArguments, WithdrawalArguments, feedback_method, find_episode
 
 _DEPTH = 5  # a message in a list, in a node's update, in a part of a stream
 
@@ -21,8 +21,8 @@ class TakesFeedback:
 
         Args:
             result: What was returned or streamed, one of its replies, or an episode's id. Leave it out to use `key`.
-            **given: `score`, `expected`, `expected_calls`, `comment`, `seat`, `by`, `share`, `key` and `scope`, as
-                for `Evolution.feedback`.
+            **given: `score`, `expected`, `expected_calls`, `comment`, `rule`, `replaces`, `seat`, `by`, `share`,
+                `key` and `scope`, as for `Evolution.feedback`.
 
         Raises:
             FeedbackError: The episode can't be found, or the feedback is empty or invalid.
@@ -33,6 +33,14 @@ class TakesFeedback:
     async def afeedback(self, result: Any = None, **given: Unpack[FeedbackArguments]) -> None:
         """The same as `feedback`, for asynchronous code."""
         await self.evolution.feedback(self._episode_of(result), **given)
+
+    def withdraw_feedback(self, result: Any = None, **given: Unpack[WithdrawalArguments]) -> None:
+        """Take back the feedback on an answer, with what it taught. It takes `key`, `scope` and `by`."""
+        self.evolution.withdraw_feedback_sync(self._episode_of(result), **given)
+
+    async def awithdraw_feedback(self, result: Any = None, **given: Unpack[WithdrawalArguments]) -> None:
+        """The same as `withdraw_feedback`, for asynchronous code."""
+        await self.evolution.withdraw_feedback(self._episode_of(result), **given)
 
     def _episode_of(self, result: Any) -> str | None:
         return result if result is None or isinstance(result, str) else episode_id(result)

@@ -15,6 +15,7 @@ from coevo_langchain.adapter import GraphAdapter, as_model, messages_in
 from coevo_langchain.agents import is_agent, seated
 from coevo_langchain.feedback import TakesFeedback, parts_of
 from coevo_langchain.messages import Message, to_openai
+from coevo_langchain.requests import name_of
 from coevo_langchain.tags import tagged_by
 from coevo_plugins import Pool, Seat, SetupError, as_json, as_text
 from coevo_plugins.kit import ChatTurn, Options, connect, keep_tags, members_of
@@ -171,6 +172,7 @@ def coevolve(
 
 def agent_adapter(agent: Graph, name: str | None, answer: Any = None) -> GraphAdapter:
     graph, seat, model = seated(agent, name or ("agent" if agent.name == "LangGraph" else agent.get_name()))
+    seat = seat.model_copy(update={"unnamed": not name and agent.name == "LangGraph"})
     plain = not seat.tools and set(agent.nodes) == {"__start__", "model"}
     return GraphAdapter(graph, [seat], {seat.name: model}, repeatable=plain, answer=answer)
 
@@ -182,7 +184,7 @@ def graph_adapter(graph: Graph, models: Sequence[Any], answer: Any) -> GraphAdap
             "In a graph built by hand, coevolve can't find the models. Give each node `briefed(model, name)`, and list "
             "those as coevolve(graph, seats=[...])."
         )
-    seats = [Seat(name=name, signature=name, hides_checks=True) for name in named]
+    seats = [Seat(name=name, signature=name, model=name_of(one), hides_checks=True) for name, one in named.items()]
     return GraphAdapter(graph, seats, named, team=True, answer=answer)
 
 

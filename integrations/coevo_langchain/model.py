@@ -177,5 +177,5 @@ def _call(model: BriefedModel, given: Any, config: RunnableConfig | None, option
     with never_failing("Briefing a model call"):
         messages = given.to_messages() if isinstance(given, PromptValue) else given
         messages = convert_to_messages([given] if isinstance(given, str) else messages)
-        return _Call(run, seat, messages, describe(messages, config["configurable"].get(OFFER), options), model)
+        return _Call(run, seat, messages, describe(model, messages, config["configurable"].get(OFFER), options), model)
     return None

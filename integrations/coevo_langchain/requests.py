@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableBinding
 from langchain_core.tools import StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from coevo_langchain.messages import split, to_openai
 from coevo_plugins import Tool, as_json
-from coevo_plugins.kit import ChatRequest
+from coevo_plugins.kit import ChatRequest, without_provider_tools
 
 OFFER = "coevo_offer"
 """The key, in a config's `configurable`, of the arguments that `bind_tools` was given."""
@@ -20,7 +21,7 @@ _PARSED = "ls_structured_output_format"  # set by `with_structured_output`
 
 
 def describe(
-    messages: Sequence[BaseMessage], offer: tuple[list[Any], dict[str, Any]] | None, options: dict[str, Any]
+    model: Any, messages: Sequence[BaseMessage], offer: tuple[list[Any], dict[str, Any]] | None, options: dict[str, Any]
 ) -> ChatRequest:
     offered, bound = offer or ([], {})
     # `bind_tools` has put its own arguments among the options again, in the provider's form.
@@ -33,6 +34,7 @@ def describe(
     own = [(_is_output(tool) or _PARSED in given, Tool.model_validate(one)) for tool, one in specs if "function" in one]
     system, chat = split(messages)
     settings = {name: as_json(value) for name, value in given.items() if value is not None and name != _PARSED}
+    faithful = len(own) == len(specs) and set(settings) <= _SETTINGS and (bool(offer) or "tools" not in options)
     return ChatRequest(
         instructions="\n\n".join(one.text for one in system),
         messages=[to_openai(one) for one in chat],
@@ -40,8 +42,19 @@ def describe(
         output_tools=[tool for answers, tool in own if answers],
         settings={name: value for name, value in settings.items() if name in _SETTINGS},
         structured=any(answers for answers, _ in own) or _PARSED in given or "response_format" in settings,
-        rehearsable=len(own) == len(specs) and set(settings) <= _SETTINGS and (bool(offer) or "tools" not in options),
+        rehearsable=faithful and not has_provider_tools(model),
     )
+
+
+def has_provider_tools(model: Any) -> bool:
+    settings = [model.kwargs, dict(model.bound)] if isinstance(model, RunnableBinding) else [dict(model)]
+    return any(without_provider_tools(one) != one for one in settings)
+
+
+def name_of(model: Any) -> str:
+    model = model.bound if isinstance(model, RunnableBinding) else model
+    names = (getattr(model, field, None) for field in ("deployment_name", "model_name", "model", "model_id"))
+    return next((name for name in names if name and isinstance(name, str)), type(model).__name__)
 
 
 def _is_output(tool: Any) -> bool:

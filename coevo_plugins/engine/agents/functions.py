@@ -92,7 +92,10 @@ class _FunctionBase:
         # A callable object's docstring describes its class, and not this agent.
         description = (inspect.getdoc(function) or "") if inspect.isroutine(function) else ""
         hides_checks = bool(getattr(function, "hides_checks", False))
-        self.seats: Sequence[Seat] = [Seat(name=name, description=description, hides_checks=hides_checks, recalls=True)]
+        unnamed = name in ("<lambda>", "partial")
+        self.seats: Sequence[Seat] = [
+            Seat(name=name, description=description, unnamed=unnamed, hides_checks=hides_checks, recalls=True)
+        ]
 
     def model(self, episode: str, seat: str) -> None:
         return None
