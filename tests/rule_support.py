@@ -55,7 +55,7 @@ async def work(evo, numbers, *, comments=True, **tags):
     episodes = []
     for text, right, rule in map(parcel, numbers):
         episode = await evo.solve(text, **{"type": "t", **tags})
-        await evo.feedback(episode, expected=right, comment=rule if comments and episode.answer != right else None)
+        await evo.feedback(episode, expected=right, rule=rule if comments and episode.answer != right else None)
         await evo.settle()
         episodes.append(evo.episode(episode.id))
     return episodes

@@ -31,6 +31,8 @@ class Feedback(Record):
     """Whether staff meant the comment, or else the correction, for every scope."""
     comment_by: Teacher | None = Field(default_factory=lambda fields: fields.get("by"))
     """Who gave the comment, or None if the caller didn't say. Only staff's is shown to an agent without approval."""
+    comment_seat: str | None = None
+    """The seat that the comment is about, if it named one."""
     rules: tuple[str, ...] = ()
     """The rules that staff gave with it, oldest first."""
     corrected_later: bool = False
@@ -71,7 +73,7 @@ def added_up(old: Feedback, part: Feedback) -> Feedback:
     if part.seat and (corrects(part) or ((rates(part) or part.comment) and not corrects(old))):
         new["seat"] = part.seat
     if part.comment:
-        new |= {"comment": part.comment, "comment_by": part.comment_by, "share": part.share}
+        new |= {"comment": part.comment, "comment_by": part.comment_by, "comment_seat": part.seat, "share": part.share}
     elif corrects(part) and not old.comment:
         new["share"] = part.share and not part.rules  # with a rule, only the rule is shared
     return old.model_copy(update=new)

@@ -10,6 +10,8 @@ class DataKey:
     """In `Attempt.data`: true if the seat saw or produced an image, audio or a file, which an example can't hold."""
     CONVERSATION: Final = "conversation"
     """In the first `TraceStep.data`, if that step's input is fields: the last few turns as chat messages."""
+    CONTEXT: Final = "premises"
+    """In an example's `Insight.data`: hashes of the lines added to its prompt. It is shown only beside them."""
     COMMENTED: Final = "commented"
     """In `Insight.data`: true if the lesson is a rule that staff gave."""
     GIVEN: Final = "given"

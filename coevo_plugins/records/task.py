@@ -111,6 +111,8 @@ class Task(Record):
     """The application's own id for the task, which `feedback(key=...)` accepts."""
     instructions: str | None = None
     """A system prompt for this task alone. Never embedded."""
+    context: str | None = Field(default=None, repr=False)
+    """A hash of what the agent's own code adds to this task's prompt, if the adapter knows. Recall needs the same."""
     earlier: tuple[str, ...] = ()
     """The user's earlier turns, when this one is a follow-up."""
     discovered: bool = False

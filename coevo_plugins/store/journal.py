@@ -39,17 +39,6 @@ def changed_since(tx: Transaction, revision: int) -> Iterator[tuple[str, str, st
         yield row.kind, row.body, then
 
 
-def versions(tx: Transaction, kind: str, key: str) -> Iterator[str]:
-    """Every body that an item has had, the newest first."""
-    for row in tx.execute(learned.select().where(learned.c.kind == kind, learned.c.key == key)).all():
-        body = row.body
-        for step in tx.execute(_STEPS, {"of": row.position, "after": -1}).all():
-            yield body
-            if (body := _unpack(step.before, body)) is None:
-                return
-        yield body
-
-
 def rewrite(tx: Transaction, kind: str, amend: Callable[[str], str]) -> None:
     """Pass every version of every item of a kind through a function."""
     tx.rows.clear()

@@ -43,26 +43,29 @@ def test_what_counts_as_a_quotation():
     assert not quotes("Use the van", "van")
 
 
-async def test_an_unscoped_comment_with_personal_details_is_in_no_prompt_until_it_is_approved(coevo_engine):
+async def test_a_rule_for_all_that_repeats_its_tasks_details_is_in_no_prompt_until_it_is_approved(
+    coevo_engine,
+):
     comment = "Charge Ann Lee, ann@example.com, on 4111 1111 1111 1111 for each repair."
     evo = coevo_engine({"a": (clerk := Clerk())})
     for _ in range(2):
-        await teach(evo, "task", expected="repair", comment=comment)
+        await teach(evo, "I am ann@example.com", expected="repair", rule=comment)
     for number in range(20):
         await teach(evo, f"task {number}", score=number % 2)
     assert not any("Ann" in str(briefing.messages(task)) for task, briefing in clerk.seen)
     (waiting,) = evo.status().pending
-    assert "an email address" in waiting.evidence.verdict
+    assert "a personal detail from its task" in waiting.evidence.verdict
     evo.approve_insight(waiting.id)
     await evo.solve("task", type="t")
     assert comment in clerk.briefing.system()
 
 
-async def test_a_scopes_own_rule_and_the_operators_may_hold_them(coevo_engine):
+async def test_any_other_rule_may_hold_them(coevo_engine):
     evo = coevo_engine({"a": Clerk()}, model=None)
-    await teach(evo, "task", scope="ann", comment="Copy ann@example.com on invoices.")
+    await teach(evo, "task", scope="ann", rule="Copy ann@example.com on invoices.")
+    await teach(evo, "task", rule="Bills go to pay@example.com.")
     evo.add_insight("Send complaints to help@example.com.")
-    assert (len(evo.insights("lesson")), evo.status().pending) == (2, [])
+    assert (len(evo.insights("lesson")), evo.status().pending) == (3, [])
 
 
 def stateful(act):

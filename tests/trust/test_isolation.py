@@ -72,7 +72,9 @@ async def work(evo, parrot, rng, tasks):
             ]
         )
         if given:
-            await evo.feedback(episode, by=rng.choice(["staff", "customer"]), **given)
+            by = rng.choice(["staff", "customer", None])
+            rule = f"Weigh the crates of {mark}." if by != "customer" and number % 3 == 0 else None
+            await evo.feedback(episode, by=by, rule=rule, **given)
         await evo.settle()
         for waiting in evo.status().pending if number % 4 == 0 else ():
             evo.approve_insight(waiting.id)
@@ -163,8 +165,8 @@ async def test_what_plugins_failures_and_the_operator_write_is_redacted(coevo_en
 async def test_redaction_spares_the_ids_by_which_rules_find_each_other(coevo_engine):
     evo = coevo_engine({"a": (clerk := Clerk())}, plugins=[Redacts()], model=None)
     for number in range(8):
-        await teach(evo, "task", comment=f"Always wrap size {number} parcels.")
-        await teach(evo, "task", scope="ann", comment=f"Never wrap size {number} parcels.")
+        await teach(evo, "task", rule=(old := f"Always wrap size {number} parcels."))
+        await teach(evo, "task", scope="ann", rule=f"Never wrap size {number} parcels.", replaces=old)
     await evo.solve("task", type="t", scope="ann")
     assert [one.text.split()[0] for one in clerk.briefing.lessons] == ["Never"] * 8
 

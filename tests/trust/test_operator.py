@@ -2,7 +2,7 @@
 
 import pytest
 
-from coevo_plugins import DataKey, Policy, UpdateInsight, hookimpl
+from coevo_plugins import DataKey, Policy, UpdateInsight
 from rule_support import FREE
 from support import Changes, Clerk, lesson, reasons, teach
 
@@ -23,12 +23,11 @@ async def operated(make, **options):
 
 @pytest.mark.parametrize("pinned", [False, True])
 @pytest.mark.parametrize("scope", [None, "ann"])
-async def test_a_conflict_waits_until_a_person_accepts_it(coevo_engine, coevo_model, pinned, scope):
-    coevo_model.rules = AGREES
+async def test_a_conflict_waits_until_a_person_accepts_it(coevo_engine, pinned, scope):
     evo, clerk, mine = await operated(coevo_engine)
     evo.pin_insight(mine.id, pinned)
-    await teach(evo, "task", scope=scope, comment=AGAINST)
-    await teach(evo, "task", scope=scope, comment=AGAINST)
+    await teach(evo, "task", scope=scope, rule=AGAINST, replaces=MINE)
+    await teach(evo, "task", scope=scope, rule=AGAINST, replaces=MINE)
     (conflict,) = evo.status().pending
     assert (await shown(evo, clerk, scope), conflict.text) == ([MINE], AGAINST)
     assert conflict.evidence.verdict == f"it contradicts the operator's rule {mine.id}"
@@ -36,34 +35,6 @@ async def test_a_conflict_waits_until_a_person_accepts_it(coevo_engine, coevo_mo
     await teach(evo, "task", scope=scope, score=1)
     assert await shown(evo, clerk, scope) == [AGAINST]
     assert (await shown(evo, clerk, "bob"), evo.status().pending) == ([MINE if scope else AGAINST], [])
-
-
-async def test_a_rejected_conflict_does_not_come_back(coevo_engine, coevo_model):
-    coevo_model.rules = AGREES
-    evo, clerk, _ = await operated(coevo_engine)
-    await teach(evo, "task", comment=AGAINST)
-    evo.retire_insight(evo.status().pending[0].id)
-    await teach(evo, "task", comment=AGAINST)
-    assert (await shown(evo, clerk), evo.status().pending) == ([MINE], [])
-
-
-async def test_a_rule_that_the_operator_adds_later_is_compared_too(coevo_engine, coevo_model):
-    coevo_model.rules = AGREES
-    evo = coevo_engine({"a": (clerk := Clerk())}, policy=FREE)
-    await teach(evo, "task", comment=AGAINST)
-    evo.add_insight(MINE)
-    await teach(evo, "task", score=1)
-    assert (await shown(evo, clerk), [one.text for one in evo.status().pending]) == ([MINE], [AGAINST])
-
-
-async def test_the_operators_rule_comes_before_a_scopes_own_and_gets_room_first(coevo_engine, coevo_model):
-    coevo_model.default = {}
-    policy = FREE.model_copy(update={"settings": {"rulebook": {"max_chars": 70}}})
-    evo, clerk, _ = await operated(coevo_engine, policy=policy)
-    await teach(evo, "task", scope="ann", comment="Sign each task with a first name.")
-    assert await shown(evo, clerk, "ann") == [MINE, "Sign each task with a first name."]
-    await teach(evo, "task", scope="ann", comment="Date each task in full, in words.")
-    assert (await shown(evo, clerk, "ann"))[0] == MINE == evo.rulebooks(scope="ann")[0].rules[0].text
 
 
 async def test_no_plugin_retires_replaces_or_hides_it(coevo_engine):
@@ -103,41 +74,10 @@ async def test_a_correction_of_the_operators_example_waits(coevo_engine):
     assert [one.answer for one in evo.insights()] == ["reception"]
 
 
-class Asks:
-    """Spends all of the starting budget but one call."""
-
-    @hookimpl
-    async def coevo_periodic(self, ctx, episode):
-        while episode.number == 1 and await ctx.can_afford(2):
-            await ctx.ask("Well?")
-
-
-async def test_no_staff_rule_goes_on_one_ruling(coevo_engine, coevo_model):
-    coevo_model.rules = AGREES
-    evo = coevo_engine({"a": Clerk()}, plugins=[Asks()])
-    await teach(evo, "task", comment=MINE)
-    coevo_model.calls.clear()
-    await teach(evo, "task", comment=AGAINST)
-    assert (len(evo.insights("lesson")), len(coevo_model.calls)) == (2, 1)
-    for _ in range(8):
-        await evo.solve("unrated")
-    await teach(evo, "task", score=1)
-    assert ([one.text for one in evo.insights("lesson")], len(coevo_model.calls)) == ([AGAINST], 2)
-
-
-async def test_a_later_rule_is_compared_where_only_customers_rate(coevo_engine):
-    evo = coevo_engine({"a": Clerk()}, model=None)
-    await teach(evo, "task", comment="Always refund gift cards.")
-    evo.add_insight("Never refund gift cards.")
-    await teach(evo, "task", scope="ann", by="customer", score=1)
-    assert [one.text for one in evo.status().pending] == ["Always refund gift cards."]
-
-
-async def test_it_comes_back_when_the_rule_that_replaced_it_is_forgotten(coevo_engine, coevo_model):
-    coevo_model.rules = AGREES
+async def test_it_comes_back_when_the_rule_that_replaced_it_is_forgotten(coevo_engine):
     evo, clerk, _ = await operated(coevo_engine)
     episode = await evo.solve("task", scope="ann")
-    await evo.feedback(episode, comment=AGAINST, share=True)
+    await evo.feedback(episode, rule=AGAINST, replaces=MINE, share=True)
     await evo.settle()
     evo.approve_insight(evo.status().pending[0].id)
     assert [one.text for one in evo.insights("lesson")] == [AGAINST]

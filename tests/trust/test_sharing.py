@@ -37,9 +37,9 @@ def pending(evo):
 
 
 @pytest.mark.parametrize("policy", ["adaptive", FREE])
-async def test_28_scopes_with_one_comment_give_one_tested_proposal(desk, policy):
+async def test_28_scopes_with_one_rule_give_one_tested_proposal(desk, policy):
     evo = desk(policy=policy)
-    await report(evo, range(28), expected="replace", comment=RULE)
+    await report(evo, range(28), expected="replace", rule=RULE)
     (proposal,) = evo.status().pending
     assert (proposal.text, proposal.scope, await answer(evo), await answer(evo, "5")) == (
         RULE,
@@ -59,14 +59,14 @@ async def test_12_thumbs_down_for_one_mistake_give_one_proposal(desk):
     assert evo.approve_insight(evo.status().pending[0].id).status == "trial"
 
 
-@pytest.mark.parametrize("given", [{}, {"expected": "replace", "comment": RULE}])
+@pytest.mark.parametrize("given", [{}, {"expected": "replace", "rule": RULE}])
 async def test_two_scopes_cannot_force_one_by_repeating_themselves(desk, given):
     evo = desk(policy=AUTOMATIC.model_copy(update={"without": ("examples", "codream")}))
     await report(evo, ["ann", "bob"] * 10, **given)
     assert (pending(evo), await answer(evo)) == ([], "refund")
 
 
-@pytest.mark.parametrize("given", [{}, {"expected": "replace", "comment": RULE}])
+@pytest.mark.parametrize("given", [{}, {"expected": "replace", "rule": RULE}])
 async def test_it_goes_live_by_itself_where_the_operator_has_chosen_that(desk, given):
     evo = desk(policy=AUTOMATIC)
     await report(evo, range(5), **given)
@@ -75,21 +75,21 @@ async def test_it_goes_live_by_itself_where_the_operator_has_chosen_that(desk, g
 
 async def test_one_that_cannot_be_tested_never_goes_live_by_itself(desk):
     evo = desk(policy=AUTOMATIC, repeatable=False)
-    await report(evo, range(3), comment=RULE)
+    await report(evo, range(3), rule=RULE)
     assert pending(evo) == [(RULE, None)]
 
 
 async def test_staff_who_say_the_same_in_different_words_get_one_rule_from_the_writer(desk):
     evo = desk()
     for at, ending in enumerate(("please", "as agreed", "every time")):
-        await report(evo, [at], expected="replace", comment=f"We replace cracked things, {ending}.")
+        await report(evo, [at], expected="replace", rule=f"We replace cracked things, {ending}.")
     assert pending(evo) == [(WRITTEN, None)]
 
 
 async def test_a_staff_rule_that_harms_other_scopes_is_not_proposed(desk):
     evo = desk()
     await report(evo, range(10, 16), by="customer", expected="refund")
-    await report(evo, range(3), comment=RULE)
+    await report(evo, range(3), rule=RULE)
     assert (pending(evo), len(reasons(evo, "insight_rejected"))) == ([], 1)
 
 
@@ -114,9 +114,9 @@ async def test_a_proposal_holds_no_scopes_details(desk, detail, mends):
 
 async def test_a_rejected_proposal_is_not_made_again(desk):
     evo = desk()
-    await report(evo, range(3), expected="replace", comment=RULE)
+    await report(evo, range(3), expected="replace", rule=RULE)
     evo.retire_insight(evo.status().pending[0].id)
-    await report(evo, range(3, 12), comment=RULE)
+    await report(evo, range(3, 12), rule=RULE)
     assert (RULE, None) not in pending(evo)
 
 
@@ -124,7 +124,7 @@ async def test_a_proposal_against_the_operators_rule_never_goes_live_by_itself(d
     evo = desk(policy=AUTOMATIC.model_copy(update={"without": ("rivals",)}))
     await evo.solve("start")
     mine = evo.add_insight("Never wrap cracked goods.")
-    await report(evo, range(3), expected="replace", comment="Always wrap cracked goods.")
+    await report(evo, range(3), expected="replace", rule="Always wrap cracked goods.")
     assert [one.evidence.verdict for one in evo.status().pending] == [f"it contradicts the operator's rule {mine.id}"]
 
 
@@ -138,16 +138,16 @@ async def test_a_source_cannot_take_a_shared_rule_back_by_revising_its_feedback(
 @pytest.mark.usefixtures("both_databases")
 async def test_forgetting_a_source_erases_the_shared_rule_and_the_others_get_theirs_back(desk):
     evo = desk(policy=AUTOMATIC)
-    await report(evo, range(3), expected="replace", comment=RULE)
+    await report(evo, range(3), expected="replace", rule=RULE)
     assert evo.forget(scope="1").data["shared"] == 1
     assert [one.scope for one in evo.insights("lesson", retired=True) if one.in_use] == ["0", "2"]
-    await report(evo, ["later"], expected="replace", comment=RULE)
+    await report(evo, ["later"], expected="replace", rule=RULE)
     assert [one.scope for one in evo.insights("lesson")] == [None]
 
 
 async def test_status_says_when_a_proposal_waits_for_the_budget(desk):
     evo = desk(policy="adaptive")
-    await report(evo, range(3), expected="replace", comment=RULE)
+    await report(evo, range(3), expected="replace", rule=RULE)
     assert (pending(evo), ["budget" in one for one in evo.status().warnings]) == ([], [True])
     await report(evo, range(20), "ordinary")
     assert (pending(evo), evo.status().warnings) == ([(RULE, None)], [])

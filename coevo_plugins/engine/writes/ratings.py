@@ -78,7 +78,7 @@ def _is_outdated(insight: Insight, old: Feedback | None, new: Feedback) -> bool:
     """A rule goes only when it is withdrawn, and a comment only when it changes."""
     if insight.kind == "comment":
         return old is None or any(
-            getattr(old, part) != getattr(new, part) for part in ("comment", "comment_by", "share")
+            getattr(old, part) != getattr(new, part) for part in ("comment", "comment_by", "comment_seat", "share")
         )
     # Or one customer could take a rule away from all the others.
     outvoted = new.by == "customer" and insight.scope is None and _is_live_rule(insight)

@@ -24,7 +24,8 @@ class Comments(Plugin):
             return []
         about = shorten(task.text, _TASK_CHARS)
         text, comment = task.topic.strip() or given.comment, given.comment.strip()
-        return [Insight(kind="comment", text=text, type=task.type, input=about, output=comment)]
+        holders = (given.comment_seat,) if given.comment_seat else ()
+        return [Insight(kind="comment", text=text, type=task.type, input=about, output=comment, holders=holders)]
 
     @hookimpl
     async def coevo_brief(self, ctx: Context, task: Task, profile: Profile, briefing: Briefing) -> Briefing | None:

@@ -63,7 +63,7 @@ async def test_a_model_can_change_or_remove_its_own_rule_and_no_persons(coevo_en
     evo = coevo_engine(
         {"a": agent}, model=ScriptedModel({EDIT: lambda _: next(replies)}), policy=policy, repeatable=True
     )
-    await teach(evo, "task", comment="Always sign your name.")
+    await teach(evo, "task", rule="Always sign your name.")
     for number in range(8):
         await teach(evo, f"early {number}", expected="right")
     assert [one.text for one in evo.insights("lesson")] == ["Always sign your name.", SECRET]
@@ -142,7 +142,7 @@ async def test_a_models_rule_that_repeats_or_contradicts_a_staff_rule_is_rejecte
     staff = "Amounts in pounds stay in pounds."
     model = ScriptedModel({EDIT: {"add": [SECRET]}, "Old rule": ruling})
     evo = coevo_engine(Member("weak", "Add it up."), model=model, policy=FREE)
-    await teach(evo, "sum", score=0, comment=staff)
+    await teach(evo, "sum", score=0, rule=staff)
     for number in range(8):
         await teach(evo, f"sum {number}", expected="right")
     assert [one.text for one in evo.insights("lesson")] == ([staff] if ruling else [staff, SECRET])

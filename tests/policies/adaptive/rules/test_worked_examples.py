@@ -44,7 +44,7 @@ async def test_worked_examples_that_dont_help_are_never_shown_and_tried_ever_les
     model = writer()
     evo = coevo_engine(ModelAgent("a", lambda messages: Reply(text="post"), small), model=model, policy=FREE)
     await work(evo, range(40))
-    assert (checks(evo), [one.text for one in evo.rulebooks()[0].rules]) == ([], [COLOUR, HEAVY])
+    assert (checks(evo), [one.text for one in evo.rulebooks()[0].rules]) == ([], [HEAVY, COLOUR])
     assert 2 <= sum("didn't help a" in note for note in reasons(evo, "note")) <= 3
 
 

@@ -6,7 +6,6 @@ from functools import partial
 
 from coevo_plugins import Briefing, Context, Episode, Insight, in_force
 from coevo_plugins.policies.adaptive.rules import book, exam
-from coevo_plugins.policies.adaptive.rules.order import CLAIMS_TO_WIN
 from coevo_plugins.policies.adaptive.rules.replay import Replay
 from coevo_plugins.policies.common.outcomes import at_fault
 from coevo_plugins.policies.common.rehearsing import Rehearsed
@@ -39,26 +38,15 @@ def questions(ctx: Context, episode: Episode, tasks: Sequence[Episode], most: in
 
 async def sit(
     ctx: Context, rule: Insight, rules: Sequence[Insight], asked: Sequence[exam.Question]
-) -> tuple[Insight, exam.Finding | None]:
-    """The rule in its best place, last or else first after the operator's, and how it did there."""
+) -> exam.Finding | None:
+    """How the rule does beside the shared ones."""
     asked = [one._replace(take=partial(_take, one, rules)) for one in asked]
-    others = [one.position for one in rules if not one.protected]
-    places = [book.next_position(ctx)]
-    if others:
-        before = max((one.position for one in rules if one.position < min(others)), default=min(others) - 1)
-        places.insert(0 if CLAIMS_TO_WIN.search(rule.text) else 1, (before + min(others)) / 2)
-    tries = []
-    for position in places:
-        placed = rule.model_copy(update={"position": position})
 
-        def taught(briefing: Briefing, placed: Insight = placed) -> Briefing:
-            kept = [one for one in briefing.lessons if one.id not in placed.replaces]
-            return briefing.model_copy(update={"lessons": in_force([*kept, placed])})
+    def taught(briefing: Briefing) -> Briefing:
+        kept = [one for one in briefing.lessons if one.id not in rule.replaces]
+        return briefing.model_copy(update={"lessons": in_force([*kept, rule])})
 
-        tries.append((placed, finding := await exam.sit(ctx, asked, len(asked), taught, whole=True)))
-        if finding is None or finding.helps:
-            break
-    return next((one for one in tries if one[1] and one[1].helps), tries[0])
+    return await exam.sit(ctx, asked, len(asked), taught, whole=True)
 
 
 async def _take(question: exam.Question, rules: Sequence[Insight], amend: exam.Amend | None) -> Rehearsed:

@@ -113,7 +113,7 @@ class Sharing(Plugin):
         against = await rulings.contradicted(ctx, rule, rules, similarity)
         against += [one for one in rules if one not in against and any(one.id in copy.rivals for copy in copies)]
         rule = rule.model_copy(update={"replaces": tuple(one.id for one in (*copies, *against))})
-        rule, finding = await panel.sit(ctx, rule, rules, asked)
+        finding = await panel.sit(ctx, rule, rules, asked)
         # A small model may ignore a right rule until it has worked examples, so staff's need only do no harm.
         harmful = finding is not None and finding.after < finding.before
         ctx.state.set(_key(rule), [len(firsts), None if harmful else rule.id])
@@ -157,7 +157,7 @@ class Sharing(Plugin):
             return []
         origin = Origin(episodes=tuple(one.id for one in (*shown, *successes)), read=tuple(one.id for one in rules))
         rule = Insight(text=text, type=type, holders=tuple(same_job(ctx, episode)), origin=origin, data={MISTAKE: key})
-        rule, finding = await panel.sit(ctx, rule, rules, asked)
+        finding = await panel.sit(ctx, rule, rules, asked)
         if finding and not (finding.clear if finding.could_gain else finding.helps):
             ctx.reject(rule, described(finding))
             return []
