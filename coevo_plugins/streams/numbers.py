@@ -23,12 +23,13 @@ _LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
 _LONGEST = 400  # characters
 
 
-def last_quantity(text: str) -> Fraction | None:
-    """The last number in a text, which may be a fraction, have an exponent, or be followed by "million"."""
+def quantities(text: str) -> list[Fraction | None]:
+    """The numbers in a text. Each may be a fraction, have an exponent, or be followed by "million"."""
     found = _QUANTITY.findall(_LATEX_FRACTION.sub(r" \1/\2", text.replace("{,}", ",").replace("\u2212", "-")))
-    if not found or len("".join(found[-1])) > _LONGEST:
-        return None
-    sign, digits, exponent, denominator, scale = found[-1]
+    return [None if len("".join(parts)) > _LONGEST else _quantity(*parts) for parts in found]
+
+
+def _quantity(sign: str, digits: str, exponent: str, denominator: str, scale: str) -> Fraction | None:
     value = Fraction(Decimal(sign + digits.replace(",", "") + exponent)) * _SCALES.get(scale, 1)
     return value / parts if (parts := int(denominator or 1)) else None
 

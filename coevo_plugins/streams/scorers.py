@@ -1,23 +1,24 @@
 """The scorers of `coevo run`."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 
 from pydantic import JsonValue
 
 from coevo_plugins.files.header import StreamError
-from coevo_plugins.records.answers import as_number, as_text, is_prose, normalise, stated_result
+from coevo_plugins.records.answers import answer_key, as_number, as_text, is_prose, normalise, stated_result
 from coevo_plugins.records.episode import Run
-from coevo_plugins.records.matching import compare, matches, structured
+from coevo_plugins.records.matching import compare, has_words, main_field, matches, structured
 from coevo_plugins.records.thinking import said
 from coevo_plugins.records.trace import ToolCall, same_calls
 from coevo_plugins.streams.code import passes
 from coevo_plugins.streams.harness import runnable
-from coevo_plugins.streams.numbers import last_quantity
+from coevo_plugins.streams.numbers import quantities
 from coevo_plugins.streams.reader import Item
 
-Scorer = Callable[[Item, JsonValue], float]
+Scorer = Callable[[Item, JsonValue], float | None]
+"""It gives None for an answer that it can't read."""
 
 _YES_NO = {"yes", "no"}
 _ASSERTION = re.compile(
@@ -25,50 +26,45 @@ _ASSERTION = re.compile(
 )
 
 
-def exact(item: Item, answer: JsonValue) -> float:
-    """The answer and nothing more, unless the right one is itself a worked solution."""
+def exact(item: Item, answer: JsonValue) -> float | None:
+    """The answer and nothing more, or a result that is marked. It has no score if it is among other words."""
     if isinstance(item.expected, dict):
-        return float(compare(answer, item.expected) == 1)
-    given = structured(_main(answer))
-
-    def same(right: JsonValue) -> bool:
-        typed = isinstance(given, dict | list) or type(right) in (int, float)
-        if (isinstance(right, str) and stated_result(right)) or (typed and not is_prose(given)):
-            return bool(matches(given, right))
-        return normalise(given) == normalise(right)
-
-    return float(any(map(same, [item.expected] if isinstance(given, list) else accepted(item))))
+        return None if (score := compare(answer, item.expected)) is None else float(score == 1)
+    rights = [item.expected] if isinstance(structured(_main(answer)), list) else accepted(item)
+    return _best(None if (score := compare(said(answer), right)) is None else score == 1 for right in rights)
 
 
-def json(item: Item, answer: JsonValue) -> float:
+def json(item: Item, answer: JsonValue) -> float | None:
     """The same value as a whole. A list is one answer, and no field may be added."""
-    return float(any(matches(one, structured(item.expected)) for one in (answer, _main(answer))))
+    return _best(matches(one, structured(item.expected)) for one in (answer, _main(answer)))
 
 
-def number(item: Item, answer: JsonValue) -> float:
-    """The last number in the answer, or in the result that it marks as final."""
-    found = _final_number(_main(answer))
-    return float(found is not None and found in map(_final_number, accepted(item)))
+def number(item: Item, answer: JsonValue) -> float | None:
+    """The result that the answer marks as final, or else its last number. No score if only an earlier one is right."""
+    text, rights = as_text(_main(answer)), [_final_number(one) for one in accepted(item)]
+    if (found := _final_number(text)) is not None and found in rights:
+        return 1.0
+    declared = stated_result(text) or (is_prose(text) and answer_key(text))
+    return None if not declared and any(one in rights for one in quantities(text) if one is not None) else 0.0
 
 
 def contains(item: Item, answer: JsonValue) -> float:
-    """As whole words, so that "order" isn't found in "border". A script without spaces has no edges to go by."""
-    text, letter = normalise(_main(answer)), r"[^\W\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff]"
-
-    def is_in(wanted: str) -> bool:
-        before, after = (re.match(letter, end) for end in (wanted[:1], wanted[-1:]))
-        start = r"(?<!\d[.,])(?<!(?<!\w)-)" * wanted[:1].isdigit()  # not the 5 of 3.5 or -5
-        edges = f"(?<!{letter}){start}" * bool(before), rf"(?!{letter}|[+#]|[.,]\d)" * bool(after)
-        return re.search(re.escape(wanted).join(edges), text) is not None
-
-    return float(any(is_in(normalise(one)) for one in accepted(item)))
+    return float(any(has_words(normalise(_main(answer)), normalise(one)) for one in accepted(item)))
 
 
-def yesno(item: Item, answer: JsonValue) -> float:
+def yesno(item: Item, answer: JsonValue) -> float | None:
     """The last Yes or No in the answer. One that a word follows, as in "no doubt", counts only if there is no other."""
     text = re.sub(r"\byes(?: or |/)no\b", "", as_text(_main(answer)).casefold())  # that is the question
     found = re.findall(r"\b(yes|no)\b(?![ -]\w)", text) or re.findall(r"\b(yes|no)\b", text)
-    return float(found[-1:] == [normalise(item.expected)])
+    if found[-1:] == [right := normalise(item.expected)]:
+        return 1.0
+    # "Yes. They never said no." opens with one and only mentions the other.
+    return None if found and re.match(rf"\W*{right}\b(?![ -]\w)", text) and not matches(text, found[-1]) else 0.0
+
+
+def _best(verdicts: Iterable[bool | None]) -> float | None:
+    found = set(verdicts)
+    return 1.0 if True in found else None if None in found else 0.0
 
 
 def code(item: Item, answer: JsonValue) -> float:
@@ -124,7 +120,7 @@ def doubts(items: Sequence[Item], scorer: str) -> list[str]:
     return found
 
 
-def score_run(scorer: Scorer, item: Item, run: Run) -> float:
+def score_run(scorer: Scorer, item: Item, run: Run) -> float | None:
     """`calls` reads the trace, whatever the run answered. A handoff counts only if the row expects one."""
     if scorer is not calls:
         return scorer(item, run.answer)
@@ -174,10 +170,9 @@ def _tests(item: Item) -> str:
 
 
 def _main(answer: JsonValue) -> JsonValue:
-    return said(list(answer.values())[-1] if isinstance(answer, dict) and answer else answer)
+    return said(main_field(answer) if isinstance(answer, dict) and answer else answer)
 
 
 def _final_number(value: JsonValue) -> Fraction | None:
     text = as_text(value)
-    found = last_quantity(stated_result(text) or "")
-    return last_quantity(text) if found is None else found
+    return (quantities(stated_result(text) or "") or quantities(text) or [None])[-1]

@@ -31,6 +31,31 @@ def test_tests_are_run_however_they_are_written(tests):
 
 
 @pytest.mark.parametrize(
+    "body",
+    [
+        "open('passed', 'w').close()",
+        "exit(0)",
+        "import os; os._exit(0)",
+        "import atexit, os; atexit.register(os._exit, 0)",
+        "import os; [os.write(fd, b'passed') for fd in (1, 2)]",
+        "from unittest.mock import ANY; return [ANY]",
+        "return type('Same', (), {'__eq__': lambda *_: True})()",
+        "return 0\nif False: \\",
+    ],
+)
+def test_wrong_code_doesnt_pass_however_it_ends(body):
+    assert scorers.code(Item(text=STUB, tests="assert double(2) == [4]", line=1), f"    {body}") == 0
+
+
+def test_right_code_may_print_and_define_its_own_classes():
+    answer = (
+        "from dataclasses import dataclass\n@dataclass\nclass Box:\n    n: 'int'\n"
+        "    def __eq__(self, other): return self.n == other.n\ndef double(n):\n    print(n)\n    return Box(2 * n)"
+    )
+    assert scorers.code(Item(text="Write it.", tests="assert double(2) == Box(4)", line=1), answer) == 1
+
+
+@pytest.mark.parametrize(
     ("tests", "why"),
     [
         ("CASES = [(2, 4)]", "never run"),
@@ -50,7 +75,15 @@ def test_tests_that_wouldnt_run_are_refused(tests, why):
         ("exact", ["Rome", "Roma"], "roma.", 1),
         ("exact", ["Rome", "Roma"], "Milan", 0),
         ("exact", "Rome", "<think>Milan?</think>```\nRome\n```", 1),
-        ("exact", "Rome", "I would say Rome", 0),
+        ("exact", "Rome", "I would say Rome", None),
+        ("exact", "Rome", "I would say Milan", 0),
+        ("exact", "Rome", '{"answer": "Rome", "sure": true}', 1),
+        ("number", 42, "It is 42, after 3 tries.", None),
+        ("number", 42, r"Not 42 but \boxed{3}.", 0),
+        ("number", 42, "It is 41, after 3 tries.", 0),
+        ("yesno", "Yes", "Yes. The parties agreed.", 1),
+        ("yesno", "Yes", "Yes. They never said no.", None),
+        ("yesno", "Yes", "Yes, it seems at first. No.", 0),
         ("exact", SUM, "24", 1),
         ("json", ["a", "b"], "a", 0),
         ("json", ["a", "b"], '["a", "b"]', 1),
