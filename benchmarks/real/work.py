@@ -67,7 +67,7 @@ class Work(BaseModel):
         return scorers.as_answer(reply.tool_calls) if self.scorer == "calls" else reply.text
 
     def score(self, item: Item, answer: JsonValue) -> float:
-        return scorers.SCORERS[self.scorer](item, answer)
+        return scorers.SCORERS[self.scorer](item, answer) or 0.0
 
     def feedback_on(self, item: Item, score: float) -> dict[str, Any]:
         """The arguments of `feedback`, as `coevo run` gives them. Empty if this task gets none."""

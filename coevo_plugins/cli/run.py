@@ -149,6 +149,11 @@ def run(
             raise ModelError(f"{error} {_AGAIN}") from error
     if not agent and (cut := sum(one.truncated for one in agents)):
         warn(f"{cut} answers reached the output cap. If they were cut short, raise --max-tokens.")
+    if unscored := result.summary["unscored"]:
+        warn(
+            f"The {scorer} scorer couldn't read {unscored} answers, such as any with the right one among other words. "
+            "They were not taught as wrong, and the score counts only those known to be right. Try another --scorer."
+        )
     for reason, count in Counter(result.failures).most_common(3):
         warn(f"Failed {count} times: {reason}")
     print(json.dumps(result.summary) if as_json else _describe(result))

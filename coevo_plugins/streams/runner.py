@@ -16,7 +16,7 @@ from coevo_plugins.records.base import Usage
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import FeedbackError, StoreError
 from coevo_plugins.streams.reader import Item
-from coevo_plugins.streams.scorers import Scorer, calls, right_answer, score_run
+from coevo_plugins.streams.scorers import Scorer, calls, code, right_answer, score_run
 
 
 class FeedbackKind(StrEnum):
@@ -26,10 +26,10 @@ class FeedbackKind(StrEnum):
     rule = "rule"
 
 
-def feedback_on(item: Item, scorer: Scorer, score: float, kind: FeedbackKind) -> dict[str, Any]:
+def feedback_on(item: Item, scorer: Scorer, score: float | None, kind: FeedbackKind) -> dict[str, Any]:
     """What learning is told once a task has been answered, as the arguments of `feedback`."""
     if kind == FeedbackKind.score or (kind != FeedbackKind.expected and score == 1):
-        return {"score": score}
+        return {} if score is None else {"score": score}
     return {
         "score": score,
         "expected": right_answer(item, scorer),
@@ -100,25 +100,30 @@ class Player:
         return episodes
 
     async def play(self, item: Item) -> float:
-        """Returns the score. Steps that the store has already recorded are not repeated."""
+        """Returns the score, or 0 if there is none. Steps that the store has already recorded are not repeated."""
         evolution = self.evolution
         episode = await in_thread(evolution.episode, key=item.key) or await _answer(evolution, item)
         if episode.rated and episode.score is not None:
             return episode.score
         given = episode.runs[episode.chosen].model_copy(update={"answer": episode.answer})
         score = await in_thread(score_run, self._scorer, item, given)
-        if gets_feedback(item, self._rate, self._seed):
+        told = feedback_on(item, self._scorer, score, self._kind)
+        if told and gets_feedback(item, self._rate, self._seed):
             try:
-                await evolution.feedback(episode.id, **feedback_on(item, self._scorer, score, self._kind))
+                await evolution.feedback(episode.id, **told)
             except FeedbackError as error:  # an agent's own tools are known only once it has run
                 raise StreamError(f"Line {item.line}: {error}") from None
-        return score
+        return score or 0.0
 
     async def result(self, scores: list[float], resumed: int) -> "Result":
         settled, episodes = await self.evolution.settle(), self.served()
         ids = {episode.id for episode in episodes}
         failures = [event.reason for event in self.evolution.events("failure") if event.episode in ids]
-        return Result(self.evolution, episodes, scores, resumed, failures, settled.waiting + settled.parked)
+        result = Result(self.evolution, episodes, scores, resumed, failures, settled.waiting + settled.parked)
+        answers = {one.task.key: one.answer for one in episodes if one.score is None}
+        read = [] if self._scorer in (calls, code) else [item for item in self._items if item.key in answers]
+        result.summary["unscored"] = sum(self._scorer(item, answers[item.key]) is None for item in read)
+        return result
 
 
 async def run_stream(

@@ -3,6 +3,8 @@ import pytest
 from coevo_plugins.files.header import StreamError
 from coevo_plugins.streams import scorers
 from coevo_plugins.streams.reader import Item
+from coevo_plugins.streams.runner import run_stream
+from coevo_plugins.testing import bag_of_words
 from support import teach
 
 STUB = 'def double(n):\n    """Twice n."""\n'
@@ -139,3 +141,11 @@ async def test_thinking_is_not_stored(coevo_engine):
     episode = await teach(evo, "my bill", score=1)
     assert (episode.answer, evo.insights()[0].output) == ("billing", "billing")
     assert "draft" not in evo.episode(episode.id).model_dump_json()
+
+
+@pytest.mark.parametrize("feedback", ["expected", "score"])
+async def test_a_run_counts_an_unreadable_answer_and_doesnt_teach_it_as_wrong(feedback):
+    rows = [Item(text=said, expected="Rome", key=said, line=1) for said in ("Rome", "Milan", "Rome, I think")]
+    options = {"store": ":memory:", "embedder": bag_of_words, "feedback": feedback}
+    result = await run_stream({"echo": lambda task, briefing: task.text}, rows, scorers.exact, **options)
+    assert ([one.score for one in result.episodes], result.summary["unscored"]) == ([1, 0, None], 1)

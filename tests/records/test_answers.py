@@ -171,6 +171,7 @@ async def test_an_answer_that_cant_be_read_is_not_marked_down_and_is_still_corre
     episode = await teach(evo, "Is there a contract?", expected="Yes")
     assert (episode.score, episode.credits) == (None, {})
     assert [one.output for one in evo.insights("example")] == ["Yes"]
+    assert "the answer got no score" in " ".join(evo.status().warnings)
 
 
 async def test_a_label_that_holds_the_right_one_is_wrong_once_it_is_known_as_a_label(coevo_engine):

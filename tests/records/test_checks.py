@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from coevo_plugins import Insight, Plugin, hookimpl
 from coevo_plugins.kit import CheckFilter
 from coevo_plugins.records.checks import OnlyCheck
 
@@ -57,3 +58,16 @@ def test_a_check_after_nothing_but_thinking_is_no_reply(reply):
 
 def test_without_worked_examples_a_reply_is_left_alone():
     assert CheckFilter(False).reply("<check>mine</check>", required=True) == "<check>mine</check>"
+
+
+async def test_a_task_that_uses_the_tag_is_shown_no_checks(coevo_engine):
+    class Worked(Plugin):
+        name = "worked"
+
+        @hookimpl
+        def coevo_brief(self, briefing):
+            example = Insight(kind="example", text="red", output="van", check="Red? Yes.")
+            return briefing.model_copy(update={"examples": [example]})
+
+    evo = coevo_engine({"clerk": lambda task, briefing: briefing.has_checks}, plugins=[Worked()])
+    assert [(await evo.solve(text)).answer for text in ("Write XML", "Write a <check> element")] == [True, False]

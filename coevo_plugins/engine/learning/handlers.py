@@ -15,7 +15,7 @@ from coevo_plugins.engine.services.core import Core
 from coevo_plugins.engine.services.stages import INSIGHTS, JUDGE, PERIODIC, POPULATION, SHARING, TRIM
 from coevo_plugins.engine.work.all_scopes import AllScopes
 from coevo_plugins.engine.work.context import Context
-from coevo_plugins.engine.work.scoring import score_answer
+from coevo_plugins.engine.work.scoring import UNREADABLE, is_comparable, score_answer
 from coevo_plugins.engine.work.step import Step
 from coevo_plugins.engine.writes import ratings, trust
 from coevo_plugins.engine.writes.changes import commit
@@ -181,7 +181,9 @@ async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
     if episode.recalled:  # it shows nothing of a profile's skill
         shares = {}
     rated = episode.model_copy(update={"credits": shares})
-    if score.value is None and (given := episode.feedback) and corrects(given):
+    if score.value is None and step.core.scorer is None and is_comparable(episode.expected):
+        step.staged.note("note", UNREADABLE)
+    elif score.value is None and (given := episode.feedback) and corrects(given):
         step.staged.note("note", "the feedback gives no score, and none can be worked out from it. Pass score=")
     if not step.caller.hooks.impls(_HOOKS[INSIGHTS]) and not await step.core.read(_has_notes):
         step.staged.note("note", f"the policy {step.core.policy.name!r} keeps no insights")

@@ -6,6 +6,7 @@ from math import inf
 from statistics import fmean
 
 from coevo_plugins.engine.oversight.gain import measure, measure_rehearsed, unpaired
+from coevo_plugins.engine.work.scoring import UNREADABLE
 from coevo_plugins.engine.writes.trust import UNSIGNED
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.episode import Attempt, Episode, Run
@@ -126,6 +127,9 @@ def _unusable(tx: Transaction) -> str | None:
         failures = (event.reason for one in latest for event in history.read_events(tx, ["failure"], one.id))
         if reason := next((reason for reason in failures if "The scorer failed" in reason), None):
             return f"None of the latest answers with expected= could be scored. {reason}"
+    notes = (event for one in latest if one.score is None for event in history.read_events(tx, ["note"], one.id))
+    if unread := {event.episode for event in notes if event.reason == UNREADABLE}:
+        return f"On {len(unread)} of the latest {len(latest)} tasks with expected=, {UNREADABLE}."
     for episode in latest:
         if isinstance(episode.expected, dict) and isinstance(episode.answer, dict) and episode.answer:
             owned = any(episode.expected_of(attempt) is not None for attempt in episode.attempts)

@@ -10,7 +10,8 @@ from coevo_plugins.engine.work.step import Step
 from coevo_plugins.prompts import LESSONS_HEADING
 from coevo_plugins.records.adapter import Call, Outcome
 from coevo_plugins.records.base import explain
-from coevo_plugins.records.briefing import Briefing
+from coevo_plugins.records.briefing import Briefing, unchecked
+from coevo_plugins.records.checks import uses_tag
 from coevo_plugins.records.episode import Attempt, Plan, Run
 from coevo_plugins.records.errors import CoevoError, ModelError
 from coevo_plugins.records.insight import Insight
@@ -173,6 +174,8 @@ class Seating:
             return [one.masked(known) if one.scope is None and one.origin.plugin else one for one in found]
 
         parts = {name: allowed(getattr(briefing, name)) for name in ("lessons", "comments", "examples")}
+        if briefing.has_checks and uses_tag(known + "".join(one.task + one.answer for one in briefing.insights)):
+            parts["examples"] = [unchecked(one) for one in parts["examples"]]
         return briefing.model_copy(update=parts)
 
 

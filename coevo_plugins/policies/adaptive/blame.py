@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel, Field, JsonValue
 
-from coevo_plugins import Attempt, Blame, Context, Episode, ModelError, Plugin, as_text, hookimpl
+from coevo_plugins import Attempt, Blame, Context, Episode, ModelError, Plugin, answer_key, as_text, hookimpl
 from coevo_plugins.policies.common import grounding
 from coevo_plugins.policies.common.actions import handoff_names, uses_tools
 from coevo_plugins.policies.common.outcomes import field_score
@@ -46,6 +46,8 @@ class Blaming(Plugin):
         return _blame(answered, "it gave the answer that was corrected")
 
     def _went_badly(self, episode: Episode) -> bool:
+        if episode.score is None and answer_key(episode.expected) and episode.answer and not episode.comment:
+            return False  # an answer that couldn't be read may have been right
         told = (
             episode.comment
             or (episode.feedback and episode.feedback.rules)

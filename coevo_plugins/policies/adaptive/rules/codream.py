@@ -11,6 +11,7 @@ from coevo_plugins import (
     Episode,
     Insight,
     Plugin,
+    answer_key,
     hookimpl,
 )
 from coevo_plugins.policies.adaptive.beliefs import last_fall
@@ -117,6 +118,8 @@ class CoDream(Plugin):
             return False
         if any(id not in a.insights for a in episode.attempts for id in a.trials):
             return False  # the lesson that was left out may be the cure
+        if episode.score is None and answer_key(episode.expected) and not episode.comment:
+            return False  # an answer that couldn't be read may have been right
         return not self._succeeded(episode)
 
     def _succeeded(self, episode: Episode) -> bool:

@@ -101,9 +101,7 @@ def replayable(ctx: Context, episode: Episode, profile: Profile) -> bool:
 
 def _replay(ctx: Context, episode: Episode, profile: Profile) -> Question:
     async def take(amend: Amend | None) -> Rehearsed:
-        return Rehearsed(
-            await own_score(ctx, episode, (await ctx.replay(episode, profile, amend)).answer) or 0.0, False
-        )
+        return Rehearsed(await own_score(ctx, episode, (await ctx.replay(episode, profile, amend)).answer), False)
 
     return Question(episode, episode.credits.get(profile.id), episode.runs[0].usage.calls, "replays", take)
 
