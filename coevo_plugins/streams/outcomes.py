@@ -8,6 +8,7 @@ from coevo_plugins.engine.writes import feedback, targets
 from coevo_plugins.files.columns import COLUMNS as TASK_COLUMNS
 from coevo_plugins.files.columns import EXPECTED
 from coevo_plugins.files.header import Columns, StreamError
+from coevo_plugins.files.ratings import read_score
 from coevo_plugins.files.rows import Reading, Row, read_rows
 from coevo_plugins.records.answers import normalise
 from coevo_plugins.records.episode import Episode
@@ -30,19 +31,10 @@ COLUMNS = {
     "share": (),
 }
 _WORDED = ("comment", "rule", "replaces")
-_WORDS = dict.fromkeys(("true", "yes", "y", "up", "👍"), 1.0) | dict.fromkeys(("false", "no", "n", "down", "👎"), 0.0)
 
 
 def parse_score(given: Any) -> float:
-    """A score is at most 1, so a comma in it is never a thousands mark."""
-    text = "".join(str(given).casefold().split())
-    if (word := _word(given)) in _WORDS:
-        return _WORDS[word]
-    try:
-        score = float(text.removesuffix("%").replace(",", ".")) / (100 if text.endswith("%") else 1)
-    except ValueError:
-        score = -1
-    if not 0 <= score <= 1:
+    if (score := read_score(given)) is None:
         raise FeedbackError(f"The score {given!r} is not from 0 to 1, a percentage, or yes or no.")
     return score
 
@@ -126,6 +118,6 @@ def _word(given: Any) -> str:
 
 
 def _is_yes(given: Any) -> bool:
-    if (value := (_WORDS | {"1": 1, "1.0": 1, "0": 0, "0.0": 0}).get(_word(given))) is None:
+    if (value := read_score(given)) not in (0, 1):
         raise FeedbackError(f"The column share takes yes or no, not {given!r:.80}.")
     return bool(value)

@@ -10,7 +10,7 @@ import pytest
 import sqlalchemy as sa
 from alembic import command, config
 
-from coevo_plugins import Evolution
+from coevo_plugins import Evolution, Task
 from coevo_plugins import store as package
 from coevo_plugins.store import backends, tables, transfer
 from coevo_plugins.store.database import Transaction
@@ -74,6 +74,10 @@ def test_it_opens_whole_and_carries_on(request, tmp_path, format, source):
                 export[table].sort(
                     key=lambda row: [str(row.get(c)) for c in ("name", "episode", "insight", "source", "revision")]
                 )
+        for row in then["learned"] if format == "0001" else ():  # its one lesson from a comment was on trial
+            row["body"].get("data", {}).pop("commented", None)
+        for row in then["journal"]:  # an earlier version is compressed against the next, which may have a new field
+            del row["before"]
         assert [table for table, rows in then.items() if not rows or not holds(now[table], rows)] == []
 
         status = evo.status()
@@ -107,10 +111,38 @@ def test_fields_that_a_later_version_adds_are_ignored(tmp_path):
         assert evo.solve_sync("opening hours").answer == "hours"
 
 
-def test_a_released_stores_lessons_are_in_its_rulebook(tmp_path):
-    shutil.copy(HERE / "0001.sqlite", tmp_path / "s.db")
-    with engine(tmp_path / "s.db", HERE / "0001.toml") as evo:
-        lessons = {one.text for one in evo.insights("lesson")}
-        shown = evo.explain(evo.solve_sync("something new", type="other")).prompts[0].briefing.lessons
-        assert {one.text for book in evo.rulebooks() for one in book.rules} == {one.text for one in shown} == lessons
-        assert {one.author for one in shown} == {"operator", "staff"}
+def opened(format, source, folder):
+    if source == "store":
+        shutil.copy(HERE / f"{format}.sqlite", folder / "s.db")
+    else:
+        with Evolution(store=folder / "s.db") as evo:
+            evo.import_store(HERE / f"{format}.json")
+    return engine(folder / "s.db", HERE / f"{format}.toml")
+
+
+@pytest.mark.parametrize("source", ["store", "export"])
+@pytest.mark.parametrize(("format", "rules"), [("0001", ["Be brief."]), ("0002", ["Be brief.", "Look it up."])])
+def test_a_released_stores_rules_stay_rules_for_later_agents_too(tmp_path, source, format, rules):
+    with opened(format, source, tmp_path) as evo:
+        late = evo.bind({"late": lambda task, briefing: [one.text for one in briefing.rules]})
+        assert late.begin_sync(Task(text="something new")).solve_sync().answer == rules
+        for number in range(5):
+            briefing = evo.explain(evo.solve_sync(f"new {number}", type="other")).prompts[0].briefing
+            assert [one.text for one in briefing.rules] == rules
+
+
+@pytest.mark.parametrize("source", ["store", "export"])
+def test_a_lesson_that_was_on_trial_in_the_first_format_is_still_on_trial(tmp_path, source):
+    with opened("0001", source, tmp_path) as evo:
+        for undone in (None, "early"):
+            if undone:
+                evo.rollback(undone)
+            assert [one.author for one in evo.insights(status="trial")] == ["plugin"]
+
+
+@pytest.mark.parametrize("source", ["store", "export"])
+@pytest.mark.parametrize("format", ["0001", "0002"])
+def test_a_released_stores_unscoped_examples_reach_no_scope(tmp_path, source, format):
+    with opened(format, source, tmp_path) as evo:
+        shown = [evo.explain(evo.solve_sync("where is my refund", scope=scope)).prompts[0] for scope in (None, "bob")]
+        assert [bool(one.briefing.examples) for one in shown] == [True, False]

@@ -106,7 +106,9 @@ async def test_a_rule_from_unscoped_customers_waits(coevo_engine, coevo_model, p
 @pytest.mark.parametrize("scope", [None, "eve"])
 async def test_a_models_rule_waits_if_one_customer_could_have_set_its_test(coevo_engine, scope):
     model = ScriptedModel(default={"lesson": "For cracked goods, choose replace."})
-    evo = coevo_engine({"desk": Desk()}, policy=FREE, model=model, repeatable=True)
+    evo = coevo_engine(
+        {"desk": Desk()}, policy=FREE.model_copy(update={"without": ("examples",)}), model=model, repeatable=True
+    )
     for number in range(6):
         await teach(evo, f"cracked lamp {number}", scope=scope, by="customer", expected="replace")
     assert [one.status for one in evo.insights("lesson", retired=True)] == ["pending"]

@@ -96,7 +96,7 @@ async def test_it_comes_back_when_the_rule_that_replaced_it_is_forgotten(coevo_e
 )
 async def test_a_scopes_correction_displaces_only_a_shared_example_of_its_own_rank(coevo_engine, by, pinned, answers):
     evo = coevo_engine({"a": (clerk := Clerk())})
-    await teach(evo, "mug broke", expected="escalate")
+    await teach(evo, "mug broke", expected="escalate", share=True)
     evo.pin_insight(evo.insights()[0].id, pinned)
     await teach(evo, "mug broke", scope="bob", by=by, expected="gold")
     await evo.solve("mug broke", type="t", scope="bob")

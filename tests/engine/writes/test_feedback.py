@@ -21,6 +21,7 @@ async def test_a_revision_replaces_the_credit_and_withdraws_the_example(evolve):
     second = await teach(evo, "ship it?", expected="no")
     assert counts(evo) == {("a#1", "t"): (1, 2)}
     assert [example.answer for example in evo.insights()] == ["no"]
+    await evo.withdraw_feedback(second.id)
     await evo.feedback(second.id, score=0.5)
     await evo.settle()
     assert counts(evo) == {("a#1", "t"): (1.5, 2)}

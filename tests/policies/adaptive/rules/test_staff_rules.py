@@ -110,11 +110,11 @@ async def test_a_mistaken_thumbs_up_is_undone_by_one_thumbs_down_on_that_answer(
 
 
 @pytest.mark.parametrize("revised", ["BC", "CB"])
-async def test_revising_two_corrections_brings_back_the_first(coevo_engine, revised):
+async def test_withdrawing_two_corrections_brings_back_the_first(coevo_engine, revised):
     evo = coevo_engine({"a": Clerk()})
     episodes = {answer: await teach(evo, "Which queue?", expected=answer) for answer in "ABC"}
     for answer in revised:
-        await evo.feedback(episodes[answer], score=0.5)
+        await evo.withdraw_feedback(episodes[answer])
     assert [one.answer for one in evo.insights("example")] == ["A"]
 
 

@@ -237,9 +237,7 @@ async def test_a_rules_answer_with_a_reason_after_it_is_not_shown_as_one_that_no
     evo = engine(coevo_engine, chatty)
     for text, right, rule in map(parcel, range(24)):
         episode = await evo.solve(text, type="t")
-        given = (
-            {"score": 1} if rule is None else {"expected": right, "comment": rule if episode.answer != right else None}
-        )
+        given = {"score": 1} if rule is None else {"expected": right, "rule": rule if episode.answer != right else None}
         await evo.feedback(episode, **given)
         await evo.settle()
     assert checks(evo)
