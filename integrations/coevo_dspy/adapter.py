@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import hashlib
 import inspect
 import warnings
 from collections.abc import Callable, Sequence
@@ -14,9 +15,9 @@ from dspy.utils.exceptions import AdapterParseError
 
 from coevo_dspy import fields, outcomes, rehearsal
 from coevo_dspy.cloning import clone, mixed, plain_class
-from coevo_dspy.models import as_model, untraced
+from coevo_dspy.models import as_model, provider_runs_tools, untraced
 from coevo_dspy.recording import ProgramRun
-from coevo_dspy.signatures import check_field, mentions, shape, uses_tools
+from coevo_dspy.signatures import SUBMIT, check_field, describe_fields, mentions, shape, uses_tools
 from coevo_dspy.steering import BriefedPredictor
 from coevo_plugins import Attempt, Call, Model, Outcome, Seat, SetupError, Task, TraceStep
 from coevo_plugins.kit import ModelsByScope
@@ -43,13 +44,13 @@ class DSPyAdapter:
         name: str | None = None,
         answer: str | Callable[[Any], Any] | None = None,
         whole: bool = False,
+        unnamed: bool = False,
     ) -> None:
         kind = plain_class(program)
         if not hasattr(kind, "forward") and not hasattr(kind, "aforward"):
             raise SetupError(f"{kind.__name__} has no forward or aforward method, so it can't be run. Define one.")
         found: list[tuple[str, Any]] = []
         self.program = clone(program, lambda path, predictor: found.append((path, predictor)))
-        self.repeatable = kind in (dspy.Predict, dspy.ChainOfThought) and not uses_tools(found[0][1].signature)
         self.native = len(found) > 1
         self._name = name or default_name(program)
         self._answer = answer
@@ -59,20 +60,24 @@ class DSPyAdapter:
         self.predictors = {f"{self._name}/{path}" if self.native else self._name: one for path, one in found}
         for seat, predictor in self.predictors.items():
             predictor.__class__, predictor._coevo_seat = mixed(BriefedPredictor, type(predictor)), seat
+        modules = [module for _, module in self.program.named_sub_modules()]
+        loops = {id(module.react): module for module in modules if isinstance(module, dspy.ReAct)}
+        self.reacts = {seat: loops[id(one)] for seat, one in self.predictors.items() if id(one) in loops}
         self.seats: Sequence[Seat] = [
             Seat(
                 name=seat,
                 description=one.signature.instructions,
                 signature=f"{seat}: {shape(one.signature)}" if self.native else shape(one.signature),
-                tools=uses_tools(one.signature),
+                tools=uses_tools(one.signature) or provider_runs_tools(one, {}),
+                tool_names=tuple(name for name in getattr(self.reacts.get(seat), "tools", ()) if name != SUBMIT),
+                model=_model_of(one),
+                unnamed=unnamed or name is None,
                 hides_checks=check_field(one.signature) is not None,
                 recalls=True,
             )
             for seat, one in self.predictors.items()
         ] or [Seat(name=self._name)]
-        modules = [module for _, module in self.program.named_sub_modules()]
-        loops = {id(module.react): module for module in modules if isinstance(module, dspy.ReAct)}
-        self.reacts = {seat: loops[id(one)] for seat, one in self.predictors.items() if id(one) in loops}
+        self.repeatable = kind in (dspy.Predict, dspy.ChainOfThought) and not self.seats[0].tools
         self.task_signatures = {seat: self.reacts.get(seat, one).signature for seat, one in self.predictors.items()}
         # What DSPy's optimisers call each predictor. They pass over those of a compiled submodule.
         names = {id(one): path for path, one in found} | {id(one): n for n, one in self.program.named_predictors()}
@@ -120,10 +125,13 @@ class DSPyAdapter:
             return False
         kind: Any = plain_class(predictor)
         plain = kind.forward is dspy.Predict.forward and kind.aforward is dspy.Predict.aforward
-        return plain and bool(self._has_served or predictor.lm or dspy.settings.lm)
+        ready = self._has_served or predictor.lm or dspy.settings.lm
+        return plain and bool(ready) and not provider_runs_tools(predictor, {})
 
     def rehearse(self, call: Call, attempt: Attempt) -> TraceStep:
         with untraced(self.settings(call.episode, call.task.scope)) as usage:
+            if provider_runs_tools(self.predictors[attempt.agent], {}):
+                raise SetupError(f"{attempt.agent} is not rehearsed, because its LM has tools that the provider runs.")
             step = rehearsal.ask_again(self.predictors[attempt.agent], self.reacts.get(attempt.agent), call, attempt)
         return step.model_copy(update={"usage": usage()})
 
@@ -200,6 +208,13 @@ def default_name(program: Any) -> str:
         return kind.__name__
     named = getattr(signatures[0], "__name__", "StringSignature")
     return f"{kind.__name__}({shape(signatures[0]) if named == 'StringSignature' else named})"
+
+
+def _model_of(predictor: Any) -> str:
+    """What decides a predictor's answers, beside its instructions."""
+    own = [describe_fields(predictor.signature), [fields.encode(dict(demo.items())) for demo in predictor.demos]]
+    digest = hashlib.sha256(repr(own).encode()).hexdigest()[:12]
+    return f"{getattr(predictor.lm or dspy.settings.lm, 'model', '')} {digest}"
 
 
 def _own_copy(value: Any) -> Any:

@@ -9,10 +9,15 @@ from coevo_dspy.connection import Connection
 from coevo_dspy.demos import demos
 from coevo_plugins import Briefing, Insight, Profile, as_text, in_force
 
+_TASKS_READ = 200
+
 
 def bake(connection: Connection, programs: Sequence[Any], lessons: int, examples: int) -> Any:
     """The pool's best program, with each predictor's best profile written in. Scoped insights stay out."""
     profiles, skills, insights = connection.pool.profiles(), connection.pool.skills(), connection.pool.insights()
+    scopes = {one.scope for one in insights} | {one.task.scope for one in connection.evolution.episodes(_TASKS_READ)}
+    # Everyone is shown the result. Where there are scopes, a task without one may be a customer's.
+    insights = [one for one in insights if one.scope is None and all(map(one.is_open_to, scopes))]
 
     def merit(profile: Profile) -> float:
         own = [skill for skill in skills if skill.profile == profile.id]
@@ -28,7 +33,7 @@ def bake(connection: Connection, programs: Sequence[Any], lessons: int, examples
         if (seat := next(seats, None)) is None:
             return
         profile = best(seat.name)
-        held = [one for one in insights if one.scope is None and one.held_by(profile) and _is_settled(one)]
+        held = [one.masked() for one in insights if one.held_by(profile) and _is_settled(one)]
         held.sort(key=_worth, reverse=True)
         shown = [one for one in held if one.kind == "example" and not one.check and one.fits(seat.signature)]
         shown = [one for one in shown if bool(one.tool_calls) == seat.tools]
@@ -48,8 +53,8 @@ def bake(connection: Connection, programs: Sequence[Any], lessons: int, examples
 
 def _rules(best_first: Sequence[Insight], limit: int) -> list[Insight]:
     """All that people gave, and the best of a model's, in the rulebook's order."""
-    from_people = [one for one in best_first if one.author != "plugin" and limit]
-    return in_force(from_people + [one for one in best_first if one.author == "plugin"][:limit])
+    from_people = [one for one in best_first if one.is_order]
+    return in_force(from_people + [one for one in best_first if not one.is_order][:limit])
 
 
 def _is_settled(insight: Insight) -> bool:

@@ -10,6 +10,7 @@ import dspy
 from coevo_dspy import fields
 from coevo_dspy.adapter import DSPyAdapter, Request
 from coevo_dspy.metrics import MetricScorer
+from coevo_dspy.models import provider_runs_tools
 from coevo_plugins import Episode, Evolution, Pool, Task, carry_tags
 from coevo_plugins.kit import attach_episode, current_tags
 
@@ -48,13 +49,15 @@ class Connection:
         histories = [value for value in inputs.values() if isinstance(value, dspy.History)]
         turns = [{name: turn[name] for name in inputs if name in turn} for one in histories for turn in one.messages]
         data = fields.encode(inputs)
+        predictors = (one for adapter in self.adapters for one in adapter.predictors.values())
+        whole = len(request.args) <= len(names) and fields.survives(inputs, data, self.adapters[0].annotations)
         return Task(
             **dspy.settings.get(_TAGS, {}) | current_tags(),
             text=self._text(inputs),
             earlier=tuple(self._text(turn) for turn in turns if turn),
             input=request,
             data=data,
-            replayable=len(request.args) <= len(names) and fields.survives(inputs, data, self.adapters[0].annotations),
+            replayable=whole and not any(provider_runs_tools(one, request.kwargs) for one in predictors),
         )
 
     def deliver(self, episode: Episode, request: Request) -> Any:

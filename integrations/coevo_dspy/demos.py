@@ -9,7 +9,8 @@ from dspy.adapters.base import user_message
 from pydantic import JsonValue, PrivateAttr
 
 from coevo_dspy import fields
-from coevo_dspy.signatures import CHECK, SUBMIT, TURN_BUDGET, check_field, is_text, layout_of, mentions
+from coevo_dspy.conversations import NOTE, Turn
+from coevo_dspy.signatures import CHECK, SUBMIT, check_field, is_text, layout_of, plain_inputs
 from coevo_plugins import Briefing, Insight, ToolCall, as_text
 from coevo_plugins.kit import never_failing
 
@@ -33,7 +34,7 @@ def demos(briefing: Briefing, signature: Any) -> list[Any]:
 def _as_fields(example: Insight, signature: Any) -> Insight:
     """Labelled history and chats have bare values: a text for the one input, and an answer for the last output."""
     given, answer = example.input, example.output
-    if not isinstance(given, dict) and len(names := _plain_inputs(signature)) == 1:
+    if not isinstance(given, dict) and len(names := plain_inputs(signature)) == 1:
         given = {names[0]: given}
     if answer is not None and not isinstance(answer, dict):
         answer = {list(signature.output_fields)[-1]: answer}
@@ -48,15 +49,15 @@ def actions(briefing: Briefing, signature: Any, tools: Collection[str]) -> list[
     return [one for one in usable if all(call.name in tools for call in one.tool_calls)]
 
 
-class HistoryWithExamples(dspy.History):
-    """A history that starts with examples of actions. It is made for one request, and never reaches the program."""
+class BriefedHistory(dspy.History):
+    """A history with notes, after examples of actions. It is made for one request, and never reaches the program."""
 
     _examples: Sequence[Insight] = PrivateAttr(())
     _submits: bool = PrivateAttr(False)
 
     @classmethod
-    def of(cls, examples: Sequence[Insight], history: Any, *, submits: bool) -> "HistoryWithExamples":
-        made: HistoryWithExamples = cls.model_construct(messages=[] if history is None else history.messages)
+    def of(cls, examples: Sequence[Insight], turns: Sequence[Turn], *, submits: bool) -> "BriefedHistory":
+        made: BriefedHistory = cls.model_construct(messages=turns)
         made._examples, made._submits = examples, submits
         return made
 
@@ -67,7 +68,12 @@ class HistoryWithExamples(dspy.History):
                 asked = adapter.format_user_message_content(signature, _inputs(example, signature))
                 if asked and (replies := self._replies(example, adapter, signature, len(messages))):
                     messages += [user_message(asked), *replies]
-        return [*messages, *super().format(adapter, signature)]
+        for turn in self.messages:
+            if NOTE in turn:
+                messages.append(user_message(turn[NOTE]))
+            if turn.keys() != {NOTE}:
+                messages += dspy.History.model_construct(messages=[turn]).format(adapter, signature)
+        return messages
 
     def _replies(self, example: Insight, adapter: Any, signature: Any, first: int) -> list[Any]:
         calls, answer = list(example.tool_calls), example.output
@@ -93,12 +99,6 @@ class HistoryWithExamples(dspy.History):
         if outputs := _outputs(example, signature):
             return [*messages, lm15.Message.assistant(adapter.format_assistant_message_content(signature, outputs))]
         return [*messages, lm15.Message.assistant(as_text(answer))] if calls and answer else messages
-
-
-def _plain_inputs(signature: Any) -> list[str]:
-    """Without a history, a list of tools or a count of turns, which the program supplies."""
-    own = {name: field.annotation for name, field in signature.input_fields.items() if name != TURN_BUDGET}
-    return [name for name, kind in own.items() if not mentions(kind, dspy.History) and not mentions(kind, dspy.Tool)]
 
 
 def _inputs(example: Insight, signature: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import dspy
 
 from coevo_plugins import Model, ModelError, Reply, Usage
-from coevo_plugins.kit import unshaped
+from coevo_plugins.kit import unshaped, without_provider_tools
 
 
 @contextmanager
@@ -25,6 +25,13 @@ def untraced(settings: Mapping[str, Any]) -> Iterator[Callable[[], Usage]]:
             return Usage(calls=len(calls), prompt_tokens=prompt, completion_tokens=completion)
 
         yield usage
+
+
+def provider_runs_tools(predictor: Any, kwargs: Mapping[str, Any]) -> bool:
+    """Whether a call with these arguments lets the provider run tools, such as a web search or an MCP server's."""
+    lm, config = kwargs.get("lm", predictor.lm) or dspy.settings.lm, kwargs.get("config")
+    settings = {**getattr(lm, "kwargs", {}), **predictor.config, **(config if isinstance(config, Mapping) else {})}
+    return without_provider_tools(settings) != settings
 
 
 def as_model(find_lm: Callable[[], Any]) -> Model:

@@ -10,7 +10,7 @@ from dspy.utils.exceptions import AdapterParseError
 from coevo_dspy.connection import TaskText
 from coevo_dspy.wrappers import Evolving, EvolvingProgram, coevolve, episode_id
 from coevo_plugins import SetupError
-from coevo_plugins.kit import Options
+from coevo_plugins.kit import Options, current_tags
 
 
 class OptimizerOptions(Options[dspy.BaseLM], total=False):
@@ -51,13 +51,14 @@ class CoEvolve(Teleprompter):
         for number, example in enumerate(examples):
             if not _is_labelled(example):
                 raise SetupError(f"trainset[{number}] must be a dspy.Example with labels, made with .with_inputs(...).")
+        for_all = "scope" not in current_tags()  # a training set is nobody's lost scope
         program = coevolve(student, metric=self.metric, **self.options)
         for number, example in enumerate(examples):
             try:
                 result = program(**example.inputs())
             except AdapterParseError as error:
                 result = error
-            Evolving.feedback(program, result, expected=dict(example.labels().items()))
+            Evolving.feedback(program, result, expected=dict(example.labels().items()), share=for_all)
             program.evolution.settle_sync()
             episode = program.evolution.episode(episode_id(result))
             if (

@@ -58,6 +58,7 @@ def _attempt(run: ProgramRun, one: PredictorCall, made: dict[str, str]) -> Attem
     own = [other for other in run.predictor_calls if other.seat == one.seat]
     # The tool calls of all its steps follow from what it was first asked.
     asked = own[0] if uses_tools(one.signature) else one
+    unseen = asked.turns and not run.call.task.earlier  # the program's own history, which an example couldn't show
     attempt = Attempt(
         agent=one.seat,
         input=asked.inputs,
@@ -67,7 +68,7 @@ def _attempt(run: ProgramRun, one: PredictorCall, made: dict[str, str]) -> Attem
         tools=one.tools,
         error=one.error,
         usage=run.log.usage(one.seat),
-        data={DataKey.MEDIA: True} if asked.media else _unrated(one),
+        data={DataKey.MEDIA: True} if asked.media or unseen else _unrated(one),
     )
     with never_failing("Recording a trace"):
         tools = list({tool.name: tool for other in own for tool in other.offered}.values())

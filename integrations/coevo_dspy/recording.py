@@ -1,6 +1,7 @@
 """Recording one run of a program: each call of a predictor, and what its tools returned."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,14 +11,15 @@ from dspy.utils.exceptions import AdapterParseError
 from pydantic import JsonValue
 
 from coevo_dspy import fields
+from coevo_dspy.models import provider_runs_tools
 from coevo_dspy.signatures import SUBMIT, TURN_BUDGET, layout_of, tools_in, uses_tools
-from coevo_plugins import Call, ToolCall, Usage
+from coevo_plugins import Call, Insight, ToolCall, Usage
 from coevo_plugins.kit import RunLog, never_failing
 
 UNPARSED = "its reply could not be parsed"
 
 _OVERRIDES = {"signature", "demos", "lm", "config"}
-_PROVIDER_TOOLS = {"tools", "web_search_options"}
+_active: set["ProgramRun"] = set()
 
 
 @dataclass(eq=False)
@@ -39,6 +41,8 @@ class PredictorCall:
     offered: list[Any] = field(default_factory=list)
     media: bool = False
     rehearsable: bool = False
+    checked: bool = False
+    """Whether it was shown checks."""
     outputs: dict[str, JsonValue] | None = None
     """For a `ReAct`'s last step, what it submitted. None if the call failed."""
     calls: list[ToolCall] = field(default_factory=list)
@@ -101,12 +105,20 @@ class ProgramRun(BaseCallback):
         self.log = RunLog(call)
         self.predictor_calls: list[PredictorCall] = []
         self.tools = False
+        self.unchecked: set[str] = set()
+        """The seats that are shown no more checks."""
         self._predictors, self._reacts = predictors, reacts
         self._lm, self._adapter = dspy.settings.lm, dspy.settings.adapter
         self._running: dict[str, tuple[PredictorCall, int | None]] = {}
 
-    def active(self) -> Any:
-        return dspy.context(coevo_run=self, coevo_call=None, callbacks=[*dspy.settings.callbacks, self])
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        _active.add(self)
+        try:
+            with dspy.context(coevo_run=self, coevo_call=None, callbacks=[*dspy.settings.callbacks, self]):
+                yield
+        finally:
+            _active.discard(self)
 
     def begin(self, seat: str, predictor: Any, signature: Any, kwargs: Mapping[str, Any]) -> PredictorCall:
         self.tools |= uses_tools(signature)
@@ -122,8 +134,8 @@ class ProgramRun(BaseCallback):
         chosen = kwargs.keys() & _OVERRIDES - ({"config"} if one.react is not None else set())
         lm = predictor.lm or dspy.settings.lm
         usual = lm is (predictor.lm or self._lm) and dspy.settings.adapter is self._adapter
-        provider_runs_tools = _PROVIDER_TOOLS & {*getattr(lm, "kwargs", ()), *predictor.config}
-        return predictor is self._predictors.get(one.seat) and usual and not chosen and not provider_runs_tools
+        own = predictor is self._predictors.get(one.seat)
+        return own and usual and not chosen and not provider_runs_tools(predictor, kwargs)
 
     def on_tool_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
         """A tool's run belongs to the latest request for it, preferring one with these very arguments."""
@@ -137,7 +149,9 @@ class ProgramRun(BaseCallback):
             named = [(one, at) for one in latest for at in one.waiting() if one.calls[at].name == instance.name]
             requests = [*sorted(named, key=lambda pair: pair[0].calls[pair[1]].arguments != arguments)]
         if found := next((request for request in requests if request not in taken), None):
-            self._running[call_id] = found
+            self._running[call_id] = one, at = found
+            if at is not None:  # a reviewer may have changed them, and a rating is of what really ran
+                one.calls[at] = one.calls[at].model_copy(update={"arguments": arguments})
 
     def on_tool_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
         if (found := self._running.get(call_id)) is None:
@@ -159,3 +173,11 @@ class ProgramRun(BaseCallback):
             self.log.record_model_call(one.seat if one else None, usage)
             if one:
                 one.usage += usage
+
+
+def rules_for_any_run(predictor: Any, seat: str) -> list[Insight]:
+    """For a predictor in a thread that the program started itself, where nothing tells whose task it is for."""
+    runs = [run for run in _active.copy() if any(predictor is one for _, one in run.program.named_sub_modules())]
+    served = [run for run in runs if not run.call.replay] or runs
+    books = [briefing.rules for run in served if (briefing := run.log.briefing(seat))]
+    return list({one.id: one.masked() for book in books for one in book if one.scope is None}.values())

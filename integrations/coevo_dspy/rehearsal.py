@@ -25,9 +25,10 @@ def ask_again(predictor: Any, react: Any, call: Call, attempt: Attempt) -> Trace
     kwargs = _arguments(predictor.signature, react, steps, attempt.tools_offered)
     one = PredictorCall(attempt.agent, predictor.signature, react)
     one.asked(kwargs)
+    log = RunLog(call)
     while True:
-        with RunLog(call).retry_on_overflow(attempt.agent):
-            briefed = kwargs | briefing_arguments(predictor, one, kwargs, call)
+        with log.retry_on_overflow(attempt.agent):
+            briefed = kwargs | briefing_arguments(predictor, one, kwargs, log)
             briefed["config"] = {**briefed.get("config", {}), "cache": False}
             try:
                 one.answered(without_check(dspy.Predict.forward(predictor, **briefed), one))

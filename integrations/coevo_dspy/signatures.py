@@ -56,6 +56,12 @@ def outputs_of(signature: Any) -> list[str]:
     ] or list(signature.output_fields)
 
 
+def plain_inputs(signature: Any) -> list[str]:
+    """Without a history, a list of tools or a count of turns, which the program supplies."""
+    own = {name: field.annotation for name, field in signature.input_fields.items() if name != TURN_BUDGET}
+    return [name for name, kind in own.items() if not mentions(kind, dspy.History) and not mentions(kind, dspy.Tool)]
+
+
 def check_field(signature: Any) -> str | None:
     """The output field that shows a worked example's check. None if the program uses our field's name itself."""
     first = next(iter(signature.output_fields), "")
@@ -79,7 +85,7 @@ def tools_in(value: Any) -> list[Any]:
 
 
 def setup_of(instructions: str, signature: Any, tools: Sequence[Any]) -> Setup:
-    return Setup(instructions=f"{instructions}\n{_describe_fields(signature)}", tools=tuple(map(_described, tools)))
+    return Setup(instructions=f"{instructions}\n{describe_fields(signature)}", tools=tuple(map(_described, tools)))
 
 
 def _described(tool: Any) -> Tool:
@@ -92,7 +98,7 @@ def _described(tool: Any) -> Tool:
 
 
 @lru_cache(maxsize=256)
-def _describe_fields(signature: Any) -> str:
+def describe_fields(signature: Any) -> str:
     def describe(name: str, field: Any) -> str:
         said = field.json_schema_extra.get("desc") or ""
         allowed = ", ".join(dict.fromkeys(_allowed(field.annotation, set())))

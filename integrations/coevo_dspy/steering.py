@@ -9,12 +9,14 @@ import dspy
 from dspy.utils.exceptions import AdapterParseError
 from pydantic import JsonValue
 
-from coevo_dspy import demos, fields
+from coevo_dspy import conversations, demos, fields
 from coevo_dspy.cloning import mixed, plain_class
-from coevo_dspy.recording import PredictorCall, ProgramRun
-from coevo_dspy.signatures import CHECK, check_field, layout_of
-from coevo_plugins import Call
-from coevo_plugins.kit import never_failing
+from coevo_dspy.conversations import NOTE
+from coevo_dspy.models import provider_runs_tools
+from coevo_dspy.recording import PredictorCall, ProgramRun, rules_for_any_run
+from coevo_dspy.signatures import CHECK, check_field, layout_of, plain_inputs
+from coevo_plugins import Briefing, SetupError
+from coevo_plugins.kit import RunLog, never_failing
 
 _EXAMPLES = "solved_examples"
 _NO_REASONING = "Recalled from similar tasks."
@@ -59,17 +61,28 @@ class BriefedPredictor:
         """Adds the briefing to `kwargs`, and yields a function that records the prediction and returns it."""
         run: ProgramRun | None = dspy.settings.get("coevo_run")
         seat = self._coevo_seat
+        signature = dspy.ensure_signature(kwargs.get("signature", self.signature))
         if run is None or run.log.briefing(seat) is None:
+            with never_failing("Briefing a predictor"):
+                if advice := Briefing(lessons=rules_for_any_run(self, seat)).system():
+                    kwargs["signature"] = _advised(signature, signature.instructions, advice)
             yield lambda prediction: prediction
             return
-        one = run.begin(seat, self, dspy.ensure_signature(kwargs.get("signature", self.signature)), kwargs)
+        if run.call.replay and provider_runs_tools(self, kwargs):
+            raise SetupError(f"{seat} is not run for learning, because its LM has tools that the provider runs.")
+        given, own = dict(kwargs), _own_fields(signature)
+        if own and not run.call.replay:
+            conversations.remember((given.get(name) for name in own), run.call.task.scope)
+            conversations.check_scope(given.get(layout_of(signature).history or ""), own, run.call.task.scope)
+        one = run.begin(seat, self, signature, kwargs)
         with never_failing("Briefing a predictor"):
-            kwargs.update(briefing_arguments(self, one, kwargs, run.call))
+            kwargs.update(briefing_arguments(self, one, kwargs, run.log, checks=seat not in run.unchecked))
 
         def answered(prediction: Any) -> Any:
             with never_failing("Recording a prediction"):
                 one.answered(without_check(prediction, one))
-                _hide_examples(prediction, one, kwargs)
+                conversations.remember((prediction.get(name) for name in own), run.call.task.scope)
+                _restore_trace(prediction, given, kwargs)
             return prediction
 
         with run.log.retry_on_overflow(seat, unless=lambda error: isinstance(error, AdapterParseError)):
@@ -81,19 +94,18 @@ class BriefedPredictor:
                 one.failed(error)
                 if isinstance(error, AdapterParseError):
                     error.signature = one.signature
-                if not (isinstance(error, AdapterParseError) and _drop_checks(run.call, seat)):
+                # It may have been cut off in its check. A test of worked examples must see that.
+                if not (isinstance(error, AdapterParseError) and one.checked) or run.call.replay:
                     raise
+                run.unchecked.add(seat)
         run.predictor_calls.remove(one)  # the briefing was the cause, and the caller's loop tries again
 
 
-def _drop_checks(call: Call, seat: str) -> bool:
-    """A reply that doesn't parse may have been cut off in its check. A test of worked examples must see that."""
-    briefing = call.briefings[seat]
-    if call.replay or not briefing.has_checks:
-        return False
-    bare = [one.model_copy(update={"check": ""}) for one in briefing.examples]
-    call.briefings[seat] = briefing.model_copy(update={"examples": bare})
-    return True
+def _own_fields(signature: Any) -> list[str]:
+    """For a predictor with a history, the fields whose values are a task's own: text that it wrote, or else inputs."""
+    if not layout_of(signature).history:
+        return []
+    return [name for name, one in signature.output_fields.items() if one.annotation is str] or plain_inputs(signature)
 
 
 def _prediction(signature: Any, answer: JsonValue) -> Any:
@@ -105,10 +117,25 @@ def _prediction(signature: Any, answer: JsonValue) -> Any:
     return dspy.Prediction.from_completions([values], signature=signature)
 
 
-def briefing_arguments(predictor: Any, one: PredictorCall, kwargs: Mapping[str, Any], call: Call) -> dict[str, Any]:
+def briefing_arguments(
+    predictor: Any, one: PredictorCall, kwargs: Mapping[str, Any], log: RunLog, checks: bool = True
+) -> dict[str, Any]:
     """The arguments of `Predict.forward` that carry a seat's briefing."""
-    briefing, own, layout = call.briefings[one.seat], one.signature, layout_of(one.signature)
+    assert log.call is not None
+    call, own, layout = log.call, one.signature, layout_of(one.signature)
+    briefing, turns, tools = call.briefings[one.seat], one.turns, [tool.name for tool in one.offered]
     added: dict[str, Any] = {}
+    if layout.history:
+        asked = {name: kwargs[name] for name in plain_inputs(own) if name in kwargs}
+        briefing, (*turns, now) = log.continued(one.seat, [*turns, asked], conversations.form_of(own), tools)
+        added = {name: now[name] for name in asked if now[name] is not asked[name]}
+        turns += [{NOTE: now[NOTE]}] if NOTE in now else []
+    # Without a listener, `streamify` hands the caller every field.
+    exposed = dspy.settings.send_stream is not None and not dspy.settings.stream_listeners
+    if not checks or (exposed and check_field(own) == CHECK):
+        bare = [example.model_copy(update={"check": ""}) for example in briefing.examples]
+        briefing = briefing.model_copy(update={"examples": bare})
+    one.checked = briefing.has_checks
     if advice := briefing.system(task=call.task):
         added["signature"] = _advised(own, own.instructions, advice)
     if briefing.has_checks and check_field(own) == CHECK:
@@ -116,13 +143,13 @@ def briefing_arguments(predictor: Any, one: PredictorCall, kwargs: Mapping[str, 
         added["signature"] = _with_check(base, base.instructions)
     if extra := demos.demos(briefing, added.get("signature", own)):
         added["demos"] = [*kwargs.get("demos", predictor.demos), *extra]
-    if layout.calls and (actions := demos.actions(briefing, own, [tool.name for tool in one.offered])):
+    actions = demos.actions(briefing, own, tools) if layout.calls else []
+    if actions or list(map(id, turns)) != list(map(id, one.turns)):
         # A history is the only input that DSPy turns into native tool calls and results.
         if not layout.history:
             base = added.get("signature", own)
             added["signature"] = _with_history(base, base.instructions)
-        history = demos.HistoryWithExamples.of(actions, one.history, submits=one.react is not None)
-        added[layout.history or _EXAMPLES] = history
+        added[layout.history or _EXAMPLES] = demos.BriefedHistory.of(actions, turns, submits=one.react is not None)
     if sample := call.samples.get(one.seat):
         # Without this, DSPy's cache would make identical profiles one profile.
         config = kwargs.get("config", {})
@@ -142,16 +169,15 @@ def without_check(prediction: Any, one: PredictorCall) -> Any:
     return prediction
 
 
-def _hide_examples(prediction: Any, one: PredictorCall, kwargs: Mapping[str, Any]) -> None:
-    """DSPy's trace, from which optimisers make demos, gets back the history that the program gave."""
-    name = layout_of(one.signature).history or _EXAMPLES
-    if isinstance(kwargs.get(name), demos.HistoryWithExamples):
-        traced = (inputs for _, inputs, made in (dspy.settings.trace or [])[::-1] if made is prediction)
-        inputs: dict[str, Any] = next(traced, {})
-        if one.history is None:
-            inputs.pop(name, None)
+def _restore_trace(prediction: Any, given: Mapping[str, Any], sent: Mapping[str, Any]) -> None:
+    """DSPy's trace, from which optimisers make demos, gets back the inputs that the program gave."""
+    traced = (inputs for _, inputs, made in (dspy.settings.trace or [])[::-1] if made is prediction)
+    inputs: dict[str, Any] = next(traced, {})
+    for name in inputs.keys() & sent.keys():
+        if name in given:
+            inputs[name] = given[name]
         else:
-            inputs[name] = one.history
+            del inputs[name]
 
 
 @lru_cache(maxsize=256)

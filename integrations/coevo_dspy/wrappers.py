@@ -3,7 +3,6 @@
 import asyncio
 import copy
 import warnings
-import weakref
 from collections.abc import Callable
 from typing import Any, Unpack
 
@@ -17,9 +16,17 @@ from coevo_dspy.connection import Connection, TaskText
 from coevo_dspy.metrics import MetricScorer, is_metric
 from coevo_dspy.models import as_model
 from coevo_plugins import Evolution, FeedbackError, Model, SetupError, tagged
-from coevo_plugins.kit import FeedbackArguments, OpenTurn, Options, connect, feedback_method, find_episode, members_of
-
-_wrapped: weakref.WeakValueDictionary[tuple[str, str, str | None], DSPyAdapter] = weakref.WeakValueDictionary()
+from coevo_plugins.kit import (
+    FeedbackArguments,
+    OpenTurn,
+    Options,
+    WithdrawalArguments,
+    connect,
+    feedback_method,
+    find_episode,
+    keep_tags,
+    members_of,
+)
 
 
 class Evolving:
@@ -39,6 +46,10 @@ class Evolving:
         turn = connection.pool.begin_sync(connection.task(request))
         request.alone = turn.call is not None
         return connection.deliver(turn.solve_sync(), request)
+
+    def acall(self, *args: Any, **kwargs: Any) -> Any:
+        """The call keeps the tags of this moment, even if it is awaited after their block has ended."""
+        return keep_tags(super().acall(*args, **kwargs))  # type: ignore[misc]
 
     async def aforward(self, *args: Any, **kwargs: Any) -> Any:
         if self._coevo_inside():
@@ -68,17 +79,15 @@ class Evolving:
 
         Args:
             prediction: A prediction, an `AdapterParseError` or an episode's id. Leave it out to use `key`.
-            **given: `score`, `expected`, `expected_calls`, `comment`, `seat`, `by`, `share`, `key` and `scope`, as
-                for `Evolution.feedback`. `expected` may be a dict of any predictors' output fields or a `dspy.Example`,
-                and is checked against the signatures. With `seat`, a bare value is for that predictor's last field.
+            **given: `score`, `expected`, `expected_calls`, `comment`, `rule`, `replaces`, `seat`, `by`, `share`,
+                `key` and `scope`, as for `Evolution.feedback`. `expected` may be a dict of any predictors' output
+                fields or a `dspy.Example`, and is checked against the signatures. With `seat`, a bare value is for
+                that predictor's last field.
 
         Raises:
             FeedbackError: The episode can't be found, the feedback is invalid, or this program is a frozen copy.
         """
-        connection = self._coevo
-        if connection.frozen:
-            raise FeedbackError("A copy of a wrapped program is frozen and learns nothing. Call coevolve on it again.")
-        id = prediction if prediction is None or isinstance(prediction, str) else episode_id(prediction)
+        connection, id = self._coevo, self._coevo_episode_of(prediction)
         if given.get("expected") is not None:
             with tagged(scope=given.get("scope")):
                 episode = connection.evolution.episode(id, key=given.get("key"))
@@ -87,13 +96,17 @@ class Evolving:
                 connection.metric.warn_if_broken()
         connection.evolution.feedback_sync(id, **given)
 
+    def withdraw_feedback(self, prediction: Any = None, **given: Unpack[WithdrawalArguments]) -> None:
+        """Take back the feedback on an answer, with what it taught. It takes `key`, `scope` and `by`."""
+        self._coevo.evolution.withdraw_feedback_sync(self._coevo_episode_of(prediction), **given)
+
     def bake(self, *, lessons: int = 5, examples: int = 8) -> Any:
         """Write the best unscoped insights into a plain copy of the program.
 
         A model's lesson that is still on trial is left out, and so is whatever rests only on a judge's scores.
 
         Args:
-            lessons: The most of a model's rules to add to each predictor. People's are all added, unless it is 0.
+            lessons: The most of a model's rules to add to each predictor. People's are all added.
             examples: The most examples to add to each predictor's demos.
 
         Returns:
@@ -118,6 +131,11 @@ class Evolving:
     def __reduce_ex__(self, protocol: Any) -> Any:
         # A store can't be pickled, so a saved program is the baked one.
         return copy.copy, (self.bake(),)
+
+    def _coevo_episode_of(self, prediction: Any) -> str | None:
+        if self._coevo.frozen:
+            raise FeedbackError("A copy of a wrapped program is frozen and learns nothing. Call coevolve on it again.")
+        return prediction if prediction is None or isinstance(prediction, str) else episode_id(prediction)
 
     def _coevo_inside(self) -> bool:
         """In a replay, or where a program calls itself, the episode has already begun."""
@@ -190,7 +208,7 @@ def coevolve(
     if metric is None and callable(options.get("scorer")) and is_metric(options["scorer"]):
         metric = options.pop("scorer")
     adapters = [
-        DSPyAdapter(member, name=own, answer=answer, whole=bool(metric))
+        DSPyAdapter(member, name=own, answer=answer, whole=bool(metric), unnamed=name is None)
         for member, own in zip(members, _identities(members, name) if listed else [name], strict=True)
     ]
     scorer = None if metric is None else MetricScorer(metric, adapters)
@@ -199,13 +217,11 @@ def coevolve(
             raise SetupError("Give metric= or scorer=, not both.")
         options["scorer"] = scorer
     evolution, pool = connect(coevolve, adapters, options, version=version, as_model=_as_model)
-    if name is None and options.get("store", ":memory:") != ":memory:":
-        _warn_of_shared_names(str(options["store"]), adapters)
     if listed:
         wrapper: EvolvingProgram = ProgramPool([adapter.program for adapter in adapters])
     else:
         wrapper = adapters[0].program
-        if clash := sorted({"feedback", "bake", "evolution"} & vars(wrapper).keys()):
+        if clash := sorted({"feedback", "withdraw_feedback", "bake", "evolution"} & vars(wrapper).keys()):
             warnings.warn(f"The program's own `{clash[0]}` hides the wrapper's. Rename it to use ours.", stacklevel=2)
         wrapper.__class__ = mixed(EvolvingProgram, type(wrapper))
     wrapper._coevo = Connection(evolution, pool, adapters, task_text, scorer)
@@ -223,19 +239,6 @@ def episode_id(prediction: Any) -> str:
     """
     carrier = prediction[0] if isinstance(prediction, tuple) and prediction else prediction
     return find_episode(carrier)
-
-
-def _warn_of_shared_names(store: str, adapters: list[DSPyAdapter]) -> None:
-    """Instructions aren't part of the name, or editing them would lose all that was learned."""
-    for adapter in adapters:
-        seat = adapter.seats[0]
-        other = _wrapped.setdefault((store, seat.name, seat.version), adapter).seats[0]
-        if other.description != seat.description:
-            warnings.warn(
-                f"Another program on {store} is also called {seat.name!r}, and has other instructions. They will share "
-                "examples and lessons. If they do different work, give each a name=.",
-                stacklevel=3,
-            )
 
 
 def _identities(members: list[Any], name: str | None) -> list[str]:

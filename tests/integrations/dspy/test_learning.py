@@ -118,7 +118,7 @@ def test_react_runs_its_tools_once_and_learns_lessons_and_its_calls_but_not_its_
     episodes = [rate(program, f"Write letter {n}", expected="done") for n in range(3)]
     assert [(episode.answer, episode.score) for episode in episodes] == [({"answer": "done"}, 1)] * 3
     with tagged(type="t"):
-        rate(program, "Write again", score=0, comment=RULE)
+        rate(program, "Write again", score=0, rule=RULE)
         for _ in range(6):
             program(question="Write once more")
     shown = [(one.answer, one.output) for one in program.evolution.insights("example")]
@@ -218,14 +218,14 @@ def test_tags_reach_dspys_own_threads(wrap, way):
     ]
 
 
-def test_signatures_with_the_same_fields_are_told_apart_by_class_or_else_warned_of(wrap, tmp_path, engine):
+def test_signatures_with_the_same_fields_are_told_apart_by_class_or_else_refused(wrap, tmp_path, engine):
     kinds = [dspy.make_signature("question -> answer", aim, signature_name=aim) for aim in ("Translate", "Route")]
     translate, route = (wrap(dspy.Predict(kind), store=tmp_path / "s.db") for kind in kinds)
     rate(translate, "badge", expected={"answer": "insigne"})
     route(question="badge")
     assert "insigne" not in str(engine.requests[-1])
     wrap(dspy.ChainOfThought(kinds[0]), store=tmp_path / "s.db")
-    with pytest.warns(UserWarning, match="give each a name="):
+    with pytest.raises(SetupError, match="Give each a name"):
         wrap(dspy.ChainOfThought(kinds[1]), store=tmp_path / "s.db")
 
 

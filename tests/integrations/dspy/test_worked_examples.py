@@ -1,3 +1,5 @@
+import asyncio
+
 import dspy
 import pytest
 
@@ -20,7 +22,7 @@ def test_a_prediction_has_only_the_programs_own_fields(wrap, engine, kind, field
     original = kind("question -> answer")
     program = wrap(original, model=writer(), policy=FREE, embedder=bag_of_words)
     for text, answer, rule in map(parcel, range(24)):
-        rate(program, text, expected=answer, comment=rule)
+        rate(program, text, expected=answer, rule=rule)
     prediction = program(question="a red heavy parcel")
     assert (prediction.answer, list(prediction.keys()), list(dict(prediction.completions.items()))) == (
         "ship",
@@ -36,7 +38,7 @@ def test_a_reply_that_is_cut_off_in_its_check_is_asked_for_again_without_checks(
     engine.reply = small
     program = wrap(dspy.Predict("question -> answer"), model=writer(), policy=FREE, embedder=bag_of_words)
     for text, answer, rule in map(parcel, range(24)):
-        rate(program, text, expected=answer, comment=rule)
+        rate(program, text, expected=answer, rule=rule)
     engine.reply = lambda request: {"check": "A red"} if "check" in wanted(request) else {"answer": "ship"}
     before = len(engine.requests)
     assert program(question="a long parcel").answer == "ship"
@@ -48,6 +50,7 @@ def test_a_react_program_is_shown_each_check_as_a_thought_before_its_call(native
     from coevo_dspy.recording import PredictorCall
     from coevo_dspy.steering import briefing_arguments
     from coevo_plugins import Briefing, Call, Insight, Task
+    from coevo_plugins.kit import RunLog
 
     def send(by: str) -> str:
         return "sent"
@@ -69,9 +72,20 @@ def test_a_react_program_is_shown_each_check_as_a_thought_before_its_call(native
     one = PredictorCall("a", react.react.signature, react)
     one.asked(given)
     given |= briefing_arguments(
-        react.react, one, given, Call("e", Task(text="blue"), {"a": Briefing(examples=[example])})
+        react.react, one, given, RunLog(Call("e", Task(text="blue"), {"a": Briefing(examples=[example])}))
     )
     with dspy.context(lm=lm), pytest.raises(dspy.utils.exceptions.AdapterParseError):
         react.react(**given)
     reply = str(next(message for message in lm.engine.requests[0].messages if message.role == "assistant"))
     assert reply.index("Red? Yes.") < reply.index("van")
+
+
+async def test_a_raw_stream_has_no_check(wrap, engine):
+    engine.reply = small
+    program = wrap(dspy.Predict("question -> answer"), model=writer(), policy=FREE, embedder=bag_of_words)
+    for text, answer, rule in map(parcel, range(24)):
+        await asyncio.to_thread(rate, program, text, expected=answer, rule=rule)
+    program(question="a red parcel")
+    assert "check" in wanted(engine.requests[-1])
+    chunks = str([chunk async for chunk in dspy.streamify(program)(question="a red heavy parcel")])
+    assert ("<answer>" in chunks, "<check>" in chunks, HEAVY in engine.requests[-1].system) == (True, False, True)
