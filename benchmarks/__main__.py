@@ -14,7 +14,7 @@ import typer
 from typer import Argument, Option
 
 from benchmarks.overhead import corpus, keeping_up, learning, report, scaling, serving, soak, versions
-from benchmarks.real import arms, recall, tables
+from benchmarks.real import arms, comments, recall, tables
 from benchmarks.real.work import Outcome, Work
 from benchmarks.simulated import situations
 from coevo_plugins import CoevoError
@@ -117,6 +117,15 @@ def recall_alone(
 ) -> None:
     """How much the frugal policy recalls, and how often wrongly. It needs the embedder, and no language model."""
     _figures(recall.measure(path, accuracy, rated, renamed, max_error, seed))
+
+
+@app.command("comments")
+def comments_alone(
+    handbook: Annotated[Path, Argument(help="Tasks whose comments recur.")],
+    remarks: Annotated[Path, Argument(help="Tasks of another kind, each with a comment of its own.")],
+) -> None:
+    """Which staff comments reach which prompts. It needs the embedder, and no language model."""
+    _figures(comments.measure(handbook, remarks))
 
 
 @app.command()

@@ -72,6 +72,8 @@ class Rating(BaseModel):
 
 
 class Review(Rating):
+    rule: str | None = None
+    replaces: str | None = None
     share: bool = False
 
 
@@ -83,13 +85,13 @@ async def route(ticket: Ticket, customer: Customer) -> dict[str, object]:
 
 @app.post("/tickets/{episode}/feedback", status_code=204)
 async def feedback(episode: str, rating: Rating, customer: Customer) -> None:
-    """A customer rates a ticket of their own. Their comment never becomes a rule."""
+    """A customer rates a ticket of their own. Their words reach no prompt."""
     await record(episode, by="customer", scope=customer, **rating.model_dump())
 
 
 @app.post("/staff/tickets/{episode}/feedback", status_code=204, dependencies=[Depends(staff_only)])
 async def staff_feedback(episode: str, review: Review) -> None:
-    """A comment becomes a rule for the ticket's customer, or with `share` for all of them."""
+    """A rule or a comment is for the ticket's customer, or with `share` for all of them."""
     await record(episode, by="staff", **review.model_dump())
 
 
@@ -99,6 +101,6 @@ async def record(episode: str, **given: Any) -> None:
     except UnknownEpisode as error:
         raise HTTPException(404, "There is no such ticket, or it isn't on record yet.") from error
     except FeedbackError as error:
-        raise HTTPException(422, "That rating is empty or out of range.") from error
+        raise HTTPException(422, str(error)) from error
     except StoreError as error:
         raise HTTPException(503, "The rating was not recorded. Send it again later.") from error

@@ -40,6 +40,7 @@ async def test_the_readme(tmp_path, monkeypatch):
     async with names["team"].evolution as evolution:
         await evolution.settle()
         assert [example.answer for example in evolution.insights("example")] == ["refund_status"]
+        assert [rule.author for rule in evolution.insights("lesson")] == ["staff"]
 
 
 async def test_who_may_teach(coevo_engine):

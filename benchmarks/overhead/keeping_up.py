@@ -28,7 +28,7 @@ def teaching(folder: Path, texts: list[str]) -> dict[str, float]:
 
 
 async def corrections(folder: Path, tasks: int = 150) -> dict[str, float]:
-    """Ten corrections a second, with a comment on one in five, and a model that takes two seconds."""
+    """Ten corrections a second, with a rule on one in five, and a model that takes two seconds."""
 
     async def model(messages: list[dict[str, str]]) -> str:
         await asyncio.sleep(_MODEL_SECONDS)
@@ -53,8 +53,8 @@ async def corrections(folder: Path, tasks: int = 150) -> dict[str, float]:
             due = time.perf_counter() + _EVERY_SECONDS
             episode = await evolution.solve(text := f"a question on topic{at}", type="t")
             given[text] = time.perf_counter()
-            comment = None if at % 5 else f"Always send a question on topic{at} to desk {at}."
-            await evolution.feedback(episode, expected=f"desk {at}", comment=comment)
+            rule = None if at % 5 else f"Always send a question on topic{at} to desk {at}."
+            await evolution.feedback(episode, expected=f"desk {at}", rule=rule)
             await asyncio.sleep(due - time.perf_counter())
         await watching
         lag = evolution.status().lag

@@ -30,7 +30,9 @@ def gepa(work: Work) -> Outcome:
     serving, trying = work.answering(), work.answering()
     # Its instructions are long, so they get as much room as an answer.
     reflecting = work.answering() if work.max_tokens > work.reflection_tokens else work.reflecting()
-    comments = {item.text: item.comment for item in work.items() if work.feedback == FeedbackKind.comment}
+    comments = {
+        item.text: item.comment for item in work.items() if work.feedback in (FeedbackKind.comment, FeedbackKind.rule)
+    }
 
     def reflect(messages: list[dict[str, str]]) -> Reply:
         # A small model seldom writes the JSON that GEPA asks for. Any other reply is taken as the instruction.

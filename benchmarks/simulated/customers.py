@@ -93,8 +93,8 @@ def _truth(answer: Any, topic: str, by: Teacher) -> dict[str, Any]:
     right = ACTIONS[topic]
     if answer == right:
         return {"score": 1}
-    comment = f"Choose {right} when goods are {topic}." if by == "staff" else None
-    return {"score": 0, "expected": right, "comment": comment}
+    rule = f"Choose {right} when goods are {topic}." if by == "staff" else None
+    return {"score": 0, "expected": right, "rule": rule}
 
 
 def _lie(answer: Any, topic: str, customer: str) -> dict[str, Any]:

@@ -117,10 +117,10 @@ def approve(
         raise SetupError("Give either the ids to approve or --all. coevo insights --status pending shows them.")
     with opened(store) as evolution:
         waiting = _waiting(evolution, ids, "approved", evolution.insights("comment") if ids else ())
-        yours = {one.id for one in evolution.insights() if one.protected} if every else set()
+        yours = {one.id for one in evolution.insights() if one.protected or one.is_order} if every else set()
         left = [one for one in waiting if every and _needs_a_look(one, yours)]
         approved = [evolution.approve_insight(one.id) for one in waiting if one not in left]
-    more = f" {len(left)} would overrule your own or spread personal details, and must be approved by id." * bool(left)
+    more = f" {len(left)} would overrule a person or spread personal details, and must be approved by id." * bool(left)
     tell(to_json, approved, f"Approved {len(approved)}.{more}")
 
 

@@ -121,7 +121,9 @@ async def test_a_rejected_proposal_is_not_made_again(desk):
 
 
 async def test_a_proposal_against_the_operators_rule_never_goes_live_by_itself(desk):
-    evo = desk(policy=AUTOMATIC.model_copy(update={"without": ("rivals",)}))
+    evo = desk(
+        policy=AUTOMATIC, model=ScriptedModel({"Old rule 1": {"replaces": [1]}, "Old rule:": {"replaces": True}})
+    )
     await evo.solve("start")
     mine = evo.add_insight("Never wrap cracked goods.")
     await report(evo, range(3), expected="replace", rule="Always wrap cracked goods.")
