@@ -13,8 +13,9 @@ from coevo_plugins import Briefing, Call, Insight, as_text
 from coevo_plugins.prompts import render
 from coevo_plugins.records.base import new_id
 from coevo_plugins.records.checks import OnlyCheck, marked
-from coevo_plugins.records.conversation import Addition, briefing_of, digest, parts_of, reference, wording
+from coevo_plugins.records.conversation import Addition, briefing_of, parts_of, reference, wording
 from coevo_plugins.records.faults import is_bad_request, is_bad_signature, is_overflow, is_role_order
+from coevo_plugins.records.premises import digest
 
 M = TypeVar("M")
 
@@ -55,9 +56,11 @@ class Conversation:
         return any(part.check for one in self._known for part in one.parts.values())
 
     def brief(
-        self, messages: Sequence[M], form: MessageForm[M], tools: Collection[str] | None
+        self, messages: Sequence[M], form: MessageForm[M], tools: Collection[str] | None, instructions: str | None
     ) -> tuple[Briefing, list[M]]:
-        opening, *notes = chain = self._chain([digest(form.read(one)) for one in messages])
+        plain = [form.read(one) for one in messages]
+        prompt = None if instructions is None else [instructions, plain]
+        opening, *notes = chain = self._chain([digest(one) for one in plain], prompt)
         told, unsigned = list(messages), max(one.unsigned for one in chain)
         if form.unsigned:
             told[:unsigned] = map(form.unsigned, told[:unsigned])
@@ -67,9 +70,9 @@ class Conversation:
                 told[one.length - 1 : one.length] = _with_note(told[one.length - 1], text, one.id, form)
         return self._opening(opening), told
 
-    def brief_apart(self, tools: Collection[str]) -> tuple[Briefing, list[str]]:
+    def brief_apart(self, tools: Collection[str], prompt: Any) -> tuple[Briefing, list[str]]:
         """For a provider that keeps the messages, where nothing could be erased. The notes join the instructions."""
-        opening, *notes = self._chain(None)
+        opening, *notes = self._chain(None, prompt)
         return self._opening(opening), [self._note(one, tools) for one in notes]
 
     def recover(self, error: Exception) -> bool:
@@ -77,16 +80,16 @@ class Conversation:
         if is_bad_signature(error):
             self._unsigned = max(self._unsigned, self._signed)
             return bool(self._signed)
-        shown = [ref for one in self._latest for ref in (*one.insights, *one.replaces)]
-        own = [reference(one) for one in parts_of(self._call.briefings.get(self._seat, Briefing()))]
-        grown = bool(self._latest) and (shown != own or any(one.insights for one in self._latest[1:]))
+        own = set(map(wording, parts_of(self._call.briefings.get(self._seat, Briefing()))))
+        shown = [wording(part) for one in self._latest for part in one.parts.values()]
+        grown = not own.issuperset(shown) or any(one.insights for one in self._latest[1:])
         refused = is_overflow(error) or is_bad_request(error) or is_role_order(error) or isinstance(error, OnlyCheck)
         if not (self._call.lighten(self._seat, error) or (grown and refused)):
             return False
         self._known, self._sent, self._latest = [], [], []
         return True
 
-    def _chain(self, keys: list[str] | None) -> list[Addition]:
+    def _chain(self, keys: list[str] | None, prompt: Any) -> list[Addition]:
         """The additions that belong in this request: an opening, and then notes. `keys` stand for its messages."""
         call, length = self._call, len(keys or ())
 
@@ -105,7 +108,8 @@ class Conversation:
             # Something was erased, and the model's reasoning may repeat it.
             self._known = [one for one in self._known if one.id != id]
             chain, self._unsigned = [], length
-        change = _change(chain, parts_of(call.briefings[self._seat]), frugal=keys is None)
+        wanted = call.briefings[self._seat] if prompt is None else call.briefings[self._seat].fitting(prompt)
+        change = _change(chain, parts_of(wanted), frugal=keys is None)
         if not chain or change["insights"] or change["replaces"] or self._unsigned > max(a.unsigned for a in chain):
             where = {"length": length, "key": key(length, not chain), "opening": not chain}
             id = chain[0].id if chain else new_id()

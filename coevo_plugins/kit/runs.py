@@ -63,7 +63,12 @@ class RunLog:
         return CheckFilter(self.has_checks(seat))
 
     def continued(
-        self, seat: str | None, messages: Sequence[M], form: MessageForm[M], tools: Collection[str] | None = None
+        self,
+        seat: str | None,
+        messages: Sequence[M],
+        form: MessageForm[M],
+        tools: Collection[str] | None = None,
+        instructions: str | None = None,
     ) -> tuple[Briefing, list[M]]:
         """Brief a request so that it begins with the whole of the conversation's last one. Call it for each request.
 
@@ -72,6 +77,7 @@ class RunLog:
             messages: The conversation, without the system prompt. The list is not changed.
             form: How to read and make those messages.
             tools: The names of the tools on offer, if known. A note leaves out an example that calls any other.
+            instructions: The agent's own system prompt. With it, examples are chosen as by `Briefing.fitting`.
 
         Returns:
             The briefing to put before the conversation, which is that of its first turn. Then the messages, with a
@@ -80,7 +86,7 @@ class RunLog:
         if self.call is None or seat is None or seat not in self.call.briefings:
             return Briefing(), list(messages)
         with self._lock:
-            return self._conversation(seat).brief(messages, form, tools)
+            return self._conversation(seat).brief(messages, form, tools, instructions)
 
     def add_briefing(
         self,
@@ -115,8 +121,11 @@ class RunLog:
             return messages
         briefed = list(messages)
         start = next((at for at, message in enumerate(briefed) if read_system(message) is None), len(briefed))
-        if form is not None:
-            briefing, briefed[start:] = self.continued(seat, briefed[start:], form, tools)
+        prompt = [read_system(message) or "" for message in briefed]
+        if form is None:
+            briefing = briefing.fitting(prompt)
+        else:
+            briefing, briefed[start:] = self.continued(seat, briefed[start:], form, tools, "\n".join(prompt))
         briefed[start:start] = [message for example in briefing.examples for message in make_example(example)]
         if not (advice := briefing.system(task=self.call.task)):
             return briefed

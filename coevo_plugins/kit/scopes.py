@@ -1,8 +1,8 @@
 """Keeping a task's tags with it, and keeping one scope's model away from another scope's tasks."""
 
 import threading
-from collections.abc import AsyncGenerator, Awaitable, Coroutine
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Awaitable, Coroutine, Generator
+from contextlib import aclosing, closing
 from typing import Any, Generic, TypeVar, overload
 
 from cachetools import FIFOCache
@@ -18,8 +18,10 @@ _EPISODES_KEPT = 10_000
 @overload
 def keep_tags(work: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]: ...
 @overload
+def keep_tags(work: Generator[T, None, None]) -> Generator[T, None, None]: ...
+@overload
 def keep_tags(work: Awaitable[T]) -> Coroutine[Any, Any, T]: ...
-def keep_tags(work: AsyncGenerator[T, None] | Awaitable[T]) -> AsyncGenerator[T, None] | Coroutine[Any, Any, T]:
+def keep_tags(work: AsyncGenerator[T, None] | Generator[T, None, None] | Awaitable[T]) -> Any:
     """Return a stream or a call that runs under the current tags, even if it is read or awaited outside `tagged`.
 
     That happens to a web framework's streamed response, and under `asyncio.gather`.
@@ -39,6 +41,18 @@ def keep_tags(work: AsyncGenerator[T, None] | Awaitable[T]) -> AsyncGenerator[T,
                     return
                 yield item
 
+    def read_sync(stream: Generator[T, None, None]) -> Generator[T, None, None]:
+        with closing(stream):
+            while True:
+                with tagged(**tags):
+                    try:
+                        item = next(stream)
+                    except StopIteration:
+                        return
+                yield item
+
+    if isinstance(work, Generator):
+        return read_sync(work)
     return read(work) if isinstance(work, AsyncGenerator) else finish(work)
 
 

@@ -139,10 +139,11 @@ class Call:
 
         They hold the seat's recorded instructions, its briefing in this call, and the recorded conversation.
         """
-        briefing = self.briefings.get(attempt.agent, Briefing())
-        system = briefing.system(attempt.setup.instructions if attempt.setup else None, self.task)
+        own, messages = attempt.setup.instructions if attempt.setup else None, recorded_messages(attempt.trace)
+        briefing = self.briefings.get(attempt.agent, Briefing()).fitting([own, messages])
+        system = briefing.system(own, self.task)
         examples = briefing.example_messages([tool.name for tool in attempt.tools_offered])
-        return [*[{"role": "system", "content": system}] * bool(system), *examples, *recorded_messages(attempt.trace)]
+        return [*[{"role": "system", "content": system}] * bool(system), *examples, *messages]
 
 
 @dataclass(frozen=True)

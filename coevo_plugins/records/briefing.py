@@ -14,6 +14,7 @@ from coevo_plugins.records.checks import OnlyCheck, marked
 from coevo_plugins.records.faults import is_bad_request, is_overflow, is_role_order
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.keys import DataKey
+from coevo_plugins.records.premises import hashes_of
 from coevo_plugins.records.task import Task
 from coevo_plugins.records.trace import Tool
 
@@ -62,6 +63,18 @@ class Briefing(Record):
             if [one.id for one in self.lessons if one.id in rules] == rules and len(found) == len(members):
                 return sorted(found, key=lambda one: one.position)
         return []
+
+    def fitting(self, prompt: Any) -> "Briefing":
+        """Return it without the examples whose answers depended on something that this prompt lacks.
+
+        Args:
+            prompt: The agent's own request: its system prompt, or plain data that holds all of its text.
+        """
+        if not any(one.ids(DataKey.CONTEXT) for one in self.examples):
+            return self
+        lines = hashes_of(prompt)
+        kept = [one for one in self.examples if lines.issuperset(one.ids(DataKey.CONTEXT))]
+        return self.model_copy(update={"examples": kept})
 
     def lighter(self, error: BaseException) -> "Briefing | None":
         """Return a briefing to retry with, after an error that this one may have caused. It always has the `rules`.
@@ -135,7 +148,8 @@ class Briefing(Record):
         messages = [{"role": "system", "content": prompt}] if prompt else []
         offered = task.tools if tools is None else tools
         names = None if offered is None else [Tool.model_validate(tool).name for tool in offered]
-        return [*messages, *self.example_messages(names), {"role": "user", "content": task.text}]
+        examples = (self if system is None else self.fitting(system)).example_messages(names)
+        return [*messages, *examples, {"role": "user", "content": task.text}]
 
     def example_messages(self, tools: Collection[str] | None = None) -> list[dict[str, Any]]:
         """Build only the examples' chat messages, in OpenAI's form.

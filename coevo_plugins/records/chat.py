@@ -69,15 +69,15 @@ def _is_whole(call: Message) -> bool:
 def trace_of(messages: Sequence[Any], start: int) -> list[TraceStep]:
     """One step for each assistant message from `start` on. The messages before that are the first step's input."""
     plain = [as_message(message) for message in messages]
-    results = {one.get("tool_call_id"): one.get("content") for one in plain[start:] if one.get("role") == "tool"}
+    results = {one.get("tool_call_id"): one for one in plain[start:] if one.get("role") == "tool"}
     steps: list[TraceStep] = []
     news: list[Any] = []
     for at, message in enumerate(plain):
         if at >= start and message.get("role") == "assistant":
-            calls = [read_call(call, results.get(call.get("id"))) for call in message.get("tool_calls", ())]
+            calls = [_answered(call, results.get(call.get("id"), {})) for call in message.get("tool_calls", ())]
             media = any(not isinstance(one.get("content", ""), str) for one in news)
             step = TraceStep(
-                input=[text_only(one) for one in news] or None,
+                input=[as_stored(one) for one in news] or None,
                 output=message.get("content"),
                 tool_calls=tuple(calls),
                 continues=bool(steps),
@@ -88,6 +88,12 @@ def trace_of(messages: Sequence[Any], start: int) -> list[TraceStep]:
         elif at < start or message.get("role") != "tool":
             news.append(message)
     return steps
+
+
+def _answered(call: Mapping[str, Any], result: Message) -> ToolCall:
+    if result.get("is_error"):
+        return read_call(call).model_copy(update={"error": as_text(result.get("content")) or "It failed."})
+    return read_call(call, result.get("content"))
 
 
 def read_call(call: Mapping[str, Any], result: Any = None) -> ToolCall:
@@ -105,7 +111,7 @@ def read_call(call: Mapping[str, Any], result: Any = None) -> ToolCall:
 def as_message(message: Any) -> Message:
     """From a dict, or from an SDK's own message object."""
     data = as_json(message)
-    wanted = ("role", "content", "name", "tool_calls", "tool_call_id")
+    wanted = ("role", "content", "name", "tool_calls", "tool_call_id", "is_error", "injected")
     return {name: data[name] for name in wanted if data.get(name) is not None} if isinstance(data, dict) else {}
 
 
@@ -113,6 +119,10 @@ def text_only(message: Message) -> Message:
     if not isinstance(parts := message.get("content"), list):
         return message
     return message | {"content": "\n".join(part.get("text", "") for part in parts if isinstance(part, dict)).strip()}
+
+
+def as_stored(message: Message) -> Message:
+    return {name: value for name, value in text_only(message).items() if name != "is_error"}
 
 
 def _result_text(call: ToolCall) -> str:

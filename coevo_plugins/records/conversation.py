@@ -1,7 +1,5 @@
 """What briefings have added to a conversation, so that its later requests can hold the same again."""
 
-import hashlib
-import json
 from collections.abc import Iterable
 
 from pydantic import Field
@@ -10,6 +8,7 @@ from coevo_plugins.records.base import Record
 from coevo_plugins.records.briefing import Briefing
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.keys import DataKey
+from coevo_plugins.records.premises import digest
 
 PERSONA = "persona"
 
@@ -39,10 +38,6 @@ class Addition(Record):
     """How many messages are sent without their signed reasoning, since what came before it has changed."""
     parts: dict[str, Insight] = Field(default_factory=dict, exclude=True, repr=False)
     """What the references stand for, as far as that still exists. Never stored."""
-
-
-def digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, default=str).encode()).hexdigest()[:12]
 
 
 def wording(part: Insight) -> str:

@@ -6,12 +6,14 @@ from typing import Any, Literal
 
 from pydantic import Field, JsonValue
 
+from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.base import Record, Usage
 from coevo_plugins.records.briefing import Briefing
 from coevo_plugins.records.conversation import Addition
 from coevo_plugins.records.feedback import Feedback
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.limits import TAG_CHARS
+from coevo_plugins.records.premises import Premises, dates_in, digest, lines_in, undated
 from coevo_plugins.records.profile import Member
 from coevo_plugins.records.task import Task
 from coevo_plugins.records.trace import Setup, Tool, ToolCall, TraceStep, calls_in, same_calls
@@ -302,6 +304,33 @@ class Episode(Record):
             )
         team = next((run.attempts for run in self.runs if attempt in run.attempts), self.runs[self.chosen].attempts)
         return [call for call in given.expected_calls if _owner(call, team).agent == attempt.agent] or None
+
+    def premises_of(self, attempt: Attempt, prompt: str, *, fixed: bool = False) -> Premises:
+        """Return what a seat's answer may have depended on besides the task, as far as its trace shows.
+
+        Args:
+            attempt: The seat's attempt.
+            prompt: What the seat is told on every task, as in `Seat.description`.
+            fixed: Whether to take all of its system prompt for that, even where `prompt` lacks it.
+        """
+        first = attempt.trace[0] if attempt.trace else TraceStep()
+        chat = [one for one in first.input if isinstance(one, dict)] if isinstance(first.input, list) else []
+        said = "\n".join((*self.task.earlier, self.task.text, as_text(attempt.input)))
+        alone = len(self.runs[self.chosen].attempts) == 1  # in a team, the others speak as users
+        told = [attempt.setup.instructions if attempt.setup else "", self.task.instructions, prompt]
+        added = [] if fixed else [told[0]]
+        for one, after in zip(chat, [*chat[1:], {}], strict=False):
+            unanswered = alone and one.get("role") == "user" and after.get("role") != "assistant"
+            if one.get("role") in ("system", "developer"):
+                told.append(as_text(one.get("content")))
+            elif not one.get("injected") and not (unanswered and as_text(one.get("content")) not in said):
+                continue
+            added.append(as_text(one.get("content")))
+        # One date is the day's. Of several, any may be a person's own.
+        date = next(iter(dates)) if len(dates := dates_in(told)) == 1 else None
+        usual = set(lines_in(prompt))
+        lines = [undated(line) if date and date in line else line for line in lines_in(added) if line not in usual]
+        return Premises(date, sorted(set(map(digest, lines))))
 
     def made_expected_calls(self, attempt: Attempt) -> bool | None:
         """Return whether a seat made just the calls expected of it, or None if that isn't known.

@@ -12,17 +12,20 @@ from agent_framework import (
     Content,
     ContextProvider,
     FunctionTool,
+    HistoryProvider,
+    Message,
     ResponseStream,
 )
 from cachetools import LRUCache
 
 from coevo_agent_framework.messages import FORM, Chat, from_openai, reply_of, to_openai, with_contents
-from coevo_plugins import Tool, as_json
+from coevo_plugins import SetupError, Tool, as_json
 from coevo_plugins.kit import ChatRequest, ChatRun, CheckFilter, never_failing, without_provider_tools
 
 # Any other option of a run may hold a secret, so it isn't stored.
 _SETTINGS = ("tool_choice", "allow_multiple_tool_calls", "temperature", "top_p", "seed", "stop", "max_tokens")
 _CONVERSATIONS_KEPT = 1000
+_SCOPE = "coevo_scope"
 
 
 def is_stored(client: Any, options: Mapping[str, Any]) -> bool:
@@ -31,14 +34,29 @@ def is_stored(client: Any, options: Mapping[str, Any]) -> bool:
     return bool(options.get("conversation_id") or (getattr(client, "STORES_BY_DEFAULT", 0) if store is None else store))
 
 
+def claim(session: Any, scope: str | None) -> None:
+    """The scope is saved with the session. One that began with none may go on in one, as when a guest signs in."""
+    if session is not None and session.state.get(_SCOPE, scope) != scope:
+        raise SetupError(
+            f"This session holds the conversation of another scope than this run's, which is {scope!r}. Give each "
+            "scope sessions of its own, and the same scope to every run of a session, also when it is resumed."
+        )
+    if session is not None and scope is not None:
+        session.state[_SCOPE] = scope
+
+
 class Briefer(ContextProvider):
     """The middleware of the last context provider is the only kind that runs after the history has been saved."""
 
     def __init__(self, seat: str) -> None:
         super().__init__("coevo")
-        self._middleware = _Briefing(seat)
+        self._seat, self._middleware = seat, _Briefing(seat)
 
-    async def before_run(self, *, context: Any, **_: Any) -> None:
+    async def before_run(self, *, agent: Any, session: Any, context: Any, **_: Any) -> None:
+        if run := ChatRun.current(self._seat):
+            claim(session, run.scope)
+        providers = agent.context_providers
+        self._middleware.sources = {one.source_id for one in providers if not isinstance(one, HistoryProvider)}
         context.extend_middleware(self.source_id, [self._middleware])
 
     async def after_run(self, *, session: Any, **_: Any) -> None:
@@ -48,6 +66,8 @@ class Briefer(ContextProvider):
 class _Briefing(ChatMiddleware):
     def __init__(self, seat: str) -> None:
         self._seat = seat
+        self.sources: set[str] = set()
+        """The context providers whose messages are no part of the conversation."""
         self._on_server = LRUCache[str, Chat](_CONVERSATIONS_KEPT)
         """What the provider holds of recent conversations, which a trace needs and a request doesn't repeat."""
 
@@ -116,8 +136,13 @@ class _Briefing(ChatMiddleware):
             self._on_server[response.conversation_id] = [*request.messages, reply]
         return response
 
+    def _origin(self, message: Message) -> dict[str, bool]:
+        source = message.additional_properties.get("_attribution", {}).get("source_id")
+        return {"injected": True} if source in self.sources else {}
+
     def _describe(self, context: ChatContext) -> ChatRequest:
-        options, chat = context.options or {}, to_openai(context.messages)
+        options = context.options or {}
+        chat = [one | self._origin(message) for message in context.messages for one in to_openai([message])]
         start = next((at for at, one in enumerate(chat) if one["role"] != "system"), len(chat))
         held = self._on_server.get(options["conversation_id"]) if options.get("conversation_id") else []
         offered = options.get("tools") or []

@@ -20,7 +20,8 @@ def to_openai(messages: Iterable[Message]) -> Chat:
         parts = message.contents
         for one in (one for one in parts if one.type == "function_result"):
             result = {"role": "tool", "tool_call_id": one.call_id, "content": str(one.result or one.exception or "")}
-            chat.append(result | ({"is_error": True} if one.exception else {}))
+            failed = one.exception or one.additional_properties.get("_approval_rejection_result")
+            chat.append(result | ({"is_error": True} if failed else {}))
         text = "".join(one.text or "" for one in parts if one.type == "text")
         media = [{"type": "image_url", "image_url": {"url": one.uri}} for one in parts if one.type in ("data", "uri")]
         media += [{"type": "file", "file": {"file_id": one.file_id}} for one in parts if one.type == "hosted_file"]

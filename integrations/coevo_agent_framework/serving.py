@@ -15,6 +15,7 @@ from agent_framework import (
 )
 
 from coevo_agent_framework.adapter import AgentAdapter
+from coevo_agent_framework.briefing import claim
 from coevo_agent_framework.messages import to_openai
 from coevo_plugins import Pool
 from coevo_plugins.kit import ChatTurn, without_provider_tools
@@ -51,7 +52,9 @@ def agent_turn(pool: Pool, adapter: AgentAdapter, session: Any, given: Mapping[s
     arguments = {name: given[name] for name in _ARGUMENTS if given.get(name)}
     if without_provider_tools(options := arguments.get("options", {})) != options:
         arguments.setdefault("tools", ())  # so that the task runs only once
-    return ChatTurn(pool, adapter, conversation=session and session.session_id, arguments=arguments)
+    turn = ChatTurn(pool, adapter, conversation=session and session.session_id, arguments=arguments)
+    claim(session, turn.scope)
+    return turn
 
 
 def text_of(messages: list[Message]) -> str | None:

@@ -17,6 +17,7 @@ from agent_framework import (
 )
 
 from coevo_agent_framework.adapter import AgentAdapter, agent_adapter, as_model, copy_of, workflow_adapter
+from coevo_agent_framework.briefing import claim
 from coevo_agent_framework.messages import to_openai
 from coevo_agent_framework.serving import Turns, agent_turn, awaited, parts_of, ready, streamed, text_of
 from coevo_plugins import Pool, SetupError, as_json, as_text, tagged
@@ -105,6 +106,7 @@ class EvolvingWorkflow(_Evolving, Workflow):
     """
 
     _conversation: str | None = None
+    _scope: str | None = None
     _text: str | None = None
     _turn: ChatTurn
 
@@ -115,9 +117,15 @@ class EvolvingWorkflow(_Evolving, Workflow):
         return agent  # type: ignore[no-any-return]
 
     def run(self, message: Any = None, **options: Any) -> Any:
+        scope = current_tags().get("scope")
+        if message is not None and not self._is_run_active():
+            if self._conversation and scope != self._scope:  # its agents and executors remember earlier runs
+                vars(self).update(vars(self._adapters[0].runnable()))
+                self._conversation = None
+            self._scope = scope
         started = super().run(message, **options)
+        self._conversation = self._conversation or uuid4().hex
         if message is not None or options.get("checkpoint_id"):
-            self._conversation = uuid4().hex
             self._text = None if message is None else _text_in([message]) or as_text(as_json(message))
         self._text = _text_in(list((options.get("responses") or {}).values())) or self._text
         self._turn = turn = ChatTurn(self._pool, self._adapters[0], conversation=self._conversation, text=self._text)
@@ -129,6 +137,7 @@ class _WorkflowAgent(_Evolving, WorkflowAgent):
 
     def run(self, *given: Any, **options: Any) -> Any:
         workflow: Any = self.workflow
+        claim(options.get("session"), current_tags().get("scope"))
 
         def marked(item: Any) -> Any:
             workflow._turn.mark(*parts_of(item))

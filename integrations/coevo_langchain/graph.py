@@ -16,6 +16,7 @@ from coevo_langchain.agents import is_agent, seated
 from coevo_langchain.feedback import TakesFeedback, parts_of
 from coevo_langchain.messages import Message, to_openai
 from coevo_langchain.requests import name_of
+from coevo_langchain.scopes import SCOPE, check_thread, own_turns
 from coevo_langchain.tags import tagged_by
 from coevo_plugins import Pool, Seat, SetupError, as_json, as_text
 from coevo_plugins.kit import ChatTurn, Options, connect, keep_tags, members_of
@@ -48,13 +49,15 @@ class EvolvingGraph(CompiledStateGraph[Any, Any, Any, Any], TakesFeedback):
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
         turn, own = self._turn(input, config, options, asynchronous=False), super().stream
+        config, saver = _scoped(config, turn), self._saver(config)
 
         def read() -> Iterator[Any]:
             with turn:
+                check_thread(saver and saver.get_tuple(_thread(self, config)), turn.scope)
                 run = own
                 if len(self._adapters) > 1:
-                    saved = self.get_state(config or {}) if self._saves(config) else None
-                    turn.begin_sync(_conversation(saved, input))
+                    saved = self.get_state(config or {}) if saver else None
+                    turn.begin_sync(_conversation(saved, input, turn))
                     run = self._member(turn, saved, input).stream
                 try:
                     with closing(turn.relay(lambda: run(input, config, **options))) as items:
@@ -68,13 +71,15 @@ class EvolvingGraph(CompiledStateGraph[Any, Any, Any, Any], TakesFeedback):
 
     def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
         turn, own = self._turn(input, config, options, asynchronous=True), super().astream
+        config, saver = _scoped(config, turn), self._saver(config)
 
         async def read() -> AsyncIterator[Any]:
             async with turn:
+                check_thread(saver and await saver.aget_tuple(_thread(self, config)), turn.scope)
                 run = own
                 if len(self._adapters) > 1:
-                    saved = await self.aget_state(config or {}) if self._saves(config) else None
-                    await turn.begin(_conversation(saved, input))
+                    saved = await self.aget_state(config or {}) if saver else None
+                    await turn.begin(_conversation(saved, input, turn))
                     run = self._member(turn, saved, input).astream
                 try:
                     async with aclosing(turn.relay_async(lambda: run(input, config, **options))) as items:
@@ -99,8 +104,23 @@ class EvolvingGraph(CompiledStateGraph[Any, Any, Any, Any], TakesFeedback):
         events: Any = super().astream_events(*given, **options)
         return keep_tags(events)
 
-    def _saves(self, config: RunnableConfig | None) -> bool:
-        return not isinstance(self.checkpointer, bool | None) and "thread_id" in (config or {}).get("configurable", ())
+    def abatch_as_completed(self, *given: Any, **options: Any) -> Any:
+        results: Any = super().abatch_as_completed(*given, **options)
+        return keep_tags(results)
+
+    def batch_as_completed(self, *given: Any, **options: Any) -> Any:
+        results: Any = super().batch_as_completed(*given, **options)
+        return keep_tags(results)
+
+    def astream_log(self, *given: Any, **options: Any) -> Any:
+        patches: Any = super().astream_log(*given, **options)
+        return keep_tags(patches)
+
+    def _saver(self, config: RunnableConfig | None) -> Any:
+        """Inside another graph, the thread is that graph's."""
+        own = _configurable(self, config)
+        saves = not isinstance(self.checkpointer, bool | None) and "thread_id" in own and not own.get("checkpoint_ns")
+        return self.checkpointer if saves else None
 
     def _turn(self, given: Any, config: RunnableConfig | None, options: dict[str, Any], asynchronous: bool) -> ChatTurn:
         for adapter in self._adapters:
@@ -112,8 +132,9 @@ class EvolvingGraph(CompiledStateGraph[Any, Any, Any, Any], TakesFeedback):
             fields = next(iter(state.values())) if len(state) == 1 else state or given
             text = str(messages[-1].text) if messages else as_text(as_json(fields))
         arguments = {name: value for name, value in (("state", state), ("context", options.get("context"))) if value}
-        thread = ensure_config(config)["configurable"].get("thread_id") if self.checkpointer else None
-        with tagged_by(config):
+        configurable = _configurable(self, config)
+        thread = configurable.get("thread_id") if self.checkpointer else None
+        with tagged_by({"configurable": configurable}):
             return ChatTurn(self._pool, lead, conversation=thread, arguments=arguments, text=text)
 
     def _member(self, turn: ChatTurn, saved: StateSnapshot | None, given: Any) -> Any:
@@ -207,8 +228,26 @@ def _resumes(given: Any) -> bool:
     return given is None or isinstance(given, Command)
 
 
-def _conversation(saved: StateSnapshot | None, given: Any) -> list[Message]:
-    return [to_openai(one) for one in (*messages_in(saved and saved.values), *messages_in(given))]
+def _scoped(config: RunnableConfig | None, turn: ChatTurn) -> RunnableConfig | None:
+    """LangGraph saves a config's metadata with each checkpoint."""
+    if turn.scope is None:
+        return config
+    return {**(config or {}), "metadata": {**ensure_config(config)["metadata"], SCOPE: turn.scope}}
+
+
+def _configurable(graph: Graph, config: RunnableConfig | None) -> dict[str, Any]:
+    """With what `with_config` has set."""
+    return {**(graph.config or {}).get("configurable", {}), **ensure_config(config)["configurable"]}
+
+
+def _thread(graph: Graph, config: RunnableConfig | None) -> RunnableConfig:
+    return {"configurable": {"thread_id": str(_configurable(graph, config)["thread_id"])}}
+
+
+def _conversation(saved: StateSnapshot | None, given: Any, turn: ChatTurn) -> list[Message]:
+    return [
+        to_openai(one) for one in own_turns([*messages_in(saved and saved.values), *messages_in(given)], turn.scope)
+    ]
 
 
 def _marked(turn: ChatTurn, item: Any) -> Any:

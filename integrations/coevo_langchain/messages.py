@@ -1,6 +1,7 @@
 """Between LangChain's messages and OpenAI's form."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,13 +13,15 @@ from coevo_plugins.kit import MessageForm
 Message = dict[str, Any]
 
 _MEDIA = ("image", "audio", "video", "file", "text-plain")
+# HumanInTheLoopMiddleware says this of a call that a reviewer edited, and leaves the model's own in the thread.
+_REPLACED = re.compile(r" Executed instead: \S+ with arguments \{")
 _SIGNED = ("thinking", "redacted_thinking", "reasoning")
 
 
 def to_openai(message: BaseMessage) -> Message:
     """Media stay as LangChain's own blocks. Reasoning is left out."""
     if isinstance(message, ToolMessage):
-        failed = {"is_error": True} if message.status == "error" else {}
+        failed = {"is_error": True} if message.status == "error" or _REPLACED.search(message.text) else {}
         return {"role": "tool", "tool_call_id": message.tool_call_id, "content": str(message.text), **failed}
     if not isinstance(message, AIMessage):
         role = "system" if isinstance(message, SystemMessage) else getattr(message, "role", "user")

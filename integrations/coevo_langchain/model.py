@@ -14,10 +14,12 @@ from langchain_core.runnables import RunnableBinding, RunnableConfig, ensure_con
 from coevo_langchain import checks
 from coevo_langchain.messages import Message, form_for, split, to_openai, usage_of, with_advice
 from coevo_langchain.requests import OFFER, describe
+from coevo_langchain.scopes import SCOPE, own_turns
 from coevo_plugins import SetupError
 from coevo_plugins.kit import ChatRequest, ChatRun, never_failing
 
 M = TypeVar("M")
+R = TypeVar("R", bound=AIMessage)
 
 
 class _Briefed(list[BaseMessage]):
@@ -40,6 +42,7 @@ class _Call:
         return _Briefed(checks.flagged(messages, self.run.has_checks(self.seat)))
 
     def heard(self, chunk: AIMessageChunk) -> AIMessageChunk:
+        chunk = chunk if self.chunks else self._stamped(chunk)  # the metadata of chunks is joined
         self.chunks.append(chunk)
         self.run.mark(chunk)
         return chunk
@@ -49,7 +52,7 @@ class _Call:
         return self.chunks[0] if len(self.chunks) == 1 else add_ai_message_chunks(*self.chunks)
 
     def record(self, reply: AIMessage) -> AIMessage:
-        reply = reply.model_copy()  # a cache gives out the same object again
+        reply = self._stamped(reply.model_copy())  # a cache gives out the same object again
         self.run.record(self.seat, self.request, to_openai(reply), usage_of(reply))
         self.run.mark(reply)
         return reply
@@ -57,9 +60,14 @@ class _Call:
     def known(self, reply: Message, kind: type[AIMessage]) -> Any:
         (said,) = convert_to_messages([reply])
         calls, recalled = getattr(said, "tool_calls", []), {"coevo_recalled": True} if "recalled" in reply else {}
-        made = kind(said.content, tool_calls=calls, id=str(uuid4()), response_metadata=recalled)
+        made = self._stamped(kind(said.content, tool_calls=calls, id=str(uuid4()), response_metadata=recalled))
         self.run.mark(made)
         return made
+
+    def _stamped(self, reply: R) -> R:
+        if self.run.scope is None:
+            return reply
+        return reply.model_copy(update={"response_metadata": {**reply.response_metadata, SCOPE: self.run.scope}})
 
 
 class BriefedModel(BaseChatModel):
@@ -174,8 +182,13 @@ def _call(model: BriefedModel, given: Any, config: RunnableConfig | None, option
     if {"lc_internal_call", "previous_response_id", "conversation"} & {*config.get("metadata", ()), *options}:
         return None
     seat = model.seat or run.adapter.seats[0].name
-    with never_failing("Briefing a model call"):
+    try:
         messages = given.to_messages() if isinstance(given, PromptValue) else given
-        messages = convert_to_messages([given] if isinstance(given, str) else messages)
-        return _Call(run, seat, messages, describe(model, messages, config["configurable"].get(OFFER), options), model)
+        system, chat = split(convert_to_messages([given] if isinstance(given, str) else messages))
+    except (TypeError, ValueError, NotImplementedError):  # the model will say what is wrong with it
+        return None
+    messages = [*system, *own_turns(chat, run.scope)]
+    with never_failing("Briefing a model call"):
+        request = describe(model, messages, config["configurable"].get(OFFER), options, not run.adapter.native)
+        return _Call(run, seat, messages, request, model)
     return None

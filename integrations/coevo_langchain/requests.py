@@ -21,7 +21,11 @@ _PARSED = "ls_structured_output_format"  # set by `with_structured_output`
 
 
 def describe(
-    model: Any, messages: Sequence[BaseMessage], offer: tuple[list[Any], dict[str, Any]] | None, options: dict[str, Any]
+    model: Any,
+    messages: Sequence[BaseMessage],
+    offer: tuple[list[Any], dict[str, Any]] | None,
+    options: dict[str, Any],
+    in_agent: bool,
 ) -> ChatRequest:
     offered, bound = offer or ([], {})
     # `bind_tools` has put its own arguments among the options again, in the provider's form.
@@ -33,11 +37,17 @@ def describe(
     specs = [(tool, convert_to_openai_tool(tool)) for tool in offered]
     own = [(_is_output(tool) or _PARSED in given, Tool.model_validate(one)) for tool, one in specs if "function" in one]
     system, chat = split(messages)
+    # An agent's state gives each message an id, so one without was added for this call. A node may write its own task.
+    saved = (
+        in_agent
+        and any(one.id and one.type == "human" for one in chat)
+        and all(one.id for one in chat if one.type == "ai")
+    )
     settings = {name: as_json(value) for name, value in given.items() if value is not None and name != _PARSED}
     faithful = len(own) == len(specs) and set(settings) <= _SETTINGS and (bool(offer) or "tools" not in options)
     return ChatRequest(
         instructions="\n\n".join(one.text for one in system),
-        messages=[to_openai(one) for one in chat],
+        messages=[to_openai(one) | ({"injected": True} if saved and one.id is None else {}) for one in chat],
         tools=[tool for answers, tool in own if not answers],
         output_tools=[tool for answers, tool in own if answers],
         settings={name: value for name, value in settings.items() if name in _SETTINGS},

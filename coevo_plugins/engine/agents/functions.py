@@ -75,9 +75,11 @@ def _without_briefing(messages: Sequence[Any], seat: str, call: Call) -> tuple[s
     for added in (briefing.system(task=call.task), briefing.system()):
         own = own.replace(added, "")
     rest = [one for one in plain if one.get("role") not in ("system", "developer")]
-    examples = [chat.as_message(message) for message in briefing.example_messages()]
-    if (at := next((at for at in range(len(rest)) if rest[at : at + len(examples)] == examples), None)) is not None:
-        del rest[at : at + len(examples)]
+    for shown in (briefing, briefing.fitting(own)):
+        examples = [chat.as_message(message) for message in shown.example_messages()]
+        if (at := next((at for at in range(len(rest)) if rest[at : at + len(examples)] == examples), None)) is not None:
+            del rest[at : at + len(examples)]
+            break
     asked = [at for at, one in enumerate(rest) if one.get("role") == "user"]
     start = max((at for at in asked if call.task.text in str(rest[at].get("content"))), default=max(asked, default=-1))
     return own.strip(), rest or [{"role": "user", "content": call.task.text}], start + 1

@@ -113,7 +113,7 @@ class ChatAdapter(ABC):
         if asked.input is None and done and any(one.name in handoffs for one in done[-1].tool_calls):
             return TraceStep(output=done[-1].output)  # the agent's turn ended there
         request, briefing = recorded_request(attempt), call.briefings.get(attempt.agent, Briefing())
-        advice, examples = advice_for(request, briefing, call.task)
+        advice, examples = advice_for(request, briefing.fitting(request.prompt), call.task)
         instructions = "\n\n".join(filter(None, (request.instructions, advice)))
         briefed = replace(request, instructions=instructions, messages=[*examples, *request.messages])
         reply, usage = await self.complete(attempt.agent, briefed, as_agent=True)

@@ -8,7 +8,7 @@ from pydantic import JsonValue
 
 from coevo_plugins import Attempt, DataKey, Setup, Task, TraceStep, Usage, as_text
 from coevo_plugins.kit.chat.requests import ChatRequest, has_media, particulars, step_of, text_in, this_turn
-from coevo_plugins.records.chat import Message, text_only, trace_of
+from coevo_plugins.records.chat import Message, as_stored, trace_of
 
 
 @dataclass
@@ -44,7 +44,12 @@ class ModelCall:
         calls = []
         for call, id in zip(step.tool_calls, ids, strict=True):
             if (result := self.results.get(id)) is not None:
-                call = call.model_copy(update={"error" if result.get("is_error") else "result": text_in(result)})
+                ran = (
+                    {"error": text_in(result) or "It failed."}
+                    if result.get("is_error")
+                    else {"result": text_in(result)}
+                )
+                call = call.model_copy(update=ran)
             calls.append(call)
         return step.model_copy(update={"tool_calls": tuple(calls)})
 
@@ -64,7 +69,7 @@ def attempts_of(calls: Sequence[ModelCall], task: Task, final: str, *, team: boo
         trace = _trace(own, setup)
         # An example of actions starts with the seat's first call, so it needs what the seat heard first.
         heard = (last if team and not tools else first).messages
-        heard = heard[this_turn(heard) :]
+        heard = [one for one in heard[this_turn(heard) :] if not one.get("injected")]
         said = "\n".join(filter(None, (text_in(one) for one in heard if one["role"] != "tool" and not _ids(one))))
         attempt = Attempt(
             agent=seat,
@@ -96,7 +101,7 @@ def _trace(calls: dict[int, ModelCall], setup: Setup) -> list[TraceStep]:
             news = [] if steps else None
         shown = messages if news is None else news
         asked = {
-            "input": [_as_stored(one) for one in shown] or None,
+            "input": [as_stored(one) for one in shown] or None,
             "continues": news is not None,
             "order": order,
             "rehearsable": call.request.rehearsable and not has_media(shown),
@@ -121,10 +126,6 @@ def _news(before: ModelCall, messages: Sequence[Message]) -> list[Message] | Non
 
 def _ids(message: Message) -> list[str]:
     return [call["id"] for call in message.get("tool_calls", ())]
-
-
-def _as_stored(message: Message) -> Message:
-    return {name: value for name, value in text_only(message).items() if name != "is_error"}
 
 
 def source_of(answer: JsonValue, calls: Sequence[ModelCall]) -> str:

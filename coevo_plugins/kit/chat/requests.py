@@ -24,7 +24,8 @@ class ChatRequest:
 
     Attributes:
         instructions: The agent's system prompt.
-        messages: The conversation after that, in OpenAI's form.
+        messages: The conversation after that, in OpenAI's form. One that the application added as context, and nobody
+            said, has `"injected": True`.
         tools: The tools that the model may call.
         output_tools: Tools that never run, since their arguments are the agent's structured answer.
         settings: Anything else that `ChatAdapter.complete` needs in order to ask it again. It is stored.
@@ -41,6 +42,11 @@ class ChatRequest:
     structured: bool = False
     stored: bool = False
     rehearsable: bool = True
+
+    @property
+    def prompt(self) -> list[Any]:
+        """All of its text, for `Briefing.fitting`."""
+        return [self.instructions, *self.messages]
 
 
 def particulars(request: ChatRequest, instructions: str, tools: Sequence[Tool]) -> dict[str, JsonValue]:
@@ -101,9 +107,14 @@ def reply_with(request: ChatRequest, answer: JsonValue, calls: Sequence[ToolCall
     return {"role": "assistant", "content": text}
 
 
+def is_said(message: Message) -> bool:
+    """Whether it is the user's own."""
+    return message["role"] == "user" and not message.get("injected")
+
+
 def this_turn(messages: Sequence[Message]) -> int:
     """The position of the user's last message, or 0."""
-    return max((at for at, message in enumerate(messages) if message["role"] == "user"), default=0)
+    return max((at for at, message in enumerate(messages) if is_said(message)), default=0)
 
 
 def text_in(message: Message) -> str:

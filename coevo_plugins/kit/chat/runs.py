@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import JsonValue
 
-from coevo_plugins import Adapter, Attempt, Call, Outcome, Usage
+from coevo_plugins import Adapter, Attempt, Call, Outcome, Usage, tagged
 from coevo_plugins.kit.chat.attempts import ModelCall, answer_in, attempts_of, source_of
 from coevo_plugins.kit.chat.requests import ChatRequest, advice_for, reply_with, text_in, this_turn
 from coevo_plugins.kit.conversations import MessageForm
@@ -60,7 +60,8 @@ class ChatRun(RunLog):
         """Make this the current run inside the block, and in the tasks and threads that it starts."""
         token = _active.set((*_active.get(), self))
         try:
-            yield
+            with tagged(scope=self.scope):  # for any wrapped agent that this one calls
+                yield
         finally:
             _active.reset(token)
 
@@ -68,6 +69,11 @@ class ChatRun(RunLog):
     def episode(self) -> str | None:
         """The id of the episode, once the run has been planned."""
         return self.call.episode if self.call else None
+
+    @property
+    def scope(self) -> str | None:
+        """The scope of its task."""
+        return self.call.task.scope if self.call else None
 
     def mark(self, *items: Any) -> None:
         """Link results, messages or streamed chunks to the episode, for `find_episode`."""
@@ -88,7 +94,11 @@ class ChatRun(RunLog):
     def advice(self, seat: str, request: ChatRequest) -> tuple[str, list[Message]]:
         """Return the text for the instructions, and the examples, of a request that no later one will continue."""
         briefing = self.briefing(seat)
-        return advice_for(request, briefing, self.call.task) if self.call and briefing else ("", [])
+        return (
+            advice_for(request, briefing.fitting(request.prompt), self.call.task)
+            if self.call and briefing
+            else ("", [])
+        )
 
     def briefed(
         self, seat: str, request: ChatRequest, messages: Sequence[M], form: MessageForm[M]
@@ -108,10 +118,10 @@ class ChatRun(RunLog):
             return "", [], list(messages)
         tools = [tool.name for tool in request.tools]
         if not request.stored:
-            opening, told = self.continued(seat, messages, form, tools)
+            opening, told = self.continued(seat, messages, form, tools, request.instructions)
             return *advice_for(request, opening, self.call.task), told
         with self._lock:
-            opening, notes = self._conversation(seat).brief_apart(tools)
+            opening, notes = self._conversation(seat).brief_apart(tools, request.prompt)
         advice, _ = advice_for(request, opening, self.call.task)
         return "\n\n".join(filter(None, (advice, *notes))), [], list(messages)
 

@@ -5,6 +5,7 @@ import threading
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -13,10 +14,11 @@ from cachetools import FIFOCache
 from coevo_plugins import Adapter, Pool, Task, TraceStep, Turn
 from coevo_plugins.engine.runtime.loops import run_sync
 from coevo_plugins.kit.chat.adapter import ChatAdapter, Given, outcome_of
-from coevo_plugins.kit.chat.requests import ChatRequest, has_media, reply_with, text_in, this_turn
+from coevo_plugins.kit.chat.requests import ChatRequest, has_media, is_said, reply_with, text_in, this_turn
 from coevo_plugins.kit.chat.runs import ChatRun
 from coevo_plugins.kit.runs import never_failing
 from coevo_plugins.records.chat import Message
+from coevo_plugins.records.premises import digest, lines_in
 from coevo_plugins.records.task import current_tags, is_tag
 
 T = TypeVar("T")
@@ -54,6 +56,7 @@ class ChatTurn(ChatRun):
         self._pool, self._arguments, self._text = pool, arguments or {}, text
         thread = str(conversation or "")
         self._tags = {"conversation": thread if thread and is_tag(thread) else None, **current_tags()}
+        self._instructions = ""
         self._turn: Turn | None = None
         self._planned: Future[None] | None = None
         self._winner: tuple[Any, TraceStep] | None = None
@@ -62,6 +65,11 @@ class ChatTurn(ChatRun):
     def episode(self) -> str | None:
         """The id of the episode, once the run has been planned."""
         return self._turn.id if self._turn else None
+
+    @property
+    def scope(self) -> str | None:
+        """The scope in which the run was started."""
+        return self._tags.get("scope")
 
     async def begin(self, messages: Sequence[Message]) -> None:
         """Plan the task now, from a conversation that ends with it. Call this to choose a pool's member."""
@@ -86,10 +94,12 @@ class ChatTurn(ChatRun):
             run_sync(self.begin(messages))
 
     async def known_reply(self, seat: str, request: ChatRequest) -> Message | None:
+        self._instructions = request.instructions
         await self.begin(request.messages)
         return self._winning_reply(request) or self._recall(seat, request)
 
     def known_reply_sync(self, seat: str, request: ChatRequest) -> Message | None:
+        self._instructions = request.instructions
         self.begin_sync(request.messages)
         return self._winning_reply(request) or self._recall(seat, request)
 
@@ -170,11 +180,14 @@ class ChatTurn(ChatRun):
         self._keeps_history = self._in_one_scope()
         start = this_turn(messages)
         # A message that nothing has replied to is context, such as a retrieved page, and no earlier turn.
-        replied = max((at for at, one in enumerate(messages[:start]) if one["role"] == "assistant"), default=0)
-        earlier = tuple(text_in(one) for one in messages[:replied] if one["role"] == "user")
+        chat = [one for one in messages[:start] if not one.get("injected") and one["role"] != "system"]
+        earlier = tuple(text_in(one) for one, after in pairwise(chat) if is_said(one) and after["role"] == "assistant")
+        usual = set(lines_in(self.adapter.seats[0].description))
+        added = [line for line in lines_in(self._instructions) if line not in usual and not self.adapter.native]
         return Task(
             text=self._text or (text_in(messages[start]) if messages else ""),
             earlier=earlier if self._keeps_history and not self.adapter.native else (),
+            context=digest(added) if added else None,
             input=Given(messages, self._arguments),
             replayable=len(messages) == 1 and not (has_media(messages) or self._arguments or self.adapter.native),
             **{"type": None, "scope": None, "key": None, **self._tags},

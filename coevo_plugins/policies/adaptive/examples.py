@@ -23,13 +23,14 @@ from coevo_plugins import (
     hookimpl,
     word_count,
 )
-from coevo_plugins.policies.adaptive.follow_ups import with_earlier_turns
+from coevo_plugins.policies.adaptive.follow_ups import with_background
 from coevo_plugins.policies.common import grounding
 from coevo_plugins.policies.common.actions import right_calls, showable, uses_tools
 
 _NUMBER = re.compile(r"-?\d+(?:[.,]\d+)*")
 _WORKING_WORDS, _WORKING_NUMBERS = 20, 3
 _ENOUGH = 3
+_UNDATED = "undated_instructions"
 _GOOD, _CORRECTED = "it was answered well", "it was corrected"
 _SHORTENED = 0.8  # of max_chars, so that three examples fit a briefing
 
@@ -51,7 +52,7 @@ class Examples(Plugin):
     with_tools: bool = False
     """Whether an agent with tools is shown old answers too. It may then repeat an old price, and skip the look-up."""
     from_customers: bool = True
-    """Whether a customer's ratings and corrections give examples in that customer's scope. They never do elsewhere."""
+    """Whether a customer's good rating gives an example in that customer's scope. Their correction never does."""
 
     @hookimpl
     async def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Insight]:
@@ -71,13 +72,11 @@ class Examples(Plugin):
         others = [insight for insight in insights if insight.kind != "example"]
         insights = [one for one in insights if self._suits(ctx, task, profile, one)]
         insights = _without_clashes(insights)
-        # A task with other instructions was another job, however alike it reads. It only fills spare places.
-        # Labelled history has no instructions, and counts as this job.
-        job, signature = job_of(task).items(), ctx.seats[profile.agent].signature
-        same = [
-            one for one in insights if one.kind == "example" and (job <= one.data.items() or one.signature != signature)
-        ]
-        spare = [one for one in insights if one.kind == "example" and one not in same] if len(same) < _ENOUGH else []
+        # Labelled history has no instructions, and counts as this job. An example without any only fills spare places.
+        job, signature = job_of(task).get("instructions"), ctx.seats[profile.agent].signature
+        insights = [one for one in insights if one.kind == "example" and _holds_under(one, task, job)]
+        same = [one for one in insights if not job or "instructions" in one.data or one.signature != signature]
+        spare = [one for one in insights if one not in same] if len(same) < _ENOUGH else []
         return others + same + spare
 
     async def solved(self, ctx: Context, episode: Episode, attempt: Attempt) -> Insight | None:
@@ -86,6 +85,8 @@ class Examples(Plugin):
         return shown and await self._example(ctx, episode, ctx.seats[attempt.agent].signature, attempt, shown)
 
     def _suits(self, ctx: Context, task: Task, profile: Profile, example: Insight) -> bool:
+        if example.origin.customer and example.evidence.vetting == _CORRECTED:
+            return False  # an older store may hold one
         has_tools = ctx.seats[profile.agent].tools or bool(task.tools)
         if not example.tool_calls:
             return self.with_tools or not has_tools
@@ -97,6 +98,12 @@ class Examples(Plugin):
         """What an example of this attempt would show: its tool calls if it has tools, and otherwise its answer."""
         if episode.from_customer and (episode.task.scope is None or not self.from_customers):
             return None
+        if (
+            episode.from_customer
+            and (given := episode.feedback)
+            and (given.expected, given.expected_calls) != (None, None)
+        ):
+            return None  # or they could write what their agent says, and does
         good = _credit(episode, attempt) >= self.success
         if episode.blame and attempt.agent not in episode.blame.seats and not good:
             return None  # a correction is for the seat at fault
@@ -161,9 +168,19 @@ class Examples(Plugin):
         if (size := len(as_text(given)) + len(as_text(answer))) > self.max_chars:
             ctx.note(f"an example of {size} characters was skipped: the limit is {self.max_chars}", skipped="oversized")
             return None
-        if task.earlier:
-            given, data = with_earlier_turns(ctx, task, attempt, given, data)
-        peers = [seat for seat in ctx.seats.values() if seat.signature == signature]
+        seat = ctx.seats[attempt.agent]
+        peers = [one for one in ctx.seats.values() if one.signature == signature]
+        # Peers differ in their prompts. Where a seat's own isn't known, additions to it can't be told from that.
+        told = attempt.setup.instructions if attempt.setup else ""
+        fixed = len(peers) > 1 and not (seat.description and seat.description.splitlines()[-1] in told)
+        date, lines = episode.premises_of(attempt, seat.description, fixed=fixed)
+        if date and date in seat.description and not _NUMBER.search(as_text(answer)):
+            date = None  # it may be the prompt's own date, and the answer shows no sign of it
+        if task.earlier or date:
+            given, data = with_background(ctx, task, attempt, date, given, data)
+        data = data | ({DataKey.CONTEXT: [*lines]} if lines else {})
+        if date and date in (task.instructions or ""):
+            data = data | {_UNDATED: _undated(task)}
         holders = [s.name for s in peers if not shown.calls or s.tools or task.tools or s.name == attempt.agent]
         nearest = await ctx.search(task.topic, kind="example", holders=holders, signature=signature)
         example = Insight(
@@ -182,7 +199,9 @@ class Examples(Plugin):
         olds = [
             old
             for old, _ in nearest
-            if _same_task(old, given, task, signature) and (task.discovered or old.type in (None, task.type))
+            if _same_task(old, given, task, signature)
+            and old.ids(DataKey.CONTEXT) in ([], lines)
+            and (task.discovered or old.type in (None, task.type))
         ]
         # A worked example that still has the right answer is worth more than a bare one.
         replaced = [old.id for old in olds if not old.check or old.answer != example.answer]
@@ -231,7 +250,8 @@ def _worked(answer: JsonValue, right: JsonValue) -> bool:
     if not isinstance(answer, str) or word_count(answer) <= _WORKING_WORDS:
         return False
     sums = _NUMBER.fullmatch(as_text(right)) and len(_NUMBER.findall(answer)) >= _WORKING_NUMBERS
-    return bool(answer_key(answer) or "=" in answer or sums)
+    ends_bare = word_count(re.split(r"[.!?:\n\u3002]", answer.strip(" .!*\n\u3002"))[-1]) <= word_count(as_text(right))
+    return bool(answer_key(answer) or "=" in answer or sums or ends_bare)
 
 
 def _same_shape(answer: JsonValue, right: JsonValue) -> bool:
@@ -239,9 +259,19 @@ def _same_shape(answer: JsonValue, right: JsonValue) -> bool:
 
 
 def job_of(task: Task) -> dict[str, JsonValue]:
-    """What an example's `data` holds, to say which instructions its task had."""
-    return (
-        {"instructions": hashlib.sha256(task.instructions.encode(errors="replace")).hexdigest()[:12]}
-        if task.instructions
-        else {}
-    )
+    """What an example's `data` holds, to say what its task had in its prompt beside the agent's own."""
+    job: dict[str, JsonValue] = {"instructions": _digest(task.instructions)} if task.instructions else {}
+    return job | ({"job_context": task.context} if task.context else {})
+
+
+def _holds_under(example: Insight, task: Task, job: JsonValue) -> bool:
+    """An answer under other instructions was to another question, unless they differ only in the date that it shows."""
+    return example.data.get("instructions", job) == job or example.data.get(_UNDATED) == _undated(task)
+
+
+def _undated(task: Task) -> str:
+    return _digest(re.sub(r"\d+", "0", task.instructions or ""))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]

@@ -1,4 +1,4 @@
-"""Making an example from a later turn of a conversation, with enough of the earlier turns to make sense."""
+"""Giving an example what it needs to make sense: its date, and the earlier turns of its conversation."""
 
 import re
 
@@ -11,11 +11,14 @@ _QUESTION = re.compile(r"(?:^|(?<=[.!?\n]))[^.!?\n]*[?\uff1f]")
 _TURNS, _TURN_CHARS = 4, 300
 
 
-def with_earlier_turns(
-    ctx: Context, task: Task, attempt: Attempt, given: JsonValue, data: dict[str, JsonValue]
+def with_background(
+    ctx: Context, task: Task, attempt: Attempt, date: str | None, given: JsonValue, data: dict[str, JsonValue]
 ) -> tuple[JsonValue, dict[str, JsonValue]]:
     """An example's input, and the adapter's data, which may hold a copy of it."""
-    told = ctx.prompt("example_follow_up", earlier=_earlier(task, attempt), text=task.text)
+    told = (
+        ctx.prompt("example_follow_up", earlier=_earlier(task, attempt), text=task.text) if task.earlier else task.text
+    )
+    told = ctx.prompt("example_date", date=date, text=told) if date else told
     return _with_turns(given, task, told), {name: _retold(part, task.text, told) for name, part in data.items()}
 
 
@@ -23,9 +26,12 @@ def _earlier(task: Task, attempt: Attempt) -> str:
     """The last few turns. Of a tool agent's replies only the questions are kept, since the rest hold tools' results."""
     heard = attempt.trace[0].data.get(DataKey.CONVERSATION, attempt.trace[0].input) if attempt.trace else None
     heard = heard if isinstance(heard, list) else []
+    heard = [one for one in heard if isinstance(one, dict) and not one.get("injected")]
     chat = [(one.get("role"), as_text(one.get("content"))) for one in heard if isinstance(one, dict)]
     now = max((at for at, (_, text) in enumerate(chat) if task.text in text), default=0)
     turns = [(role, text) for role, text in chat[:now] if text and role in ("user", "assistant")]
+    # A user's message that isn't among the earlier turns was added by the application, and may be about that person.
+    turns = [(role, text) for role, text in turns if role != "user" or any(text in one for one in task.earlier)]
     if attempt.tools:
         asked = [(role, " ".join(_QUESTION.findall(text)).strip() if role != "user" else text) for role, text in turns]
         turns = [(role, text) for role, text in asked if text and (role != "user" or text in task.earlier)]

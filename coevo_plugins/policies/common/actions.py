@@ -23,7 +23,8 @@ def right_calls(episode: Episode, attempt: Attempt, success: float = 0.8) -> lis
     if (given := episode.expected_calls_of(attempt)) is not None:
         return given
     if uses_tools(attempt) and attempt.trace and episode.credits.get(attempt.profile, 0) >= success:
-        return [ToolCall(name=call.name, arguments=call.arguments) for call in attempt.tool_calls if not call.error]
+        worked = [ToolCall(name=call.name, arguments=call.arguments) for call in attempt.tool_calls if not call.error]
+        return worked if worked or not attempt.tool_calls else None
     return None
 
 
