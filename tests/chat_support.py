@@ -120,12 +120,18 @@ class LangChain:
     def _config(self, thread):
         return {"configurable": {"thread_id": thread or f"one-off-{len(self.saver.storage)}-{id(self)}"}}
 
-    async def ask(self, agent, text, thread=None):
-        return await agent.ainvoke({"messages": [("user", text)]}, self._config(thread))
+    def start(self, agent, text, thread=None):
+        return agent.ainvoke({"messages": [("user", text)]}, self._config(thread))
 
-    async def approve(self, agent, paused, thread):
+    async def ask(self, agent, text, thread=None):
+        return await self.start(agent, text, thread)
+
+    async def approve(self, agent, paused, thread, approved=True):
         assert paused["__interrupt__"]
-        return await agent.ainvoke(Command(resume={"decisions": [{"type": "approve"}]}), self._config(thread))
+        return await self.decide(agent, {"type": "approve" if approved else "reject"}, thread)
+
+    async def decide(self, agent, decision, thread):
+        return await agent.ainvoke(Command(resume={"decisions": [decision]}), self._config(thread))
 
     def stream(self, agent, text, thread=None):
         return agent.astream({"messages": [("user", text)]}, self._config(thread), stream_mode="messages")
@@ -170,12 +176,14 @@ class AgentFramework:
     def _session(self, agent, thread):
         return thread and self.sessions.setdefault(thread, agent.create_session())
 
-    async def ask(self, agent, text, thread=None):
-        return await agent.run(text, session=self._session(agent, thread))
+    def start(self, agent, text, thread=None):
+        return agent.run(text, session=self._session(agent, thread))
 
-    async def approve(self, agent, paused, thread):
+    ask = LangChain.ask
+
+    async def approve(self, agent, paused, thread, approved=True):
         (asked,) = paused.user_input_requests
-        return await self.ask(agent, Message("user", [asked.to_function_approval_response(True)]), thread)
+        return await self.ask(agent, Message("user", [asked.to_function_approval_response(approved)]), thread)
 
     def stream(self, agent, text, thread=None):
         return agent.run(text, session=self._session(agent, thread), stream=True)

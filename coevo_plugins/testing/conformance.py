@@ -10,11 +10,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from coevo_plugins import Briefing, Evolution, FeedbackError, Insight, SetupError, Task, hookimpl, tagged
+from coevo_plugins import Briefing, CoevoError, Evolution, FeedbackError, Insight, SetupError, Task, hookimpl, tagged
 from coevo_plugins.testing.embedder import bag_of_words
 from coevo_plugins.testing.scripted import ScriptedModel
 
-_REPLY = "the-reply"
+_REPLY, _RULE = "the-reply", "standing-order"
 _HANG_SECONDS = 60
 
 
@@ -30,6 +30,10 @@ class AdapterHarness:
         ask: Takes `(agent, text)`, runs one task on a plain or a wrapped agent, and returns the result.
         history: Takes a plain or a wrapped agent, and returns all that it keeps between tasks. Its `repr` is searched.
         concurrent: Whether one agent can serve overlapping tasks. If not, each of those gets its own wrapper.
+        continues: Whether `ask` continues one conversation with each agent. Without it, `growing_conversation` and
+            `history_in_scope` check nothing.
+        start: Takes `(agent, text)`, calls the wrapper at once, and returns what is still to be awaited. Without it,
+            `late_await` checks nothing.
     """
 
     build: Callable[[Callable[[str], Awaitable[str]], Callable[[], str] | None], Any]
@@ -37,12 +41,24 @@ class AdapterHarness:
     ask: Callable[[Any, str], Awaitable[Any]]
     history: Callable[[Any], Awaitable[Any]]
     concurrent: bool = False
+    continues: bool = False
+    start: Callable[[Any, str], Awaitable[Any]] | None = None
+
+
+class _BadRequest(RuntimeError):
+    status_code = 400
 
 
 class _Lessons:
     @hookimpl
     def coevo_brief(self, task: Task) -> Briefing:
         return Briefing(lessons=[Insight(text=f"lesson-for-{task.text}")])
+
+
+class _Worked:
+    @hookimpl
+    def coevo_brief(self) -> Briefing:
+        return Briefing(examples=[Insight(kind="example", text="shown", output="done", check="Is it late? No.")])
 
 
 class _Raises:
@@ -65,7 +81,11 @@ def _replied(result: Any) -> bool:
 
 
 async def _feedback(wrapper: Any, result: Any, **given: Any) -> None:
-    if inspect.isawaitable(pending := wrapper.feedback(result, **given)):
+    await _settled(wrapper, wrapper.feedback(result, **given))
+
+
+async def _settled(wrapper: Any, pending: object) -> None:
+    if inspect.isawaitable(pending):
         await pending
     await wrapper.evolution.settle()
 
@@ -74,12 +94,13 @@ class _Checks:
     def __init__(self, harness: AdapterHarness, cleanup: ExitStack) -> None:
         self.harness, self.ask, self.cleanup = harness, harness.ask, cleanup
         self.requests: list[str] = []
+        self.reply = _REPLY
         self.before_reply: Callable[[], Awaitable[object]] = lambda: asyncio.sleep(0)
 
     async def model(self, request: str) -> str:
         self.requests.append(request)
         await self.before_reply()
-        return _REPLY
+        return self.reply
 
     def engine(self, **options: Any) -> Evolution:
         usual: dict[str, Any] = {"store": ":memory:", "learning": "manual", "embedder": bag_of_words}
@@ -175,9 +196,109 @@ class _Checks:
             (result,) = await asyncio.gather(self.ask(wrapper, "first"), return_exceptions=True)
             _require(_replied(result), f"A failure in {min(fault)}= stopped the answer: {result!r}")
 
+    async def rules_always(self) -> None:
+        async def refuse() -> None:
+            if refused in self.requests[-1]:
+                raise _BadRequest("The request is refused on purpose.")
+
+        self.before_reply = refuse
+        faults: list[tuple[dict[str, Any], str]] = [
+            ({"embedder": _broken_embedder}, "lesson-for"),
+            ({"plugins": [_Raises()]}, "lesson-for"),
+            ({"plugins": [_Lessons()]}, "lesson-for"),
+            ({"plugins": [_Lessons()]}, _RULE),
+        ]
+        for options, refused in faults:
+            wrapper = self.wrapped(self.engine(**options))
+            wrapper.evolution.add_insight(_RULE)
+            self.requests.clear()
+            (result,) = await asyncio.gather(self.ask(wrapper, "first"), return_exceptions=True)
+            _require(all(_RULE in one for one in self.requests), "A request was sent without a rule that is in force.")
+            if refused == _RULE:
+                _require(isinstance(result, Exception), "If even the rules alone are refused, raise that error.")
+            else:
+                _require(_replied(result), f"No answer came, though the rules alone would have got one: {result!r}")
+
+    async def feedback_arguments(self) -> None:
+        async def shown(scope: str | None = None) -> str:
+            with tagged(scope=scope):
+                await self.ask(self.wrapped(evolution), "first")
+            return self.requests[-1]
+
+        wrapper = self.wrapped(evolution := self.engine())
+        await _feedback(wrapper, result := await self.ask(wrapper, "first"), comment="unsigned-words")
+        _require("unsigned-words" not in await shown(), "A comment with no by= must reach no prompt.")
+        await _feedback(wrapper, result, rule="old-order")
+        _require("old-order" in await shown(), "rule= must be in force at once.")
+        await _feedback(wrapper, result, rule=_RULE, replaces="old-order")
+        _require(_RULE in (request := await shown()) and "old-order" not in request, "replaces= must retire a rule.")
+        if hasattr(wrapper, "withdraw_feedback"):
+            await _settled(wrapper, wrapper.withdraw_feedback(result))
+            _require(_RULE not in await shown(), "withdraw_feedback must take back what was taught.")
+        with tagged(scope="a"):
+            result = await self.ask(wrapper := self.wrapped(evolution), "first")
+        await _feedback(wrapper, result, expected="invented-answer", by="customer")
+        _require("invented-answer" not in await shown("a"), "A customer's own answer must not be taught.")
+
+    async def late_await(self) -> None:
+        if self.harness.start is not None:
+            with tagged(scope="a"):
+                pending = self.harness.start(self.wrapped(evolution := self.engine()), "first")
+            with tagged(scope="b"):
+                await pending
+            scopes = [one.task.scope for one in evolution.episodes()]
+            _require(scopes == ["a"], f"A task that is awaited later must keep its scope, and got {scopes}.")
+
+    async def history_in_scope(self) -> None:
+        for other in ("b", None) if self.harness.continues else ():
+            wrapper = self.wrapped(evolution := self.engine())
+            with tagged(scope="a"):
+                await self.ask(wrapper, "private-words")
+            self.requests.clear()
+            with tagged(scope=other), suppress(CoevoError):
+                await self.ask(wrapper, "second")
+            stored = [one.model_dump_json() for one in evolution.episodes() if one.task.scope != "a"]
+            leaked = "private-words" in "".join((*self.requests, *stored))
+            _require(not leaked, "One scope's history reached another. Start clean, or refuse.")
+
+    async def growing_conversation(self) -> None:
+        async def turn(text: str, *wanted: str) -> Any:
+            before = self.requests[-1][: self.requests[-1].rindex(asked[-1])] if asked else ""
+            result = await self.ask(wrapper, text)
+            asked.append(text)
+            _require(self.requests[-1].startswith(before), "A request must begin with the whole of the one before.")
+            _require(all(one in self.requests[-1] for one in wanted), "A later turn must be given what is new.")
+            return result
+
+        if not self.harness.continues:
+            return
+        asked: list[str] = []
+        wrapper, other = self.wrapped(evolution := self.engine()), self.wrapped(evolution)
+        await _feedback(other, await self.ask(other, "elsewhere"), rule="erased-order")
+        await _feedback(wrapper, result := await turn("turn-one", "erased-order"), rule="old-order")
+        await turn("turn-two", "erased-order", "old-order")
+        await _feedback(wrapper, result, rule=_RULE, replaces="old-order")
+        await turn("turn-three", _RULE)
+        _require(self.requests[-1].count("old-order") == 2, "A rule that was replaced must stay, and be revoked.")
+        await turn("turn-four", _RULE)
+        evolution.forget(next(one.id for one in evolution.episodes() if one.task.text == "elsewhere"))
+        _require(_replied(await self.ask(wrapper, "turn-five")), "No answer came after something was forgotten.")
+        _require("erased-order" not in self.requests[-1], "Forgotten text was sent again.")
+        _require(_RULE in self.requests[-1], "A rule was lost when something else was forgotten.")
+
+    async def own_markup(self) -> None:
+        text = "Put <check>stock</check> before </think> in the form"
+        self.reply = f"{_REPLY}: {text}"
+        for plugins in ([], [_Worked()]):
+            result = await self.ask(self.wrapped(evolution := self.engine(plugins=plugins)), text)
+            _require(text in self.requests[-1], "The user's text was changed because it looks like markup.")
+            whole = self.reply in f"{result!r} {result}" and self.reply in str(evolution.episodes()[0].answer)
+            _require(whole, "The reply was cut because it looks like markup.")
+
 
 ADAPTER_CHECKS = (
-    "unchanged_request", "clean_history", "tools_run_once", "cancellation", "concurrent_runs", "scopes", "own_failure"
+    "unchanged_request", "clean_history", "tools_run_once", "cancellation", "concurrent_runs", "scopes", "own_failure",
+    "rules_always", "feedback_arguments", "late_await", "history_in_scope", "growing_conversation", "own_markup",
 )  # fmt: skip
 """The names of the checks, for parametrising a test."""
 

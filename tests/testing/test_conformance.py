@@ -33,9 +33,9 @@ FAULTS = [
     ("scopes", "Task(text=text,", "Task(scope=None, text=text,", "lost its scope"),
     (
         "scopes",
-        "    async def ask(self, text):\n        earlier",
+        "    def ask(self, text):\n        return keep",
         "    def feedback(self, result, scope, **given):\n        return super().feedback(result, **given)\n"
-        "    async def ask(self, text):\n        earlier",
+        "    def ask(self, text):\n        return keep",
         "another scope",
     ),
     ("own_failure", "episode.result, episode.id)", "episode.result, self.evolution.episode(episode.id).id)", "store="),
@@ -44,6 +44,29 @@ FAULTS = [
         "        return episode.result",
         "        return None if self.evolution.events('failure') else episode.result",
         "plugins=",
+    ),
+    ("rules_always", "with log.retry_on_overflow(self.name):", "if True:", "No answer came"),
+    (
+        "rules_always",
+        "        return log.add_briefing(",
+        "        return messages if len(log.briefing(self.name).lessons) == 1 else log.add_briefing(",
+        "without a rule",
+    ),
+    (
+        "feedback_arguments",
+        "    def ask(self, text):\n        return keep",
+        "    def feedback(self, result, by='staff', **given):\n        return super().feedback(result, by=by, **given)\n"
+        "    def ask(self, text):\n        return keep",
+        "no by=",
+    ),
+    ("late_await", "keep_tags(self.serve(text))", "self.serve(text)", "awaited later"),
+    ("history_in_scope", "self.history, self.scope = [], scope", "self.scope = scope", "history reached"),
+    ("growing_conversation", "            form=FORM,\n", "", "the one before"),
+    (
+        "own_markup",
+        "                    return reply\n",
+        "                    return reply.split('</think>')[-1]\n",
+        "was cut",
     ),
 ]
 
@@ -75,6 +98,12 @@ async def test_a_faulty_adapter_fails(check, old, new, complaint):
     names = await run(GUIDE.replace(old, new).replace("await check_adapter(harness)", ""))
     with pytest.raises(AssertionError, match=complaint):
         await check_adapter(names["harness"], check)
+
+
+async def test_a_harness_without_the_optional_fields_is_not_held_to_their_checks():
+    plain = GUIDE.replace(", continues=True, start=ask)", ")").replace("            form=FORM,\n", "")
+    names = await run(plain.replace("keep_tags(self.serve(text))", "self.serve(text)"))
+    assert (names["harness"].continues, names["harness"].start) == (False, None)
 
 
 async def test_every_check_has_a_fault_and_an_unknown_one_is_refused():

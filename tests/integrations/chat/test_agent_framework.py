@@ -105,7 +105,7 @@ async def test_a_workflows_agents_are_seats(pair, provider, engine, stream):
     plain = SequentialBuilder(participants=pair, checkpoint_storage=(storage := InMemoryCheckpointStorage())).build()
     workflow = coevolve(plain, evolution=(evolution := engine()))
     result = await (workflow.run("a poem", stream=True).get_final_response() if stream else workflow.run("a poem"))
-    await rate(workflow, result, seat="writer", comment="Always use rhyme.")
+    await rate(workflow, result, seat="writer", rule="Always use rhyme.")
     (episode,) = evolution.episodes()
     assert (episode.task.text, episode.answer) == ("a poem", "the final text")
     found = [(one.agent, one.input, one.final) for one in episode.attempts]

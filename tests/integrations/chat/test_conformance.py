@@ -7,6 +7,7 @@ import pytest
 
 from chat_support import LangChainMiddleware
 from coevo_langchain import CoevolveMiddleware
+from coevo_plugins.kit import current_tags
 from coevo_plugins.testing import ADAPTER_CHECKS, AdapterHarness, check_adapter
 from provider_support import TOO_LONG, call
 
@@ -34,7 +35,11 @@ async def test_conformance_over_http(framework, provider, check):
     def with_middleware(agent, evolution):
         teacher = CoevolveMiddleware(name="desk", evolution=evolution)
         agent = framework.build(parts[id(agent)], more=[teacher])
-        agent.feedback, agent.evolution = teacher.feedback, evolution
+        agent.feedback, agent.withdraw_feedback, agent.evolution = (
+            teacher.feedback,
+            teacher.withdraw_feedback,
+            evolution,
+        )
         return agent
 
     async def ask(agent, text):
@@ -45,9 +50,17 @@ async def test_conformance_over_http(framework, provider, check):
     async def history(agent):
         return framework.saved()
 
+    def start(agent, text):
+        if isinstance(framework, LangChainMiddleware):  # it first runs when the graph does, so the config has the scope
+            config = {"configurable": {"thread_id": "one", "coevo_scope": current_tags()["scope"]}}
+            return agent.ainvoke({"messages": [("user", text)]}, config)
+        return framework.start(agent, text)
+
     wrap = with_middleware if isinstance(framework, LangChainMiddleware) else framework.wrap
     try:
-        await check_adapter(AdapterHarness(build, wrap, ask, history, concurrent=True), check)
+        await check_adapter(
+            AdapterHarness(build, wrap, ask, history, concurrent=True, continues=True, start=start), check
+        )
     finally:
         for one in replying:
             one.cancel()

@@ -166,15 +166,6 @@ async def test_where_several_members_compete_the_thread_and_the_stream_get_one_a
     assert [text_of(one) for one in provider.requests[-1]["messages"][1:]] == ["Which?", "green", "Sure?"]
 
 
-async def test_a_threads_history_is_stored_for_no_scope_once_it_has_served_two(framework, engine):
-    agent = framework.wrapped(evolution := engine())
-    for scope, text in (("a", "my card is secret"), ("b", "hello")):
-        with tagged(scope=scope):
-            await framework.ask(agent, text, "thread")
-    (other,) = [one for one in evolution.episodes() if one.task.scope == "b"]
-    assert "secret" not in other.model_dump_json()
-
-
 def test_what_cannot_be_wrapped_is_refused_with_advice(wrapping, engine):
     wrapped = wrapping.wrapped(engine())
     refusals = {

@@ -54,7 +54,7 @@ def test_synchronous_calls_batches_and_feedback(model, provider, engine, middlew
     agent = agent if teacher else coevolve(agent, evolution=evolution)
     results = agent.batch([{"messages": [("user", f"refund {n}")]} for n in range(4)])
     assert [evolution.episode(episode_id(one)).task.text for one in results] == [f"refund {n}" for n in range(4)]
-    (teacher or agent).feedback(results[0], comment="Always check the order first.")
+    (teacher or agent).feedback(results[0], rule="Always check the order first.")
     evolution.settle_sync()
     assert "Always check" not in str(agent.invoke(HELLO))
     assert "Always check" in provider.last
@@ -214,7 +214,7 @@ def test_in_a_graph_built_by_hand_a_rule_reaches_only_its_seat(model, provider, 
     graph = coevolve(graph, seats=seats, answer="writer", evolution=(evolution := engine()))
     result = graph.invoke({"question": "Where is it?"})
     assert result == {"question": "Where is it?", "queue": "sales", "reply": "We will call."}
-    graph.feedback(result, seat="router", comment="Always send parcels to shipping.")
+    graph.feedback(result, seat="router", rule="Always send parcels to shipping.")
     evolution.settle_sync()
     (episode,) = evolution.episodes()
     assert (episode.task.text, episode.answer) == ("Where is it?", "We will call.")

@@ -23,13 +23,13 @@ async def test_a_trace_has_each_call_its_result_and_the_setup(framework, provide
     assert (second.input, second.continues, second.output) == (None, True, "Done.")
 
 
-async def test_a_comment_becomes_a_rule_and_corrected_calls_an_example(framework, provider, engine):
+async def test_a_rule_is_shown_and_corrected_calls_become_an_example(framework, provider, engine):
     provider.reply = desk = Desk()
     agent = framework.wrapped(engine(), desk.refund)
     result = await framework.ask(agent, "refund A1")
     with pytest.raises(FeedbackError, match="refund"):
         await rate(agent, result, expected_calls=[{"name": "refnud", "arguments": {}}])
-    await rate(agent, result, comment="Always write order ids in capitals.", expected_calls=RIGHT)
+    await rate(agent, result, rule="Always write order ids in capitals.", expected_calls=RIGHT)
     await framework.ask(agent, "refund B2")
     system, *chat = provider.requests[-2]["messages"]
     assert "1. Always write order ids in capitals." in text_of(system)

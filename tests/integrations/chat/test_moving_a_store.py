@@ -23,7 +23,7 @@ async def store(provider, engine, tmp_path):
     with engine(store=tmp_path / "desk.db") as evolution:
         agent = coevo_autogen.coevolve(plain, evolution=evolution)
         right = [{"name": "refund", "arguments": {"order": "TAUGHT"}}]
-        await rate(agent, await agent.run(task="please refund A1"), comment=RULE, expected_calls=right)
+        await rate(agent, await agent.run(task="please refund A1"), rule=RULE, expected_calls=right)
     provider.requests.clear()
     return tmp_path / "desk.db"
 
