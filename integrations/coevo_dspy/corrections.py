@@ -50,8 +50,8 @@ def checked(
     values = {name: _typed(name, value, annotations, has_metric) for name, value in expected.items()}
     if episode and isinstance(episode.answer, dict):
         # A type's own equality may hold between values whose JSON differs.
-        made = fields.decode(episode.answer, annotations)
-        values |= {name: made[name] for name in values.keys() & made.keys() if _equal(made[name], values[name])}
+        own = fields.decode(episode.answer, annotations)
+        values |= {name: own[name] for name in values.keys() & own.keys() if _equal(own[name], values[name])}
     calls = next((name for name in values if mentions(annotations.get(name), dspy.ToolCalls)), None)
     stored = fields.encode({_public_name(name, answer, makers): value for name, value in values.items()})
     if calls and isinstance(made := stored.get(calls), list) and given.get("expected_calls") is None:
