@@ -135,10 +135,7 @@ def rollback(
     """Restore what was learned to a checkpoint, or to just after an event."""
     with opened(store) as evolution:
         event = evolution.rollback(to)
-    dropped = " Queued learning was dropped: give that feedback again to have it learned." * bool(
-        event.data["jobs_dropped"]
-    )
-    tell(to_json, event, f"Rolled back to {to}. To undo this, roll back to {event.data['undo']}.{dropped}")
+    tell(to_json, event, f"Rolled back to {to}. To undo this, roll back to {event.data['undo']}.")
 
 
 def forget(

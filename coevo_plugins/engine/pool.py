@@ -1,7 +1,8 @@
 """A set of agents that serve tasks together."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import partial
 
 from coevo_plugins.engine.agents.binding import Binding
 from coevo_plugins.engine.learning.practice import Practice
@@ -12,11 +13,12 @@ from coevo_plugins.engine.services.core import Core
 from coevo_plugins.engine.serving.turn import Turn
 from coevo_plugins.engine.writes.profiles import register_seats
 from coevo_plugins.memory.knowledge import Knowledge
-from coevo_plugins.records.errors import SetupError, StoreUnavailable
+from coevo_plugins.records.errors import SetupError, StoreError, StoreUnavailable
 from coevo_plugins.records.insight import ANY, Insight
 from coevo_plugins.records.profile import Profile, Skill
 from coevo_plugins.records.status import Practiced
 from coevo_plugins.records.task import Task
+from coevo_plugins.store import tombstones
 
 
 class Pool:
@@ -65,6 +67,19 @@ class Pool:
         alone = any(len(binding.adapter.seats) == 1 for binding in self._bindings)
         holders = [name for profile in self.profiles() for name in (profile.id, profile.agent)]
         return self._knowledge.insights(holder=[*holders, *[ANY] * alone])
+
+    async def forgotten(self, episodes: Collection[str]) -> set[str]:
+        """Return which of these episode ids `forget` has reached, so that a chat which holds them can be dropped.
+
+        It never raises. While the store can't be read, none are returned.
+        """
+        core = self._core
+        with suppress(StoreError):
+            if episodes and (
+                found := await core.lookups.attempt(lambda: core.read_now(partial(tombstones.among, marks=episodes)))
+            ):
+                return set(found.result())
+        return set()
 
     async def _practice(self, seeds: Sequence[Task], rounds: int, calls: int | None) -> Practiced:
         practice = Practice(self._core, self._worker, self._bindings, calls)

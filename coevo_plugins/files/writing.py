@@ -1,7 +1,7 @@
-"""Writing exports and reports."""
+"""Writing exports and reports, which only their owner may read."""
 
 import os
-import shutil
+import stat
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -18,9 +18,11 @@ def write_file(path: str | os.PathLike[str], text: str | Iterable[str], store: s
             return _write(Path(path), text)
         partial = target.with_name(f".{target.name}.{new_id()}")
         try:
-            partial.touch()
-            shutil.copymode(target, partial)
             _write(partial, text)
+            # A file that a person has opened to one group stays so. One that is open to everyone doesn't.
+            mode = stat.S_IMODE((old := target.stat()).st_mode)
+            for_group = not mode & stat.S_IRWXO and old.st_gid == partial.stat().st_gid
+            partial.chmod(mode if for_group else mode & 0o600)
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
@@ -29,5 +31,8 @@ def write_file(path: str | os.PathLike[str], text: str | Iterable[str], store: s
 
 
 def _write(path: Path, text: str | Iterable[str]) -> None:
-    with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
+    def private(name: str, flags: int) -> int:
+        return os.open(name, flags, 0o600)
+
+    with open(path, "w", encoding="utf-8", errors="replace", newline="", opener=private) as file:
         file.writelines([text] if isinstance(text, str) else text)

@@ -106,6 +106,11 @@ class Knowledge:
             now.search.fill(now.catalog, rows, width)
 
     @property
+    def revision(self) -> int:
+        """That of the latest change that it has read."""
+        return self._now.revision
+
+    @property
     def searched(self) -> bool:
         return bool(self._now.search.index.width)
 

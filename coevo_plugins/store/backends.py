@@ -3,10 +3,12 @@
 import os
 import re
 import sqlite3
+import stat
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,9 @@ _BOUND_WAITS = sa.text(
     f"SELECT set_config('lock_timeout', '{BUSY_SECONDS}s', true), "
     "set_config('idle_in_transaction_session_timeout', '60s', true)"
 )
+
+# Closing any descriptor of a file drops the process's locks on it, so no thread may connect while another creates it.
+_creating = threading.Lock()
 
 
 class SQLite:
@@ -43,6 +48,23 @@ class SQLite:
         self.engine = sa.create_engine(url, hide_parameters=True, connect_args=connect, **pool)
         # Or forgotten text would linger in freed pages.
         sa.event.listen(self.engine, "connect", lambda raw, _: raw.execute("PRAGMA secure_delete=ON"))
+        self._path = None if self.in_memory or "uri" in url.query else os.path.realpath(self.name)
+        sa.event.listen(self.engine, "do_connect", lambda *_: self._create())
+
+    def _create(self) -> None:
+        """SQLite would let every user read a new file. Its logs and journals get the mode that the file has."""
+        with _creating, suppress(OSError):  # it exists, or SQLite will say what is wrong
+            if self._path:
+                os.close(os.open(self._path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+
+    def keep_private(self, connection: sa.Connection) -> None:
+        """Close a store that everyone may read. Those who may write to it were let in on purpose, and stay."""
+        name = connection.exec_driver_sql("PRAGMA database_list").first()
+        for path in (f"{name.file}{end}" for end in ("", "-wal", "-shm", "-journal")) if name and name.file else ():
+            with suppress(OSError):  # it is absent, another user's, or on a read-only disk
+                mode = stat.S_IMODE(os.stat(path).st_mode)
+                if mode & stat.S_IROTH and mode & stat.S_IWUSR and not mode & stat.S_IWOTH:
+                    os.chmod(path, mode & (0o770 if mode & stat.S_IWGRP else 0o700))
 
     def begin_write(self, connection: sa.Connection, durable: bool) -> None:
         # Either way it survives a killed process. Only a durable one waits for the disk, to survive a power cut.
@@ -134,6 +156,9 @@ class PostgreSQL:
 
     def check_unclaimed(self, tables: list[str]) -> None:
         """The database may be shared with the application, since our tables have a prefix."""
+
+    def keep_private(self, connection: sa.Connection) -> None:
+        """The server grants other roles nothing on a new table."""
 
     def shred(self, connection: sa.Connection) -> None:
         """The server reclaims deleted rows when it vacuums."""

@@ -9,7 +9,8 @@ import sqlalchemy as sa
 from coevo_plugins.records.changes import RecordControl
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.insight import TRIAL_KEPT, Insight
-from coevo_plugins.records.profile import RECENT_KEPT, Skill
+from coevo_plugins.records.profile import RECENT_KEPT, Skill, rows_of, with_rows
+from coevo_plugins.records.raters import ANONYMOUS, anchors_of, rater_of, window
 from coevo_plugins.store import history, learned
 from coevo_plugins.store.database import Transaction
 from coevo_plugins.store.tables import controls, credits, episodes
@@ -27,7 +28,7 @@ def grant(tx: Transaction, episode: Episode) -> None:
 
 
 def reward(tx: Transaction, profile: str, type: str, score: float, plugin: str) -> None:
-    _add(tx, 0, profile, type, score, f"reward {plugin}")
+    _add(tx, 0, profile, type, score, f"reward {plugin}", None, False)
 
 
 def void(tx: Transaction, judge: str, scored: Sequence[Episode]) -> None:
@@ -47,17 +48,26 @@ def add_control(tx: Transaction, episode: Episode, change: RecordControl) -> boo
     if tx.execute(controls.select().where(controls.c.episode == episode.number)).first():
         return False
     tx.execute(controls.insert(), {"episode": episode.number, **change.model_dump(exclude={"agent", "reason"})})
-    _credit(tx, episode, change.agent, change.agent, change.control)
+    if change.control is not None:
+        _credit(tx, episode, change.agent, change.agent, change.control)
     return True
 
 
-def withdraw(tx: Transaction, episode: Episode) -> None:
-    rows = _end(tx, credits.c.episode == episode.number)
-    for row in rows:
-        _recount(tx, row.profile, row.type)
-    tx.execute(controls.delete().where(controls.c.episode == episode.number))
-    if rows:  # or a rollback has already taken it out of the evidence
-        _count_evidence(tx, episode, -1)
+def withdraw(tx: Transaction, *rated: Episode) -> None:
+    skills = set[tuple[str, str]]()
+    for episode in rated:
+        rows = _end(tx, credits.c.episode == episode.number)
+        skills |= {(row.profile, row.type) for row in rows}
+        tx.execute(controls.delete().where(controls.c.episode == episode.number))
+        # The ledger says what was granted: after a rollback, the episode may show the credits of later feedback.
+        scores, granted = {row.profile: row.score for row in rows}, {}
+        for id in {attempt.profile for attempt in episode.attempts} if rows else ():
+            if (heir := learned.survivor(tx, id)) and heir.id in scores:
+                granted[id] = scores[heir.id]
+        judge = next((row.judge for row in rows), None)
+        _count_evidence(tx, episode.model_copy(update={"credits": granted, "judge": judge}), -1)
+    for profile, type in sorted(skills):
+        _recount(tx, profile, type)
 
 
 def move(tx: Transaction, source: str, target: str) -> None:
@@ -82,7 +92,7 @@ def reset(tx: Transaction, profile: str) -> None:
     _end(tx, credits.c.profile == profile)
     for skill in learned.every(tx, Skill, mentioning=profile):
         if skill.profile == profile and skill.count:
-            learned.put(tx, Skill(profile=profile, type=skill.type, prior=skill.mean))
+            learned.put(tx, Skill(profile=profile, type=skill.type, prior=skill.seen_from(None).mean))
 
 
 def fold(tx: Transaction, revision: int) -> None:
@@ -93,12 +103,16 @@ def fold(tx: Transaction, revision: int) -> None:
         theirs = (credits.c.profile == profile) & (credits.c.type == type)
         newest = sa.select(credits.c.episode).where(theirs, old).order_by(credits.c.episode.desc())
         edge = newest.offset(RECENT_KEPT).limit(1).scalar_subquery()
-        sums: dict[str | None, tuple[float, int]] = {}
-        for row in tx.execute(credits.delete().where(theirs, old, credits.c.episode <= edge).returning(credits)).all():
-            total, count = sums.get(row.judge, (0.0, 0))
-            sums[row.judge] = (total + row.score, count + row._mapping["count"])
-        for judge, (total, count) in sums.items():
-            place = {"episode": 0, "profile": profile, "type": type, "judge": judge}
+        # Or one busy scope would push the others' scores out of the ledger.
+        skill = _skill(tx, profile, type)
+        unused = credits.c.episode.not_in([number for number, _ in skill.recent if skill.raters])
+        folded = credits.delete().where(theirs, old, unused, credits.c.episode <= edge)
+        sums: dict[tuple[str | None, int], tuple[float, int]] = {}
+        for row in tx.execute(folded.returning(credits)).all():
+            total, count = sums.get(source := (row.judge, row.rater and ANONYMOUS), (0.0, 0))
+            sums[source] = (total + row.score, count + row._mapping["count"])
+        for (judge, rater), (total, count) in sums.items():
+            place = {"episode": 0, "profile": profile, "type": type, "judge": judge, "rater": rater}
             tx.execute(_ADD, place | {"score": total, "count": count, "added": revision})
 
 
@@ -120,29 +134,52 @@ def _skill(tx: Transaction, profile: str, type: str) -> Skill:
 
 def _recount(tx: Transaction, profile: str, type: str) -> None:
     theirs = _LIVE & (credits.c.profile == profile) & (credits.c.type == type)
-    rows: list[Any] = sorted(
-        tx.execute(sa.select(*credits.c["episode", "score", "count"], credits.c.judge.is_not(None)).where(theirs)).all()
-    )
+    columns = sa.select(*credits.c["episode", "score", "count", "rater"], credits.c.judge.is_not(None))
+    rows: list[Any] = sorted(tx.execute(columns.where(theirs)).all())
+    scores = [(episode, score, None if judged else rater) for episode, score, _, rater, judged in rows if episode]
     counts = {
-        "count": sum(count for _, _, count, _ in rows),
-        "total": float(sum(score for _, score, _, _ in rows)),
-        "judged_count": sum(count for _, _, count, judged in rows if judged),
-        "judged_total": float(sum(score for _, score, _, judged in rows if judged)),
-        "recent": tuple((episode, score) for episode, score, _, _ in rows[-RECENT_KEPT:] if episode),
+        "count": sum(count for _, _, count, _, _ in rows),
+        "total": float(sum(score for _, score, _, _, _ in rows)),
+        "judged_count": sum(count for _, _, count, _, judged in rows if judged),
+        "judged_total": float(sum(score for _, score, _, _, judged in rows if judged)),
+        **with_rows(window(scores, RECENT_KEPT), any(row.rater for row in rows)),
     }
-    learned.put(tx, _skill(tx, profile, type).model_copy(update=counts))
+    _put(tx, _skill(tx, profile, type).model_copy(update=counts))
+
+
+def _put(tx: Transaction, skill: Skill) -> None:
+    """The skills of one task type are compared with each other, so they have the same anchors."""
+    learned.put(tx, skill)
+    if skill.raters:
+        alike = [one for one in learned.every(tx, Skill, mentioning=skill.type) if one.type == skill.type]
+        anchors = anchors_of(row for one in alike for row in rows_of(one))
+        for one in (one for one in alike if one.raters and one.anchors != anchors):
+            learned.put(tx, one.model_copy(update={"anchors": anchors}))
 
 
 def _credit(tx: Transaction, episode: Episode, agent: str, holder: str, score: float) -> None:
     known, type = learned.get(tx, learned.Agent, agent), episode.task.type or ""
     if known is not None and episode.number > known.since:
-        _add(tx, episode.number, holder, type, score, episode.judge)
+        _add(tx, episode.number, holder, type, score, episode.judge, episode.task.scope, episode.from_customer)
 
 
-def _add(tx: Transaction, number: int, profile: str, type: str, score: float, judge: str | None) -> None:
-    row = {"episode": number, "profile": profile, "type": type, "score": score, "judge": judge}
+def _add(
+    tx: Transaction,
+    number: int,
+    profile: str,
+    type: str,
+    score: float,
+    judge: str | None,
+    scope: str | None,
+    customer: bool,
+) -> None:
+    rater, skill = 0 if judge else rater_of(scope, customer), _skill(tx, profile, type)
+    row = {"episode": number, "profile": profile, "type": type, "score": score, "judge": judge, "rater": rater}
     tx.execute(_ADD, row | {"count": 1, "added": tx.revision})
-    learned.put(tx, _skill(tx, profile, type).credited(number, score, judge is not None))
+    if rater and not skill.raters:  # only the ledger knows which of the earlier scores were a judge's
+        _recount(tx, profile, type)
+    else:
+        _put(tx, skill.credited(number, score, judge is not None, scope=scope, customer=customer))
 
 
 def _count_evidence(tx: Transaction, episode: Episode, sign: int) -> None:

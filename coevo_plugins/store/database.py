@@ -150,6 +150,7 @@ class Database:
         with self._turn():
             with self._connect() as connection:
                 outdated = not self._opened and self._format(connection) != tables.FORMAT
+                self._backend.keep_private(connection)
             if outdated:
                 with self._backend.migrating() as connection:
                     self._migrate(connection)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -11,15 +12,17 @@ from coevo_plugins.records.episode import Episode, with_attempts
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.profile import Profile
 from coevo_plugins.records.trace import TraceStep
-from coevo_plugins.store import credits, history, journal, learned, setups, tables
+from coevo_plugins.store import credits, history, journal, learned, setups, tables, tombstones
 from coevo_plugins.store.batching import delete_where
 from coevo_plugins.store.database import Transaction
+from coevo_plugins.store.echoes import Echoes
 
 # Their reasons are the engine's own, and their data is ids and numbers. Any other event may quote what its plugin read.
 _WORDLESS = (
     "credited",
     "control_recorded",
     "feedback_revised",
+    "feedback_withdrawn",
     "agent_changed",
     "forgotten",
     "checkpoint",
@@ -27,6 +30,13 @@ _WORDLESS = (
     "trimmed",
 )
 _IDS = ("insight", "of", "teacher", "holders", "replaces", "status", "profile", "parent", "keep", "drop", "types")
+_MOST_SEARCHED = 30  # texts; for more, parsing every row is quicker
+
+
+class Erased(NamedTuple):
+    insights: list[Insight]
+    answers: int
+    """How many answers to other tasks were blanked, because they repeated the text."""
 
 
 def in_scope(tx: Transaction, scope: str) -> list[Episode]:
@@ -38,6 +48,8 @@ def with_follow_ups(tx: Transaction, episode: Episode) -> list[Episode]:
     task, rows, found = episode.task, tables.episodes, [episode]
     follow_ups = (rows.c.number > episode.number) & (rows.c.scope == task.scope) & rows.c.body.contains('"earlier":["')
     for row in tx.execute(sa.select(rows.c.body).where(follow_ups).order_by(rows.c.number)):
+        if not any(_as_stored(one.task.text) in row.body for one in found):
+            continue
         later = load(Episode, row.body)
         quotes = task.text in later.task.earlier or any(_continues(later, one) for one in found)
         if quotes and later.task.conversation == task.conversation:
@@ -57,57 +69,64 @@ def has_traces(tx: Transaction, episode: str) -> bool:
     )
 
 
-def erase(
-    tx: Transaction, episodes: Sequence[Episode], scope: str | None, trimmed: Collection[str] = ()
-) -> list[Insight]:
-    """`trimmed` names episodes that retention has already deleted. Returns the insights that went."""
-    ids, insights = {*trimmed, *(episode.id for episode in episodes)}, set[str]()
+def erase(tx: Transaction, episodes: Sequence[Episode], scope: str | None, named: Collection[str]) -> Erased:
+    """`named` has the ids that a person asked for, also of episodes that are still running or were trimmed.
+
+    A person's rule stays, unless it came from one of those or belongs to the scope.
+    """
+    ids, insights = {*named, *(episode.id for episode in episodes)}, set[str]()
     if scope is not None:
         insights |= {one.id for one in learned.every(tx, Insight, mentioning=scope) if one.scope == scope}
         entries = [one for one in learned.every(tx, learned.Entry, mentioning=scope) if one.scope == scope]
         learned.drop(tx, learned.Entry, [learned.key_of(entry) for entry in entries])
-    practice, episodes, fresh = history.recent_episodes(tx, None, purpose="practice"), list(episodes), set(ids)
-    while True:  # a practice task that was written from these may have taught something in its turn
-        insights = _with_echoes(tx, ids, insights | {one.id for id in fresh for one in learned.derived_from(tx, id)})
-        gone = ids | insights
-        if not (made := [one for one in practice if one.id not in ids and not gone.isdisjoint(one.sources)]):
-            break
-        episodes += made
-        ids |= (fresh := {one.id for one in made})
-    for episode in episodes:
-        credits.withdraw(tx, episode)
+
+    def goes(one: Insight) -> bool:
+        return one.kind != "lesson" or one.author == "plugin" or any(id in named for id in one.origin.episodes)
+
+    taught = [one for id in ids for one in learned.derived_from(tx, id) if goes(one)]
+    insights |= {one.id for one in taught}
+    echoes = Echoes(tx, episodes, [one for one in taught if scope is None or one.scope != scope])
+    written = [load(Insight, row.body) for row in _rows(tx, tables.learned, '"read":["') if row.kind == "Insight"]
+    practice, episodes, before = history.recent_episodes(tx, None, purpose="practice"), list(episodes), -1
+    # A model that had one of these before it may have repeated it: in a lesson, a practice task or an answer.
+    while len(gone := ids | insights | echoes.found.keys()) > before:
+        before = len(gone)
+        for one in written:  # oldest first, so one pass finds chains
+            if not gone.isdisjoint(one.origin.read) and goes(one):
+                gone.add(one.id)
+                insights.add(one.id)
+        for made in (one for one in practice if one.id not in ids and not gone.isdisjoint(one.sources)):
+            episodes.append(made)
+            ids.add(made.id)
+            insights |= {one.id for one in learned.derived_from(tx, made.id) if goes(one)}
+        insights = echoes.scrub(insights)
+
+    credits.withdraw(tx, *episodes)
     tx.raise_to(history.HIGHEST, history.last_number(tx))
     erased = [one for id in insights if (one := learned.get(tx, Insight, id))]
     learned.drop_insights(tx, insights)
     learned.bring_back(tx, [id for one in erased if one.in_use for id in one.replaces])
-    for column in (tables.episodes.c.id, tables.feedback.c.episode, tables.jobs.c.episode, tables.events.c.episode):
-        delete_where(tx, column, ids)
+    delete_where(tx, tables.episodes.c.id, ids)
+    for table in (tables.feedback, tables.jobs, tables.past_jobs, tables.events):
+        delete_where(tx, table.c.episode, ids)
     for column in (tables.credits.c.episode, tables.costs.c.episode):
         delete_where(tx, column, [episode.number for episode in episodes])
     setups.drop_unused(tx)
-    _scrub_versions(tx, ids)
-    _scrub_events(tx, ids | insights)
+    _scrub_versions(tx, ids | echoes.found.keys())
+    _scrub_events(tx, gone)
     _scrub_teamwork(tx, insights)
-    _scrub_histories(tx, {episode.task.text for episode in episodes})
+    _scrub_histories(tx, {episode.task.text for episode in (*episodes, *echoes.found.values())})
     # A running job may have read them. Without its lease it commits nothing, and starts again.
     tx.execute(tables.jobs.update().where(tables.jobs.c.lease.is_not(None)).values(lease=None, not_before=0.0))
+    turns = [tombstones.of_turn(one.task, one.task.text) for one in episodes]
+    tombstones.add(tx, [*ids, *echoes.found, *(turns if scope is None else [tombstones.of_scope(scope)])], tx.revision)
     learned.put(tx, learned.Purge(revision=tx.revision))
-    return erased
-
-
-def _with_echoes(tx: Transaction, episodes: set[str], insights: set[str]) -> set[str]:
-    """A model that wrote with one of these before it may have repeated it. Oldest first, so one pass finds chains."""
-    gone = episodes | insights
-    for one in learned.every(tx, Insight):
-        if not gone.isdisjoint(one.origin.read):
-            gone.add(one.id)
-    return gone - episodes
+    return Erased(erased, len(echoes.found))
 
 
 def _scrub_teamwork(tx: Transaction, insights: set[str]) -> None:
     """What teammates said to each other, where they had been shown one of these."""
-    rows = tables.episodes
-    for row in tx.execute(rows.select().where(rows.c.body.contains('"notes":["'))).all():
+    for row in _rows(tx, tables.episodes, '"notes":["', insights):
         episode = load(Episode, row.body)
         if any(not insights.isdisjoint(ids) for ids in episode.plan.briefed.values()):
             quiet = with_attempts(episode, lambda one: one.model_copy(update={"notes": ()}))
@@ -121,8 +140,7 @@ def _scrub_histories(tx: Transaction, texts: set[str]) -> None:
         earlier = step.input[:-1] if isinstance(step.input, list) else []
         return any(isinstance(one, dict) and as_text(one.get("content")) in texts for one in earlier)
 
-    rows = tables.episodes
-    for row in tx.execute(sa.select(rows.c.body).where(rows.c.body.contains('"role":"assistant"'))).all():
+    for row in _rows(tx, tables.episodes, '"role":"assistant"', texts):
         episode = load(Episode, row.body)
         if any(quotes(step) for attempt in episode.attempts for step in attempt.trace):
             history.update_episode(tx, with_attempts(episode, lambda one: one.model_copy(update={"trace": ()})))
@@ -146,11 +164,14 @@ def _scrub_versions(tx: Transaction, ids: set[str]) -> None:
             else load(learned.Entry, json.dumps(one | {"value": None, "episodes": []})).model_dump_json()
         )
 
-    journal.rewrite(tx, "Profile", profile)
+    journal.rewrite(tx, "Profile", profile, citing=True)
     # Where the value is only numbers, the text is in the key, which no rewriting would reach.
-    keyed = [one for one in learned.every(tx, learned.Entry) if not ids.isdisjoint(one.episodes)]
+    cited = [
+        load(learned.Entry, row.body) for row in _rows(tx, tables.learned, journal.CITES, ids) if row.kind == "Entry"
+    ]
+    keyed = [one for one in cited if not ids.isdisjoint(one.episodes)]
     learned.drop(tx, learned.Entry, [learned.key_of(one) for one in keyed if '"' not in json.dumps(one.value)])
-    journal.rewrite(tx, "Entry", entry)
+    journal.rewrite(tx, "Entry", entry, citing=True)
     rows = tables.episodes
     for persona in personas - {""}:
         field = f'"persona":{json.dumps(persona, ensure_ascii=False)}'
@@ -160,13 +181,27 @@ def _scrub_versions(tx: Transaction, ids: set[str]) -> None:
 
 def _scrub_events(tx: Transaction, gone: set[str]) -> None:
     rows = tables.events
-    for row in tx.execute(rows.select().where(rows.c.kind.not_in(_WORDLESS))).all():
+    for row in _rows(tx, rows, "", gone):
         event = json.loads(row.body)
-        if not gone.isdisjoint((*event["sources"], str(event["data"].get("insight")))):
+        about = (*event["sources"], row.episode, str(event["data"].get("insight")))
+        if row.kind not in _WORDLESS and not gone.isdisjoint(about):
             data = {name: value for name, value in event["data"].items() if name in _IDS}
             body = json.dumps(event | {"reason": "(forgotten)", "data": data, "sources": []})
             tx.execute(rows.update().where(rows.c.number == row.number), {"body": body})
 
 
+def _rows(tx: Transaction, table: sa.Table, marker: str, texts: Collection[str] | None = None) -> Sequence[Any]:
+    """At least the rows whose body has the marker and one of the texts. The database is far quicker than parsing."""
+    query = table.select().where(table.c.body.contains(marker)).order_by(*table.primary_key)
+    if texts is not None and len(texts) <= _MOST_SEARCHED:
+        query = query.where(sa.or_(sa.false(), *(_holds(table, text) for text in texts)))
+    return tx.execute(query).all()
+
+
 def _holds(table: sa.Table, text: str) -> sa.ColumnElement[bool]:
-    return table.c.body.contains(json.dumps(text, ensure_ascii=False), autoescape=True)
+    return table.c.body.contains(_as_stored(text), autoescape=True)
+
+
+def _as_stored(text: str) -> str:
+    """How a text begins in a body."""
+    return json.dumps(text[:100], ensure_ascii=False)[1:-1]

@@ -1,21 +1,26 @@
-"""The durable learning queue."""
+"""The durable learning queue, and its past."""
 
 import json
 import time
 from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
+from typing import Any
 
 import sqlalchemy as sa
 
 from coevo_plugins.records.base import new_id
+from coevo_plugins.records.episode import Episode
+from coevo_plugins.store import history
 from coevo_plugins.store.database import Transaction
-from coevo_plugins.store.tables import feedback, jobs
+from coevo_plugins.store.tables import feedback, jobs, past_jobs
 
 CREDIT = "credit"
 LEASE_SECONDS = 20.0
 _ASIDE = "(aside)"
 _FEW = 4
+_RATING = {"feedback", "judge", "score", "critique", "seat_scores", "blame", "credits"}
+_KEPT = ("id", "stage", "plugin", "episode", "needs", "parked", "added", "rating")
 
 _OPEN = ~jobs.c.parked
 _NOW = sa.bindparam("now", type_=sa.Float)
@@ -38,8 +43,10 @@ _NEXT_CREDIT = _NEXT.where(jobs.c.stage == CREDIT)
 _NEXT_PROMPT = _NEXT.where(jobs.c.plugin.not_in(sa.bindparam("behind", expanding=True)))
 _PAST = sa.select(jobs.c.id).offset(sa.bindparam("length")).limit(1)
 _HELD = (jobs.c.id == sa.bindparam("job")) & (jobs.c.lease == sa.bindparam("held"))
-_ADD, _CHANGE, _FINISH = jobs.insert(), jobs.update().where(_HELD), jobs.delete().where(_HELD)
-_LEASES = sa.select(jobs.c.lease).where(jobs.c.lease.in_(sa.bindparam("leases", expanding=True)))
+_ADD, _CHANGE, _KEEP = jobs.insert(), jobs.update().where(_HELD), past_jobs.insert()
+_LEASED = jobs.c.lease.in_(sa.bindparam("leases", expanding=True))
+_REMOVE = jobs.delete().returning(*jobs.c[_KEPT])
+_LEASES, _FINISH = sa.select(jobs.c.lease).where(_LEASED), _REMOVE.where(_LEASED)
 _TAKE = jobs.update().where(jobs.c.id == sa.bindparam("job"))
 _DUE = sa.select(sa.func.min(sa.case((jobs.c.lease.is_(None), jobs.c.not_before), else_=0.0))).where(_MINE)
 _COUNTS = sa.select(jobs.c.parked, sa.func.count()).group_by(jobs.c.parked)
@@ -54,6 +61,13 @@ class Job:
     needs: list[str]
     failures: int
     lease: str
+    rating: str | None = None
+
+    def about(self, episode: Episode) -> Episode:
+        """The episode with the feedback that this job is to learn from."""
+        if self.rating is None:
+            return episode
+        return Episode.model_validate(episode.model_dump() | json.loads(self.rating), extra="ignore")
 
 
 def add(
@@ -66,16 +80,44 @@ def add(
 
 
 def cancel(tx: Transaction, episode: str, stages: Collection[str]) -> None:
-    """A job that is already running finds its row gone, and so commits nothing."""
-    tx.execute(jobs.delete().where(jobs.c.episode == episode, jobs.c.stage.in_(stages)))
+    """Before an episode's rating changes. A job that is already running finds its row gone, and so commits nothing."""
+    _keep(tx, tx.execute(_REMOVE.where(jobs.c.episode == episode, jobs.c.stage.in_(stages))).all())
+    if rated := history.get_episode(tx, episode):
+        theirs = (past_jobs.c.episode == episode) & past_jobs.c.rating.is_(None)
+        tx.execute(past_jobs.update().where(theirs).values(rating=rated.model_dump_json(include=_RATING)))
+
+
+def record_scores(tx: Transaction, job: Job, scored: Episode) -> None:
+    """Store what a credit job worked out: on its episode, or on the next jobs if the episode has newer feedback."""
+    if job.rating is None:
+        history.update_episode(tx, scored)
+    else:
+        following = (jobs.c.episode == job.episode) & (jobs.c.added == tx.revision)
+        tx.execute(jobs.update().where(following).values(rating=scored.model_dump_json(include=_RATING)))
+
+
+def date_from_feedback(tx: Transaction, episode: str) -> None:
+    """Feedback that came before its episode was recorded counts as queued from when it was given."""
+    given = sa.select(sa.func.max(feedback.c.added)).where(feedback.c.episode == episode).scalar_subquery()
+    tx.execute(jobs.update().where(jobs.c.episode == episode).values(added=given))
+
+
+def restore(tx: Transaction, revision: int) -> int:
+    """The queue as it was at a revision. Returns how many later jobs that takes out.
+
+    A running job finds its row gone, and commits nothing.
+    """
+    later = tx.execute(sa.select(sa.func.count()).where(jobs.c.added > revision)).scalar_one()
+    _keep(tx, tx.execute(_REMOVE).all())
+    then = sa.select(*past_jobs.c[_KEPT[1:]]).where(past_jobs.c.added <= revision, past_jobs.c.ended > revision)
+    fresh = {"failures": 0, "not_before": 0.0, "added": tx.revision}
+    if rows := [row._asdict() | fresh for row in tx.execute(then.order_by(past_jobs.c.id))]:
+        tx.execute(_ADD, rows)
+    return later
 
 
 def drop_stage(tx: Transaction, stage: str) -> None:
     tx.execute(jobs.delete().where(jobs.c.stage == stage, jobs.c.lease.is_(None)))
-
-
-def drop_all(tx: Transaction) -> int:
-    return tx.execute(jobs.delete()).rowcount
 
 
 def at_least(tx: Transaction, count: int) -> bool:
@@ -105,9 +147,16 @@ def claim(
     # A lease that ran out counts, or a job that kills its process would kill every one.
     found = [
         Job(
-            id, stage, plugin.removeprefix(_ASIDE), episode, json.loads(needs), failures + (lease is not None), new_id()
+            row.id,
+            row.stage,
+            row.plugin.removeprefix(_ASIDE),
+            row.episode,
+            json.loads(row.needs),
+            row.failures + (row.lease is not None),
+            new_id(),
+            row.rating,
         )
-        for id, stage, plugin, episode, needs, failures, _, _, lease in rows
+        for row in rows
     ]
     found = list(takewhile(lambda job: not job.failures and not set(job.needs) & set(alone), found)) or found[:1]
     until = time.time() + LEASE_SECONDS
@@ -139,13 +188,10 @@ def finish(tx: Transaction, done: Sequence[Job]) -> list[Job]:
 
     The rest go back in the queue, since they may have built on the results of that one.
     """
-    if len(done) == 1:
-        return list(done) if tx.execute(_FINISH, {"job": done[0].id, "held": done[0].lease}).rowcount else []
-    held = set(tx.execute(_LEASES, {"leases": [job.lease for job in done]}).scalars())
-    if kept := list(takewhile(lambda job: job.lease in held, done)):
-        tx.execute(_FINISH, [{"job": job.id, "held": job.lease} for job in kept])
+    held = set(tx.execute(_LEASES, {"leases": [job.lease for job in done]}).scalars()) if len(done) > 1 else None
+    kept = list(takewhile(lambda job: held is None or job.lease in held, done))
     give_back(tx, done[len(kept) :])
-    return kept
+    return kept if _keep(tx, tx.execute(_FINISH, {"leases": [job.lease for job in kept]}).all()) else []
 
 
 def give_back(tx: Transaction, claimed: Sequence[Job]) -> None:
@@ -187,6 +233,12 @@ def lacking(tx: Transaction, has: Container[str]) -> list[str]:
     """What the waiting jobs need, and this process doesn't have."""
     waiting = tx.execute(sa.select(jobs.c.needs).where(_OPEN).distinct()).scalars().all()
     return sorted({need for needs in waiting for need in json.loads(needs) if need not in has})
+
+
+def _keep(tx: Transaction, removed: Sequence[Any]) -> bool:
+    if removed:
+        tx.execute(_KEEP, [row._asdict() | {"ended": tx.revision} for row in removed])
+    return bool(removed)
 
 
 def _met(tx: Transaction, has: Container[str]) -> list[str]:

@@ -13,17 +13,20 @@ from coevo_plugins.store.database import Transaction
 from coevo_plugins.store.tables import journal, learned
 
 START = "journal.start"
+CITES = '"episodes":["'
+"""What a body has if it names source episodes."""
 
 _ADD = journal.insert()
 _STEPS = (
-    journal.select()
+    sa.select(*journal.c["position", "before"])
     .where(journal.c.item == sa.bindparam("of"), journal.c.revision > sa.bindparam("after"))
     .order_by(journal.c.position.desc())
 )
 
 
 def add(tx: Transaction, item: int, before: str | None, after: str) -> None:
-    tx.execute(_ADD, {"item": item, "revision": tx.revision, "before": _pack(before, after)})
+    cites = CITES in (before or "")
+    tx.execute(_ADD, {"item": item, "revision": tx.revision, "before": _pack(before, after), "cites": cites})
 
 
 def add_new(tx: Transaction, items: Iterable[int]) -> None:
@@ -39,10 +42,14 @@ def changed_since(tx: Transaction, revision: int) -> Iterator[tuple[str, str, st
         yield row.kind, row.body, then
 
 
-def rewrite(tx: Transaction, kind: str, amend: Callable[[str], str]) -> None:
-    """Pass every version of every item of a kind through a function."""
+def rewrite(tx: Transaction, kind: str, amend: Callable[[str], str], *, citing: bool = False) -> None:
+    """Pass every version of every item of a kind through a function, or only of those that ever named an episode."""
     tx.rows.clear()
-    for row in tx.execute(learned.select().where(learned.c.kind == kind)).all():
+    items = learned.select().where(learned.c.kind == kind)
+    if citing:
+        once = learned.c.position.in_(sa.select(journal.c.item).where(journal.c.cites))
+        items = items.where(learned.c.body.contains(CITES) | once)
+    for row in tx.execute(items).all():
         old, new = row.body, amend(row.body)
         if new != old:
             tx.execute(learned.update().where(learned.c.position == row.position), {"body": new})

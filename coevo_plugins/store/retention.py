@@ -5,8 +5,8 @@ import json
 import sqlalchemy as sa
 
 from coevo_plugins.records.changes import Event
-from coevo_plugins.records.insight import PERSON
-from coevo_plugins.store import credits, history, journal, learned, setups, tables
+from coevo_plugins.records.insight import PERSON, Insight
+from coevo_plugins.store import credits, history, journal, learned, setups, tables, tombstones
 from coevo_plugins.store.batching import delete_where
 from coevo_plugins.store.database import Transaction
 
@@ -20,12 +20,14 @@ def is_due(number: int, keep: int) -> bool:
 
 def trim(tx: Transaction, keep: int) -> tuple[Event, bool]:
     """Keep the last so many episodes and examples. Also says whether more is left to trim."""
-    rows = tables.episodes
-    # Feedback that has been acknowledged is learned from first.
-    old = (rows.c.number <= history.last_number(tx) - keep) & rows.c.id.not_in(sa.select(tables.jobs.c.episode))
+    rows, past = tables.episodes, tables.past_jobs
+    # Feedback that has been acknowledged is learned from first, and again after a rollback to when it was queued.
+    at_checkpoint = sa.exists().where(tables.checkpoints.c.revision.between(past.c.added, past.c.ended - 1))
+    queued = sa.union(sa.select(tables.jobs.c.episode), sa.select(past.c.episode).where(at_checkpoint))
+    old = (rows.c.number <= history.last_number(tx) - keep) & rows.c.id.not_in(queued)
     query = sa.select(*rows.c["id", "number", "revision"]).where(old).order_by(rows.c.number)
     gone = tx.execute(query.limit(2 * _LONGEST_STEP)).all()
-    for column in (rows.c.id, tables.feedback.c.episode):
+    for column in (rows.c.id, tables.feedback.c.episode, past.c.episode):
         delete_where(tx, column, [row.id for row in gone])
     for column in (tables.controls.c.episode, tables.costs.c.episode):
         delete_where(tx, column, [row.number for row in gone])
@@ -34,6 +36,7 @@ def trim(tx: Transaction, keep: int) -> tuple[Event, bool]:
     horizon = max((row.revision for row in gone), default=0)
     journal.start_at(tx, horizon)
     credits.fold(tx, horizon)
+    tombstones.trim(tx, horizon)
     tx.execute(tables.events.delete().where(tables.events.c.revision <= horizon))
     expired = tables.checkpoints.delete().where(tables.checkpoints.c.revision < horizon)
     names = tx.execute(expired.returning(tables.checkpoints.c.name)).scalars().all()
@@ -49,22 +52,37 @@ def trim(tx: Transaction, keep: int) -> tuple[Event, bool]:
 
 
 def _surplus(tx: Transaction, keep: int, horizon: int) -> list[str]:
-    """Insights long out of use, and the oldest examples and notes. Never a lesson or a worked example in use."""
+    """Insights long out of use, and the oldest examples, notes and comments. No lesson or worked example in use."""
     rows = tables.learned
     query = sa.select(*rows.c["key", "revision", "facets"]).where(rows.c.kind == "Insight")
-    surplus, places = [], {"example": keep, "note": keep}
+    surplus, comments, places = [], [], {"example": keep, "note": keep, "comment": keep}
     for key, revision, text in tx.execute(query.order_by(rows.c.position.desc())).all():
         facets = {name: values[0] for name, values in json.loads(text).items() if values}
         if facets["status"] in ("retired", "withdrawn"):
             goes = revision <= horizon
         elif facets.get("worked"):
             goes = False
+        elif facets["kind"] == "comment" and facets["in_use"]:
+            comments.append(json.loads(key)[0])
+            goes = False
         elif goes := facets["kind"] in places and not facets["pinned"] and facets["plugin"] != PERSON:
             places[facets["kind"]] -= 1
             goes = places[facets["kind"]] < 0
         if goes:
             surplus.append(json.loads(key)[0])
-    return surplus
+    return surplus + _old_repeats(tx, comments, keep)
+
+
+def _old_repeats(tx: Transaction, comments: list[str], keep: int) -> list[str]:
+    """Of staff's comments, newest first: those past the bound whose words a newer one has too."""
+    stored: dict[str, Insight] = learned.insights_among(tx, comments) if len(comments) > keep else {}
+    seen, repeats = set[object](), []
+    for place, one in enumerate(stored[id] for id in comments if stored):
+        said = (one.answer, one.scope, one.shared, one.named_type, frozenset(one.holders))
+        if said in seen and place >= keep and not one.protected:
+            repeats.append(one.id)
+        seen.add(said)
+    return repeats
 
 
 def _deleted_state(tx: Transaction, horizon: int) -> list[str]:

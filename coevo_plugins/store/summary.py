@@ -36,7 +36,5 @@ def scores(tx: Transaction, limit: int | None = None) -> list[tuple[int, float, 
 
 
 def control_scores(tx: Transaction) -> list[tuple[int, float]]:
-    return [
-        (row.episode, row.control)
-        for row in tx.execute(controls.select().where(~controls.c.rehearsed).order_by(controls.c.episode))
-    ]
+    scored = controls.select().where(~controls.c.rehearsed, controls.c.control.is_not(None))
+    return [(row.episode, row.control) for row in tx.execute(scored.order_by(controls.c.episode))]

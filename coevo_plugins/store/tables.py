@@ -16,6 +16,8 @@ counters = sa.Table(
     sa.Column("value", sa.BigInteger, nullable=False),
 )
 
+_THIS_REVISION = sa.text("COALESCE((SELECT value FROM coevo_counters WHERE name = 'revision'), 0)")
+
 # Everything learned, as JSON. A process catches up by reading the rows past the last revision it saw.
 # An insight's facets repeat what searches filter by, so that opening a store parses no insight.
 learned = sa.Table(
@@ -31,6 +33,7 @@ learned = sa.Table(
     sqlite_autoincrement=True,
 )
 
+# `cites` is false where the earlier version names no source episode, so that forgetting need not unpack it.
 journal = sa.Table(
     "coevo_journal",
     metadata,
@@ -38,6 +41,7 @@ journal = sa.Table(
     sa.Column("item", sa.BigInteger, nullable=False, index=True),
     sa.Column("revision", sa.BigInteger, nullable=False),
     sa.Column("before", sa.LargeBinary),
+    sa.Column("cites", sa.Boolean, nullable=False, server_default=sa.true()),
 )
 
 checkpoints = sa.Table(
@@ -52,7 +56,7 @@ sources = sa.Table(
     "coevo_sources",
     metadata,
     sa.Column("episode", sa.String, primary_key=True),
-    sa.Column("insight", sa.String, primary_key=True),
+    sa.Column("insight", sa.String, primary_key=True, index=True),
 )
 
 vectors = sa.Table(
@@ -73,7 +77,7 @@ episodes = sa.Table(
     sa.Column("key", sa.String, index=True),
     sa.Column("thread", sa.String, nullable=False, index=True),
     sa.Column("type", sa.String, index=True),
-    sa.Column("scope", sa.String),
+    sa.Column("scope", sa.String, index=True),
     sa.Column("variant", sa.String, index=True),
     sa.Column("score", sa.Float),
     sa.Column("judge", sa.String),
@@ -102,6 +106,7 @@ feedback = sa.Table(
     sa.Column("revision", sa.Integer, primary_key=True),
     sa.Column("created", sa.Float, nullable=False),
     sa.Column("body", sa.Text, nullable=False),
+    sa.Column("added", sa.BigInteger, nullable=False, default=_THIS_REVISION, server_default="0"),
 )
 
 # A credit is ended and not deleted, so that the ledger of any revision can be brought back.
@@ -118,6 +123,7 @@ credits = sa.Table(
     sa.Column("judge", sa.String),
     sa.Column("added", sa.BigInteger, nullable=False),
     sa.Column("ended", sa.BigInteger),
+    sa.Column("rater", sa.Integer, nullable=False, server_default="0"),
 )
 
 controls = sa.Table(
@@ -125,7 +131,7 @@ controls = sa.Table(
     metadata,
     sa.Column("episode", sa.Integer, primary_key=True),
     sa.Column("evolved", sa.Float, nullable=False),
-    sa.Column("control", sa.Float, nullable=False),
+    sa.Column("control", sa.Float),
     sa.Column("chance", sa.Float, nullable=False),
     sa.Column("rehearsed", sa.Boolean, nullable=False, server_default=sa.false()),
 )
@@ -146,6 +152,7 @@ costs = sa.Table(
     sa.Column("usual_money", sa.Float),
 )
 
+# A job has a `rating` if it is to learn from earlier feedback than its episode now has, as after a rollback.
 jobs = sa.Table(
     "coevo_jobs",
     metadata,
@@ -158,6 +165,32 @@ jobs = sa.Table(
     sa.Column("parked", sa.Boolean, nullable=False),
     sa.Column("not_before", sa.Float, nullable=False),
     sa.Column("lease", sa.String, index=True),
+    sa.Column("added", sa.BigInteger, nullable=False, default=_THIS_REVISION, server_default="0"),
+    sa.Column("rating", sa.Text),
+)
+
+# The jobs that have left the queue, so that the queue of any revision can be brought back.
+past_jobs = sa.Table(
+    "coevo_past_jobs",
+    metadata,
+    sa.Column("position", _SERIAL, primary_key=True),
+    sa.Column("id", sa.BigInteger, nullable=False),
+    sa.Column("stage", sa.String, nullable=False),
+    sa.Column("plugin", sa.String, nullable=False),
+    sa.Column("episode", sa.String, nullable=False, index=True),
+    sa.Column("needs", sa.String, nullable=False),
+    sa.Column("parked", sa.Boolean, nullable=False),
+    sa.Column("added", sa.BigInteger, nullable=False),
+    sa.Column("ended", sa.BigInteger, nullable=False),
+    sa.Column("rating", sa.Text),
+)
+
+# What has been forgotten, and when: episodes' ids, and short hashes of scopes and turns.
+tombstones = sa.Table(
+    "coevo_tombstones",
+    metadata,
+    sa.Column("mark", sa.String, primary_key=True),
+    sa.Column("revision", sa.BigInteger, nullable=False, index=True),
 )
 
 events = sa.Table(

@@ -20,7 +20,7 @@ from coevo_plugins.store.database import Transaction
 _MARK = "coevo_export"
 # Vectors are a cache, and the next search makes them again.
 _TABLES = {t.name.removeprefix("coevo_"): t for t in tables.metadata.sorted_tables if t is not tables.vectors}
-_SINCE = {"setups": "0002", "costs": "0002"}  # tables that the exports of earlier formats lack
+_SINCE = {"setups": "0002", "costs": "0002", "past_jobs": "0003", "tombstones": "0003"}  # older exports lack them
 _RECORDS: dict[str, Any] = {"episodes": Episode, "feedback": Feedback, "events": Event, "setups": Setup}
 
 

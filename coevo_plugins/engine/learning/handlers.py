@@ -193,7 +193,6 @@ async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
     writes = await prepare(step)
 
     def write(tx: Transaction) -> list[Event]:
-        history.update_episode(tx, rated)
         credits.grant(tx, rated)
         core = step.core
         # Periodic hooks go first, so that whether the budget allows a control never depends on its task's outcome.
@@ -201,6 +200,7 @@ async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
         if history.first_time_learned(tx, episode.id) and tx.count("rated") % core.policy.evolve_every == 0:
             stages.append(POPULATION)
         _queue(tx, step, stages)
+        jobs.record_scores(tx, job, rated)
         return commit(tx, writes)
 
     return write

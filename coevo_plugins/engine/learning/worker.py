@@ -214,7 +214,7 @@ class Worker:
             with suppress(ModelError):
                 core.knowledge.index()  # here, so that no serving process has to
         if claim_into is not None:
-            claim_into.ahead += [(job, episodes[job.episode]) for job in claimed if job.episode in episodes]
+            claim_into.ahead += [(job, job.about(episodes[job.episode])) for job in claimed if job.episode in episodes]
         return events
 
     async def _flush(self, also: handlers.Commit | None = None, *, go_on: bool, claim: bool = True) -> list[Event]:

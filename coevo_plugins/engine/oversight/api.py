@@ -345,7 +345,7 @@ class Oversight:
         return self._core.read_now(checkpoints.every)
 
     def rollback(self, to: str | int) -> Event:
-        """Restore what was learned to an earlier state, and drop the queued learning.
+        """Restore what was learned to an earlier state. Feedback that was waiting to be learned then waits again.
 
         Args:
             to: A checkpoint's name, or an event's number, to return to just after that event.
@@ -361,19 +361,14 @@ class Oversight:
     def forget(self, episode: str | Episode | None = None, *, scope: str | int | None = None) -> Event:
         """Erase an episode or a whole scope, and all text derived from it. A rollback can't bring it back.
 
+        Such a task that is still running, in any process, is not recorded.
+
         Raises:
             SetupError: Both or neither were given, or nothing in the store matches.
         """
         if (episode is None) == (scope is None):
             raise SetupError("Name either an episode or a scope to forget.")
-        id, own = episode.id if isinstance(episode, Episode) else episode, _tag(scope)
-        self._core.recorder.flush()
-        try:
-            return self._core.write_now(lambda tx: undo.forget(tx, id, own))
-        finally:  # also when nothing is found, since an earlier try may have stopped short of this
-            self._core.knowledge.refresh()
-            self._core.knowledge.embedder.forget()
-            self._core.database.shred()
+        return undo.forget(self._core, episode.id if isinstance(episode, Episode) else episode, _tag(scope))
 
     def export_store(self, path: str | os.PathLike[str]) -> None:
         """Write the whole store to a JSON file, which `import_store` can read."""

@@ -1,6 +1,7 @@
 """Checkpoints, rollback and forgetting."""
 
 from coevo_plugins.engine.plugins.policy_loading import suggest
+from coevo_plugins.engine.services.core import Core
 from coevo_plugins.engine.writes.insights import keep_repeated
 from coevo_plugins.records.base import is_id
 from coevo_plugins.records.changes import Event
@@ -37,29 +38,49 @@ def rollback(tx: Transaction, to: str | int) -> Event:
         if now != then and not isinstance(item, learned.Agent | learned.Purge):
             learned.put(tx, _before_creation(item) if then is None else learned.parse(kind, then))
     credits.restore(tx, revision)
-    dropped = jobs.drop_all(tx)  # a running job finds its row gone, and commits nothing
+    dropped = jobs.restore(tx, revision)
     reason = f"what was learned was restored to {to!r}"
     return history.add_event(tx, Event(kind="rolled_back", reason=reason, data={"undo": undo, "jobs_dropped": dropped}))
 
 
-def forget(tx: Transaction, episode: str | None, scope: str | None) -> Event:
-    trimmed = []
+def forget(core: Core, episode: str | None, scope: str | None) -> Event:
+    core.recorder.flush()
+    try:
+        event = core.write_now(lambda tx: _forget(tx, core, episode, scope))
+    finally:  # also when nothing is found, since an earlier try may have stopped short of this
+        core.knowledge.refresh()
+        core.knowledge.embedder.forget()
+        core.database.shred()
+    if event is None:  # raised only now, so that its tombstone is kept
+        absent = (
+            f"There is no episode {episode!r}." if scope is None else f"Nothing in the store has the scope {scope!r}."
+        )
+        raise SetupError(f"{absent} If another process is running such a task now, it won't be recorded.")
+    return event
+
+
+def _forget(tx: Transaction, core: Core, id: str | None, scope: str | None) -> Event | None:
+    running = [own for own, turn in list(core.open.items()) if own == id or (scope and turn.task.scope == scope)]
     if scope is not None:
         found = erasure.in_scope(tx, scope)
-    elif one := history.get_episode(tx, episode or ""):
-        found = erasure.with_follow_ups(tx, one)
-    elif episode and is_id(episode) and erasure.has_traces(tx, episode):
-        found, trimmed = [], [episode]
+        named, known = {*running, *(one.id for one in found)}, False
+    elif one := history.get_episode(tx, id or ""):
+        found, named, known = erasure.with_follow_ups(tx, one), {one.id}, True
+    elif id and is_id(id):  # trimmed, or still running
+        found, named, known = [], {id}, erasure.has_traces(tx, id)
     else:
-        raise SetupError(f"There is no episode {episode!r}.")
-    insights = erasure.erase(tx, found, scope, trimmed)
-    if not found and not trimmed and not insights:
-        raise SetupError(f"Nothing in the store has the scope {scope!r}.")
+        raise SetupError(f"There is no episode {id!r}.")
+    insights, answers = erasure.erase(tx, found, scope, named)
+    for own in running:
+        core.open.pop(own, None)  # it takes no more feedback
+    if not (known or found or running or insights):
+        return None
     keep_repeated(tx, insights)
-    counts = {"episodes": len(found), "insights": len(insights)}
+    counts = {"episodes": len({*running, *(one.id for one in found)}), "insights": len(insights)}
     if scope is not None and (shared := sum(one.scope is None and one.in_use for one in insights)):
         counts["shared"] = shared
-    return history.add_event(tx, Event(kind="forgotten", reason="a person asked for it", data={**counts}))
+    reason = "a person asked for it" + f". Answers that had repeated it: {answers}" * bool(answers)
+    return history.add_event(tx, Event(kind="forgotten", reason=reason, data={**counts}))
 
 
 def _revision(tx: Transaction, to: str | int) -> int:

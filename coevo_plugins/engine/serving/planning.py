@@ -74,6 +74,7 @@ async def _previous_turn(step: Step, task: Task) -> Episode | None:
         register_seats(core, step.seats.values())
         with core.database.read() as tx:
             step.knowledge.catch_up(tx)
+            step.revision = step.knowledge.revision
             step.number = core.next_number(history.last_number(tx))
             if task.earlier or task.conversation:
                 return history.last_in_thread(tx, history.thread_of(task, list(step.seats), task.earlier))

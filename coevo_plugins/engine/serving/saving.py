@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from coevo_plugins.engine.plugins.redaction import redacted
 from coevo_plugins.engine.runtime.loops import in_background
+from coevo_plugins.engine.runtime.threads import submit
 from coevo_plugins.engine.services import stages
 from coevo_plugins.engine.services.core import log
 from coevo_plugins.engine.services.job_requirements import same_retention
+from coevo_plugins.engine.serving import overtaken
 from coevo_plugins.engine.work.step import Step
 from coevo_plugins.engine.writes import feedback, ratings
 from coevo_plugins.engine.writes.changes import commit
@@ -16,8 +18,9 @@ from coevo_plugins.engine.writes.prepared import Prepared, prepare_or_drop
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode, with_attempts
 from coevo_plugins.records.trace import bounded
-from coevo_plugins.store import costs, history, jobs, retention, spending, switches
+from coevo_plugins.store import costs, history, jobs, retention, spending, switches, tombstones
 from coevo_plugins.store.database import Transaction
+from coevo_plugins.store.echoes import without_answers
 
 _TURNS_KEPT = 20
 
@@ -26,6 +29,7 @@ class _Saved(NamedTuple):
     number: int | None
     queued: bool
     events: list[Event]
+    erased: bool = False
 
 
 async def save(turn: object, step: Step, episode: Episode | None, wake: Callable[[], None]) -> int | None:
@@ -45,6 +49,8 @@ async def save(turn: object, step: Step, episode: Episode | None, wake: Callable
             log.error("The episode was not recorded: %s", error)
         elif done.result().queued:
             wake()
+        elif done.result().erased:
+            submit(core.database.shred)
 
     write = core.recorder.add(lambda tx: _write(tx, writes, stored, thread))
     write.done.add_done_callback(finished)
@@ -93,12 +99,20 @@ def _write(tx: Transaction, writes: Prepared, episode: Episode | None, thread: s
     spending.add(
         tx, "serving", step.meter.usage, base=step.runs.finished[0].usage if step.runs.finished else step.meter.usage
     )
+    if tombstones.any_since(tx, step.revision):
+        if revision := overtaken.forgotten_at(tx, step, episode):
+            return _Saved(None, False, [], overtaken.discard(tx, step, episode, revision))
+        if episode and overtaken.was_shown_erased_text(tx, step, episode):
+            episode, writes = without_answers(episode), writes._replace(entries=(), events=())
+            tombstones.add(tx, [episode.id], step.revision)
     if episode is None:
         return _Saved(None, False, commit(tx, writes))
     added = history.add_episode(tx, episode, thread, feedback.needs(core, episode))
     if core.policy.prices or step.caller.hooks.impls("coevo_recall"):
         costs.add(tx, added, core.policy)
-    queued = feedback.catch_up(tx, added) or ratings.queue_judging(tx, core.hooks, added.id)
+    if early := feedback.catch_up(tx, added):
+        jobs.date_from_feedback(tx, added.id)
+    queued = early or ratings.queue_judging(tx, core.hooks, added.id)
     if core.retention and retention.is_due(added.number, core.retention):
         jobs.drop_stage(tx, stages.TRIM)
         jobs.add(tx, added.id, [(stages.TRIM, stages.TRIM, [same_retention(core.retention)])])

@@ -63,6 +63,11 @@ class Context:
         return random.Random(f"{step.core.seed}/{step.number}/{step.stage}/{self._plugin}/{label}")
 
     @property
+    def scope(self) -> str | None:
+        """The scope whose episodes, insights and state the step sees, or None."""
+        return self._step.scope
+
+    @property
     def variant(self) -> str | None:
         """The episode's label from `coevo_choose_variant`, or None."""
         return self._step.variant
@@ -120,13 +125,20 @@ class Context:
         """Return the pool's active profile with this id, or the one that it was merged into, or None."""
         return self._step.profile(id)
 
-    def skills(self, profile: Profile | str) -> dict[str, Skill]:
-        """Return a profile's skills by task type. An agent's name gives the unwrapped agent's, from control runs."""
-        return self._step.knowledge.skills(profile if isinstance(profile, str) else profile.id)
+    def skills(self, profile: Profile | str, *, shared: bool = False) -> dict[str, Skill]:
+        """Return a profile's skills by task type, as they count in this step's scope (see `Skill.seen_from`).
+
+        Args:
+            profile: A profile or its id. An agent's name gives the unwrapped agent's skills, from control runs.
+            shared: Favour no scope's own scores. Use it for a decision that holds in every scope.
+        """
+        own = self._step.knowledge.skills(profile if isinstance(profile, str) else profile.id)
+        return {type: skill.seen_from(None if shared else self.scope) for type, skill in own.items()}
 
     def skill(self, profile: Profile | str, type: str | None) -> Skill:
         """Return the skill of a profile, or a profile id, on one task type. It is empty if there are no scores yet."""
-        return self._step.knowledge.skill(profile if isinstance(profile, str) else profile.id, type)
+        skill = self._step.knowledge.skill(profile if isinstance(profile, str) else profile.id, type)
+        return skill.seen_from(self.scope)
 
     async def twins(self, similarity: float) -> list[tuple[Profile, Profile, float]]:
         """Find near-duplicate profiles, by embedding their descriptions, personas and lessons.

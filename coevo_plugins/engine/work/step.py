@@ -64,6 +64,8 @@ class Step:
         self.core, self.knowledge = core, knowledge or core.knowledge
         self.stage, self.episode, self.scope, self.serving = stage, episode, scope, stage == SERVE
         self.number = 0
+        self.revision = self.knowledge.revision
+        """What the store had learned when the step began. A later `forget` may have overtaken it."""
         self.variant: str | None = None
         self.amendment: dict[str, JsonValue] | None = None
         self.judge: str | None = None

@@ -25,6 +25,8 @@ class Conflicts(Plugin):
 
     @hookimpl
     def coevo_periodic(self, ctx: Context, episode: Episode) -> list[UpdateInsight]:
+        if episode.from_customer and episode.task.scope is None:
+            return []  # anyone may have sent it, and the examples that it was shown are staff's
         retired: dict[str, str] = {}
         for attempt in episode.attempts:
             shown = series.examples_shown(ctx, attempt)

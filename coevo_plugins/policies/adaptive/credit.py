@@ -19,7 +19,8 @@ class MemberCredit(Plugin):
         only_calls = given and given.expected_calls is not None and given.score is None and given.expected is None
         for run in episode.last_runs:
             score = await own_score(ctx, episode, run.answer)
-            if score is None and not (answer_key(run.answer) and answer_key(episode.answer)):
+            comparable = answer_key(episode.expected) or (answer_key(run.answer) and answer_key(episode.answer))
+            if score is None and not comparable:
                 score = episode.score  # prose can't be told apart
             for attempt in run.attempts:
                 concerned = episode.blame is None or attempt.agent in episode.blame.seats

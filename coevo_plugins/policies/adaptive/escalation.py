@@ -4,9 +4,10 @@ from math import sqrt
 
 from pydantic import Field
 
-from coevo_plugins import Context, Episode, Plugin, Profile, Task, answer_key, hookimpl
+from coevo_plugins import Attempt, Context, Episode, Plugin, Profile, Task, answer_key, hookimpl
 from coevo_plugins.policies.adaptive import series
 from coevo_plugins.policies.adaptive.beliefs import estimates
+from coevo_plugins.policies.common.outcomes import field_score
 
 
 class Escalation(Plugin):
@@ -72,9 +73,10 @@ def _gain(episode: Episode) -> float | None:
     """How much higher the team scored than its leader would have alone, or None if there is no score."""
     if episode.score is None:
         return None
-    alone = answer_key(min(episode.runs, key=lambda run: run.profile != episode.team[0].profile).answer)
-    if alone is None or alone == answer_key(episode.answer):
+    first = min(episode.runs, key=lambda run: run.profile != episode.team[0].profile)
+    if answer_key(first.answer) in (None, answer_key(episode.answer)):
         return 0.0
-    if (right := answer_key(episode.expected)) is not None:
-        return episode.score - (alone == right)
+    if answer_key(episode.expected) is not None:
+        alone = field_score(Attempt(agent="", answer=first.answer), episode.expected)
+        return None if alone is None else episode.score - alone
     return episode.score if episode.score > 0.5 else -0.5  # the leader's other answer may have been right

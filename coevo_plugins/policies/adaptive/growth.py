@@ -66,7 +66,8 @@ class Growth(Plugin):
         def dressed(usual: Briefing) -> Briefing:
             return usual.model_copy(update={"persona": persona})
 
-        return [((await one.take(None)).score or 0, (await one.take(dressed)).score or 0) for one in asked]
+        pairs = [((await one.take(None)).score, (await one.take(dressed)).score) for one in asked]
+        return [(old, new) for old, new in pairs if old is not None and new is not None]
 
     def _retirements(self, ctx: Context) -> list[RetireProfile]:
         forks = [(one, parent) for one in ctx.profiles if one.parent and (parent := ctx.profile(one.parent))]

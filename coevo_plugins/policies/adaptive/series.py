@@ -1,21 +1,34 @@
 """Short histories of numbers in a plugin's state. Entries are keyed by episode, so revised feedback replaces one."""
 
-from coevo_plugins import Attempt, Context, Episode, Insight
+from typing import Any
+
+from coevo_plugins import Attempt, Context, Episode, Insight, Skill
 
 _KEPT = 100
+_EMPTY = Skill(profile="", type="")
 
 
 def read(ctx: Context, key: str) -> list[float]:
-    """The values under this key, oldest first."""
-    return [value for _, value in ctx.state.get(key, [])]
+    """The values under this key that count in this scope, oldest first. As with skills, no other scope steers them."""
+    return [value for _, value in _as_skill(ctx.state.get(key, [])).seen_from(ctx.scope).recent]
 
 
 def write(ctx: Context, key: str, episode: Episode, value: float | None, *, shared: bool = True) -> None:
     """Set this episode's value, or remove it if `value` is None."""
     old = ctx.state.get(key, [])
-    new = [row for row in old if row[0] != episode.number] + ([] if value is None else [[episode.number, value]])
+    history = _as_skill([row for row in old if row[0] != episode.number])
+    if value is not None:
+        scope, customer = (episode.task.scope, episode.from_customer) if shared else (None, False)
+        history = history.credited(episode.number, value, scope=scope, customer=customer, keep=_KEPT)
+    new = [[*pair, *history.raters[at : at + 1]] for at, pair in enumerate(history.recent)]
     if new != old:
-        ctx.state.set(key, sorted(new)[-_KEPT:], shared=shared)
+        ctx.state.set(key, new, shared=shared)
+
+
+def _as_skill(rows: list[list[Any]]) -> Skill:
+    """A row is an episode's number, its value and, once a scope or a customer has given any, its rater."""
+    raters = tuple(row[2] for row in rows if len(row) > 2)
+    return _EMPTY.model_copy(update={"recent": tuple((row[0], row[1]) for row in rows), "raters": raters})
 
 
 def siblings(ctx: Context, prefix: str, key: str) -> list[list[float]]:

@@ -9,7 +9,7 @@ from math import log
 from pydantic import Field
 
 from coevo_plugins import Context, Episode, Plugin, SetSpecialties, Skill, hookimpl
-from coevo_plugins.policies.adaptive.beliefs import estimates
+from coevo_plugins.policies.adaptive.beliefs import beliefs
 from coevo_plugins.policies.adaptive.sequential import log_evidence_of_difference
 
 
@@ -23,12 +23,12 @@ class Specialists(Plugin):
         z, profiles = episode.task.type or "", ctx.profiles
         if len(profiles) < 2:
             return []
-        skills = {profile.id: ctx.skills(profile) for profile in profiles}
+        skills = {profile.id: ctx.skills(profile, shared=True) for profile in profiles}
         claims = self.claims(skills, z)
         if not claims and not any(z in profile.specialties for profile in profiles):
             return []
         # Check current estimates too: all-time totals may still lead after a profile has fallen behind.
-        now = estimates(ctx, profiles, z)
+        now = {id: wins / (wins + losses) for id, (wins, losses) in beliefs(skills, z).items()}
         rest = {id: (sum(now.values()) - now[id]) / (len(now) - 1) for id in now}
         changes = []
         for profile in profiles:

@@ -1,7 +1,10 @@
-"""Seats' instructions and tools, controls that come from rehearsal, and costs. No stored record is rewritten."""
+"""Seats' instructions and tools, controls that come from rehearsal, and costs."""
 
 import sqlalchemy as sa
 from alembic import op
+
+from coevo_plugins.store import upgrades
+from coevo_plugins.store.database import Transaction
 
 revision = "0002"
 down_revision = "0001"
@@ -27,3 +30,4 @@ def upgrade() -> None:
         sa.Column("usual_tokens", sa.Integer),
         sa.Column("usual_money", sa.Float),
     )
+    upgrades.to_0002(Transaction(op.get_bind()))
