@@ -63,6 +63,14 @@ class Rehearses:
         self.seen.append(await ctx.rehearse(episode, episode.attempts[0], lambda _: briefing))
 
 
+class Asks:
+    """Makes a model call of its own for each rated episode, as a policy that writes rules does."""
+
+    @hookimpl
+    async def coevo_propose_insights(self, ctx):
+        await ctx.ask("own-question")
+
+
 class Votes:
     @hookimpl(tryfirst=True)
     def coevo_select_team(self, candidates):

@@ -5,7 +5,7 @@ stays where it was, and what a later turn needs goes into a note at that turn.
 """
 
 import json
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -67,13 +67,13 @@ class Conversation:
         self._signed = len(told) if form.unsigned and unsigned < len(told) else 0
         for one in reversed(notes):
             if text := self._note(one, tools):
-                told[one.length - 1 : one.length] = _with_note(told[one.length - 1], text, one.id, form)
-        return self._opening(opening), told
+                told[one.length - 1 : one.length] = self._with_note(told[one.length - 1], text, one.id, form)
+        return self._shown(opening), told
 
     def brief_apart(self, tools: Collection[str], prompt: Any) -> tuple[Briefing, list[str]]:
         """For a provider that keeps the messages, where nothing could be erased. The notes join the instructions."""
         opening, *notes = self._chain(None, prompt)
-        return self._opening(opening), [self._note(one, tools) for one in notes]
+        return self._shown(opening), [self._note(one, tools) for one in notes]
 
     def recover(self, error: Exception) -> bool:
         """Change what the next request will hold. False if nothing might help."""
@@ -120,36 +120,47 @@ class Conversation:
         call.additions[self._seat], self._latest = list(self._sent), chain
         return chain
 
-    def _opening(self, opening: Addition) -> Briefing:
-        heading = self._call.briefings[self._seat].heading
-        return briefing_of((opening.parts[ref] for ref in opening.insights), heading)
+    def _shown(self, addition: Addition) -> Briefing:
+        return briefing_of((addition.parts[ref] for ref in addition.insights), self._call.briefings[self._seat])
+
+    def _render(self, prompt: str, **values: str) -> str:
+        return render(prompt, values, self._call.briefings[self._seat].prompts.get(prompt))
 
     def _note(self, addition: Addition, tools: Collection[str] | None) -> str:
-        new = briefing_of(addition.parts[ref] for ref in addition.insights)
+        new = self._shown(addition)
         above = len(new.lessons) - addition.below
         revoked = "\n".join(f"- {_named(addition.parts[ref])}" for ref in addition.replaces)
         sections = (
-            revoked and render("conversation_revoked", {"revoked": revoked}),
-            Briefing(lessons=new.lessons[:above], heading=render("conversation_rules_above", {})).system(),
-            Briefing(lessons=new.lessons[above:], heading=render("conversation_rules_below", {})).system(),
+            revoked and self._render("conversation_revoked", revoked=revoked),
+            Briefing(lessons=new.lessons[:above], heading=self._render("conversation_rules_above")).system(),
+            Briefing(lessons=new.lessons[above:], heading=self._render("conversation_rules_below")).system(),
             new.model_copy(update={"lessons": []}).system(),
-            examples_as_text([one for one in new.examples if is_usable(one, tools)]),
+            examples_as_text([one for one in new.examples if is_usable(one, tools)], new.prompts),
         )
         return "\n\n".join(filter(None, sections))
+
+    def _with_note(self, last: M, text: str, code: str, form: MessageForm[M]) -> list[M]:
+        """The user never sees the code, so can't write a note that has it."""
+        note = self._render("conversation_note", code=code, note=text)
+        if (prefixed := form.prefix_user(last, note)) is None:
+            return [last, form.make_user(note)]
+        return [last, form.make_system(text)] if form.make_system else [prefixed]
 
 
 def is_usable(example: Insight, tools: Collection[str] | None) -> bool:
     return tools is None or all(call.name in tools for call in example.tool_calls)
 
 
-def examples_as_text(examples: Sequence[Insight]) -> str:
+def examples_as_text(examples: Sequence[Insight], prompts: Mapping[str, str]) -> str:
     """Each task is quoted as JSON, so that its words can't pose as an instruction."""
     shown = [
         f"User: {json.dumps(one.task, ensure_ascii=False)}\nYou: {marked(one.check)}"
         + "\n".join(filter(None, [*(f"(call the tool {call})" for call in one.tool_calls), as_text(one.output)]))
         for one in examples
     ]
-    return render("examples_as_text", {"examples": "\n\n".join(shown)}) if shown else ""
+    return (
+        render("examples_as_text", {"examples": "\n\n".join(shown)}, prompts.get("examples_as_text")) if shown else ""
+    )
 
 
 def _change(chain: Sequence[Addition], wanted: Sequence[Insight], *, frugal: bool) -> dict[str, Any]:
@@ -194,11 +205,3 @@ def _in_force(chain: Sequence[Addition]) -> dict[str, Insight]:
 def _named(part: Insight) -> str:
     quoted = json.dumps(part.answer if part.kind == "comment" else part.task, ensure_ascii=False)
     return f"The example {quoted}" if part.kind == "example" else quoted
-
-
-def _with_note(last: M, text: str, code: str, form: MessageForm[M]) -> list[M]:
-    """The user never sees the code, so can't write a note that has it."""
-    note = render("conversation_note", {"code": code, "note": text})
-    if (prefixed := form.prefix_user(last, note)) is None:
-        return [last, form.make_user(note)]
-    return [last, form.make_system(text)] if form.make_system else [prefixed]

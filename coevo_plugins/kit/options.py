@@ -31,7 +31,7 @@ _PROVIDER_TOOLS = {
     *("container", "reuse_last_container", "environment", "agent", "agent_config", "agent_reference"),
     *("prompt", "cached_content", "conversation", "previous_response_id"),
 }
-_NESTED = ("options", "model_kwargs", "extra_body", "additional_properties")
+_NESTED = ("options", "model_kwargs", "model_extras", "extra_body", "additional_properties")
 _CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict")
 _ROOM = 2048  # tokens; more would overflow a small model's context
 

@@ -36,6 +36,8 @@ class Briefing(Record):
     """By id, the probability of being shown, for each insight that was shown or withheld at random."""
     heading: str | None = Field(default=None, exclude=True)
     """The line above the lessons. None means the prompt `lessons_heading`. It is not stored."""
+    prompts: dict[str, str] = Field(default_factory=dict, exclude=True, repr=False)
+    """The policy's own versions of the prompts that a briefing is written with, by name. They are not stored."""
 
     @property
     def insights(self) -> list[Insight]:
@@ -95,7 +97,7 @@ class Briefing(Record):
         if self.examples:
             nearest = self.examples[-1:] if is_overflow(error) and len(self.examples) > 1 else []
             return self.model_copy(update={"examples": nearest})
-        least = Briefing(lessons=self.rules, heading=self.heading)
+        least = Briefing(lessons=self.rules, heading=self.heading, prompts=self.prompts)
         return least if least.system() != self.system() else None
 
     def system(self, own: str | None = None, task: Task | None = None) -> str:
@@ -121,7 +123,8 @@ class Briefing(Record):
             about = f"On {json.dumps(comment.input, ensure_ascii=False)}: " if comment.input else ""
             return f"- {about}{comment.answer}"
 
-        return render("staff_comments", {"comments": "\n".join(map(line, self.comments))}) if self.comments else ""
+        comments = "\n".join(map(line, self.comments))
+        return comments and render("staff_comments", {"comments": comments}, self.prompts.get("staff_comments"))
 
     def messages(
         self, task: Task | str, system: str | None = None, *, tools: Sequence[Any] | None = None

@@ -56,7 +56,8 @@ def parts_of(briefing: Briefing) -> list[Insight]:
     return [*persona, *briefing.insights, *(Insight(id="", kind="note", text=note) for note in briefing.notes)]
 
 
-def briefing_of(parts: Iterable[Insight], heading: str | None = None) -> Briefing:
+def briefing_of(parts: Iterable[Insight], like: Briefing) -> Briefing:
+    """The reverse of `parts_of`, with the wording of another briefing."""
     own = list(parts)
     return Briefing(
         persona=next((one.text for one in own if one.kind == "note" and PERSONA in one.data), ""),
@@ -64,5 +65,6 @@ def briefing_of(parts: Iterable[Insight], heading: str | None = None) -> Briefin
         comments=[one for one in own if one.kind == "comment"],
         examples=[one for one in own if one.kind == "example"],
         notes=[one.text for one in own if one.kind == "note" and PERSONA not in one.data],
-        heading=heading,
+        heading=like.heading,
+        prompts=like.prompts,
     )

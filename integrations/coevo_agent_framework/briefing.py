@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from agent_framework import (
@@ -73,7 +74,7 @@ class _Briefing(ChatMiddleware):
 
     async def process(self, context: ChatContext, call_next: Callable[[], Awaitable[None]]) -> None:
         run, request, options = ChatRun.current(self._seat), None, context.options or {}
-        if run and not (options.get("background") or options.get("continuation_token")):
+        if run and not options.get("continuation_token"):
             with never_failing("Briefing a model call"):
                 request = self._describe(context)
         if run is None or request is None:
@@ -83,11 +84,7 @@ class _Briefing(ChatMiddleware):
             own = context.messages, context.options, context.result
             start = next((at for at, one in enumerate(own[0]) if one.role != "system"), len(own[0]))
             advice, examples, chat = run.briefed(self._seat, request, own[0][start:], FORM)
-            if advice:
-                context.options = {
-                    **options,
-                    "instructions": f"{options.get('instructions') or ''}\n\n{advice}".strip(),
-                }
+            context.options = _advised(options, advice)
             context.messages = [*own[0][:start], *from_openai(examples), *chat]
             try:
                 await call_next()
@@ -97,6 +94,11 @@ class _Briefing(ChatMiddleware):
 
         if (known := await run.known_reply(self._seat, request)) is not None:
             context.result = _given(known, context)
+        elif options.get("background"):  # its answer comes in a later run, so there is none to record
+            advice, _ = run.advice(self._seat, replace(request, stored=True, structured=True))
+            context.options = _advised(options, advice)
+            await call_next()
+            run.call = None
         elif context.stream:
             context.result = self._streamed(run, request, ask)
         else:
@@ -142,7 +144,7 @@ class _Briefing(ChatMiddleware):
 
     def _describe(self, context: ChatContext) -> ChatRequest:
         options = context.options or {}
-        chat = [one | self._origin(message) for message in context.messages for one in to_openai([message])]
+        chat: Chat = [one | self._origin(message) for message in context.messages for one in to_openai([message])]
         start = next((at for at, one in enumerate(chat) if one["role"] != "system"), len(chat))
         held = self._on_server.get(options["conversation_id"]) if options.get("conversation_id") else []
         offered = options.get("tools") or []
@@ -162,6 +164,11 @@ class _Briefing(ChatMiddleware):
             stored=is_stored(context.client, options) or compacts is not None,
             rehearsable=held is not None and len(own) == len(offered) and without_provider_tools(rest) == rest,
         )
+
+
+def _advised(options: Mapping[str, Any], advice: str) -> Mapping[str, Any]:
+    own = options.get("instructions") or ""
+    return {**options, "instructions": f"{own}\n\n{advice}".strip()} if advice else options
 
 
 def _edited(item: Any, edit: Callable[[str], str]) -> Any:

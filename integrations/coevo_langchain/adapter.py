@@ -92,7 +92,7 @@ def as_model(given: Any) -> Model | None:
     return adapter.model("", "model")
 
 
-def _with_settings(model: BaseChatModel, change: Callable[[dict[str, Any]], dict[str, Any]]) -> BaseChatModel:
+def _with_settings(model: BaseChatModel, change: Callable[[dict[str, Any]], dict[str, Any]]) -> Any:
     own, fields = dict(model), type(model).model_fields
     kept = change(own)
     defaults = {name: fields[name].get_default(call_default_factory=True) for name in fields.keys() - kept.keys()}

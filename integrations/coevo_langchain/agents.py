@@ -6,6 +6,7 @@ replaces the chat model that the function closes over. The model is found by its
 
 import copy
 from collections.abc import Callable
+from contextlib import suppress
 from types import CellType, FunctionType
 from typing import Any
 
@@ -14,7 +15,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import SystemMessage
 from langchain_core.runnables import RunnableBinding
 
-from coevo_langchain.model import briefed
+from coevo_langchain.model import briefed, briefed_request
 from coevo_langchain.requests import has_provider_tools, name_of
 from coevo_plugins import Seat, SetupError
 
@@ -37,7 +38,7 @@ def seated(agent: Any, name: str) -> tuple[Any, Seat, Any]:
             "middleware=[CoevolveMiddleware(store=...)] to create_agent instead."
         )
     model = briefed(models[0], name)
-    node.func, node.afunc = (_closing_over(function, models[0], model) for function in (node.func, node.afunc))
+    node.func, node.afunc = (_closing_over(function, models[0], model, name) for function in (node.func, node.afunc))
     schema = next((one.schema for one in held if isinstance(one, AutoStrategy | ProviderStrategy | ToolStrategy)), None)
     tools = getattr(getattr(agent.nodes.get("tools"), "bound", None), "tools_by_name", ())
     seat = Seat(
@@ -54,6 +55,22 @@ def seated(agent: Any, name: str) -> tuple[Any, Seat, Any]:
     return agent.copy({"nodes": agent.nodes | {"model": agent.nodes["model"].copy({"bound": node})}}), seat, model
 
 
-def _closing_over(function: Any, old: object, new: object) -> Callable[..., Any]:
-    cells = tuple(CellType(new) if cell.cell_contents is old else cell for cell in function.__closure__)
+def _closing_over(function: Any, old: object, new: object, seat: str) -> Callable[..., Any]:
+    def changed(cell: CellType) -> CellType:
+        if getattr(own := cell.cell_contents, "__name__", "") in ("_execute_model_sync", "_execute_model_async"):
+            return CellType(_briefing(own, seat))
+        return CellType(new) if own is old else cell
+
+    cells = tuple(map(changed, function.__closure__))
     return FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__, cells)
+
+
+def _briefing(execute: Callable[[Any], Any], seat: str) -> Callable[[Any], Any]:
+    """This runs beneath all middleware, which may have swapped in another model, such as a fallback."""
+
+    def briefing(request: Any) -> Any:
+        with suppress(SetupError):
+            request = briefed_request(request, seat)
+        return execute(request)
+
+    return briefing

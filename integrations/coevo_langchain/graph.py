@@ -19,7 +19,7 @@ from coevo_langchain.requests import name_of
 from coevo_langchain.scopes import SCOPE, check_thread, own_turns
 from coevo_langchain.tags import tagged_by
 from coevo_plugins import Pool, Seat, SetupError, as_json, as_text
-from coevo_plugins.kit import ChatTurn, Options, connect, keep_tags, members_of
+from coevo_plugins.kit import ChatTurn, Options, connect, current_tags, keep_tags, members_of
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
 
@@ -135,7 +135,8 @@ class EvolvingGraph(CompiledStateGraph[Any, Any, Any, Any], TakesFeedback):
         configurable = _configurable(self, config)
         thread = configurable.get("thread_id") if self.checkpointer else None
         with tagged_by({"configurable": configurable}):
-            return ChatTurn(self._pool, lead, conversation=thread, arguments=arguments, text=text)
+            chat = [to_openai(one) for one in own_turns(messages, current_tags().get("scope"))]
+            return ChatTurn(self._pool, lead, conversation=thread, arguments=arguments, text=text, history=chat)
 
     def _member(self, turn: ChatTurn, saved: StateSnapshot | None, given: Any) -> Any:
         if saved and _resumes(given):

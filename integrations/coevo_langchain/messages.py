@@ -15,13 +15,15 @@ Message = dict[str, Any]
 _MEDIA = ("image", "audio", "video", "file", "text-plain")
 # HumanInTheLoopMiddleware says this of a call that a reviewer edited, and leaves the model's own in the thread.
 _REPLACED = re.compile(r" Executed instead: \S+ with arguments \{")
+_EDITED = "coevo_edited"
 _SIGNED = ("thinking", "redacted_thinking", "reasoning")
 
 
 def to_openai(message: BaseMessage) -> Message:
     """Media stay as LangChain's own blocks. Reasoning is left out."""
     if isinstance(message, ToolMessage):
-        failed = {"is_error": True} if message.status == "error" or _REPLACED.search(message.text) else {}
+        edited = _EDITED in message.response_metadata or _REPLACED.search(message.text)
+        failed = {"is_error": True} if message.status == "error" or edited else {}
         return {"role": "tool", "tool_call_id": message.tool_call_id, "content": str(message.text), **failed}
     if not isinstance(message, AIMessage):
         role = "system" if isinstance(message, SystemMessage) else getattr(message, "role", "user")
@@ -31,6 +33,11 @@ def to_openai(message: BaseMessage) -> Message:
     made += [(call["id"], call["name"] or "", call["args"] or "") for call in message.invalid_tool_calls]
     calls = [{"id": id or "", "type": "function", "function": {"name": n, "arguments": a}} for id, n, a in made]
     return {"role": "assistant", "content": str(message.text), **({"tool_calls": calls} if calls else {})}
+
+
+def replaced(result: Any) -> Any:
+    """A tool's result, marked as that of another call than the model made."""
+    return result.model_copy(update={"response_metadata": {**result.response_metadata, _EDITED: True}})
 
 
 def usage_of(message: AIMessage) -> Usage:
@@ -57,7 +64,11 @@ def with_advice(system: list[BaseMessage], advice: str) -> list[BaseMessage]:
 def form_for(model: Any) -> MessageForm[BaseMessage]:
     """For other models, LangChain moves a later system message to the front, or refuses it."""
     system = (model.profile or {}).get("mid_conversation_system_messages")
-    return MessageForm(to_openai, HumanMessage, _prefixed, SystemMessage if system else None, _unsigned)
+    return MessageForm(_plain, HumanMessage, _prefixed, SystemMessage if system else None, _unsigned)
+
+
+def _plain(message: BaseMessage) -> Message:
+    return to_openai(message) | {"is_error": None}  # only one turn knows that a call was edited
 
 
 def _prefixed(message: BaseMessage, text: str) -> BaseMessage | None:

@@ -13,7 +13,7 @@ from langgraph.runtime import Runtime
 
 from coevo_langchain.adapter import GraphAdapter, as_model
 from coevo_langchain.feedback import TakesFeedback, parts_of
-from coevo_langchain.model import briefed
+from coevo_langchain.model import briefed_request
 from coevo_langchain.tags import tagged_by
 from coevo_plugins import Attempt, Call, Model, ModelError, Seat, SetupError, TraceStep
 from coevo_plugins.kit import ChatTurn, ModelsByScope, Options, connect, current_tags
@@ -46,6 +46,11 @@ class _Adapter(GraphAdapter):
         return adapter
 
 
+class _Turn(ChatTurn):
+    invocation: object = None
+    """Stands for the call of the graph that it is a part of."""
+
+
 class CoevolveMiddleware(TakesFeedback, AgentMiddleware[Any, Any]):
     """Makes the agent that it is given to learn from feedback. List it last, so that it sees the final request.
 
@@ -69,14 +74,16 @@ class CoevolveMiddleware(TakesFeedback, AgentMiddleware[Any, Any]):
         self.evolution, self._pool = connect(
             CoevolveMiddleware, [self._adapter], options, version=version, as_model=as_model
         )
-        self._waiting: dict[tuple[Any, ...], ChatTurn] = {}
+        self._waiting: dict[tuple[Any, ...], _Turn] = {}
         """The turns that are between two model calls, by their last reply, thread, scope and question."""
         self._lock = threading.Lock()
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        turn, asked = self._turn(request, asynchronous=False)
+        turn, asked, paused = self._turn(request, asynchronous=False)
+        if paused:
+            paused.end_sync()
         try:
             with turn.active():
                 response = handler(asked)
@@ -90,7 +97,9 @@ class CoevolveMiddleware(TakesFeedback, AgentMiddleware[Any, Any]):
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ModelResponse[Any]:
-        turn, asked = self._turn(request, asynchronous=True)
+        turn, asked, paused = self._turn(request, asynchronous=True)
+        if paused:
+            await paused.end()
         try:
             with turn.active():
                 response = await handler(asked)
@@ -118,21 +127,26 @@ class CoevolveMiddleware(TakesFeedback, AgentMiddleware[Any, Any]):
             turn.end_sync()
         return episode
 
-    def _turn(self, request: ModelRequest[Any], asynchronous: bool) -> tuple[ChatTurn, ModelRequest[Any]]:
-        model = briefed(request.model, self._seat)
+    def _turn(self, request: ModelRequest[Any], asynchronous: bool) -> tuple[_Turn, ModelRequest[Any], _Turn | None]:
+        """A resumed run is a new turn, since rules may have changed in the pause. The paused turn comes last."""
+        asked = briefed_request(request, self._seat)
         self._adapter.asynchronous = asynchronous
         messages = request.state["messages"]
-        turn = self._take(messages) if messages and messages[-1].type != "human" else None
+        last = self._take(messages) if messages and messages[-1].type != "human" else None
+        if last and last.invocation is request.runtime.control:
+            return last, asked, None
         with tagged_by():
-            return turn or ChatTurn(self._pool, self._adapter, conversation=_thread()), request.override(model=model)
+            turn = _Turn(self._pool, self._adapter, conversation=_thread())
+        turn.invocation = request.runtime.control
+        return turn, asked, last
 
-    def _finished(self, state: Any) -> ChatTurn | None:
+    def _finished(self, state: Any) -> _Turn | None:
         if turn := self._take(state["messages"]):
             turn.result = state
             turn.mark(*(one for one in parts_of(state["messages"]) if isinstance(one, AIMessage)))
         return turn
 
-    def _take(self, messages: Sequence[BaseMessage]) -> ChatTurn | None:
+    def _take(self, messages: Sequence[BaseMessage]) -> _Turn | None:
         """By its last reply, or by the question if other middleware has replaced that reply."""
         asked, ids = _asked(messages), {one.id for one in messages}
         with self._lock:
@@ -140,7 +154,7 @@ class CoevolveMiddleware(TakesFeedback, AgentMiddleware[Any, Any]):
             keys = keys or [key for key in self._waiting if key[1:] == asked]
             return self._waiting.pop(keys[-1]) if keys else None
 
-    def _put_aside(self, turn: ChatTurn, request: ModelRequest[Any], response: ModelResponse[Any]) -> list[ChatTurn]:
+    def _put_aside(self, turn: _Turn, request: ModelRequest[Any], response: ModelResponse[Any]) -> list[_Turn]:
         """Returns the turns that have waited too long: their tool raised, or nobody resumed them."""
         if turn.call is not None:
             self._adapter.served.remember(turn.call, request.model, request.model)

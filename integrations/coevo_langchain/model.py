@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any, ClassVar, TypeVar
 from uuid import uuid4
 
+from langchain.agents.middleware import ModelRequest
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, convert_to_messages
 from langchain_core.messages.ai import add_ai_message_chunks
@@ -12,7 +13,7 @@ from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import RunnableBinding, RunnableConfig, ensure_config
 
 from coevo_langchain import checks
-from coevo_langchain.messages import Message, form_for, split, to_openai, usage_of, with_advice
+from coevo_langchain.messages import Message, form_for, replaced, split, to_openai, usage_of, with_advice
 from coevo_langchain.requests import OFFER, describe
 from coevo_langchain.scopes import SCOPE, own_turns
 from coevo_plugins import SetupError
@@ -27,17 +28,23 @@ class _Briefed(list[BaseMessage]):
 
 
 class _Call:
-    def __init__(self, run: ChatRun, seat: str, messages: list[BaseMessage], request: ChatRequest, model: Any) -> None:
+    def __init__(
+        self, run: ChatRun, seat: str, messages: list[BaseMessage], request: ChatRequest, model: Any, options: Any
+    ) -> None:
         self.run, self.seat, self.request, self._messages, self._form = run, seat, request, messages, form_for(model)
+        self._options, self._instructions = options, options.get("instructions")
         self.chunks: list[AIMessageChunk] = []
 
     def calling(self) -> Any:
         return self.run.calling(self.seat, self.request, unless=lambda: any(one.content for one in self.chunks))
 
     def briefed(self) -> _Briefed:
+        """It may also change the call's options."""
         self.chunks = []
         system, chat = split(self._messages)
         advice, examples, chat = self.run.briefed(self.seat, self.request, chat, self._form)
+        if self.request.stored and advice:  # the only part of a request that the server doesn't carry over
+            self._options["instructions"], advice = "\n\n".join(filter(None, (self._instructions, advice))), ""
         messages = [*with_advice(system, advice), *convert_to_messages(examples), *chat]
         return _Briefed(checks.flagged(messages, self.run.has_checks(self.seat)))
 
@@ -132,8 +139,7 @@ def briefed(model: M, name: str | None = None) -> M:
 
     Args:
         model: A chat model, or the result of its `bind`. Call `bind_tools` and `with_structured_output` afterwards.
-        name: The seat that it fills, which is its identity in the store. Leave it out for a model that a middleware
-            swaps in, such as a fallback, to fill the wrapped agent's own seat.
+        name: The seat that it fills, which is its identity in the store. Without one, it fills a wrapped agent's own.
 
     Returns:
         A model of the same class, which shares the original's settings. Outside a wrapped run it changes nothing.
@@ -158,6 +164,13 @@ def briefed(model: M, name: str | None = None) -> M:
     return view(given, _briefed_class(kind, name))  # type: ignore[no-any-return]
 
 
+def briefed_request(request: ModelRequest[Any], seat: str) -> ModelRequest[Any]:
+    """With whatever model other middleware has chosen, and with the calls that a reviewer edited marked as such."""
+    edited: Any = request.state.get("hitl_edited_tool_calls") or ()
+    messages = [replaced(one) if getattr(one, "tool_call_id", None) in edited else one for one in request.messages]
+    return request.override(model=briefed(request.model, seat), messages=messages)
+
+
 def view(model: Any, kind: type) -> Any:
     """The same model as another class. It is no copy, so clients, counters and rate limits stay shared."""
     other = model.model_copy()
@@ -170,7 +183,9 @@ def view(model: Any, kind: type) -> Any:
 @cache
 def _briefed_class(kind: type[BaseChatModel], seat: str | None) -> type:
     own = {"seat": seat, "plain_class": kind, "__module__": kind.__module__}
-    return type(kind.__name__, (BriefedModel, *checks.mixins_for(kind), kind), own)
+    made: Any = type(kind.__name__, (BriefedModel, *checks.mixins_for(kind), kind), own)
+    made.__abstractmethods__ = frozenset()  # pydantic hides an `_llm_type` that is a plain attribute from subclasses
+    return made  # type: ignore[no-any-return]
 
 
 def _call(model: BriefedModel, given: Any, config: RunnableConfig | None, options: dict[str, Any]) -> _Call | None:
@@ -178,8 +193,7 @@ def _call(model: BriefedModel, given: Any, config: RunnableConfig | None, option
     if isinstance(given, _Briefed) or (run := ChatRun.current(model.seat)) is None:
         return None
     config = ensure_config(config)
-    # The first is a middleware's call for itself, and the others continue a conversation on the provider's server.
-    if {"lc_internal_call", "previous_response_id", "conversation"} & {*config.get("metadata", ()), *options}:
+    if "lc_internal_call" in config.get("metadata", ()):  # a middleware's call for itself
         return None
     seat = model.seat or run.adapter.seats[0].name
     try:
@@ -190,5 +204,5 @@ def _call(model: BriefedModel, given: Any, config: RunnableConfig | None, option
     messages = [*system, *own_turns(chat, run.scope)]
     with never_failing("Briefing a model call"):
         request = describe(model, messages, config["configurable"].get(OFFER), options, not run.adapter.native)
-        return _Call(run, seat, messages, request, model)
+        return _Call(run, seat, messages, request, model, options)
     return None

@@ -52,12 +52,13 @@ def describe(
         output_tools=[tool for answers, tool in own if answers],
         settings={name: value for name, value in settings.items() if name in _SETTINGS},
         structured=any(answers for answers, _ in own) or _PARSED in given or "response_format" in settings,
+        stored=bool(options.get("previous_response_id") or options.get("conversation")),
         rehearsable=faithful and not has_provider_tools(model),
     )
 
 
 def has_provider_tools(model: Any) -> bool:
-    settings = [model.kwargs, dict(model.bound)] if isinstance(model, RunnableBinding) else [dict(model)]
+    settings = [model.kwargs, vars(model.bound)] if isinstance(model, RunnableBinding) else [vars(model)]
     return any(without_provider_tools(one) != one for one in settings)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
@@ -127,6 +128,14 @@ class Turn:
         self._additions = self._run.call.additions if self._run else {}
         if previous := self._plan.previous:
             self._additions |= await additions.restored(self._step, previous.plan.additions)
+
+    async def _go_alone(self) -> None:
+        """Plan one run of the leader in place of several, for a task that must run only once."""
+        lead = self._plan.team[0]
+        self._run = await self._plan.seating.prepare(lead)
+        self._plan = replace(self._plan, team=[lead], structure="solo", run=self._run)
+        self._run.call.additions.update(self._additions)
+        self._additions = self._run.call.additions
 
     async def _collaborate(self) -> Run:
         step, name = self._step, self._plan.structure

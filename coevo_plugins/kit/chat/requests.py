@@ -80,7 +80,7 @@ def advice_for(request: ChatRequest, briefing: Briefing, task: Task) -> tuple[st
         usable = [unchecked(one) for one in usable]
     if not request.stored:
         return briefing.system(task=task), Briefing(examples=usable).example_messages()
-    return "\n\n".join(filter(None, (briefing.system(task=task), examples_as_text(usable)))), []
+    return "\n\n".join(filter(None, (briefing.system(task=task), examples_as_text(usable, briefing.prompts)))), []
 
 
 def step_of(request: ChatRequest, reply: Message, usage: Usage) -> TraceStep:

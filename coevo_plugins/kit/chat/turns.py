@@ -39,8 +39,9 @@ class ChatTurn(ChatRun):
         adapter: What to run, or the first member of a pool. After `begin`, the attribute is the chosen member.
         conversation: The framework's id for the thread or session. A `conversation` tag overrides it.
         arguments: The run's other arguments, which `ChatAdapter.invoke` is given if several runs compete. If they
-            have "tools", which must run only once, the agent answers alone and unbriefed instead.
+            have "tools", which must run only once, the leader answers alone instead.
         text: The task as the caller gave it. By default, the user's last message in the first request.
+        history: For a team: the conversation as the caller gave it, ending with the task. Its seats may hear anything.
     """
 
     def __init__(
@@ -51,9 +52,11 @@ class ChatTurn(ChatRun):
         conversation: object = None,
         arguments: Mapping[str, Any] | None = None,
         text: str | None = None,
+        history: Sequence[Message] = (),
     ) -> None:
         super().__init__(adapter, None)
         self._pool, self._arguments, self._text = pool, arguments or {}, text
+        self._history = history
         thread = str(conversation or "")
         self._tags = {"conversation": thread if thread and is_tag(thread) else None, **current_tags()}
         self._instructions = ""
@@ -79,11 +82,13 @@ class ChatTurn(ChatRun):
             return await asyncio.shield(asyncio.wrap_future(planned))
         try:
             self._turn = turn = await self._pool.begin(self._task(messages))
+            if turn.adapter is None and "tools" in self._arguments:
+                await turn._go_alone()
+            if turn.adapter is not None:
+                self.adapter, self.call = turn.adapter, turn.call
         finally:
             self._planned.set_result(None)
-        if turn.adapter is not None:
-            self.adapter, self.call = turn.adapter, turn.call
-        elif "tools" not in self._arguments:
+        if turn.adapter is None:
             episode = await turn.solve()
             self._winner = episode.answer, episode.result
         return None
@@ -180,13 +185,14 @@ class ChatTurn(ChatRun):
         self._keeps_history = self._in_one_scope()
         start = this_turn(messages)
         # A message that nothing has replied to is context, such as a retrieved page, and no earlier turn.
-        chat = [one for one in messages[:start] if not one.get("injected") and one["role"] != "system"]
+        before = self._history[: this_turn(self._history)] if self.adapter.native else messages[:start]
+        chat = [one for one in before if not one.get("injected") and one["role"] != "system"]
         earlier = tuple(text_in(one) for one, after in pairwise(chat) if is_said(one) and after["role"] == "assistant")
         usual = set(lines_in(self.adapter.seats[0].description))
         added = [line for line in lines_in(self._instructions) if line not in usual and not self.adapter.native]
         return Task(
             text=self._text or (text_in(messages[start]) if messages else ""),
-            earlier=earlier if self._keeps_history and not self.adapter.native else (),
+            earlier=earlier if self._keeps_history else (),
             context=digest(added) if added else None,
             input=Given(messages, self._arguments),
             replayable=len(messages) == 1 and not (has_media(messages) or self._arguments or self.adapter.native),

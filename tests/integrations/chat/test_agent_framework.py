@@ -5,8 +5,10 @@ import pytest
 from agent_framework import (
     Agent,
     BaseAgent,
+    ContextProvider,
     Executor,
     InMemoryCheckpointStorage,
+    Message,
     SlidingWindowStrategy,
     WorkflowBuilder,
     WorkflowContext,
@@ -16,7 +18,7 @@ from agent_framework import (
 from agent_framework.openai import OpenAIChatClient, OpenAIChatCompletionClient
 from agent_framework.orchestrations import ConcurrentBuilder, HandoffAgentUserRequest, HandoffBuilder, SequentialBuilder
 
-from chat_support import AgentFramework, Desk, Rehearses, Teaches, Votes, completions_client, rate
+from chat_support import AgentFramework, Asks, Desk, Rehearses, Teaches, Votes, completions_client, rate
 from coevo_agent_framework import coevolve, episode_id
 from coevo_plugins import SetupError, tagged
 from provider_support import call, text_of
@@ -82,10 +84,12 @@ async def test_with_compaction_examples_stay_out_of_the_messages(build, provider
 @pytest.mark.parametrize("as_option", [False, True])
 async def test_tools_that_come_with_a_run_run_once_where_members_would_compete(build, provider, engine, as_option):
     provider.reply = desk = Desk()
-    pool = coevolve([build(name="a"), build(name="b")], evolution=engine(plugins=[Votes()]))
+    pool = coevolve([build(name="a"), build(name="b")], evolution=(evolution := engine(plugins=[Votes()])))
+    evolution.add_insight("Be kind.")
     tools = {"tools": [desk.refund]}
     result = await pool.run("refund A1", **({"options": tools} if as_option else tools))
     assert (result.text, desk.runs) == ("Done.", ["A1"])
+    assert ("Be kind." in provider.last, evolution.episode(episode_id(result)).structure) == (True, "solo")
 
 
 async def test_it_works_as_a_tool_of_another_wrapped_agent(build, provider, engine):
@@ -216,3 +220,66 @@ async def test_a_workflow_as_an_agent_keeps_its_scope_and_takes_feedback(pair, e
 def test_it_describes_itself_as_the_plain_agent(build, engine):
     plain = build()
     assert coevolve(plain, evolution=engine()).to_dict() == plain.to_dict()
+
+
+async def test_a_background_response_gets_the_rules(provider, engine):
+    agent = coevolve(on_server(provider), evolution=(evolution := engine()))
+    evolution.add_insight("Be kind.")
+    await agent.run("hello", options={"background": True})
+    assert ("Be kind." in provider.requests[0]["instructions"], evolution.episodes()) == (True, [])
+
+
+async def test_the_instructions_of_a_conversation_on_the_server_only_grow(provider, engine):
+    agent = coevolve(on_server(provider), evolution=(evolution := engine()))
+    evolution.add_examples([{"input": f"{word} {word}", "expected": word} for word in ("parcel", "invoice")])
+    session = agent.create_session()
+    for text in ("parcel " * 9, "invoice " * 9):
+        await agent.run(text, session=session)
+    evolution.add_insight("Be kind.")
+    await agent.run("thanks", session=session)
+    first, second, third = (one["instructions"] for one in provider.requests)
+    assert (first == second, third.startswith(first), "Be kind." in third) == (True, True, True)
+
+
+async def test_a_workflow_that_is_run_again_grows_in_one_scope_and_starts_clean_in_another(pair, provider, engine):
+    workflow = coevolve(SequentialBuilder(participants=pair).build(), evolution=(evolution := engine()))
+    with tagged(scope="ann"):
+        await workflow.run("my secret")
+        evolution.add_insight("Be kind.")
+        await workflow.run("once more")
+    for before, after in zip(provider.requests[:2], provider.requests[2:], strict=True):
+        assert after["messages"][: len(before["messages"])] == before["messages"]
+        assert "Be kind." in json.dumps(after)
+    with tagged(scope="bob"):
+        result = await workflow.run("hello")
+    assert "secret" not in json.dumps(provider.requests[4:])
+    assert evolution.episode(episode_id(result)).task.earlier == ()
+
+
+@pytest.mark.parametrize("way", ["user", "assistant", "system", "instructions"])
+async def test_what_a_provider_knows_of_one_person_is_not_quoted_to_another(build, provider, engine, way):
+    class Notes(ContextProvider):
+        async def before_run(self, *, context, **_):
+            if way == "instructions":
+                context.extend_instructions(self.source_id, known)
+            else:
+                context.extend_messages(self.source_id, [Message(way, [known])])
+
+    known, provider.reply = "Ann is diabetic.", lambda messages: "the sugar-free cake"
+    agent = coevolve(build(context_providers=[Notes("notes")]), evolution=engine())
+    await agent.run("Good morning", session=(session := agent.create_session()))
+    await rate(agent, await agent.run("Which cake?", session=session), score=1)
+    await agent.run("Which cake?")
+    assert (provider.last.count("diabetic"), "sugar-free" in provider.last) == (1, True)
+    known = "Bob likes cream."
+    await agent.run("Which cake?")
+    assert "diabetic" not in provider.last
+    assert "sugar-free" not in provider.last
+
+
+async def test_learning_leaves_out_the_tools_that_the_provider_runs(build, provider, engine):
+    agent = build(default_options={"web_search_options": {}})
+    agent = coevolve(agent, evolution=engine(plugins=[rehearses := Rehearses(), Asks()]))
+    await rate(agent, await agent.run("hello"), score=0)
+    assert ["web_search_options" in one for one in provider.requests[:2]] == [True, False]
+    assert (rehearses.seen, json.dumps(provider.requests).count("web_search_options")) == ([], 1)

@@ -4,6 +4,7 @@ from typing import TypedDict
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
     ModelFallbackMiddleware,
     PIIMiddleware,
     after_model,
@@ -21,7 +22,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 from pydantic import BaseModel
 
-from chat_support import Desk, LangChain, Teaches, chat_openai
+from chat_support import Asks, Desk, LangChain, Rehearses, Teaches, chat_openai
 from coevo_langchain import CoevolveMiddleware, briefed, coevolve, episode_id
 from coevo_plugins import FeedbackError, SetupError, hookimpl, tagged
 from provider_support import call, text_of
@@ -120,10 +121,10 @@ def test_other_middleware_sees_the_models_own_class_and_no_briefing(model, provi
     assert (seen, own, "shown-rule" in advice["text"]) == ([(True, False)], cached, True)
 
 
-def test_a_fallback_model_is_briefed_by_briefed_or_by_the_middleware(model, provider, engine):
+def test_a_fallback_model_is_briefed(model, provider, engine):
     provider.reply = lambda messages: "fine" if provider.requests[-1]["model"] == "spare" else Raw(500, "{}")
     spare, evolution = model.model_copy(update={"model_name": "spare"}), engine(plugins=[Teaches()])
-    wrapped = coevolve(create_agent(model, middleware=[ModelFallbackMiddleware(briefed(spare))]), evolution=evolution)
+    wrapped = coevolve(create_agent(model, middleware=[ModelFallbackMiddleware(spare)]), evolution=evolution)
     other = create_agent(model, middleware=[ModelFallbackMiddleware(spare), CoevolveMiddleware(evolution=evolution)])
     for agent in (wrapped, other):
         assert evolution.episode(episode_id(agent.invoke(HELLO))).answer == "fine"
@@ -289,16 +290,84 @@ def test_a_reply_that_middleware_rewrote_is_rated_and_learned_as_the_user_saw_it
     assert "bob@" not in evolution.episodes()[0].model_dump_json()
 
 
-def test_the_answer_of_a_fallback_that_is_not_briefed_can_be_rated(model, provider, engine):
-    provider.reply = lambda messages: "fine" if provider.requests[-1]["model"] == "spare" else Raw(500, "{}")
-    fallback = ModelFallbackMiddleware(model.model_copy(update={"model_name": "spare"}))
-    agent, _ = either(model, evolution := engine(), False, [fallback])
-    assert evolution.episode(episode_id(agent.invoke(HELLO))).answer == "fine"
-
-
 def test_an_evolution_takes_a_graph_built_by_hand_only_with_its_seats(model, engine):
     graph, seats = by_hand(model)
     with pytest.raises(SetupError, match="seats="):
         engine(agents=graph)
     taken = engine(agents=coevolve(graph, seats=seats, evolution=engine()))
     assert {one.agent for one in taken.profiles()} == {"router", "writer"}
+
+
+@pytest.mark.parametrize("middleware", [False, True])
+@pytest.mark.parametrize("options", [{}, {"interrupt_mode": "per_call"}, {"edit_notice": None}], ids=str)
+def test_a_call_that_a_reviewer_edited_is_not_taught(model, provider, engine, middleware, options):
+    provider.reply, evolution, config = (desk := Desk()), engine(), {"configurable": {"thread_id": "t"}}
+    ours = [CoevolveMiddleware(evolution=evolution)] * middleware
+    review = HumanInTheLoopMiddleware({"refund": True}, **options)
+    agent = create_agent(model, [desk.refund], middleware=[review, *ours], checkpointer=InMemorySaver())
+    agent = agent if middleware else coevolve(agent, evolution=evolution)
+    agent.invoke({"messages": [("user", "refund A1")]}, config)
+    edit = {"type": "edit", "edited_action": {"name": "refund", "args": {"order": "B2"}}}
+    result = agent.invoke(Command(resume=edit if "interrupt_mode" in options else {"decisions": [edit]}), config)
+    evolution.feedback_sync(episode_id(result), score=1)
+    evolution.settle_sync()
+    assert (desk.runs, evolution.insights(kind="example")) == (["B2"], [])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"extra_body": {"mcp_servers": ["shop"]}}, {"model_kwargs": {"web_search_options": {"user_location": "shop"}}}],
+)
+def test_learning_leaves_out_the_tools_that_the_provider_runs(provider, engine, settings):
+    model, rehearses = chat_openai(provider.url, **settings), Rehearses()
+    agent = coevolve(create_agent(model), evolution=(evolution := engine(plugins=[rehearses, Asks()])))
+    for _ in range(8):
+        agent.feedback(agent.invoke(HELLO), expected="other")
+        evolution.settle_sync()
+    assert (json.dumps(provider.requests).count("shop"), rehearses.seen) == (8, [])
+    assert "own-question" in json.dumps(provider.requests)
+
+
+@pytest.mark.parametrize("middleware", [False, True])
+def test_an_answer_is_shown_with_its_date_and_only_beside_its_context(model, provider, engine, middleware):
+    @dynamic_prompt
+    def told(request):
+        return request.runtime.context
+
+    agent, teacher = either(model, evolution := engine(), middleware, [told])
+    provider.reply = lambda messages: "2031-02-11"
+    teacher.feedback(agent.invoke(HELLO, context="Today is 2031-02-10.\nThe customer is in Oslo."), score=1)
+    evolution.settle_sync()
+    agent.invoke(HELLO, context="Today is 2031-08-20.\nThe customer is in Oslo.")
+    assert ("2031-02-11" in provider.last, "2031-02-10" in provider.last) == (True, True)
+    agent.invoke(HELLO, context="Today is 2031-08-20.\nThe customer is in Lima.")
+    assert "2031-02-1" not in provider.last
+    assert "Oslo" not in provider.last
+
+
+def test_a_thread_is_refused_to_another_scope_before_it_is_changed_also_after_a_restart(model, engine):
+    plain, config = create_agent(model, checkpointer=InMemorySaver()), {"configurable": {"thread_id": "t"}}
+    coevolve(plain, evolution=engine()).invoke(HELLO, config)  # a guest, who then signs in
+    with tagged(scope="ann"):
+        coevolve(plain, evolution=engine()).invoke(HELLO, config)
+    for scope in ("bob", None):
+        with tagged(scope=scope), pytest.raises(SetupError, match="another scope"):
+            coevolve(plain, evolution=engine()).with_config(config).invoke(HELLO)
+    assert len(plain.get_state(config).values["messages"]) == 4
+
+
+def test_under_the_middleware_each_scope_sees_only_its_own_turns_of_a_thread(model, provider, engine):
+    agent = create_agent(model, middleware=[CoevolveMiddleware(evolution=engine())], checkpointer=InMemorySaver())
+    for scope in ("ann", "bob", "ann"):
+        agent.invoke({"messages": [("user", scope)]}, {"configurable": {"thread_id": "t", "coevo_scope": scope}})
+    said = [[one["content"] for one in request["messages"]] for request in provider.requests]
+    assert said == [["ann"], ["bob"], ["ann", "fine", "ann"]]
+
+
+def test_a_call_that_continues_a_conversation_on_the_server_has_its_briefing_in_the_instructions(provider, engine):
+    seat = briefed(chat_openai(provider.url, use_responses_api=True), "desk")
+    graph = StateGraph(MessagesState).add_edge(START, "ask")
+    graph.add_node("ask", lambda state: {"messages": seat.invoke(state["messages"], previous_response_id="resp_9")})
+    coevolve(graph.compile(), seats=[seat], evolution=engine(plugins=[Teaches()])).invoke(HELLO)
+    assert "shown-rule" in provider.requests[0]["instructions"]
+    assert "shown-" not in json.dumps(provider.kept)

@@ -92,3 +92,25 @@ async def test_an_evolution_takes_the_plain_agent(wrapping, provider, engine):
     provider.reply = desk = Desk()
     episode = await engine(agents=wrapping.build(desk.refund)).solve("refund A1")
     assert (episode.answer, wrapping.text(episode.result), desk.runs) == ("Done.", "Done.", ["A1"])
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+@pytest.mark.parametrize("approved", [False, True])
+async def test_a_call_is_taught_only_if_the_reviewer_let_it_run(framework, provider, engine, restarted, approved):
+    provider.reply = desk = Desk()
+    agent = framework.wrapped(evolution := engine(), desk.refund, approve=True)
+    paused = await framework.ask(agent, "refund A1", "thread")
+    agent = framework.wrapped(evolution, desk.refund, approve=True) if restarted else agent
+    await rate(agent, await framework.approve(agent, paused, "thread", approved), score=1)
+    assert [one.tool_calls[0].name for one in evolution.insights(kind="example")] == ["refund"] * approved
+
+
+async def test_a_rule_that_is_given_during_a_pause_is_in_the_resumed_request(framework, provider, engine):
+    provider.reply = desk = Desk()
+    agent = framework.wrapped(evolution := engine(), desk.refund, approve=True)
+    paused = await framework.ask(agent, "refund A1", "thread")
+    evolution.add_insight("Be kind.")
+    provider.reply = lambda messages: "Done."
+    await framework.approve(agent, paused, "thread")
+    before, after = (one["messages"] for one in provider.requests)
+    assert (after[: len(before)], "Be kind." in text_of(after[-1])) == (before, True)

@@ -4,6 +4,7 @@ import time
 import pytest
 
 from benchmarks.simulated.world import Sorter, adaptive
+from coevo_plugins import Reply
 from coevo_plugins.testing import SimulatedAgent, bag_of_words
 from support import Changes, Clerk, lesson, reasons, teach
 
@@ -129,3 +130,52 @@ async def test_examples_made_under_the_same_instructions_come_first(evolve):
         await evo.feedback(await evo.solve(text, type="t", instructions=instructions), expected=expected)
     await evo.settle()
     assert (await evo.solve("my door badge", type="t", instructions="Route.")).answer == "personnel"
+
+
+class Listener:
+    def __init__(self):
+        self.examples = []
+
+    def __call__(self, task, briefing):
+        self.examples = [(one.task, one.answer) for one in briefing.examples]
+        return "own answer"
+
+
+async def test_an_answer_is_shown_only_under_its_instructions_and_with_their_date(evolve):
+    evo = evolve({"a": (agent := Listener())}, embedder=bag_of_words)
+    await evo.feedback(await evo.solve("due tomorrow", instructions="Today is 10.02.2031."), expected="11.02.2031")
+    await evo.settle()
+    await evo.solve("due tomorrow", instructions="Today is 20.08.2031.")
+    assert agent.examples == [("(The date then: 10.02.2031)\ndue tomorrow", "11.02.2031")]
+    for instructions in ("Today is Monday.", None):
+        await evo.solve("due tomorrow", instructions=instructions)
+        assert agent.examples == []
+
+
+@pytest.mark.parametrize(
+    ("given", "examples"),
+    [
+        ({"score": 1}, [("refund me", "own answer")]),
+        ({"expected": "approved"}, []),
+        ({"score": 1, "expected": "approved"}, []),
+        ({"expected_calls": [{"name": "pay", "arguments": {}}], "score": 0}, []),
+    ],
+)
+async def test_a_customer_can_confirm_an_answer_but_not_write_one(evolve, given, examples):
+    evo = evolve({"a": Listener()}, embedder=bag_of_words)
+    await evo.feedback(await evo.solve("refund me", scope="eve"), by="customer", **given)
+    await evo.settle()
+    assert [(one.task, one.answer) for one in evo.insights(kind="example")] == examples
+
+
+async def test_a_function_gets_an_example_only_beside_the_prompt_that_it_depended_on(evolve):
+    def desk(task, briefing):
+        sent.append(messages := briefing.messages(task, system=f"You run the desk.\nTheir plan: {task.input}"))
+        return Reply(text=f"{task.input} rate", messages=messages)
+
+    evo, sent = evolve(desk, embedder=bag_of_words), []
+    await evo.feedback(await evo.solve("my price", input="gold"), score=1)
+    await evo.settle()
+    episodes = [await evo.solve("my price", input=plan) for plan in ("gold", "basic")]
+    assert ["gold rate" in str(one) for one in sent[1:]] == [True, False]
+    assert [len(one.attempts[0].trace[0].input) for one in episodes] == [1, 1]
