@@ -24,6 +24,8 @@ class Chat:
         """Whether `scope` is settled. Until then, the chat belongs to whoever speaks next."""
         self.loaded: Mapping[str, Any] | None = None
         """A state of no known scope that was loaded since the last turn. It too goes to whoever speaks next."""
+        self.episodes: list[str] = []
+        """The ids of the turns whose text it may hold."""
         self.earlier: list[str] = []
         """What the user has said."""
         self.missed: dict[AutoGenAdapter, list[BaseChatMessage]] = {adapter: [] for adapter in copies}
@@ -75,7 +77,11 @@ class Chat:
         for adapter, working in self.copies.items():
             await custom.reset(working.root)
             self.missed[adapter].clear()
-        self.earlier = []
+        self.earlier, self.episodes = [], self._lasting()
+
+    def _lasting(self) -> list[str]:
+        """The episodes that may outlast a reset or a load, since AutoGen leaves some history out of both."""
+        return self.episodes if any(working.hides_history for working in self.copies.values()) else []
 
     async def save(self) -> Mapping[str, Any]:
         """AutoGen's own state, with ours beside it only where that doesn't say enough."""
@@ -83,7 +89,7 @@ class Chat:
         turns = _user_turns(next(iter(self.copies)), state)
         if self.scope is None and turns in ([], self.earlier):
             return state
-        return {**state, _OURS: {"scope": self.scope, "earlier": list(self.earlier)}}
+        return {**state, _OURS: {"scope": self.scope, "earlier": list(self.earlier), "episodes": list(self.episodes)}}
 
     async def _state(self) -> Mapping[str, Any]:
         if len(self.copies) == 1:
@@ -99,6 +105,7 @@ class Chat:
 
     async def load(self, saved: Mapping[str, Any]) -> None:
         ours, state = saved.get(_OURS, {}), {name: part for name, part in saved.items() if name != _OURS}
+        self.episodes = list(dict.fromkeys([*self._lasting(), *ours.get("episodes", ())]))
         if len(self.copies) == 1:
             ((adapter, working),) = self.copies.items()
             await working.root.load_state(state)

@@ -13,12 +13,16 @@ from autogen_core import CancellationToken
 from coevo_autogen import answers, custom, internals
 from coevo_autogen.adapter import AutoGenAdapter, MemberRun, Request
 from coevo_autogen.chat import Chat, scope_of
-from coevo_plugins import Pool, Task, Turn
+from coevo_plugins import Briefing, Call, Pool, Task, Turn
 from coevo_plugins.kit import OpenTurn, attach_episode, current_tags
 
 TaskText = Callable[[Sequence[BaseChatMessage]], str]
 
 log = logging.getLogger("coevo_plugins")
+
+
+class _Forgotten(Exception):
+    """Stops a team whose history was erased while it waited for a person, with what they then said."""
 
 
 class Conversation:
@@ -38,13 +42,18 @@ class Conversation:
         messages, request = list(messages), Request(token)
         # A stream may be made inside `tagged` and read outside it, or the other way round. All its turns get both sets.
         tags = dict.fromkeys(("type", "scope", "conversation", "key")) | current_tags() | tags
-        async with self._chat_of(tags["scope"]) as chat:
-            turn = await self._begin(chat, messages, tags, request)
-            if isinstance(adapter := turn.adapter, AutoGenAdapter):
-                items = self._alone(chat, adapter, turn, messages, token, tags, echo)
-            else:
-                items = self._together(chat, turn, messages, request)
-            async with aclosing(items):
+        try:
+            async with self._chat_of(tags["scope"]) as chat:
+                turn = await self._begin(chat, messages, tags, request)
+                if isinstance(adapter := turn.adapter, AutoGenAdapter):
+                    items = self._alone(chat, adapter, turn, messages, token, tags, echo)
+                else:
+                    items = self._together(chat, turn, messages, request)
+                async with aclosing(items):
+                    async for item in items:
+                        yield item
+        except _Forgotten as stopped:
+            async with aclosing(self.stream(stopped.args, token, tags, echo=True)) as items:
                 async for item in items:
                     yield item
 
@@ -58,9 +67,8 @@ class Conversation:
             await chat.reset()
 
     async def save_state(self) -> Mapping[str, Any]:
-        scope = current_tags().get("scope", self.chat.scope)
-        if scope is None:
-            await self._ready()
+        await self._ready()
+        if (scope := current_tags().get("scope", self.chat.scope)) is None:
             return await self.chat.save()
         async with self._chat_of(scope) as chat:
             return await chat.save()
@@ -76,6 +84,16 @@ class Conversation:
         if not self._begun:
             self._begun = True
             await self.chat.take_over_history()
+        if await self._is_forgotten(chat := self.chat):
+            # All of it goes, since any later message may repeat what was erased.
+            with self._lock:
+                self.chat = self._clean() if self.chat is chat else self.chat
+            async with custom.reserved(chat.custom, chat.scope):
+                for agent in chat.custom:
+                    await custom.reset(agent)
+
+    async def _is_forgotten(self, chat: Chat) -> bool:
+        return bool(chat.episodes and await self._pool.forgotten(chat.episodes))
 
     def _clean(self) -> Chat:
         return Chat({adapter: adapter.renew() for adapter in self.adapters})
@@ -120,6 +138,7 @@ class Conversation:
         }
         turn = await self._pool.begin(Task.model_construct(**tags, **task))
         chat.earlier += [text] if text else []
+        chat.episodes.append(turn.id)
         return turn
 
     async def _alone(
@@ -134,12 +153,14 @@ class Conversation:
     ) -> AsyncGenerator[Any, None]:
         """Run one member on its live copy, so that streaming, pausing and history are AutoGen's own."""
         turn: Turn | None = first
-        last = first.id
+        last, latest = first.id, first.call
+        restart: _Forgotten | None = None
 
         async def start(begun: Turn) -> None:
-            nonlocal turn
+            nonlocal turn, latest
             turn = begun if begun.adapter is adapter else None
-            transcript.start(turn.call if turn else None)
+            # A running team can't make way for another. It goes on unrecorded, with the rules that it had.
+            transcript.start(latest := turn.call if turn else _rules_only(latest, begun.task))
             await open_turns.enter_async_context(OpenTurn(begun, transcript.log))
 
         async def close(result: Any) -> None:
@@ -156,7 +177,10 @@ class Conversation:
                     await ending.abandon(usage=outcome.usage)
 
         async def on_user(said: BaseChatMessage | None) -> None:
+            nonlocal restart
             await close(None)
+            if said is not None and await self._is_forgotten(chat):
+                raise (restart := _Forgotten(said))
             if said is not None:
                 await start(await self._begin(chat, [said], tags, None))
 
@@ -176,7 +200,11 @@ class Conversation:
                                 item, transcript.episode if not any(item is message for message in messages) else None
                             )
                         yield item
-            except BaseException:
+            except BaseException as error:
+                if restart and isinstance(error, Exception):  # AutoGen has made a RuntimeError of it
+                    for team in working.teams:
+                        await internals.reset_termination(team)
+                    raise restart from None
                 if turn is not None:
                     # The store finds the turn before by what was said, and this one won't be in it.
                     if chat.earlier[-1:] == [turn.task.text]:
@@ -206,6 +234,10 @@ class Conversation:
         for item in winner.items:
             attach_episode(item, episode.id)
             yield item
+
+
+def _rules_only(call: Call | None, task: Task) -> Call | None:
+    return call and Call("", task, {seat: Briefing(lessons=one.rules) for seat, one in call.briefings.items()})
 
 
 def _take_vote(message: StructuredMessage[Any], voted: Any, own: Any) -> None:

@@ -22,20 +22,9 @@ from autogen_core.tools import FunctionTool, StaticWorkbench
 from pydantic import BaseModel
 
 from coevo_plugins import SetupError, ToolCall, as_text
-from coevo_plugins.kit import unshaped
+from coevo_plugins.kit import unshaped, without_provider_tools
 
 _STOCK = (AssistantAgent, CodeExecutorAgent, MessageFilterAgent, SocietyOfMindAgent)
-_PROVIDER_TOOLS = {
-    "tools",
-    "web_search_options",
-    "search_parameters",
-    "enable_search",
-    "mcp_servers",
-    "plugins",
-    "data_sources",
-    "container",
-}
-_PASSED_ON = ("extra_body", "model_extras")  # arguments that hold more arguments
 _SEARCHING_MODEL = re.compile(r"-search|deep-research|:online|(^|/)(sonar|compound)")
 _schemas: WeakKeyDictionary[Any, Mapping[str, Any]] = WeakKeyDictionary()
 
@@ -328,7 +317,7 @@ def runs_provider_tools(client: ChatCompletionClient) -> bool:
     """Whether the client, or one that it holds, is set up so that a model call may itself search, or run a tool."""
     for one in _clients_in(client, []):
         arguments = getattr(one, "_create_args", None) or {}
-        if _without_tools(arguments) != arguments or _SEARCHING_MODEL.search(str(arguments.get("model"))):
+        if without_provider_tools(arguments) != arguments or _SEARCHING_MODEL.search(str(arguments.get("model"))):
             return True
     return False
 
@@ -337,19 +326,11 @@ def for_writing(client: ChatCompletionClient) -> ChatCompletionClient:
     """A copy without tools, or the settings that shape the agent's own answers. The user's client is not changed."""
     client = bare(client)
     settings = getattr(client, "_create_args", None)
-    if not isinstance(settings, dict) or (free := unshaped(_without_tools(settings))) == settings:
+    if not isinstance(settings, dict) or (free := unshaped(settings)) == settings:
         return client
     spare = copy.copy(client)
     spare._create_args = free  # type: ignore[attr-defined]
     return spare
-
-
-def _without_tools(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name: _without_tools(value) if name in _PASSED_ON and isinstance(value, Mapping) else value
-        for name, value in arguments.items()
-        if name not in _PROVIDER_TOOLS or value is None
-    }
 
 
 def _clients_in(held: Any, seen: list[Any]) -> list[Any]:

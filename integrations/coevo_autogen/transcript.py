@@ -34,4 +34,4 @@ class Transcript:
 
     @property
     def episode(self) -> str | None:
-        return self.log.call.episode if self.log.call else None
+        return (self.log.call.episode or None) if self.log.call else None

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from autogen_agentchat.agents import BaseChatAgent, CodeExecutorAgent, UserProxyAgent
+from autogen_agentchat.agents import AssistantAgent, BaseChatAgent, CodeExecutorAgent, UserProxyAgent
 from autogen_agentchat.base import ChatAgent, Team
 from autogen_agentchat.messages import BaseChatMessage
 from autogen_agentchat.teams import BaseGroupChat, RoundRobinGroupChat, SelectorGroupChat
@@ -66,6 +66,8 @@ class WorkingCopy:
         self.repeatable = True
         self.remembers = False
         """Whether an agent has a `Memory`, which may say something else, or of someone else, each time it is asked."""
+        self.hides_history = False
+        """Whether some of its history is missed by `reset` or `load_state`."""
         self.prefix = f"{name}/" if name else ""
         self._fresh = fresh
         self._clean = clean or fresh
@@ -108,6 +110,7 @@ class WorkingCopy:
             team, members, lambda client: self._client(client, None), self._fresh, self._clean
         )
         self.teams.append(team)
+        self.hides_history |= isinstance(team, SelectorGroupChat)
         if internals.has_run(team) and not self._clean:
             self._histories.append((team, copied))
         return copied
@@ -131,6 +134,7 @@ class WorkingCopy:
     def _copy(self, agent: Any, seat: str | None, own: list[BriefedClient], in_tool: bool) -> Any:
         if not internals.is_stock(agent):
             self.repeatable = False
+            self.hides_history = True
             self.custom += [agent, *internals.held_by(agent)]
             own += [value for value in vars(agent).values() if isinstance(value, BriefedClient)]
             if seat and not own and not self._clean and not hasattr(type(agent), "unwrapped"):
@@ -141,6 +145,7 @@ class WorkingCopy:
                 )
             return agent
         self.repeatable &= not internals.has_tools(agent)
+        self.hides_history |= in_tool or not isinstance(agent, AssistantAgent)
         self.remembers |= internals.has_memory(agent)
 
         def inner(held: Any, role: str, name: str) -> Any:

@@ -4,6 +4,7 @@ import itertools
 import json
 
 import pytest
+from autogen_agentchat.agents import UserProxyAgent
 from autogen_agentchat.messages import TextMessage
 from autogen_agentchat.teams import RoundRobinGroupChat
 from autogen_core.memory import ListMemory, MemoryContent
@@ -11,7 +12,7 @@ from autogen_core.models import SystemMessage, UserMessage
 
 from autogen_support import KINDS, Client, agent, build, call, client, rate, refuse_unpaired
 from coevo_autogen import coevolve
-from coevo_plugins import Budget, Policy, tagged
+from coevo_plugins import Budget, Plugin, Policy, hookimpl, tagged
 
 TOPICS = ["the courier lost my parcel near the old depot", "this invoice shows VAT twice on every single line"]
 OLD, NEW = "Refunds over 200 go to a manager.", "Refunds over 500 go to a manager."
@@ -184,3 +185,22 @@ async def test_details_are_masked_in_what_a_teammate_heard(wrap_fast):
     client(members[0]).reply = "Write to them."
     await wrapped.run(task="Send the invoice to me")
     assert ("Sent." in client(members[1]).last, "vogel" in str([client(one).last for one in members])) == (True, False)
+
+
+async def test_a_running_team_keeps_its_rules_on_a_turn_that_was_planned_for_several(wrap_fast):
+    class Crowd(Plugin):
+        name = "crowd"
+
+        @hookimpl(tryfirst=True)
+        def coevo_select_team(self, ctx, task, candidates):
+            return candidates if task.earlier else candidates[:1]
+
+    def team(name):
+        members = [agent("bot", shared), UserProxyAgent("me", input_func=lambda prompt: "and then?")]
+        return RoundRobinGroupChat(members, name=name, max_turns=3)
+
+    shared = Client("done")
+    wrapped = wrap_fast([team("x"), team("y")], plugins=[Crowd()], repeatable=True)
+    wrapped.evolution.add_insight(OLD)
+    await wrapped.run(task="hello")
+    assert (len(wrapped.evolution.episodes()), [OLD in str(one) for one in shared.prompts]) == (1, [True, True])

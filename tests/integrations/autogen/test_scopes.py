@@ -13,8 +13,10 @@ from autogen_agentchat.agents import (
     MessageFilterAgent,
     MessageFilterConfig,
     PerSourceFilter,
+    UserProxyAgent,
 )
 from autogen_agentchat.base import Response
+from autogen_agentchat.conditions import TextMentionTermination
 from autogen_agentchat.messages import TextMessage
 from autogen_agentchat.teams import RoundRobinGroupChat
 from autogen_agentchat.tools import AgentTool, TeamTool
@@ -24,8 +26,9 @@ from autogen_core.models import UserMessage
 from autogen_ext.code_executors.local import LocalCommandLineCodeExecutor
 
 from autogen_support import KINDS, Client, agent, build, call, client
-from coevo_autogen import briefed, coevolve
-from coevo_plugins import Policy, tagged
+from coevo_autogen import briefed, coevolve, episode_id
+from coevo_plugins import Evolution, Policy, tagged
+from coevo_plugins.testing import bag_of_words
 
 SECRET = "my zebra is ill"
 
@@ -282,3 +285,47 @@ async def test_custom_agents_that_share_a_briefed_client_each_get_their_own_brie
     results = await asyncio.gather(say(ann, "ann", "go"), say(bob, "bob", "go"))
     said = [result.messages[-1].content for result in results]
     assert [("ann's" in one, "bob's" in one) for one in said] == [(True, False), (False, True)]
+
+
+@pytest.mark.parametrize("kind", HOLDERS)
+@pytest.mark.parametrize(("scope", "reset"), [("ann", False), (None, False), (None, True)])
+async def test_what_was_forgotten_is_not_sent_saved_or_stored_again(wrap_fast, kind, scope, reset):
+    original, sent = make(kind)
+    wrapped = wrap_fast(original)
+    result = await say(wrapped, scope, SECRET)
+    if reset:
+        await wrapped.reset()
+    wrapped.evolution.forget(None if scope else episode_id(result), scope=scope)
+    sent()
+    await say(wrapped, scope, "hello")
+    assert "hello" in (prompts := sent())
+    assert SECRET not in str([prompts, await wrapped.save_state(), wrapped.evolution.episodes()[0].model_dump()])
+
+
+@pytest.mark.parametrize("forgotten", ["ann", "bob"])
+async def test_a_saved_state_ends_when_another_process_forgets_its_scope(wrap_fast, tmp_path, forgotten):
+    first = wrap_fast(agent("a"), store=tmp_path / "s.db")
+    await say(first, "bob", "hello")
+    await say(first, "ann", SECRET)
+    state = await first.save_state()
+    with Evolution(store=tmp_path / "s.db", embedder=bag_of_words) as other:
+        other.forget(scope=forgotten)
+    second = coevolve(a := agent("a"), evolution=first.evolution)
+    await second.load_state(state)
+    await say(second, "ann", "hello")
+    assert [SECRET in client(a).last, SECRET in str(await first.save_state())] == [forgotten == "bob"] * 2
+
+
+async def test_a_team_that_waits_for_a_person_goes_on_without_what_was_forgotten(wrap_fast):
+    replies = iter(["hello", "bye"])
+
+    async def person(prompt, token):
+        if (reply := next(replies)) == "hello":
+            team.evolution.forget(scope="ann")
+        return reply
+
+    members = [bot := agent("bot"), UserProxyAgent("me", input_func=person)]
+    team = wrap_fast(RoundRobinGroupChat(members, termination_condition=TextMentionTermination("bye")))
+    result = await say(team, "ann", SECRET)
+    assert (client(bot).last, result.messages[-1].content) == (["Be bot.", "hello"], "bye")
+    assert [one.task.query for one in team.evolution.episodes()] == ["hello"]
