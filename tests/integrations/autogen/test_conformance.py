@@ -24,7 +24,10 @@ def build_team(model, tool):
 @pytest.mark.parametrize("check", ADAPTER_CHECKS)
 @pytest.mark.parametrize("build", [build_agent, build_team])
 async def test_it_conforms(build, check):
-    harness = AdapterHarness(build, coevolve, lambda one, text: one.run(task=text), lambda one: one.save_state())
+    def ask(one, text):
+        return one.run(task=text)
+
+    harness = AdapterHarness(build, coevolve, ask, lambda one: one.save_state(), continues=True, start=ask)
     await check_adapter(harness, check)
 
 
