@@ -22,7 +22,7 @@ from coevo_autogen import internals
 from coevo_autogen.chooser import AnswerChooser, ChatMessage
 from coevo_autogen.transcript import Contribution
 from coevo_autogen.working_copy import WorkingCopy
-from coevo_plugins import Attempt, DataKey, Outcome, TraceStep, as_json, as_text, word_count
+from coevo_plugins import Attempt, DataKey, Outcome, Task, TraceStep, as_json, as_text, word_count
 from coevo_plugins.kit import without_thinking
 
 Choice = str | Callable[[TaskResult], Any] | None
@@ -82,6 +82,8 @@ def outcome(working: WorkingCopy, result: Any, choice: Choice) -> Outcome:
         trace, setup = tracer.trace(seat, working.seated[seat].agent, working.seated[seat].client)
         if working.seated[seat].in_tool:
             trace = tuple(map(_without_history, trace))
+        if working.remembers and log.call:
+            trace = _with_memories(trace, log.call.task)
         recorded = Attempt(agent=seat, final=False, usage=log.usage(seat), trace=trace, setup=setup)
         if (first := next((message for message in everything if message.seat == seat), None)) is None:
             # It failed inside a tool, and the agent that called it carried on.
@@ -119,6 +121,19 @@ def _without_history(step: TraceStep) -> TraceStep:
     chat: list[Any] = step.input
     start = max((at + 1 for at, one in enumerate(chat) if one["role"] in ("assistant", "tool")), default=0)
     return step.model_copy(update={"input": chat[start:], "rehearsable": False}) if start else step
+
+
+def _with_memories(trace: tuple[TraceStep, ...], task: Task) -> tuple[TraceStep, ...]:
+    """Mark what the user didn't say. A memory may speak as a user, and a teammate may repeat what it said."""
+    said = "\n".join((*task.earlier, task.text))
+
+    def marked(one: Any) -> Any:
+        return one | {"injected": True} if one["role"] == "user" and one["content"] not in said else one
+
+    return tuple(
+        step.model_copy(update={"input": [*map(marked, step.input)]}) if isinstance(step.input, list) else step
+        for step in trace
+    )
 
 
 def _this_turn(working: WorkingCopy, heard: Sequence[BaseChatMessage]) -> Sequence[BaseChatMessage]:

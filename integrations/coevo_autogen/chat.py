@@ -131,7 +131,7 @@ def _user_turns(adapter: AutoGenAdapter, state: Mapping[str, Any]) -> list[str]:
     if "agent_states" in state:
         threads = (own.get("message_thread", []) for own in state["agent_states"].values())
         messages = [message for thread in threads for message in thread if message.get("type", "").endswith("Message")]
-        outsiders = {"user", *adapter.live.users, *(m.get("source") for m in messages[:1])}
+        outsiders = {"user", *adapter.live.users} | {m.get("source") for m in messages[:1]} - set(state["agent_states"])
         messages = [message for message in messages if message.get("source") in outsiders]
     else:
         messages = list(state.get("llm_context", {}).get("messages", []))

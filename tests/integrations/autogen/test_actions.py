@@ -203,7 +203,7 @@ async def test_the_briefing_is_fixed_within_a_tool_loop_and_fresh_on_the_next_tu
     wrapped = wrap_fast(a)
     await wrapped.run(task="go")
     await wrapped.run(task="and now?")
-    assert [RULE in prompt[0].content for prompt in client(a).prompts] == [False, False, True]
+    assert [RULE in str(prompt) for prompt in client(a).prompts] == [False, False, True]
 
 
 @pytest.mark.parametrize("pinned", [False, True])

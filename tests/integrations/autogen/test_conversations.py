@@ -149,6 +149,17 @@ async def test_one_persons_memory_is_not_quoted_to_the_next(wrap_fast, make, ech
     assert "knee" not in str([client(one).last for one in members])
 
 
+async def test_a_seat_that_speaks_before_and_after_a_memory_does_not_quote_it(wrap_fast):
+    notes = Notes(lambda text: SystemMessage(content=text))
+    lead = agent("lead", lambda messages: f"So: {messages[-1].content}")
+    members = [lead, agent("a", lambda _: f"facilities, as you are {notes.note}", memory=[notes])]
+    wrapped = wrap_fast(RoundRobinGroupChat(members, max_turns=3))
+    await rate(wrapped, "Who repairs the lift in block C?", score=1)
+    notes.note = ""
+    await wrapped.run(task="Who repairs the lift in block D?")
+    assert "knee" not in str(client(lead).last)
+
+
 async def test_learning_never_asks_a_memory(wrap_fast):
     notes = Notes(lambda text: SystemMessage(content=text))
     controls = Policy(extends="adaptive", settings={"proof": {"share": 1}}, budget=Budget(extra_calls=None))
@@ -196,11 +207,11 @@ async def test_a_running_team_keeps_its_rules_on_a_turn_that_was_planned_for_sev
             return candidates if task.earlier else candidates[:1]
 
     def team(name):
-        members = [agent("bot", shared), UserProxyAgent("me", input_func=lambda prompt: "and then?")]
-        return RoundRobinGroupChat(members, name=name, max_turns=3)
+        members = [UserProxyAgent("me", input_func=lambda prompt: "and then?"), agent("bot", shared)]
+        return RoundRobinGroupChat(members, name=name, max_turns=2)
 
     shared = Client("done")
     wrapped = wrap_fast([team("x"), team("y")], plugins=[Crowd()], repeatable=True)
     wrapped.evolution.add_insight(OLD)
     await wrapped.run(task="hello")
-    assert (len(wrapped.evolution.episodes()), [OLD in str(one) for one in shared.prompts]) == (1, [True, True])
+    assert (len(wrapped.evolution.episodes()), [OLD in str(one) for one in shared.prompts]) == (0, [True])

@@ -251,14 +251,9 @@ async def test_learning_survives_reset_and_state_round_trips_through_json(wrap, 
     await second.load_state(json.loads(json.dumps(await first.save_state(), default=str)))
     await rate(first, "and the fee?", expected="learned meanwhile")
     await second.run(task="and the fee?")
-    history = ["my refund?", "refund_status", "and the fee?"]
-    *start, follow_up, corrected = client(a).last[:-3]
-    assert (start, corrected, client(a).last[-3:]) == (
-        ["Be a.", "refund?", "refund_status"],
-        "learned meanwhile",
-        history,
-    )
-    assert "my refund?" in follow_up
+    *start, follow_up = client(a).last
+    assert start == ["Be a.", "refund?", "refund_status", "my refund?", "refund_status"]
+    assert "learned meanwhile" in follow_up
     assert follow_up.endswith("and the fee?")
     assert second.evolution.episodes(1)[0].task.query == "my refund?\nand the fee?"
 
