@@ -35,7 +35,7 @@ def seated(agent: Any, name: str) -> tuple[Any, Seat, Any]:
     if len(models) != 1:
         raise SetupError(
             f"{name} has no chat model of its own to brief, as when the model is configurable. Pass "
-            "middleware=[CoevolveMiddleware(store=...)] to create_agent instead."
+            "middleware=[CoevolveMiddleware(name=..., store=...)] to create_agent instead."
         )
     model = briefed(models[0], name)
     node.func, node.afunc = (_closing_over(function, models[0], model, name) for function in (node.func, node.afunc))

@@ -1,5 +1,6 @@
 """The same learning as a middleware, which also briefs a model that other middleware has chosen."""
 
+import copy
 import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Unpack
@@ -55,7 +56,8 @@ class CoevolveMiddleware(TakesFeedback, AgentMiddleware[Any, Any]):
     """Makes the agent that it is given to learn from feedback. List it last, so that it sees the final request.
 
     Args:
-        name: The agent's identity in the store.
+        name: The agent's identity in the store. Without one it is "agent", and if quite another agent in the store
+            has that name, the first run raises `SetupError`.
         version: Change it when the agent changes. Its insights are kept, and its skills are measured again.
         **options: The options of `Evolution`, such as `store=`, or `evolution=` to share an existing one.
 
@@ -67,10 +69,10 @@ class CoevolveMiddleware(TakesFeedback, AgentMiddleware[Any, Any]):
     """
 
     def __init__(
-        self, *, name: str = "agent", version: str | int | None = None, **options: Unpack[Options[BaseChatModel]]
+        self, *, name: str | None = None, version: str | int | None = None, **options: Unpack[Options[BaseChatModel]]
     ) -> None:
-        self._seat = name
-        self._adapter = _Adapter(name)
+        self._seat, self._unchecked = name or "agent", not name
+        self._adapter = _Adapter(self._seat)
         self.evolution, self._pool = connect(
             CoevolveMiddleware, [self._adapter], options, version=version, as_model=as_model
         )
@@ -129,6 +131,8 @@ class CoevolveMiddleware(TakesFeedback, AgentMiddleware[Any, Any]):
 
     def _turn(self, request: ModelRequest[Any], asynchronous: bool) -> tuple[_Turn, ModelRequest[Any], _Turn | None]:
         """A resumed run is a new turn, since rules may have changed in the pause. The paused turn comes last."""
+        if self._unchecked:
+            self._check_name(request)
         asked = briefed_request(request, self._seat)
         self._adapter.asynchronous = asynchronous
         messages = request.state["messages"]
@@ -139,6 +143,15 @@ class CoevolveMiddleware(TakesFeedback, AgentMiddleware[Any, Any]):
             turn = _Turn(self._pool, self._adapter, conversation=_thread())
         turn.invocation = request.runtime.control
         return turn, asked, last
+
+    def _check_name(self, request: ModelRequest[Any]) -> None:
+        """Only a request shows which agent this is. Its prompt may be one person's, so the seat doesn't keep it."""
+        tools = tuple(sorted(one.name for one in request.tools if not isinstance(one, dict)))
+        seen = {"description": request.system_prompt or "", "tool_names": tools, "unnamed": True}
+        described = copy.copy(self._adapter)
+        described.seats = [self._adapter.seats[0].model_copy(update=seen)]
+        self.evolution.bind([described])  # the turn that follows puts the blank seat back
+        self._unchecked = False
 
     def _finished(self, state: Any) -> _Turn | None:
         if turn := self._take(state["messages"]):

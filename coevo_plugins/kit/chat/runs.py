@@ -4,18 +4,20 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, TypeVar
 
 from pydantic import JsonValue
 
 from coevo_plugins import Adapter, Attempt, Call, Outcome, Usage, tagged
 from coevo_plugins.kit.chat.attempts import ModelCall, answer_in, attempts_of, source_of
-from coevo_plugins.kit.chat.requests import ChatRequest, advice_for, reply_with, text_in, this_turn
+from coevo_plugins.kit.chat.requests import ChatRequest, advice_for, is_said, reply_with, text_in, this_turn
 from coevo_plugins.kit.conversations import MessageForm
 from coevo_plugins.kit.feedback import attach_episode
 from coevo_plugins.kit.runs import RunLog
 from coevo_plugins.records.chat import Message
 from coevo_plugins.records.checks import OnlyCheck
+from coevo_plugins.records.premises import lines_in
 from coevo_plugins.records.thinking import without_thinking
 
 M = TypeVar("M")
@@ -48,6 +50,8 @@ class ChatRun(RunLog):
         self.result: Any = None
         self._calls: list[ModelCall] = []
         self._keeps_history = True
+        self._forgotten: set[str] = set()
+        """The user's words in the thread's turns that were forgotten. The framework's own history still has them."""
 
     @staticmethod
     def current(seat: str | None = None) -> "ChatRun | None":
@@ -114,8 +118,9 @@ class ChatRun(RunLog):
         Returns:
             The text to add to the instructions, the examples to put before the conversation, and the conversation.
         """
+        messages = self._remembered(messages, form.read, lambda one: form.prefix_user(one, "") is not None)
         if self.call is None or seat not in self.call.briefings:
-            return "", [], list(messages)
+            return "", [], messages
         tools = [tool.name for tool in request.tools]
         if not request.stored:
             opening, told = self.continued(seat, messages, form, tools, request.instructions)
@@ -123,7 +128,7 @@ class ChatRun(RunLog):
         with self._lock:
             opening, notes = self._conversation(seat).brief_apart(tools, request.prompt)
         advice, _ = advice_for(request, opening, self.call.task)
-        return "\n\n".join(filter(None, (advice, *notes))), [], list(messages)
+        return "\n\n".join(filter(None, (advice, *notes))), [], messages
 
     @contextmanager
     def calling(self, seat: str, request: ChatRequest, unless: Callable[[], object] = bool) -> Iterator[None]:
@@ -157,7 +162,19 @@ class ChatRun(RunLog):
         self._add(ModelCall(seat, request, reply, Usage()))
         return reply | {"recalled": True}
 
+    def _remembered(self, messages: Sequence[M], read: Callable[[M], Any], is_user: Callable[[M], bool]) -> list[M]:
+        """Without the earlier turns that were forgotten."""
+        if not self._forgotten:
+            return list(messages)
+        starts, kept = [at for at, one in enumerate(messages) if is_user(one)], list(messages)
+        for start, end in reversed(list(pairwise(starts))):
+            lines = set(lines_in(read(messages[start])))
+            if any(lines.issuperset(lines_in(text)) for text in self._forgotten):
+                del kept[start:end]
+        return kept
+
     def _add(self, call: ModelCall) -> None:
+        call.request = replace(call.request, messages=self._remembered(call.request.messages, text_in, is_said))
         if not self._keeps_history and (start := this_turn(call.request.messages)):
             call.request = replace(call.request, messages=call.request.messages[start:], rehearsable=False)
         with self._lock:

@@ -20,10 +20,12 @@ from coevo_plugins.kit.runs import never_failing
 from coevo_plugins.records.chat import Message
 from coevo_plugins.records.premises import digest, lines_in
 from coevo_plugins.records.task import current_tags, is_tag
+from coevo_plugins.store.tombstones import of_turn
 
 T = TypeVar("T")
 
 _CONVERSATIONS_KEPT = 10_000
+_UNIQUE_CHARS = 20
 _scopes: WeakKeyDictionary[Pool, FIFOCache[str, set[str | None]]] = WeakKeyDictionary()
 _scopes_lock = threading.Lock()
 
@@ -81,7 +83,9 @@ class ChatTurn(ChatRun):
         if planned is not None:  # by another branch of a team
             return await asyncio.shield(asyncio.wrap_future(planned))
         try:
-            self._turn = turn = await self._pool.begin(self._task(messages))
+            self._forgotten = await self._forgotten_in([*self._history, *messages])
+            self._history = self._remembered(self._history, text_in, is_said)
+            self._turn = turn = await self._pool.begin(self._task(self._remembered(messages, text_in, is_said)))
             if turn.adapter is None and "tools" in self._arguments:
                 await turn._go_alone()
             if turn.adapter is not None:
@@ -180,6 +184,17 @@ class ChatTurn(ChatRun):
             with suppress(ValueError):
                 return reply_with(request, answer, waiting)
         return None
+
+    async def _forgotten_in(self, messages: Sequence[Message]) -> set[str]:
+        task = Task(text="", scope=self.scope, conversation=self._tags["conversation"])
+        # With no thread's id, a short text may be another person's too.
+        said = {text_in(one) for one in messages[: this_turn(messages)] if is_said(one)}
+        marks = {
+            of_turn(task, text): text
+            for text in said
+            if text.strip() and (task.conversation or len(text) >= _UNIQUE_CHARS)
+        }
+        return {marks[one] for one in await self._pool.forgotten(marks)}
 
     def _task(self, messages: Sequence[Message]) -> Task:
         self._keeps_history = self._in_one_scope()

@@ -167,3 +167,15 @@ def test_a_trimmed_thread_gets_every_rule_and_is_refused_only_once(signed):
     agent.invoke({"messages": [*chat[2:], ("user", "three")]}, {"configurable": {"thread_id": "trimmed"}})
     say(agent, "four", "trimmed")
     assert [(one.count("Be kind."), one.count("signature")) for one in model.requests] == [(1, 1), (1, 0), (1, 1)]
+
+
+async def test_a_forgotten_turn_is_neither_sent_nor_stored_again(framework, provider, engine):
+    agent = framework.wrapped(evolution := engine())
+    for text in ("hello", "I have gout"):
+        await framework.ask(agent, text, "thread")
+    evolution.forget(evolution.episodes()[-1].id)
+    provider.requests.clear()
+    for text in ("any cake?", "thanks"):
+        await rate(agent, await framework.ask(agent, text, "thread"), score=1)
+    assert [text_of(one) for one in provider.requests[0]["messages"][1:]] == ["hello", "fine", "any cake?"]
+    assert "gout" not in str([provider.requests, evolution.episodes(), evolution.insights()])

@@ -371,3 +371,18 @@ def test_a_call_that_continues_a_conversation_on_the_server_has_its_briefing_in_
     coevolve(graph.compile(), seats=[seat], evolution=engine(plugins=[Teaches()])).invoke(HELLO)
     assert "shown-rule" in provider.requests[0]["instructions"]
     assert "shown-" not in json.dumps(provider.kept)
+
+
+@pytest.mark.parametrize("middleware", [False, True])
+def test_two_unnamed_agents_cannot_share_a_store(model, engine, tmp_path, middleware):
+    def run(prompt):
+        evolution = engine(store=tmp_path / "store.db")
+        agent = create_agent(
+            model, system_prompt=prompt, middleware=[CoevolveMiddleware(evolution=evolution)] * middleware
+        )
+        (agent if middleware else coevolve(agent, evolution=evolution)).invoke(HELLO)
+
+    run("You answer payroll questions.")
+    run("You answer payroll questions.")
+    with pytest.raises(SetupError, match="no name"):
+        run("Chat with the shop's visitors.")
