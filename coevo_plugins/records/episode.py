@@ -313,8 +313,8 @@ class Episode(Record):
             prompt: What the seat is told on every task, as in `Seat.description`.
             fixed: Whether to take all of its system prompt for that, even where `prompt` lacks it.
         """
-        first = attempt.trace[0] if attempt.trace else TraceStep()
-        chat = [one for one in first.input if isinstance(one, dict)] if isinstance(first.input, list) else []
+        inputs = [step.input for step in attempt.trace if isinstance(step.input, list)]
+        chat = [one for heard in inputs for one in heard if isinstance(one, dict)]
         said = "\n".join((*self.task.earlier, self.task.text, as_text(attempt.input)))
         alone = len(self.runs[self.chosen].attempts) == 1  # in a team, the others speak as users
         told = [attempt.setup.instructions if attempt.setup else "", self.task.instructions, prompt]

@@ -67,6 +67,9 @@ def attempts_of(calls: Sequence[ModelCall], task: Task, final: str, *, team: boo
         tools = {tool.name: tool for call in own.values() for tool in call.request.tools}
         setup = Setup(instructions=first.instructions, tools=tuple(tools.values()))
         trace = _trace(own, setup)
+        before = (one for call in calls[: max(own)] if call.seat != seat for one in call.request.messages)
+        if any(one.get("injected") for one in before):
+            trace = [_as_injected(step, task) for step in trace]
         # An example of actions starts with the seat's first call, so it needs what the seat heard first.
         heard = (last if team and not tools else first).messages
         heard = [one for one in heard[this_turn(heard) :] if not one.get("injected")]
@@ -110,6 +113,13 @@ def _trace(calls: dict[int, ModelCall], setup: Setup) -> list[TraceStep]:
         steps.append(call.step().model_copy(update=asked))
         before = call
     return steps
+
+
+def _as_injected(step: TraceStep, task: Task) -> TraceStep:
+    """A teammate may repeat what was injected for it, so its words are no safer to quote."""
+    heard = [one for one in step.input if isinstance(one, dict)] if isinstance(step.input, list) else []
+    marked = [one if one.get("content") == task.text else one | {"injected": True} for one in heard]
+    return step.model_copy(update={"input": marked or step.input})
 
 
 def _news(before: ModelCall, messages: Sequence[Message]) -> list[Message] | None:

@@ -283,3 +283,21 @@ async def test_learning_leaves_out_the_tools_that_the_provider_runs(build, provi
     await rate(agent, await agent.run("hello"), score=0)
     assert ["web_search_options" in one for one in provider.requests[:2]] == [True, False]
     assert (rehearses.seen, json.dumps(provider.requests).count("web_search_options")) == ([], 1)
+
+
+async def test_a_teammates_echo_of_one_persons_notes_is_not_quoted_to_another(build, provider, engine):
+    class Notes(ContextProvider):
+        async def before_run(self, *, context, **_):
+            context.extend_messages(self.source_id, [Message("user", [known])])
+
+    def desk():
+        writer = build(name="writer", prompt="Write.", context_providers=[Notes("notes")])
+        return coevolve(SequentialBuilder(participants=[writer, build(name="editor")]).build(), evolution=evolution)
+
+    known, evolution = "Ann is diabetic.", engine()
+    provider.reply = lambda messages: f"As {known}" if "Write." in text_of(messages[0]) else "a cake"
+    await rate(workflow := desk(), await workflow.run("Which cake?"), score=1)
+    assert any("diabetic" in one.task for one in evolution.insights(kind="example"))
+    known, provider.requests[:] = "Bob likes cream.", []
+    await desk().run("Which cake?")
+    assert "diabetic" not in json.dumps(provider.requests)
