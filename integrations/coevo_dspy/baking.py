@@ -6,7 +6,7 @@ from typing import Any
 
 from coevo_dspy.cloning import clone
 from coevo_dspy.connection import Connection
-from coevo_dspy.demos import demos
+from coevo_dspy.demos import INSTRUCTED, demos
 from coevo_plugins import Briefing, Insight, Profile, as_text, in_force
 
 _TASKS_READ = 200
@@ -36,7 +36,7 @@ def bake(connection: Connection, programs: Sequence[Any], lessons: int, examples
         held = [one.masked() for one in insights if one.held_by(profile) and _is_settled(one)]
         held.sort(key=_worth, reverse=True)
         shown = [one for one in held if one.kind == "example" and not one.check and one.fits(seat.signature)]
-        shown = [one for one in shown if bool(one.tool_calls) == seat.tools]
+        shown = [one for one in shown if bool(one.tool_calls) == seat.tools and INSTRUCTED not in one.data]
         if react := connection.adapters[at].reacts.get(seat.name):
             shown = [one for one in shown if all(call.name in react.tools for call in one.tool_calls)]
         briefing = Briefing(

@@ -16,6 +16,8 @@ from coevo_plugins.kit import never_failing
 
 UNRATED = "unrated_fields"
 """A key of an example's `data`: the predictor's own typed outputs, for the fields that a correction leaves out."""
+INSTRUCTED = "own_instructions"
+"""Likewise: the program wrote instructions for this very call, on which its answer may depend."""
 
 # DSPy's own words for a missing field. It moves a demo that lacks one to the front, away from the task.
 _NOT_SUPPLIED = "Not supplied for this particular example. "
@@ -29,6 +31,14 @@ def demos(briefing: Briefing, signature: Any) -> list[Any]:
         (example, _outputs(example, signature)) for example in (_as_fields(one, signature) for one in briefing.examples)
     ]
     return [dspy.Example({**_inputs(example, signature), **outputs}) for example, outputs in shown if outputs]
+
+
+def fitting(briefing: Briefing, instructions: str) -> Briefing:
+    """Without the examples that depended on other instructions. The rest outlive an edit of the signature."""
+    fit = briefing.fitting(instructions).examples
+    return briefing.model_copy(
+        update={"examples": [one for one in briefing.examples if INSTRUCTED not in one.data or one in fit]}
+    )
 
 
 def _as_fields(example: Insight, signature: Any) -> Insight:

@@ -8,7 +8,7 @@ import dspy
 from pydantic import JsonValue
 
 from coevo_dspy import fields
-from coevo_dspy.demos import UNRATED
+from coevo_dspy.demos import INSTRUCTED, UNRATED
 from coevo_dspy.recording import PredictorCall, ProgramRun
 from coevo_dspy.signatures import is_text, layout_of, outputs_of, setup_of, uses_tools
 from coevo_dspy.traces import trace_of
@@ -59,6 +59,7 @@ def _attempt(run: ProgramRun, one: PredictorCall, made: dict[str, str]) -> Attem
     # The tool calls of all its steps follow from what it was first asked.
     asked = own[0] if uses_tools(one.signature) else one
     unseen = asked.turns and not run.call.task.earlier  # the program's own history, which an example couldn't show
+    data: dict[str, JsonValue] = {DataKey.MEDIA: True} if asked.media or unseen else _unrated(one)
     attempt = Attempt(
         agent=one.seat,
         input=asked.inputs,
@@ -68,7 +69,7 @@ def _attempt(run: ProgramRun, one: PredictorCall, made: dict[str, str]) -> Attem
         tools=one.tools,
         error=one.error,
         usage=run.log.usage(one.seat),
-        data={DataKey.MEDIA: True} if asked.media or unseen else _unrated(one),
+        data=data | ({INSTRUCTED: True} if one.instructed else {}),
     )
     with never_failing("Recording a trace"):
         tools = list({tool.name: tool for other in own for tool in other.offered}.values())

@@ -41,6 +41,8 @@ class PredictorCall:
     offered: list[Any] = field(default_factory=list)
     media: bool = False
     rehearsable: bool = False
+    instructed: bool = False
+    """Whether its instructions were not the predictor's usual ones."""
     checked: bool = False
     """Whether it was shown checks."""
     outputs: dict[str, JsonValue] | None = None
@@ -123,6 +125,7 @@ class ProgramRun(BaseCallback):
     def begin(self, seat: str, predictor: Any, signature: Any, kwargs: Mapping[str, Any]) -> PredictorCall:
         self.tools |= uses_tools(signature)
         one = PredictorCall(seat, signature, self._reacts.get(seat), self.tools)
+        one.instructed = signature.instructions != self._predictors.get(seat, predictor).signature.instructions
         with never_failing("Recording a predictor's inputs"):
             one.asked(kwargs)
             one.rehearsable &= self._can_repeat(one, predictor, kwargs)

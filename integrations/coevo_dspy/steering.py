@@ -14,7 +14,7 @@ from coevo_dspy.cloning import mixed, plain_class
 from coevo_dspy.conversations import NOTE
 from coevo_dspy.models import provider_runs_tools
 from coevo_dspy.recording import PredictorCall, ProgramRun, rules_for_any_run
-from coevo_dspy.signatures import CHECK, check_field, layout_of, plain_inputs
+from coevo_dspy.signatures import CHECK, check_field, layout_of, plain_inputs, setup_of
 from coevo_plugins import Briefing, SetupError
 from coevo_plugins.kit import RunLog, never_failing
 
@@ -123,6 +123,8 @@ def briefing_arguments(
     """The arguments of `Predict.forward` that carry a seat's briefing."""
     assert log.call is not None
     call, own, layout = log.call, one.signature, layout_of(one.signature)
+    told = setup_of(own.instructions, one.task_signature, ()).instructions
+    call.briefings[one.seat] = demos.fitting(call.briefings[one.seat], told or "")
     briefing, turns, tools = call.briefings[one.seat], one.turns, [tool.name for tool in one.offered]
     added: dict[str, Any] = {}
     if layout.history:

@@ -30,14 +30,39 @@ class Program(dspy.Module):
         return await self.predict.acall(question=question)
 
 
+class Chat(Program):
+    def __init__(self, model, tool):
+        super().__init__(model, tool)
+        self.predict.signature = dspy.Signature("question, history: dspy.History -> answer")
+
+    async def aforward(self, question, history):
+        return await self.predict.acall(question=question, history=history)
+
+
+def ask(program, text):
+    return program.acall(question=text)
+
+
 async def state(program):
     return program.predict.demos, program.predict.signature.instructions
 
 
 @pytest.mark.parametrize("check", ADAPTER_CHECKS)
 async def test_it_conforms(check):
-    harness = AdapterHarness(Program, coevolve, lambda one, text: one.acall(question=text), state, concurrent=True)
-    await check_adapter(harness, check)
+    await check_adapter(AdapterHarness(Program, coevolve, ask, state, concurrent=True, start=ask), check)
+
+
+@pytest.mark.parametrize("check", ["unchanged_request", "history_in_scope", "growing_conversation", "rules_always"])
+async def test_a_program_with_a_history_conforms(check):
+    histories = {}
+
+    async def talk(program, text):
+        _, history = histories.setdefault(id(program), (program, dspy.History(messages=[])))
+        prediction = await program.acall(question=text, history=history)
+        history.messages.append({"question": text, **prediction})
+        return prediction
+
+    await check_adapter(AdapterHarness(Chat, coevolve, talk, state, continues=True), check)
 
 
 async def test_a_cancelled_sync_program_is_abandoned_though_its_thread_runs_on(wrap):

@@ -225,3 +225,20 @@ def test_a_training_set_teaches_every_scope():
     program = CoEvolve(embedder=bag_of_words).compile(dspy.Predict("question -> answer"), trainset=trainset)
     with program.evolution, tagged(scope="ann"):
         assert program(question="I lost my badge again").answer == "personnel"
+
+
+def test_an_answer_to_one_persons_instructions_is_shown_only_under_them(wrap, engine):
+    class Personal(TwoStep):
+        def forward(self, question):
+            told = self.classify.signature.with_instructions(f"Route it.\n{self.notes[0]}")
+            return self.classify(question=question, signature=told)
+
+    original = Personal()
+    original.notes = notes = ["They use a wheelchair."]
+    program = wrap(original)
+    rate(program, "How do I reach floor five", expected={"topic": "lift"})
+    shown = []
+    for notes[0] in ("They use a wheelchair.", "They are a courier."):
+        program(question="How do I reach floor five")
+        shown.append(("lift" in str(engine.requests[-1]), "wheelchair" in str(engine.requests[-1])))
+    assert shown == [(True, True), (False, False)]
