@@ -20,7 +20,7 @@ def bake(connection: Connection, programs: Sequence[Any], lessons: int, examples
     insights = [one for one in insights if one.scope is None and all(map(one.is_open_to, scopes))]
 
     def merit(profile: Profile) -> float:
-        own = [skill for skill in skills if skill.profile == profile.id]
+        own = [skill.seen_from(None) for skill in skills if skill.profile == profile.id]
         return (1 + sum(skill.total for skill in own)) / (2 + sum(skill.count for skill in own))
 
     def best(seat: str) -> Profile:
