@@ -5,7 +5,7 @@ from typing import Literal
 from coevo_plugins.records.base import Record
 
 CONTROL = "control"
-"""The variant of a live task that is held out as a control: the agents answer it without anything learned."""
+"""The variant of a live task that is held out as a control: the agents answer it with nothing but people's rules."""
 EVOLVED = "evolved"
 """The variant of the other tasks while a holdout runs. The gain compares the two."""
 
@@ -14,13 +14,16 @@ class Gain(Record):
     """The mean score of the answers given, minus that of the unwrapped agents. Print it for a summary."""
 
     value: float | None = None
-    """The difference, from -1 to 1. None until there is enough data."""
+    """The difference, from -1 to 1. None while there is too little data, or missing ratings could turn its sign."""
     low: float | None = None
     """The lower end of the 95% confidence interval."""
     high: float | None = None
     """The upper end of the 95% confidence interval."""
     method: Literal["replay", "holdout", "rehearsal"] | None = None
-    """"replay" if the unwrapped agents answered the same tasks again, or "holdout" if they served some live ones."""
+    """"replay" if the unwrapped agents answered the same tasks again, or "holdout" if they served some live ones.
+
+    A live task always has people's rules, so a holdout measures what everything else adds.
+    """
     controls: int = 0
     """The number of tasks that the unwrapped agents answered and were scored on."""
     rated: float = 0.0

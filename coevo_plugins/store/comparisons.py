@@ -1,22 +1,53 @@
 """Reading the scores from which the gain is measured."""
 
+from typing import NamedTuple
+
 import sqlalchemy as sa
 
 from coevo_plugins.store.database import Transaction
-from coevo_plugins.store.tables import controls, episodes
+from coevo_plugins.store.history import PERSON
+from coevo_plugins.store.tables import controls, episodes, feedback
+
+_BY_CUSTOMERS = sa.select(feedback.c.episode).where(
+    feedback.c.source == PERSON, feedback.c.body.contains('"by":"customer"')
+)
+# Customers who have no scope can't be told apart, so they count as one.
+_CUSTOMER = sa.case((episodes.c.id.in_(_BY_CUSTOMERS), sa.func.coalesce(episodes.c.scope, ""))).label("customer")
 
 
-def pairs(tx: Transaction, rehearsed: bool = False) -> list[tuple[float, float]]:
-    """For each replayed task, the answer's score minus its control's, and its probability of being replayed."""
-    return [
-        (row.evolved - row.control, row.chance)
-        for row in tx.execute(controls.select().where(controls.c.rehearsed == rehearsed))
-    ]
+class Served(NamedTuple):
+    """A number of live tasks that are alike in the rest of these fields."""
+
+    needs: str
+    """It names the agent that answered."""
+    variant: str | None
+    customer: str | None
+    """The scope of the customer who rated it, if one did."""
+    score: float | None
+    tasks: int
 
 
-def scores(tx: Transaction, variant: str) -> list[float]:
-    query = sa.select(episodes.c.score).where(episodes.c.variant == variant, episodes.c.score.is_not(None))
-    return list(tx.execute(query).scalars())
+class Pair(NamedTuple):
+    """A task that has a control."""
+
+    needs: str
+    customer: str | None
+    score: float | None
+    evolved: float
+    control: float | None
+    chance: float
+
+
+def pairs(tx: Transaction, rehearsed: bool = False) -> list[Pair]:
+    query = sa.select(episodes.c.needs, _CUSTOMER, episodes.c.score, *controls.c["evolved", "control", "chance"])
+    query = query.where(controls.c.episode == episodes.c.number, controls.c.rehearsed == rehearsed)
+    return [Pair._make(row) for row in tx.execute(query)]
+
+
+def served(tx: Transaction) -> list[Served]:
+    live = sa.select(*episodes.c["needs", "variant"], _CUSTOMER, episodes.c.score).where(~episodes.c.practice)
+    rows = live.subquery()
+    return [Served._make(row) for row in tx.execute(sa.select(rows, sa.func.count()).group_by(*rows.c))]
 
 
 def scored_share(tx: Transaction) -> float:

@@ -2,7 +2,18 @@
 
 from pydantic import Field
 
-from coevo_plugins import CONTROL, EVOLVED, Briefing, Context, Episode, Plugin, Profile, RecordControl, hookimpl
+from coevo_plugins import (
+    CONTROL,
+    EVOLVED,
+    Briefing,
+    Context,
+    Episode,
+    Plugin,
+    Profile,
+    RecordControl,
+    answer_key,
+    hookimpl,
+)
 from coevo_plugins.policies.adaptive import series
 from coevo_plugins.policies.common.actions import right_calls, uses_tools
 from coevo_plugins.policies.common.outcomes import scoring_calls
@@ -20,7 +31,7 @@ class Proof(Plugin):
     enough: int = Field(default=100, ge=1)
     """Past this many controls the share shrinks, down to a fifth."""
     holdout: float = Field(default=0.0, ge=0, lt=1)
-    """The share of live tasks that are answered as written. For agents that can't be replayed, and for thumbs."""
+    """The share of live tasks that get nothing but people's rules. For agents that can't be replayed, and thumbs."""
     reserve: int = Field(default=1, ge=0)
     """Calls that controls leave in the budget, for comments. A seat that has rules to rehearse is left ten more."""
     rehearse: bool = True
@@ -44,8 +55,9 @@ class Proof(Plugin):
 
     @hookimpl
     async def coevo_periodic(self, ctx: Context, episode: Episode) -> list[RecordControl]:
-        if episode.feedback and episode.rated and any(uses_tools(attempt) for attempt in episode.attempts):
-            corrected = episode.feedback.expected_calls is not None
+        acts = any(uses_tools(attempt) for attempt in episode.attempts)
+        if episode.feedback and episode.rated:
+            corrected = (episode.feedback.expected_calls if acts else episode.expected) is not None
             series.write(ctx, _corrected_key(episode), episode, corrected if corrected or episode.score != 1 else None)
         done = sum(skill.count for agent in ctx.seats for skill in ctx.skills(agent).values())
         chance = self.share * max(0.2, min(1.0, self.enough / max(done, 1)) ** 2)
@@ -59,8 +71,9 @@ class Proof(Plugin):
         # A pool as written has no way to choose, so its control is any one of its agents.
         leads = oldest(ctx.leads)
         profile = ctx.rng.choice(leads)
-        about_calls = episode.expected is None and any(uses_tools(attempt) for attempt in episode.attempts)
-        if about_calls or not all(ctx.can_replay(episode, lead) for lead in leads):
+        if not acts and _failures_are_corrected(ctx, episode):
+            episode = _with_approved_answer(episode)
+        if (acts and episode.expected is None) or not all(ctx.can_replay(episode, lead) for lead in leads):
             return await self._rehearse(ctx, episode, chance)
         if not await ctx.can_afford(episode.runs[0].usage.calls + self._reserve(ctx)):
             return []
@@ -70,8 +83,7 @@ class Proof(Plugin):
         evolved = await ctx.score(unscored, episode.answer) if by_person else episode.score
         if evolved is None or (episode.expected is not None and await ctx.score(unscored, None) is None):
             return []
-        if (control := await ctx.score(unscored, (await ctx.control(episode, profile)).answer)) is None:
-            return []
+        control = await ctx.score(unscored, (await ctx.control(episode, profile)).answer)
         reason = "a random sample of tasks is replayed unbriefed"
         return [RecordControl(agent=profile.agent, control=control, evolved=evolved, chance=chance, reason=reason)]
 
@@ -92,18 +104,30 @@ class Proof(Plugin):
         if not await ctx.can_afford(sum(one.steps for one in exercises) + self._reserve(ctx)):
             return []
         pairs = [(await one.as_served(), (await one.take(lambda _: Briefing())).score) for one in exercises]
-        scored = [(served, control) for served, control in pairs if served is not None and control is not None]
-        if len(scored) < len(pairs):
+        evolved, control = (None if None in side else min(side) for side in zip(*pairs, strict=True))
+        if evolved is None:
             return []
-        evolved, control = (min(side) for side in zip(*scored, strict=True))
         agent, reason = exercises[0].attempt.agent, "a random sample of steps is rehearsed unbriefed"
         return [
             RecordControl(agent=agent, reason=reason, control=control, evolved=evolved, chance=chance, rehearsed=True)
         ]
 
 
+def _with_approved_answer(episode: Episode) -> Episode:
+    """A thumbs-up on a short answer says what the right one is, so that successes get controls as failures do."""
+    given, right = episode.feedback, episode.answer
+    if isinstance(right, dict):
+        right = {name: part for name, part in right.items() if name != "reasoning" and answer_key(part)} or None
+    elif isinstance(right, str):
+        key = answer_key(right)
+        right = right if key == right.strip().casefold() else key  # in its own spelling, for a strict scorer
+    if given is None or given.score != 1 or given.expected is not None or given.seat:
+        return episode
+    return episode.model_copy(update={"feedback": given.model_copy(update={"expected": right})})
+
+
 def _failures_are_corrected(ctx: Context, episode: Episode) -> bool:
-    """A success shows the right calls, and a bare thumbs-down doesn't. Successes alone would pass for a gain."""
+    """A success shows what is right, and a bare thumbs-down doesn't. Successes alone would pass for a gain."""
     corrected = series.read(ctx, _corrected_key(episode))
     return bool(corrected) and sum(corrected) >= _NEARLY_ALL * len(corrected)
 
