@@ -115,3 +115,9 @@ class Pool:
             raise SetupError(
                 f"The policy {policy.name!r} needs a language model, and these agents don't provide one. Pass model=."
             )
+        seats = [seat for binding in self._bindings for seat in binding.adapter.seats]
+        if any(seat.unnamed for seat in seats):  # now, since a task that has begun is never refused
+            with suppress(StoreUnavailable):
+                self._register_seats()
+        for seat in seats:
+            self._core.agents.claim(seat)

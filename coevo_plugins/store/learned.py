@@ -13,6 +13,7 @@ from pydantic import JsonValue
 
 from coevo_plugins.records.base import Record, load
 from coevo_plugins.records.insight import Insight
+from coevo_plugins.records.likeness import Likeness
 from coevo_plugins.records.profile import Profile, Skill
 from coevo_plugins.store import journal
 from coevo_plugins.store.batching import batches, delete_where
@@ -27,6 +28,8 @@ class Agent(Record):
     """Episodes up to this number were served by an earlier version."""
     profiles: int = 0
     """How many profiles it has ever had."""
+    likeness: Likeness | None = None
+    """What it was last like, if it has ever come with no name."""
 
 
 class Entry(Record):

@@ -12,7 +12,9 @@ from cachetools import FIFOCache
 
 from coevo_plugins import forks
 from coevo_plugins.engine.agents.binding import Binding
+from coevo_plugins.records.adapter import Seat
 from coevo_plugins.records.episode import Episode
+from coevo_plugins.records.likeness import Likeness, is_described
 
 _KEPT = 256
 
@@ -22,6 +24,7 @@ class AgentRegistry:
         self._latest: dict[str, Binding] = {}
         self._served = FIFOCache[tuple[str, str | None, str], Binding](_KEPT)
         self._common: dict[str, Binding] = {}
+        self._first: dict[str, Seat] = {}
         self.after_fork()
         forks.watch(self)
 
@@ -32,6 +35,15 @@ class AgentRegistry:
         """The most recent binding of each seat, by name."""
         with self._lock:
             return dict(self._latest)
+
+    def claim(self, seat: Seat) -> None:
+        """Raise `SetupError` if an unnamed seat is unlike the first that this engine had under its name."""
+        if not is_described(seat):
+            return
+        with self._lock:
+            first = self._first.setdefault(seat.name, seat)
+        if seat.unnamed and seat != first:
+            Likeness.of(seat).check(Likeness.of(first), seat.name)
 
     def add(self, bindings: Iterable[Binding], *, common: bool) -> None:
         """Agents are common to all scopes if they came with their `Evolution`, and weren't bound to it later."""

@@ -7,6 +7,7 @@ from coevo_plugins.engine.services.core import Core
 from coevo_plugins.records.adapter import Seat
 from coevo_plugins.records.changes import AddProfile, Event, MergeProfiles, RetireProfile, SetPersona, SetSpecialties
 from coevo_plugins.records.insight import Insight
+from coevo_plugins.records.likeness import Likeness, is_described
 from coevo_plugins.records.profile import ROLE, Profile, Skill, profile_id
 from coevo_plugins.store import credits, history, learned
 from coevo_plugins.store.database import Transaction
@@ -17,14 +18,21 @@ class Refused(Exception):
 
 
 def register_seats(core: Core, seats: Iterable[Seat]) -> None:
-    """Give new agents their first profiles, and notice new versions. The store is asked once a process."""
+    """Give new agents their first profiles, and notice new versions. The store is asked once a process.
+
+    Raises:
+        SetupError: An unnamed seat is unlike the agent that has its name.
+    """
     seats = list(seats)
-    identities = {(seat.name, seat.version) for seat in seats}
+    identities = {(f"{seat.name}#{seat.unnamed}", seat.version) for seat in seats}
     if identities <= core.registered:
         return
     with core.database.read() as tx:
         known = [learned.get(tx, learned.Agent, seat.name) for seat in seats]
-    same = all(agent and agent.version == seat.version for agent, seat in zip(known, seats, strict=True))
+    same = all(
+        agent and agent.version == seat.version and agent.likeness == _likeness(seat, agent)
+        for agent, seat in zip(known, seats, strict=True)
+    )
     if not same or sum(agent.profiles for agent in known if agent) < core.policy.profiles:
         with core.database.write() as tx:
             created = sum(_register_seat(tx, seat) for seat in seats)
@@ -89,10 +97,12 @@ def set_specialties(tx: Transaction, change: SetSpecialties) -> None:
 
 def _register_seat(tx: Transaction, seat: Seat) -> int:
     agent = learned.get(tx, learned.Agent, seat.name)
+    likeness = _likeness(seat, agent)
     if agent is None:
-        learned.put(tx, learned.Agent(name=seat.name, version=seat.version))
+        learned.put(tx, learned.Agent(name=seat.name, version=seat.version, likeness=likeness))
         _first_profile(tx, seat.name)
         return 1
+    learned.put(tx, agent := agent.model_copy(update={"likeness": likeness}))
     if agent.version != seat.version:
         learned.put(tx, agent.model_copy(update={"version": seat.version, "since": history.last_number(tx)}))
         credits.reset(tx, seat.name)
@@ -102,6 +112,15 @@ def _register_seat(tx: Transaction, seat: Seat) -> int:
         reason = f"{seat.name} went from version {agent.version} to {seat.version}, so its skills are uncertain again"
         history.add_event(tx, Event(kind="agent_changed", reason=reason, data={"agent": seat.name}))
     return agent.profiles
+
+
+def _likeness(seat: Seat, agent: learned.Agent | None) -> Likeness | None:
+    """A seat that was given the default name takes it over, whatever it is like."""
+    before = agent.likeness if agent else None
+    if not seat.unnamed:
+        return Likeness.of(seat) if before and is_described(seat) else before
+    (likeness := Likeness.of(seat)).check(before, seat.name)
+    return likeness
 
 
 def _first_profile(tx: Transaction, agent: str) -> None:
