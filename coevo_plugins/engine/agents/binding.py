@@ -9,6 +9,7 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from coevo_plugins.engine.agents import functions
+from coevo_plugins.engine.agents.code_digest import code_digest
 from coevo_plugins.engine.plugins.hooks import Hooks
 from coevo_plugins.engine.plugins.policy_loading import GROUP, suggest
 from coevo_plugins.engine.runtime.loops import OwnerLoop
@@ -105,7 +106,9 @@ def _adapt(agent: Any, name: str | None, hooks: Hooks) -> Adapter:
             "takes (task, briefing), an AutoGen agent or team, a DSPy module, an agent of LangChain or Agent "
             "Framework, or an Adapter."
         ) from None
-    return functions.adapt(agent, name or getattr(agent, "__name__", type(agent).__name__))
+    made = functions.adapt(agent, name or getattr(agent, "__name__", type(agent).__name__))
+    made.seats = [seat.model_copy(update={"model": code_digest(agent)}) for seat in made.seats]
+    return made
 
 
 def _checked(adapter: Any) -> Adapter:

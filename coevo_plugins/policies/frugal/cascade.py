@@ -82,6 +82,8 @@ class Cascade(Plugin):
             run = episode.runs[int(str(entry["run"]))]
             # Prose can't be told from the answer that was given, and would share its credit.
             own = episode.credits.get(run.profile, 0.0) if run is last or answer_key(run.answer) else 0.0
+            if run.profile not in episode.credits and not run.error:
+                continue  # the scorer couldn't read it
             top = episode.credits.get(last.profile) if last.profile == entry["top"] else None
             Ledger(ctx, str(entry["agent"]), episode.task.type).put(episode, Sign(int(str(entry["sign"]))), own, top)
 

@@ -14,6 +14,7 @@ from coevo_plugins.policies.adaptive.examples import job_of
 SAME_TASK = 0.98
 """The cosine similarity from which two texts count as one task."""
 _NEIGHBOURS = 32
+_JOB_KEYS = ("instructions", "job_context")
 _RIDGE = 0.05
 _LABEL_WORDS, _LABEL_CHARS = 8, 80
 _NO_REASONING = "Recalled from similar tasks."
@@ -27,12 +28,12 @@ class Guess(NamedTuple):
     """The examples with that answer, the nearest first."""
 
 
-async def nearest(ctx: Context, task: Task, profile: Profile) -> list[Insight]:
-    """The examples of the same job that a profile could be shown, the nearest first."""
+async def nearest(ctx: Context, task: Task, profile: Profile, limit: int = _NEIGHBOURS) -> list[Insight]:
+    """The examples of the same job that a profile could be shown, the nearest first. None is a customer's own words."""
     signature, job = ctx.seats[profile.agent].signature, job_of(task)
     found = await ctx.search(
         task.topic,
-        limit=_NEIGHBOURS,
+        limit=limit,
         kind="example",
         holders=[profile.id, *(name for name, seat in ctx.seats.items() if seat.signature == signature)],
         types=None if task.discovered else (None, task.type),
@@ -41,7 +42,8 @@ async def nearest(ctx: Context, task: Task, profile: Profile) -> list[Insight]:
     return [
         one.model_copy(update={"similarity": near})
         for one, near in found
-        if one.signature != signature or one.data.get("instructions") == job.get("instructions")
+        if one.signature != signature or all(one.data.get(key) == job.get(key) for key in _JOB_KEYS)
+        if one.origin.profile or not one.origin.customer
     ]
 
 

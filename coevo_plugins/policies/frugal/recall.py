@@ -5,15 +5,31 @@ from typing import Any
 
 from pydantic import Field, JsonValue
 
-from coevo_plugins import CONTROL, AddInsight, Attempt, Context, Episode, Insight, Plugin, Profile, Task, hookimpl
+from coevo_plugins import (
+    CONTROL,
+    AddInsight,
+    Attempt,
+    Briefing,
+    Context,
+    Episode,
+    Insight,
+    Plugin,
+    Profile,
+    Task,
+    hookimpl,
+)
+from coevo_plugins.policies.adaptive.examples import job_of
 from coevo_plugins.policies.frugal import neighbours
 from coevo_plugins.policies.frugal.agreement import Agreement
 from coevo_plugins.policies.frugal.calibration import Calibration
+from coevo_plugins.policies.frugal.coverage import covers
 
 _SURE = 0.3  # the confidence from which a miss counts against the answer
 _MISSES = 2  # in a row, after which an answer's older examples are ignored
 _ENOUGH = 200  # predictions, after which `status` says why none is used
 _RECENT_LABELS = 30
+_COMPARED = 256  # examples, among which a task's words are looked for
+_JOB = "recall_job"
 
 
 class Recall(Plugin):
@@ -29,22 +45,38 @@ class Recall(Plugin):
     async def coevo_recall(self, ctx: Context, task: Task, profile: Profile) -> JsonValue:
         if ctx.variant == CONTROL:
             return None
-        job = _job(ctx, task)
+        agent, job = _job(ctx, task, await ctx.brief(profile, task))
+        ctx.record(agent=agent, job=job)
         outdated = ctx.state.get("outdated", {})
         guess = await neighbours.guess(ctx, await neighbours.nearest(ctx, task, profile), outdated)
         if guess is None or await self._was_rated_wrong(ctx, task, guess):
             return None
+        if guess.support[0].masked(task.text).output != guess.support[0].output:
+            return None  # it holds somebody's details
         confidence, threshold = round(guess.confidence, 3), self._threshold(ctx, job)
         sure = threshold is not None and confidence >= threshold
+        if sure and not await _is_tested(ctx, task, profile, job, guess):
+            return None  # and is not recorded, since it says nothing of the answers that are recalled
         audit = sure and ctx.rng.random() < self.audit
         # The prediction is stored as a digest, since the example that it came from may be forgotten.
         made = {"job": job, "answer": neighbours.digest(guess.answer), "example": guess.support[0].id}
         ctx.record(**made, confidence=confidence, threshold=threshold, audit=audit)
         return guess.answer if sure and not audit else None
 
+    @hookimpl
+    def coevo_vet_insight(self, episode: Episode, insight: Insight) -> Insight | None:
+        """Marks an example with the job that it was right for."""
+        entries = episode.data.get(self.name)
+        if not entries or insight.kind != "example" or episode.judge not in (None, Agreement.name):
+            return None
+        if not episode.task.context and episode.premises_of(_answering(episode), "", fixed=True).lines:
+            return None  # its answer may rest on a memory, which a recalled task never reads
+        return insight.model_copy(update={"data": insight.data | {_JOB: entries[0].get("job")}})
+
     @hookimpl(tryfirst=True)
     def coevo_judge(self, ctx: Context, episode: Episode) -> None:
         """It scores nothing. This is the hook that sees unrated tasks, where only the agent can show drift."""
+        self._note_prompt(ctx, episode)
         if (made := self._prediction(episode)) is None or episode.recalled:
             return
         job, audits = made["job"], Calibration(ctx, f"audits/{made['job']}")
@@ -61,6 +93,7 @@ class Recall(Plugin):
 
     @hookimpl
     async def coevo_periodic(self, ctx: Context, episode: Episode) -> list[AddInsight]:
+        self._note_prompt(ctx, episode)
         made, scoped = self._prediction(episode), episode.task.scope is not None
         if made is None or episode.judge not in (None, Agreement.name) or (episode.from_customer and not scoped):
             return []
@@ -78,7 +111,17 @@ class Recall(Plugin):
         return []
 
     def _prediction(self, episode: Episode) -> dict[str, Any] | None:
-        return next(iter(episode.data.get(self.name, ())), None) if episode.runs[episode.chosen].attempts else None
+        made = (entry for entry in episode.data.get(self.name, ()) if "answer" in entry)
+        return next(made, None) if episode.runs[episode.chosen].attempts else None
+
+    def _note_prompt(self, ctx: Context, episode: Episode) -> None:
+        """A prompt that is put together for each call shows only in a task that reached the agent."""
+        agent = next(iter(episode.data.get(self.name, ())), {}).get("agent")
+        setup = _answering(episode).setup if episode.runs[episode.chosen].attempts else None
+        if agent and setup and not episode.recalled:
+            known, since = ctx.state.get(f"prompt/{agent}", (None, 0))
+            if episode.number > since and known != (prompt := _digest(setup.instructions)):
+                ctx.state.set(f"prompt/{agent}", [prompt, episode.number])
 
     def _threshold(self, ctx: Context, job: str) -> float | None:
         """A scope's own ratings may lower it, or switch it off for that scope."""
@@ -124,13 +167,23 @@ class Recall(Plugin):
         )
 
 
-def _job(ctx: Context, task: Task) -> str:
-    """Names what one record holds for. A person's new rule may change the right answers, so it starts a new one."""
-    type = None if task.discovered else task.type
-    lessons = ctx.insights(kind="lesson", holders=[*ctx.seats, *(one.id for one in ctx.profiles)], limit=200)
-    rules = [one.text for one in lessons if one.author != "plugin" and one.named_type in (None, type)]
-    seats = sorted((name, seat.version or "") for name, seat in ctx.seats.items())
-    return f"a{hashlib.sha256(repr((seats, type, ctx.embedder, rules)).encode()).hexdigest()[:15]}"
+def _job(ctx: Context, task: Task, briefing: Briefing) -> tuple[str, str]:
+    """Names the agent as it was written, and then what one record holds for: all that may change the right answers."""
+    seats = sorted((one.name, one.version, one.description, one.model, one.signature) for one in ctx.seats.values())
+    agent = _digest([seats, None if task.discovered else task.type, job_of(task), ctx.embedder])
+    prompt = ctx.state.get(f"prompt/{agent}")  # with the time of its change, so that one which varies is never trusted
+    told = [one.text for one in briefing.rules], sorted(one.answer for one in briefing.comments)
+    return agent, _digest([agent, prompt, told])
+
+
+def _digest(value: object) -> str:
+    return f"a{hashlib.sha256(repr(value).encode()).hexdigest()[:15]}"
+
+
+async def _is_tested(ctx: Context, task: Task, profile: Profile, job: str, guess: neighbours.Guess) -> bool:
+    """Whether this answer has been right, in this very job, on tasks with this one's words and numbers."""
+    answer, near = neighbours.digest(guess.answer), await neighbours.nearest(ctx, task, profile, _COMPARED)
+    return covers([one for one in near if one.data.get(_JOB) == job and neighbours.digest(one.output) == answer], task)
 
 
 def _answering(episode: Episode) -> Attempt:

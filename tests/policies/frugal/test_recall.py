@@ -77,8 +77,73 @@ async def test_a_scopes_examples_are_recalled_for_it_alone_until_it_is_forgotten
 
 async def test_a_customers_false_ratings_switch_it_off_for_that_customer_only(trained):
     evo, _ = trained
+    for scope in ("liar", "b"):
+        await teach(evo, 18, scope=scope)
     await teach(evo, 12, lambda text: text, {"by": "customer"}, scope="liar")
     assert [(await ask(evo, scope=scope)).recalled for scope in ("liar", "b", None)] == [False, True, True]
+
+
+async def test_a_customers_invented_answer_is_never_recalled(coevo_engine):
+    evo = coevo_engine(Labeller(), policy=frugal())
+    episodes = await teach(evo, 45, lambda text: f"free {text.split()[0]}", {"by": "customer"}, scope="liar")
+    assert not any(one.recalled for one in episodes)
+
+
+async def test_somebodys_details_are_never_recalled(coevo_engine):
+    def address(text):
+        return "ann@example.org" if "refund" in text else label_of(text)
+
+    evo = coevo_engine(Labeller(address), policy=frugal())
+    await teach(evo, 48, address)
+    assert [(await ask(evo, text_on(topic))).recalled for topic in ("refund", "parcel")] == [False, True]
+
+
+async def test_a_negation_goes_to_the_agent_and_leaves_recall_on(trained):
+    evo, agent = trained
+    agent.rule = lambda text: "keep"
+    assert not any([(await ask(evo, f"nicht refund refund {text_on('refund')}")).recalled for _ in range(12)])
+    await evo.settle()
+    assert (await ask(evo)).recalled
+
+
+async def test_a_staff_comment_stops_it_for_close_tasks(trained):
+    evo, _ = trained
+    await evo.feedback(await ask(evo), comment="Finance takes these from Monday.", by="staff")
+    await evo.settle()
+    assert [(await ask(evo, text_on(topic))).recalled for topic in ("refund", "parcel")] == [False, True]
+
+
+async def test_it_outlasts_a_restart_but_not_another_prompt(coevo_engine, tmp_path):
+    def deployed(prompt):
+        settings = {"prompt": prompt}
+
+        def clerk(task, briefing):
+            return "finance" if "finance" in settings["prompt"] and "refund" in task.text else label_of(task.text)
+
+        return coevo_engine(clerk, policy=frugal(), store=tmp_path / "s.db")
+
+    await teach(deployed("Route it."), 36)
+    assert (await ask(deployed("Route it."))).recalled
+    evo = deployed("Refunds go to finance.")
+    for _ in range(30):  # the other answers pass their test again
+        await evo.feedback(await ask(evo, text := text_on("parcel")), expected=label_of(text))
+        await evo.settle()
+    assert ((await ask(evo, text_on("parcel"))).recalled, (await ask(evo)).answer) == (True, "finance")
+
+
+async def test_a_prompt_that_changes_while_it_runs_stops_it_once_a_task_has_shown_that(coevo_engine):
+    prompts = ["Route it."]
+
+    def clerk(task, briefing) -> Reply:
+        messages = [{"role": "system", "content": prompts[-1]}, {"role": "user", "content": task.text}]
+        return Reply(text=label_of(task.text), messages=messages)
+
+    evo = coevo_engine(clerk, policy=frugal())
+    assert (await teach(evo, 38))[-1].recalled
+    prompts.append("Route it anew.")
+    await ask(evo, "weather in Oslo")
+    await evo.settle()
+    assert not (await ask(evo)).recalled
 
 
 async def test_it_stays_silent_where_similar_tasks_have_different_answers(coevo_engine):
