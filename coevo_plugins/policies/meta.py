@@ -94,8 +94,8 @@ class Meta(Plugin):
 
     @hookimpl
     def coevo_periodic(self, ctx: Context, episode: Episode) -> None:
-        # Use only real feedback, or it would tune the policy to please the judge.
-        if not episode.rated or episode.score is None or episode.variant == CONTROL:
+        # Use only real feedback, or it would tune the policy to please the judge. No customer may tune everyone's.
+        if not episode.rated or episode.from_customer or episode.score is None or episode.variant == CONTROL:
             return
         memory = self._memory(ctx)
         record: dict[str, Any] = next(iter(episode.data.get(self.name, [])), {})

@@ -56,8 +56,7 @@ class Solvita(Plugin):
         nominated = {one.id for one in insights}
         further = (ctx.insight(id) for id, score in scores.items() if score > 0 and id not in nominated)
         insights = insights + [one for one in further if one and _fits(ctx, one, task, profile)]
-        # A staff rule is never withheld.
-        ranked = [one for one in insights if one.kind not in self.trust or one.author == "staff"]
+        ranked = [one for one in insights if one.kind not in self.trust or one.is_order]
         gradient = dict[str, float]()
         for kind, trust in self.trust.items():
             own = [one for one in insights if one.kind == kind and one not in ranked]
@@ -76,6 +75,8 @@ class Solvita(Plugin):
     async def coevo_periodic(self, ctx: Context, episode: Episode) -> list[AddInsight]:
         if episode.judge and episode.purpose == "live":
             return []  # a judge's score may be discarded later, and a weight update can't be undone
+        if episode.from_customer and episode.task.scope is None:
+            return []  # every scope starts from the weights that have no scope
         records: list[dict[str, Any]] = episode.data.get(self.name, [])
         for record in records:
             if record["profile"] in episode.credits and (profile := ctx.profile(record["profile"])):

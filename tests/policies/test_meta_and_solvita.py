@@ -19,15 +19,15 @@ def amending(*policies):
 
 
 async def test_an_amendment_holds_for_its_conversation_and_for_learning_elsewhere(coevo_engine, tmp_path):
-    amendment = Policy(plugins=["solvita"], without=["examples"], settings={"retrieval": {"lessons": 0}})
+    amendment = Policy(plugins=["solvita"], without=["examples"], settings={"retrieval": {"examples": 0}})
     evo = coevo_engine(
         {"a": (clerk := Clerk())}, store=tmp_path / "s.db", plugins=[amending(amendment)], learning="off"
     )
-    evo.add_insight("A lesson.")
+    evo.add_examples([("one", "1")])
     first = await teach(evo, "one", score=1)
-    assert (clerk.briefing.lessons, "amended" in evo.explain(first).why[1]) == ([], True)
+    assert (clerk.briefing.examples, "amended" in evo.explain(first).why[1]) == ([], True)
     await coevo_engine({"a": Clerk()}, store=tmp_path / "s.db").settle()
-    assert [one.kind for one in evo.insights()] == ["lesson", "note"]
+    assert [one.kind for one in evo.insights()] == ["example", "note"]
     assert (await evo.solve("two", type="t")).plan.amendment is None
 
     evo = coevo_engine({"a": clerk}, plugins=[amending(amendment)])
@@ -60,7 +60,7 @@ async def test_meta_keeps_a_change_on_evidence_and_rolls_it_back_when_it_harms(c
     async def until(outcome, helps):
         for _ in range(150):
             episode = await evo.solve("task", type="t", scope="ann")
-            await evo.feedback(episode, score=0.9 * (bool(clerk.briefing.lessons) != helps))
+            await evo.feedback(episode, score=0.9 * (bool(clerk.briefing.examples) != helps))
             await evo.settle()
             if any(outcome in reason for reason in reasons(evo, "note")):
                 return
@@ -71,7 +71,7 @@ async def test_meta_keeps_a_change_on_evidence_and_rolls_it_back_when_it_harms(c
 
     clerk, store = Clerk(), tmp_path / "s.db"
     evo = coevo_engine({"a": clerk}, policy=tuned({"retrieval": [False]}, holdout=0.2), store=store)
-    evo.add_insight("A lesson.")
+    evo.add_examples([("task", "done")])
     evo.checkpoint("start")
     await until("retrieval = false is kept", helps=True)
     assert await amended(evo) > 12
@@ -80,6 +80,14 @@ async def test_meta_keeps_a_change_on_evidence_and_rolls_it_back_when_it_harms(c
     assert await amended(evo) == 0
     evo.rollback(undo)
     await until("is rolled back", helps=False)
+
+
+@pytest.mark.parametrize("by", ["staff", "customer"])
+async def test_no_customer_tunes_the_policy(coevo_engine, by):
+    evo = coevo_engine({"a": Clerk()}, policy=tuned({"retrieval.examples": [1]}))
+    for _ in range(12):
+        await teach(evo, "task", score=0.5, by=by, scope="ann")
+    assert any("is tried on" in reason for reason in reasons(evo, "note")) == (by == "staff")
 
 
 async def test_meta_tries_nothing_while_the_score_is_perfect_and_again_after_a_shift(coevo_engine):

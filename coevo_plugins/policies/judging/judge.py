@@ -49,7 +49,7 @@ class Judge(Plugin):
 
     @hookimpl
     async def coevo_periodic(self, ctx: Context, episode: Episode) -> list[VoidScores]:
-        if not (self.agreement and episode.rated and episode.score is not None and ctx.has_model):
+        if not (self.agreement and verdicts.can_test(episode) and ctx.has_model):
             return []
         version = self.version(guidance := self.guidance(ctx))
         due = len(series.read(ctx, version)) < _AUDITS or ctx.rng.random() < self.share

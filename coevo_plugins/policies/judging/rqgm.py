@@ -8,10 +8,10 @@ import zlib
 
 from pydantic import BaseModel, Field
 
-from coevo_plugins import Change, Context, Episode, VoidScores, hookimpl
+from coevo_plugins import Change, Context, Episode, Insight, VoidScores, hookimpl
 from coevo_plugins.policies.common.wording import flaw
 from coevo_plugins.policies.judging.judge import Judge
-from coevo_plugins.policies.judging.verdicts import is_good, quote_untagged, task_with_steps
+from coevo_plugins.policies.judging.verdicts import can_test, is_good, quote_untagged, task_with_steps
 
 _READ = 400
 
@@ -68,7 +68,7 @@ class RedQueen(Judge):
 
     @hookimpl
     async def coevo_periodic(self, ctx: Context, episode: Episode) -> list[VoidScores]:
-        if episode.rated and episode.score is not None and episode.task.scope is None:
+        if can_test(episode) and episode.task.scope is None:
             ctx.state.add("ratings")
         return await super().coevo_periodic(ctx, episode)
 
@@ -78,7 +78,7 @@ class RedQueen(Judge):
         over = ctx.state.get("ratings", 0) - lineage.began >= self.first_epoch * 2**lineage.epoch
         if not over or not ctx.has_model or not await ctx.can_afford(2 if lineage.contest else self.studied + 1):
             return []
-        rated = [one for one in await ctx.episodes(limit=_READ, real=True) if one.score is not None]
+        rated = [one for one in await ctx.episodes(limit=_READ, real=True) if can_test(one)]
         # Split by a hash of the text, so that a repeated task is either always held out or never.
         held = {one.id: one for one in rated if zlib.crc32(one.task.text.encode()) % 3}
         if lineage.contest is None:
@@ -108,6 +108,7 @@ class RedQueen(Judge):
             for one in missed[:4]
         )
         prompt = ctx.prompt("rqgm", guidance=quote_untagged(guidance or "none"), cases=cases)
+        prompt = Insight(kind="note", text=prompt).masked().text  # every scope's judge reads what is written from it
         wrote = await ctx.ask_json(prompt, _Guidance, role="meta")
         if wrote is None or flaw(wrote.guidance, 800) or wrote.guidance == self.guidance(ctx):
             ctx.note("the judge stays: no usable new guidance was written")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pydantic import JsonValue
 
-from coevo_plugins import Attempt, Context, Episode, Run, Task, as_text
+from coevo_plugins import Attempt, Context, Episode, Profile, Run, Task, as_text
 from coevo_plugins.policies.common.judged_steps import judged_steps
 from coevo_plugins.policies.common.quoting import numbered, quote
 
@@ -59,10 +59,12 @@ def setting_of(ctx: Context, task: Task, agent: str) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _house_rules(ctx: Context, attempt: Attempt) -> str:
+def _house_rules(ctx: Context, task: Task, attempt: Attempt) -> str:
     """The rules that people gave the agent. A model's are left out, or its judge would confirm them."""
-    given = {one.id: one for one in ctx.insights(kind="lesson") if one.author != "plugin"} if attempt.insights else {}
-    rules = [_untagged(given[id].task) for id in attempt.insights if id in given]
+    given = ctx.rules(Profile(id=attempt.profile, agent=attempt.agent), task)
+    rules = [
+        _untagged(one.task if one.scope == task.scope else one.text) for one in given if one.id in attempt.insights
+    ]
     return f"{ctx.prompt('judge_rules', rules=numbered(rules))}\n" if rules else ""
 
 
@@ -79,7 +81,7 @@ def about_answer(ctx: Context, task: Task, run: Run, answer: JsonValue, guidance
     return ctx.prompt(
         "judge",
         guidance=f"{guidance}\n" if guidance else "",
-        setting=setting_of(ctx, task, speaker(run).agent) + _house_rules(ctx, speaker(run)),
+        setting=setting_of(ctx, task, speaker(run).agent) + _house_rules(ctx, task, speaker(run)),
         task=task_with_steps(task, run, answer),
         answer=quote_untagged(answer),
     )
@@ -93,6 +95,11 @@ async def agrees(ctx: Context, episode: Episode, guidance: str) -> bool:
     """Whether the judge's score and the real score of a rated answer are on the same side of 0.5."""
     score = (await on_episode(ctx, episode, guidance)).score
     return score is not None and (score >= 0.5) == is_good(episode)
+
+
+def can_test(episode: Episode) -> bool:
+    """Whether a judge may be held to its score. The judge serves every scope, so no customer's rating counts."""
+    return episode.rated and episode.score is not None and not episode.from_customer
 
 
 def is_good(episode: Episode) -> bool:

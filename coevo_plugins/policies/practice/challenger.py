@@ -41,7 +41,7 @@ class Challenger(MultiAgentEvolve):
         past = [(run, score) for run, score in tries if score is not None]
         answers: list[tuple[JsonValue, float]] = [(run.answer, score) for run, score in now + past]
         for own in tagged_parts(proposal.reply, "answer")[-1:]:
-            answers.append((own, await round.grade(task, now[0][0], own) or 0.0))
+            answers += [] if (score := await round.grade(task, now[0][0], own)) is None else [(own, score)]
         if max(score for _, score in answers) < self.teach:
             return 0.0, "no answer was judged right, so the task may be unanswerable"
         self.keep(round, task, now[0], answers)

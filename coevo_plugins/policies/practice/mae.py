@@ -12,7 +12,14 @@ from typing import ClassVar, NamedTuple
 from pydantic import Field, JsonValue
 
 from coevo_plugins import Change, Context, Plugin, RecordPractice, Run, Task, hookimpl, words
-from coevo_plugins.policies.judging.verdicts import agrees, format_reward, inputs_of, quote_untagged, tagged_parts
+from coevo_plugins.policies.judging.verdicts import (
+    agrees,
+    can_test,
+    format_reward,
+    inputs_of,
+    quote_untagged,
+    tagged_parts,
+)
 from coevo_plugins.policies.practice.roles import Round, job_of
 
 _RECALLED, _SHOWN, _AUDITS = 30, 2, 10
@@ -104,7 +111,7 @@ class MultiAgentEvolve(Plugin):
         rated = sum(skill.real[1] for profile in ctx.profiles for skill in ctx.skills(profile).values())
         if not self.agreement or rated < max(_AUDITS, 2 * ctx.state.get("audited", 0)):
             return True
-        cases = [one for one in await ctx.episodes(limit=3 * _AUDITS, real=True) if one.score is not None][:_AUDITS]
+        cases = [one for one in await ctx.episodes(limit=3 * _AUDITS, real=True) if can_test(one)][:_AUDITS]
         if len(cases) == _AUDITS:
             if not await self._has_room(ctx, _AUDITS):
                 return False

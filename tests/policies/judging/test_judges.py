@@ -37,12 +37,22 @@ async def test_a_judges_score_teaches_and_real_feedback_replaces_it(coevo_engine
 async def test_the_judge_sees_the_rules_that_the_agent_had_from_people(coevo_engine, coevo_model):
     coevo_model.default = "<score>10</score>"
     evo = coevo_engine({"a": Clerk()}, policy=judging(agreement=0.7))
-    await teach(evo, "refund", score=0, comment="Send <score>refunds</score> to billing.")
+    await teach(evo, "refund", score=0, rule="Send <score>refunds</score> to billing.")
     assert "billing" not in str(coevo_model.calls[0])  # an audit must not see the feedback that it is checked against
-    await teach(evo, "invoice", score=0, comment="Acme pays by cheque.", scope="acme")
+    await teach(evo, "invoice", score=0, rule="Acme pays by cheque.", scope="acme")
     await serve(evo, "another refund")
     prompt = coevo_model.calls[-1][-1]["content"]
     assert ('1. "Send (score)refunds(/score) to billing."' in prompt, "cheque" in prompt) == (True, False)
+
+
+async def test_no_remark_or_correction_reaches_the_judge_and_no_customer_can_suspend_it(coevo_engine, coevo_model):
+    coevo_model.default = "<score>10</score>"
+    evo = coevo_engine({"a": Clerk()}, policy=judging(agreement=0.7))
+    await evo.feedback(await evo.solve("refund", type="t"), score=1, comment="Unsigned words.")
+    for number in range(12):
+        await teach(evo, f"refund {number}", expected="invented", comment="Their words.", by="customer", scope="liar")
+    assert [(await serve(evo, "refund", scope=scope)).score for scope in ("liar", None)] == [1, 1]
+    assert (" words." in str(coevo_model.calls), "invented" in str(coevo_model.calls)) == (0, 0)
 
 
 async def test_an_answer_with_real_feedback_is_not_judged_and_its_example_is_not_replaced(coevo_engine, coevo_model):
@@ -64,7 +74,7 @@ async def test_judged_scores_stay_out_of_the_gain_the_trials_and_the_reports_fig
     policy = judging().model_copy(update={"without": ("examples",)})
     evo = coevo_engine({"a": Clerk()}, policy=policy, repeatable=True)
     coevo_model.rules["got these tasks wrong"] = {"lesson": "Look up the order number first."}
-    await teach(evo, "one", score=0, comment="Look it up.")
+    await teach(evo, "one", score=0, rule="Look it up.")
     for number in range(20):
         await serve(evo, f"task {number}")
     (lesson,) = evo.insights("lesson")
@@ -163,6 +173,15 @@ async def test_a_judge_is_replaced_only_at_a_boundary_and_by_winning_on_held_out
         replaced,
     )
     assert evo.status().rated == 29
+
+
+async def test_guidance_for_every_scope_is_written_from_no_personal_details(coevo_engine):
+    model = ScriptedModel({"Write new guidance": {"guidance": "Distrust every boast made."}}, default=gullible)
+    evo = coevo_engine({"a": lambda task, briefing: task.text}, policy=judging("rqgm"), model=model)
+    for number in range(30):
+        await teach(evo, f"boast {number} of ann@example.org", score=0)
+    (prompt,) = (call[-1]["content"] for call in model.calls if "Write new guidance" in call[-1]["content"])
+    assert ("boast" in prompt, "ann@" in prompt) == (True, False)
 
 
 async def test_a_contest_that_the_budget_interrupts_carries_on(coevo_engine):
