@@ -43,12 +43,12 @@ def trained(coevo_engine, program):
     [
         (lambda: dspy.Predict(Route), {}),
         (lambda: dspy.ChainOfThought(Route), {"reasoning": "Recalled from similar tasks."}),
-        (Own, {"length": len("refund refund refund new")}),
+        (Own, {"length": len("refund refund refund n99999")}),
     ],
 )
 def test_a_recalled_prediction_has_the_programs_own_fields(coevo_engine, make, rest):
     wrapped, _ = trained(coevo_engine, make())
-    prediction = wrapped(text="refund refund refund new")
+    prediction = wrapped(text="refund refund refund n99999")
     assert (prediction.toDict(), prediction.coevo_recalled) == ({**rest, "desk": "desk_refund"}, True)
     assert wrapped.evolution.episodes(1)[0].usage.calls == 0
 
