@@ -19,6 +19,7 @@ from coevo_plugins import Insight, Task, as_text
 _TOKEN = re.compile(r"\d+(?:[.,]\d+)*|[\u0e00-\u0eff\u3040-\u9fff]|[^\W\d_\u0e00-\u0eff\u3040-\u9fff]+|\S")
 _NUMBER = "0"
 _FEWEST_VALUES = 5  # before a number between two of them counts as tested
+_RISING = 0.8  # tasks that are served together may be stored out of order
 _WIDEST_GAP = 0.25  # of the tested range
 
 
@@ -67,7 +68,7 @@ def _is_tested(value: float, values: list[float], joined: bool) -> bool:
     known = sorted(set(values))
     if value in known or len(known) < max(_FEWEST_VALUES, len(values) / 2):
         return value in known
-    if joined and all(earlier < later for earlier, later in pairwise(values)):
+    if joined and sum(earlier < later for earlier, later in pairwise(values)) >= _RISING * len(values):
         return True  # a serial number
     at = bisect(known, value)
     return 0 < at < len(known) and known[at] - known[at - 1] <= _WIDEST_GAP * (known[-1] - known[0])
@@ -86,4 +87,4 @@ def _parts(text: str) -> _Parts:
         if not unicodedata.category(token[0]).startswith("P"):
             words.append(token)
         last = token
-    return _Parts(frozenset(words), frozenset(pairwise(words)), tuple(numbers))
+    return _Parts(frozenset(words), frozenset(pairwise(words)), tuple(dict.fromkeys(numbers)))

@@ -32,6 +32,10 @@ def test_only_tested_words_and_numbers_are_covered(form, values, covered, new):
     assert [value for value in covered + new if covers(tested, Task(text=form.format(value)))] == covered
 
 
+def test_a_number_that_a_task_repeats_counts_once():
+    assert covers(examples(f"Ticket T{n}, again T{n}" for n in range(9)), Task(text="Ticket T90, again T90"))
+
+
 def test_free_text_may_put_known_words_in_a_new_order():
     tested = examples(["what is my balance", "show the balance please", "tell me how much i have"])
     assert covers(tested, Task(text="please tell me my balance"))
