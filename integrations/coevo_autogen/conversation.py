@@ -1,5 +1,6 @@
 """A wrapper's live conversation, cut into episodes: one for each user turn."""
 
+import hashlib
 import logging
 import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
@@ -119,22 +120,26 @@ class Conversation:
     async def _begin(
         self, chat: Chat, messages: list[BaseChatMessage], tags: dict[str, Any], request: Request | None
     ) -> Turn:
-        text = answers.text_of(messages)
+        text = whole = answers.text_of(messages)
         if self._task_text:
             try:
                 text = str(self._task_text(messages))
             except Exception:
                 log.exception("task_text= failed, so the whole task is embedded")
         plain = all(type(message) is TextMessage for message in messages)
+        copies, rest = chat.copies.values(), whole.replace(text, "")
+        # Messages that the application put in the context itself are stored with no task.
+        primed = not chat.earlier and any(internals.was_told_more(getattr(one.root, "agent", None)) for one in copies)
         task: dict[str, Any] = {
             "text": text,
+            "context": hashlib.sha256(rest.encode(errors="replace")).hexdigest()[:12] if rest else None,
             "earlier": tuple(chat.earlier),
             "input": request,
             "data": {"messages": [m.model_dump(include={"type", "source", "content"}) for m in messages]}
             if plain
             else None,
             # A replay would have to reset a custom agent in the middle of its conversation, or ask a memory again.
-            "replayable": plain and not any(one.custom or one.remembers for one in chat.copies.values()),
+            "replayable": plain and not primed and not any(one.custom or one.remembers for one in copies),
         }
         turn = await self._pool.begin(Task.model_construct(**tags, **task))
         chat.earlier += [text] if text else []

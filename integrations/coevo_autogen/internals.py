@@ -146,6 +146,12 @@ def preloaded(agent: Any) -> list[Any]:
     return list(getattr(getattr(agent, "_model_context", None), "_initial_messages", None) or [])
 
 
+def was_told_more(agent: Any) -> bool:
+    """Whether an agent's context holds anything but its few-shot messages."""
+    held = getattr(getattr(_unfiltered(agent), "_model_context", None), "_messages", [])
+    return held not in ([], preloaded(_unfiltered(agent)))
+
+
 def copy_agent(
     agent: Any,
     client: Callable[[ChatCompletionClient], ChatCompletionClient],

@@ -2,7 +2,9 @@ import json
 
 import pytest
 from autogen_agentchat.agents import AssistantAgent
-from autogen_agentchat.messages import ModelClientStreamingChunkEvent
+from autogen_agentchat.messages import ModelClientStreamingChunkEvent, TextMessage
+from autogen_core.memory import ListMemory
+from autogen_core.models import UserMessage
 from pydantic import BaseModel
 
 from autogen_support import Client
@@ -55,4 +57,17 @@ async def test_an_agent_with_tools_is_always_asked(coevo_engine):
 
     agent, client = await trained(coevo_engine, label_of, tools=[look_up])
     await agent.run(task=text_on("refund"))
+    assert len(client.prompts) == 1
+
+
+@pytest.mark.parametrize("where", ["memory", "context", "task"])
+async def test_nothing_is_recalled_when_the_model_would_be_told_more(coevo_engine, where):
+    agent, client = await trained(coevo_engine, label_of, memory=[ListMemory()] if where == "memory" else None)
+    task, note = [TextMessage(content=text_on("refund"), source="user")], "This customer goes to finance."
+    if where == "context":
+        await agent.model_context.add_message(UserMessage(content=note, source="crm"))
+    if where == "task":
+        agent = coevolve(agent.unwrapped, evolution=agent.evolution, task_text=lambda messages: messages[-1].content)
+        task.insert(0, TextMessage(content=note, source="crm"))
+    await agent.run(task=task)
     assert len(client.prompts) == 1

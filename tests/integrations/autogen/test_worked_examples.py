@@ -73,3 +73,22 @@ async def test_an_agent_with_a_schema_is_shown_no_check(wrap_fast):
     wrapped = wrap_fast(agent("clerk", client, output_content_type=Route), model=writer(), policy=FREE)
     await work(wrapped, lambda answer: {"expected": {"by": answer}})
     assert ("House rules" in str(client.prompts[-1]), "<check>" in str(client.prompts)) == (True, False)
+
+
+@pytest.mark.parametrize("check", ["", "<check>I looked.</check>\n"])
+async def test_a_streamed_replys_own_check_elements_stay(wrap_fast, check):
+    xml = "<rules>\n<check>disk</check>\n<check>memory</check>\n</rules>"
+
+    class Letters(Client):
+        async def create_stream(self, messages, **options):
+            result = await self.create(messages, **options)
+            for letter in result.content:
+                yield letter
+            yield result
+
+    letters = Letters(lambda messages: check + xml if "XML" in messages[-1].content else labelling(messages))
+    wrapped = wrap_fast(agent("clerk", letters, model_client_stream=True), model=writer(), policy=FREE)
+    await work(wrapped, lambda answer: {"expected": answer})
+    seen = [one async for one in wrapped.run_stream(task="XML for a red heavy parcel")]
+    streamed = "".join(one.content for one in seen if isinstance(one, ModelClientStreamingChunkEvent))
+    assert ("<check>" in str(letters.last), streamed, seen[-1].messages[-1].content) == (True, xml, xml)
