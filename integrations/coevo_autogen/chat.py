@@ -77,11 +77,9 @@ class Chat:
         for adapter, working in self.copies.items():
             await custom.reset(working.root)
             self.missed[adapter].clear()
-        self.earlier, self.episodes = [], self._lasting()
-
-    def _lasting(self) -> list[str]:
-        """The episodes that may outlast a reset or a load, since AutoGen leaves some history out of both."""
-        return self.episodes if any(working.hides_history for working in self.copies.values()) else []
+        self.earlier = []
+        if not any(working.outlasts_reset for working in self.copies.values()):
+            self.episodes = []
 
     async def save(self) -> Mapping[str, Any]:
         """AutoGen's own state, with ours beside it only where that doesn't say enough."""
@@ -105,7 +103,8 @@ class Chat:
 
     async def load(self, saved: Mapping[str, Any]) -> None:
         ours, state = saved.get(_OURS, {}), {name: part for name, part in saved.items() if name != _OURS}
-        self.episodes = list(dict.fromkeys([*self._lasting(), *ours.get("episodes", ())]))
+        kept = [] if all(working.loads_whole for working in self.copies.values()) else self.episodes
+        self.episodes = list(dict.fromkeys([*kept, *ours.get("episodes", ())]))
         if len(self.copies) == 1:
             ((adapter, working),) = self.copies.items()
             await working.root.load_state(state)

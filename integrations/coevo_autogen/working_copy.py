@@ -66,8 +66,8 @@ class WorkingCopy:
         self.repeatable = True
         self.remembers = False
         """Whether an agent has a `Memory`, which may say something else, or of someone else, each time it is asked."""
-        self.hides_history = False
-        """Whether some of its history is missed by `reset` or `load_state`."""
+        self.outlasts_reset = False
+        """Whether AutoGen's `reset` misses some of its history."""
         self.prefix = f"{name}/" if name else ""
         self._fresh = fresh
         self._clean = clean or fresh
@@ -80,6 +80,12 @@ class WorkingCopy:
                     self._bench(group)
             else:
                 self.root = self._member(original, name or original.name)
+
+    @property
+    def loads_whole(self) -> bool:
+        """Whether `load_state` replaces all its history. A selector's, say, is only added to."""
+        plain = all(type(one.agent) is AssistantAgent for one in self.seated.values())
+        return plain and not (self.outlasts_reset or any(isinstance(one, SelectorGroupChat) for one in self.teams))
 
     async def take_over_history(self) -> bool:
         """Carry on from where the user's team was. False if it had never run, or this was done before."""
@@ -110,7 +116,6 @@ class WorkingCopy:
             team, members, lambda client: self._client(client, None), self._fresh, self._clean
         )
         self.teams.append(team)
-        self.hides_history |= isinstance(team, SelectorGroupChat)
         if internals.has_run(team) and not self._clean:
             self._histories.append((team, copied))
         return copied
@@ -132,9 +137,9 @@ class WorkingCopy:
         return Participant(copied, self.transcript, seat, tools, own) if isinstance(copied, ChatAgent) else copied
 
     def _copy(self, agent: Any, seat: str | None, own: list[BriefedClient], in_tool: bool) -> Any:
+        self.outlasts_reset |= any(internals.held_by(agent)) or isinstance(agent, CodeExecutorAgent)
         if not internals.is_stock(agent):
             self.repeatable = False
-            self.hides_history = True
             self.custom += [agent, *internals.held_by(agent)]
             own += [value for value in vars(agent).values() if isinstance(value, BriefedClient)]
             if seat and not own and not self._clean and not hasattr(type(agent), "unwrapped"):
@@ -145,7 +150,6 @@ class WorkingCopy:
                 )
             return agent
         self.repeatable &= not internals.has_tools(agent)
-        self.hides_history |= in_tool or not isinstance(agent, AssistantAgent)
         self.remembers |= internals.has_memory(agent)
 
         def inner(held: Any, role: str, name: str) -> Any:

@@ -288,13 +288,14 @@ async def test_custom_agents_that_share_a_briefed_client_each_get_their_own_brie
 
 
 @pytest.mark.parametrize("kind", HOLDERS)
-@pytest.mark.parametrize(("scope", "reset"), [("ann", False), (None, False), (None, True)])
-async def test_what_was_forgotten_is_not_sent_saved_or_stored_again(wrap_fast, kind, scope, reset):
+@pytest.mark.parametrize(("scope", "between"), [("ann", "nothing"), (None, "nothing"), (None, "reset"), (None, "load")])
+async def test_what_was_forgotten_is_not_sent_saved_or_stored_again(wrap_fast, kind, scope, between):
     original, sent = make(kind)
     wrapped = wrap_fast(original)
+    empty = await wrapped.save_state()
     result = await say(wrapped, scope, SECRET)
-    if reset:
-        await wrapped.reset()
+    if between != "nothing":
+        await (wrapped.reset() if between == "reset" else wrapped.load_state(empty))
     wrapped.evolution.forget(None if scope else episode_id(result), scope=scope)
     sent()
     await say(wrapped, scope, "hello")
