@@ -248,7 +248,9 @@ async def test_learning_never_gives_a_task_to_an_agent_built_for_another_custome
     await shared.feedback((await serve("ann", 9))[0], rule="Use euros.")
     await serve("bob", 9)
     await shared.settle()
-    assert (shared.gain().controls, shared.gain().value, len(shared.insights("lesson"))) == (12, 0, 1)
+    assert (shared.gain().controls, len(shared.insights("lesson"))) == (12, 1)
+    asked = [prompt[0].content[:12] for own in clients.values() for prompt in own.prompts]
+    assert [asked.count(right) for _, right in served] == [2] * 12  # each task, and its control under the same prompt
     assert ("bob" in str(clients["ann"].prompts), "ann" in str(clients["bob"].prompts).replace("cannot", "")) == (
         False,
         False,
