@@ -33,7 +33,7 @@ def row(insight: Insight) -> dict[str, str]:
 
 
 def write_insights(evolution: Evolution, path: str | os.PathLike[str]) -> None:
-    """Write the lessons and examples that are in use or waiting for approval to a file.
+    """Write the lessons, comments and examples that are in use or waiting for approval to a file.
 
     Args:
         evolution: The engine whose store is read.
@@ -43,7 +43,7 @@ def write_insights(evolution: Evolution, path: str | os.PathLike[str]) -> None:
         SetupError: The suffix is neither of those, or the file can't be written.
     """
     found = [*evolution.insights(), *evolution.insights(status="pending")]
-    rows = [row(one) for kind in ("lesson", "example") for one in found if one.kind == kind]
+    rows = [row(one) for kind in ("lesson", "comment", "example") for one in found if one.kind == kind]
     if (render := {".md": _markdown, ".csv": _csv}.get(Path(path).suffix.lower())) is None:
         raise SetupError(
             f"Can't tell what to write to {path}. Insights go to .md or .csv, and the whole store to .json. "

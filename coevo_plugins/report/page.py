@@ -22,7 +22,7 @@ from coevo_plugins.report import drawing, listing, names, traces
 from coevo_plugins.store import costs, history, summary
 from coevo_plugins.store.database import Transaction
 
-_LESSONS, _EXAMPLES, _TYPES, _GRAPHS = 200, 15, 24, 3
+_LESSONS, _COMMENTS, _EXAMPLES, _TYPES, _GRAPHS = 200, 50, 15, 24, 3
 _RULEBOOKS = 12
 _RECENT, _SAMPLES = 200, 40
 _FAILED, _SEATS, _ENTRIES, _ENTRY_CHARS = 5, 8, 20, 400
@@ -59,6 +59,8 @@ def _facts(evolution: Evolution) -> dict[str, Any]:
     # Those in use first, and then those that have been seen most.
     ranked = sorted((i for i in insights if i.status != "withdrawn"), key=lambda i: (not i.in_use, -i.evidence.shown))
     lessons, examples = ([one for one in ranked if one.kind == kind] for kind in ("lesson", "example"))
+    comments = [one for one in ranked if one.kind == "comment" and one.status != "pending"]
+    waiting = [one for one in insights if one.kind == "comment" and one.status == "pending"]
     profiles, recent = evolution.profiles(retired=True), evolution.episodes(_RECENT)
     books = sorted(evolution.rulebooks(), key=lambda book: book.scope is not None)
     failed = [one for one in recent if one.rated and one.score is not None and one.score < 0.5]
@@ -66,7 +68,9 @@ def _facts(evolution: Evolution) -> dict[str, Any]:
         "name": Path(evolution.store).name,
         "now": datetime.now(UTC),
         "health": (health := evolution.status()),
-        "pending": [listing.row(one) for one in health.pending],
+        "pending": [listing.row(one) for one in health.pending if one.kind != "comment"],
+        # Every unsigned comment waits, and they would bury the rest.
+        "pending_comments": [listing.row(one) for one in waiting[::-1][:_COMMENTS]],
         "chart": {"width": drawing.WIDTH, "height": drawing.HEIGHT, **curves},
         "costs": _costs(evolution, health.savings, curves["last"]),
         "types": types,
@@ -81,8 +85,9 @@ def _facts(evolution: Evolution) -> dict[str, Any]:
         "source_of": source_of,
         "evidence_of": evidence_of,
         "lessons": [listing.row(one) for one in lessons[:_LESSONS]],
+        "comments": [listing.row(one) for one in comments[:_COMMENTS]],
         "examples": [listing.row(one) for one in examples[:_EXAMPLES]],
-        "totals": {"lessons": len(lessons), "examples": len(examples)},
+        "totals": {"lessons": len(lessons), "comments": len(comments), "waiting": len(waiting), "examples": len(examples)},
         "graphs": _graphs(recent),
         "failed": [_failed(one) for one in failed[::-1][:_FAILED]],
     }

@@ -28,7 +28,8 @@ def feedback(episode: Episode, chars: int) -> list[Entry]:
     said = {
         "right answer": None if given.expected is None else as_text(given.expected),
         "right tool calls": None if given.expected_calls is None else calls_text(given.expected_calls),
-        "comment": given.comment,
+        "comment" if given.comment_by == given.by else f"comment ({given.comment_by or 'unsigned'})": given.comment,
+        "rules": "\n".join(given.rules) or None,
         "given by": "a customer" if episode.from_customer else "staff, for every scope" if given.share else None,
     }
     return [(label, _cut(text, chars)) for label, text in said.items() if text is not None]

@@ -58,9 +58,9 @@ class SQLite:
                 os.close(os.open(self._path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
 
     def keep_private(self, connection: sa.Connection) -> None:
-        """Close a store that everyone may read. Those who may write to it were let in on purpose, and stay."""
-        name = connection.exec_driver_sql("PRAGMA database_list").first()
-        for path in (f"{name.file}{end}" for end in ("", "-wal", "-shm", "-journal")) if name and name.file else ():
+        """Take back the reading that a default mode gave everyone. Those who may write were let in on purpose."""
+        file = connection.exec_driver_sql("PRAGMA database_list").all()[0].file
+        for path in (file + end for end in ("", "-wal", "-shm", "-journal") if file):
             with suppress(OSError):  # it is absent, another user's, or on a read-only disk
                 mode = stat.S_IMODE(os.stat(path).st_mode)
                 if mode & stat.S_IROTH and mode & stat.S_IWUSR and not mode & stat.S_IWOTH:

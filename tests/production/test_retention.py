@@ -52,3 +52,19 @@ async def test_an_episode_is_kept_until_its_feedback_has_been_learned_from(evolv
     evo.freeze(False)
     await evo.settle()
     assert [one.text for one in evo.insights()] == ["rated"]
+
+
+async def test_a_handbook_is_kept_and_repeats_and_unsigned_comments_are_bounded(coevo_engine):
+    evo = coevo_engine({"a": Clerk()}, retention=10)
+    await teach(evo, "the first", comment="Use the side door.", by="staff")
+    for number in range(30):
+        await teach(
+            evo,
+            f"task {number}",
+            comment="Be brief." if number % 2 else f"Note {number}.",
+            by=[None, "staff"][number % 2],
+        )
+    await evo.solve("one more")
+    await evo.settle()
+    assert [one.answer for one in evo.insights("comment")] == ["Use the side door.", *["Be brief."] * 10]
+    assert len(evo.insights("comment", status="pending")) == 10

@@ -138,7 +138,7 @@ class Machine(RuleBasedStateMachine):
         for scope in SCOPES:
             own = [one for one in stored if one.in_use and one.scope == scope]
             vectors = unit(np.array(bag_of_words(["refund", *(one.text for one in own)])))
-            found = core.knowledge.nearest("refund", 1000, True, {"scope": [scope]})
+            found = core.knowledge.nearest("refund", 1000, True, {"scope": [scope, scope or learned.UNSCOPED_ONLY]})
             expected = {
                 one.id: (one, pytest.approx(vectors[0] @ v, abs=1e-4)) for one, v in zip(own, vectors[1:], strict=True)
             }
