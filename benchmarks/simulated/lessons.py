@@ -6,7 +6,7 @@ from statistics import fmean
 from benchmarks.real.policies import Blind
 from benchmarks.simulated.world import RIGHT, Facts, Reflective, Sorter, adaptive, engine, pool, rate, step
 from coevo_plugins import Evidence, Insight, hookimpl
-from coevo_plugins.policies.adaptive.rules.trials import Trials
+from coevo_plugins.policies.rules.trials import Trials
 from coevo_plugins.testing import ScriptedModel, SimulatedAgent
 
 _RULE = "Convert every amount to euros before adding."

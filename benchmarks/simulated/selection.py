@@ -7,9 +7,9 @@ from statistics import fmean
 
 from benchmarks.simulated.world import RIGHT, Facts, adaptive, engine, pool, rate, step
 from coevo_plugins import Skill
-from coevo_plugins.policies.adaptive.beliefs import beliefs
-from coevo_plugins.policies.adaptive.selector import Thompson
-from coevo_plugins.policies.adaptive.specialists import Specialists
+from coevo_plugins.policies.common.beliefs import beliefs
+from coevo_plugins.policies.profiles.specialists import Specialists
+from coevo_plugins.policies.teams.selector import Thompson
 
 TYPES = [f"type{number}" for number in range(5)]
 # Examples do nothing for these agents, and leaving them out makes the runs much quicker.

@@ -1,15 +1,17 @@
 """The built-in policies. They import only the public names that are available to any plugin."""
 
 from coevo_plugins import Plugin, Policy, hookimpl
-from coevo_plugins.policies import adaptive, evochamber, frugal, none, tacomas
-from coevo_plugins.policies.judging.judge import Judge
-from coevo_plugins.policies.judging.rqgm import RedQueen
-from coevo_plugins.policies.meta import Meta
-from coevo_plugins.policies.practice.challenger import Challenger
-from coevo_plugins.policies.practice.curriculum import Curriculum
-from coevo_plugins.policies.practice.mae import MultiAgentEvolve
-from coevo_plugins.policies.practice.world import World
-from coevo_plugins.policies.solvita import Solvita
+from coevo_plugins.policies import frugal
+from coevo_plugins.policies.experimental.judging.judge import Judge
+from coevo_plugins.policies.experimental.judging.rqgm import RedQueen
+from coevo_plugins.policies.experimental.meta import Meta
+from coevo_plugins.policies.experimental.practice.challenger import Challenger
+from coevo_plugins.policies.experimental.practice.curriculum import Curriculum
+from coevo_plugins.policies.experimental.practice.mae import MultiAgentEvolve
+from coevo_plugins.policies.experimental.practice.world import World
+from coevo_plugins.policies.experimental.solvita import Solvita
+from coevo_plugins.policies.papers import evochamber, tacomas
+from coevo_plugins.policies.presets import adaptive, none
 
 
 @hookimpl

@@ -4,7 +4,7 @@ from math import exp, log
 import pytest
 
 from coevo_plugins import Policy, SetupError, hookimpl
-from coevo_plugins.policies.solvita import _gradient
+from coevo_plugins.policies.experimental.solvita import _gradient
 from support import Clerk, reasons, teach
 
 

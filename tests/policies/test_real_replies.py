@@ -5,7 +5,7 @@ from pathlib import Path
 
 from coevo_plugins import Policy, Reply
 from coevo_plugins.models.replies import parse
-from coevo_plugins.policies.tacomas.rounds import _Verdict
+from coevo_plugins.policies.papers.tacomas.rounds import _Verdict
 from support import Clerk, reasons, teach
 
 REAL = json.loads(Path(__file__).with_name("real_replies.json").read_text())

@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from coevo_plugins import Briefing, Budget, Insight, Policy, SetupError, cli, hookimpl, policies
-from coevo_plugins.policies.practice import roles
+from coevo_plugins.policies.experimental.practice import roles
 from coevo_plugins.prompts import LESSONS_HEADING, built_in, problem_with, render
 from coevo_plugins.records.profile import ROLE, profile_id
 from support import Clerk, teach

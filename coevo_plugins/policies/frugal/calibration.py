@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coevo_plugins import Context
-from coevo_plugins.policies.adaptive.sequential import change_point, fall
+from coevo_plugins.gates import change_point, fall
 
 _KEPT = 1000
 _COVERAGES = (1.0, 0.96, 0.92, 0.85, 0.7, 0.5, 0.25)

@@ -18,12 +18,12 @@ from coevo_plugins import (
     as_text,
     hookimpl,
 )
-from coevo_plugins.policies.adaptive import series
-from coevo_plugins.policies.adaptive.beliefs import beliefs, estimates
-from coevo_plugins.policies.adaptive.selector import Thompson
+from coevo_plugins.policies.common import series
+from coevo_plugins.policies.common.beliefs import beliefs, estimates
 from coevo_plugins.policies.frugal import neighbours
 from coevo_plugins.policies.frugal.agreement import Agreement
 from coevo_plugins.policies.frugal.ledger import Ledger, Sign
+from coevo_plugins.policies.teams.selector import Thompson
 
 _FIRST_TRIES = 15  # on each type, before a cheap agent may be passed over
 _RATED_FIRST = 5  # scores that the most expensive agent needs, before another may answer unchecked

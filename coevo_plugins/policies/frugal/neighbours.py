@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import JsonValue
 
 from coevo_plugins import Context, Insight, Profile, Task, answer_key, as_text, word_count
-from coevo_plugins.policies.adaptive.examples import job_of
+from coevo_plugins.policies.examples.examples import job_of
 
 SAME_TASK = 0.98
 """The cosine similarity from which two texts count as one task."""

@@ -16,8 +16,8 @@ from coevo_plugins import (
     StoreError,
     hookimpl,
 )
-from coevo_plugins.policies.common.pins import Pins
-from coevo_plugins.policies.common.retrieval import Retrieval
+from coevo_plugins.policies.examples.pins import Pins
+from coevo_plugins.policies.examples.retrieval import Retrieval
 from coevo_plugins.store import tables
 from coevo_plugins.store.database import Database
 from coevo_plugins.testing import ScriptedModel

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.simulated.world import adaptive, pool, step
 from coevo_plugins import Reply, Skill, Usage
-from coevo_plugins.policies.adaptive.beliefs import beliefs
+from coevo_plugins.policies.common.beliefs import beliefs
 from coevo_plugins.testing import ScriptedModel, SimulatedAgent, bag_of_words
 from support import reasons, teach
 

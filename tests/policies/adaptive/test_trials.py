@@ -5,8 +5,8 @@ import pytest
 
 from benchmarks.simulated.world import adaptive
 from coevo_plugins import Evidence, Insight, hookimpl
-from coevo_plugins.policies.adaptive.rules.trials import Trials
-from coevo_plugins.policies.adaptive.sequential import change_point, evidence_of, fall, log_evidence_of_difference
+from coevo_plugins.gates import change_point, evidence_of, fall, log_evidence_of_difference
+from coevo_plugins.policies.rules.trials import Trials
 from coevo_plugins.testing import SimulatedAgent, bag_of_words
 from support import Clerk, reasons, teach
 

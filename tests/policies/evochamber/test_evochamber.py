@@ -6,7 +6,7 @@ from statistics import fmean
 import pytest
 
 from coevo_plugins import Policy, Reply
-from coevo_plugins.policies import evochamber
+from coevo_plugins.policies.papers import evochamber
 from coevo_plugins.testing import ScriptedModel, SimulatedAgent
 from support import Clerk, reasons, teach
 

@@ -3,9 +3,9 @@
 import pytest
 
 from coevo_plugins import Budget, Insight, Policy, SetPersona, Skill, hookimpl
-from coevo_plugins.policies import evochamber
-from coevo_plugins.policies.evochamber.selector import Selector
-from coevo_plugins.policies.evochamber.skill import overlap
+from coevo_plugins.policies.papers import evochamber
+from coevo_plugins.policies.papers.evochamber.selector import Selector
+from coevo_plugins.policies.papers.evochamber.skill import overlap
 from coevo_plugins.testing import ScriptedModel, SimulatedAgent
 from support import Changes, lesson, reasons, teach
 

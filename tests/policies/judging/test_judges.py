@@ -1,7 +1,7 @@
 import pytest
 
 from coevo_plugins import Budget, Policy, SetupError, Task, VoidScores, write_report
-from coevo_plugins.policies.judging import verdicts
+from coevo_plugins.policies.experimental.judging import verdicts
 from coevo_plugins.testing import ScriptedModel
 from support import Changes, Clerk, reasons, teach
 

@@ -11,9 +11,9 @@ from autogen_support import agent, client
 from coevo_autogen import coevolve as wrap_autogen
 from coevo_dspy import coevolve as wrap_dspy
 from coevo_plugins import Budget, Policy, Profile, Reply, Score, SetupError, Usage
-from coevo_plugins.policies.tacomas import edits
-from coevo_plugins.policies.tacomas.graph import ROLES, Graph
-from coevo_plugins.policies.tacomas.structure import TacoMAS
+from coevo_plugins.policies.papers.tacomas import edits
+from coevo_plugins.policies.papers.tacomas.graph import ROLES, Graph
+from coevo_plugins.policies.papers.tacomas.structure import TacoMAS
 from coevo_plugins.testing import ScriptedModel, bag_of_words
 from dspy_support import TwoStep, parrot, scripted
 from support import Changes, lesson, teach

@@ -2,7 +2,7 @@
 
 import pytest
 
-from coevo_plugins.policies.adaptive.rules import faithful
+from coevo_plugins.policies.rules import faithful
 
 BOTH = "Insure a parcel when it goes abroad and it is worth over $1,500."
 UNLESS = "Don't insure a parcel unless it is worth over $1,500."

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from coevo_plugins import Budget, Reply
-from coevo_plugins.policies.adaptive.rules import order
+from coevo_plugins.policies.rules import order
 from coevo_plugins.streams.agents import ModelAgent
 from rule_support import COLOUR, FREE, HEAVY, parcel, small, work, writer
 from support import reasons, teach

@@ -1,0 +1,1 @@
+"""Policies that have helped only in simulation."""

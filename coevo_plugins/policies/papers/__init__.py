@@ -1,0 +1,1 @@
+"""The policies of the EVOCHAMBER and TacoMAS papers."""

@@ -1,0 +1,40 @@
+"""Adds a profile with a new persona and no insights, if the pool is small or nobody is good at a recurring type."""
+
+from collections import Counter
+
+from pydantic import Field
+
+from coevo_plugins import AddProfile, Context, hookimpl
+from coevo_plugins.policies.common.personas import write_persona
+from coevo_plugins.policies.papers.evochamber.skill import SkillReader
+
+
+class Genesis(SkillReader):
+    name = "genesis"
+    min_pool: int = Field(default=15, ge=0)
+    """A profile is added while the pool is smaller than this."""
+    competent: float = Field(default=0.4, ge=0, le=1)
+    """A profile is added if no skill on a recurring type is above this."""
+    recurring: int = Field(default=5, ge=1)
+    """A type counts as recurring once it has had this many tasks."""
+    ceiling: int = Field(default=50, ge=1)
+    """The pool doesn't grow beyond this many profiles."""
+
+    @hookimpl
+    async def coevo_evolve_population(self, ctx: Context) -> list[AddProfile]:
+        pool = ctx.profiles
+        tasks = {(z, number) for p in pool for z, skill in ctx.skills(p).items() for number, _ in skill.recent}
+        recurring = sorted(z for z, count in Counter(z for z, _ in tasks).items() if count >= self.recurring)
+        best = {z: max(self.q(ctx.skill(profile, z)) for profile in pool) for z in recurring}
+        hardest = min(best, key=best.__getitem__, default=None)
+        if len(pool) >= self.ceiling:
+            return []
+        if hardest is not None and best[hardest] <= self.competent:
+            reason = f"nobody is above {self.competent} on a recurring type"
+        elif len(pool) < self.min_pool:
+            reason = f"the pool has fewer than {self.min_pool} profiles"
+        else:
+            return []
+        persona = await write_persona(ctx, "persona_genesis", hardest)
+        sizes = Counter(profile.agent for profile in pool)
+        return [AddProfile(agent=min(sizes, key=sizes.__getitem__), persona=persona, reason=reason)] if persona else []

@@ -1,0 +1,1 @@
+"""The lists of plugins that make up the built-in policies."""

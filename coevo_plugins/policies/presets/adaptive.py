@@ -1,0 +1,62 @@
+"""The default policy, `adaptive`. It makes extra model calls only where past results show that they help."""
+
+from coevo_plugins import Policy
+from coevo_plugins.policies.common.discovery import TypeDiscovery
+from coevo_plugins.policies.common.wording import Wording
+from coevo_plugins.policies.examples.conflicts import Conflicts
+from coevo_plugins.policies.examples.examples import Examples
+from coevo_plugins.policies.examples.expiry import Expiry
+from coevo_plugins.policies.examples.focus import Focus
+from coevo_plugins.policies.examples.pins import Pins
+from coevo_plugins.policies.examples.withholding import Withholding
+from coevo_plugins.policies.presets.proof import Proof
+from coevo_plugins.policies.profiles.growth import Growth
+from coevo_plugins.policies.profiles.specialists import Specialists
+from coevo_plugins.policies.profiles.twins import Twins
+from coevo_plugins.policies.rules.codream import CoDream
+from coevo_plugins.policies.rules.comments import Comments
+from coevo_plugins.policies.rules.replay import Replay
+from coevo_plugins.policies.rules.rivals import Rivals
+from coevo_plugins.policies.rules.routing import Routing
+from coevo_plugins.policies.rules.rulebook import RetrievalBesideRules, Rulebook
+from coevo_plugins.policies.rules.sharing.proposals import Sharing
+from coevo_plugins.policies.rules.trials import Trials
+from coevo_plugins.policies.rules.tuning import Tuning
+from coevo_plugins.policies.teams.blame import Blaming
+from coevo_plugins.policies.teams.credit import MemberCredit
+from coevo_plugins.policies.teams.escalation import Escalation
+from coevo_plugins.policies.teams.selector import Thompson
+from coevo_plugins.policies.teams.structures import Structures
+
+POLICY = Policy(
+    name="adaptive",
+    plugins=(
+        TypeDiscovery(),
+        Proof(),
+        Escalation(),
+        Thompson(),
+        Structures(),
+        RetrievalBesideRules(),
+        Rulebook(),
+        Comments(),
+        Pins(),
+        Expiry(),
+        Blaming(),
+        MemberCredit(),
+        Examples(),
+        Focus(),
+        Withholding(),
+        Conflicts(),
+        Wording(),
+        Rivals(),
+        Replay(),
+        Trials(),
+        Tuning(),
+        CoDream(),
+        Sharing(),
+        Routing(),
+        Specialists(),
+        Twins(),
+        Growth(),
+    ),
+)

@@ -1,0 +1,1 @@
+"""Adding, merging and specialising profiles."""

@@ -1,0 +1,82 @@
+"""Uses a team in place of one agent where skill is low and teams have helped before."""
+
+from math import sqrt
+
+from pydantic import Field
+
+from coevo_plugins import Attempt, Context, Episode, Plugin, Profile, Task, answer_key, hookimpl
+from coevo_plugins.policies.common import series
+from coevo_plugins.policies.common.beliefs import estimates
+from coevo_plugins.policies.common.outcomes import field_score
+
+
+class Escalation(Plugin):
+    """Measures what a team adds by comparing its final answer with its leader's first answer to the same task."""
+
+    name = "escalation"
+    below: float = Field(default=0.75, ge=0, le=1)
+    """A team is considered only if the best estimated skill on the task type is below this."""
+    after: int = Field(default=15, ge=0)
+    """How many rated tasks a type needs before a team is considered."""
+    margin: float = Field(default=0.15, ge=0)
+    """How far a member's skill may be below the leader's."""
+    team_size: int = Field(default=3, ge=2)
+    structures: dict[str, float] = Field(default={"voting": 1.0, "debate": 2.0, "generator-critic": 1.5})
+    """The team structures that may be used, each with its model calls for each member beyond the first."""
+    price: float = Field(default=0.015, ge=0)
+    """The gain in score that each extra model call must bring."""
+    reserve: int = Field(default=10, ge=0)
+    """How many calls of the budget are kept back from teams, for writing lessons."""
+
+    @hookimpl
+    async def coevo_select_team(
+        self, ctx: Context, task: Task, candidates: list[Profile], size: int | None
+    ) -> list[Profile] | None:
+        able = [profile for profile in candidates if ctx.repeatable(profile)]
+        if size is not None or len(able) < 2 or sum(ctx.skill(p, task.type).count for p in able) < self.after:
+            return None
+        skills = estimates(ctx, candidates, task.type)
+        best = max(skills.values())
+        team = [p for p in able if skills[p.id] >= best - self.margin and ctx.skill(p, task.type).count]
+        team = sorted(team, key=lambda profile: -skills[profile.id])[: self.team_size]
+        if best >= self.below or len(team) < 2 or not (draws := self._draw(ctx, task, len(team))):
+            return None
+        name = max(draws, key=draws.__getitem__)
+        calls = round(self.structures[name] * (len(team) - 1))
+        return team if draws[name] > 0 and await ctx.can_afford(calls + self.reserve) else None
+
+    @hookimpl
+    def coevo_choose_structure(self, ctx: Context, task: Task, team: list[Profile]) -> str | None:
+        draws = self._draw(ctx, task, len(team)) if len(team) > 1 else {}
+        return max(draws, key=draws.__getitem__, default=None)
+
+    @hookimpl
+    def coevo_periodic(self, ctx: Context, episode: Episode) -> None:
+        if episode.structure in self.structures:
+            series.write(ctx, f"{episode.structure}#{episode.task.type}", episode, _gain(episode))
+
+    def _draw(self, ctx: Context, task: Task, members: int) -> dict[str, float]:
+        """Sample a gain for each structure, minus the price of its calls. The sample is fixed within an episode."""
+        draws = {}
+        for name, calls in self.structures.items():
+            # Voting needs three members, since the leader wins a tie. Critics need a model.
+            able = {"voting": members > 2, "generator-critic": ctx.has_model}.get(name, True)
+            if able and name in ctx.structures:
+                gains = series.read(ctx, f"{name}#{task.type}")
+                count = len(gains) + 3
+                error = sqrt(0.1 + sum(gain**2 for gain in gains)) / count
+                draws[name] = ctx.draw(name).gauss(sum(gains) / count, error) - self.price * calls * (members - 1)
+        return draws
+
+
+def _gain(episode: Episode) -> float | None:
+    """How much higher the team scored than its leader would have alone, or None if there is no score."""
+    if episode.score is None:
+        return None
+    first = min(episode.runs, key=lambda run: run.profile != episode.team[0].profile)
+    if answer_key(first.answer) in (None, answer_key(episode.answer)):
+        return 0.0
+    if answer_key(episode.expected) is not None:
+        alone = field_score(Attempt(agent="", answer=first.answer), episode.expected)
+        return None if alone is None else episode.score - alone
+    return episode.score if episode.score > 0.5 else -0.5  # the leader's other answer may have been right
