@@ -1,6 +1,9 @@
 """Make AutoGen teams, DSPy programs and plain functions get better while in use, with no training."""
 
 from coevo_plugins.engine.evolution import Evolution
+from coevo_plugins.engine.experiments.exercise import Exercise
+from coevo_plugins.engine.experiments.grading import field_score, own_score, right_calls, uses_tools
+from coevo_plugins.engine.experiments.past_tasks import Experiment
 from coevo_plugins.engine.pool import Pool
 from coevo_plugins.engine.serving.turn import Turn
 from coevo_plugins.engine.work.all_scopes import AllScopes
@@ -12,6 +15,7 @@ from coevo_plugins.records.adapter import Adapter, Call, Model, Outcome, Rehears
 from coevo_plugins.records.answers import answer_key, as_json, as_text, word_count
 from coevo_plugins.records.base import Usage
 from coevo_plugins.records.briefing import Briefing
+from coevo_plugins.records.candidate import Candidate, Draw, Gate, Pair, Trial, Verdict
 from coevo_plugins.records.changes import (
     AddInsight,
     AddProfile,
@@ -24,6 +28,7 @@ from coevo_plugins.records.changes import (
     Reward,
     SetPersona,
     SetSpecialties,
+    SetState,
     UpdateInsight,
     VoidScores,
 )
@@ -53,15 +58,20 @@ __all__ = [
     "Briefing",
     "Budget",
     "Call",
+    "Candidate",
     "Change",
     "CoevoError",
     "Context",
     "DataKey",
+    "Draw",
     "Episode",
     "Event",
     "Evidence",
     "Evolution",
+    "Exercise",
+    "Experiment",
     "FeedbackError",
+    "Gate",
     "Insight",
     "LocalModel",
     "MergeProfiles",
@@ -71,6 +81,7 @@ __all__ = [
     "OpenAIModel",
     "Origin",
     "Outcome",
+    "Pair",
     "Plugin",
     "Policy",
     "Pool",
@@ -87,6 +98,7 @@ __all__ = [
     "Seat",
     "SetPersona",
     "SetSpecialties",
+    "SetState",
     "Setup",
     "SetupError",
     "Skill",
@@ -96,20 +108,26 @@ __all__ = [
     "Tool",
     "ToolCall",
     "TraceStep",
+    "Trial",
     "Turn",
     "UnknownEpisode",
     "UpdateInsight",
     "Usage",
+    "Verdict",
     "VoidScores",
     "answer_key",
     "as_json",
     "as_text",
     "carry_tags",
+    "field_score",
     "hookimpl",
     "in_force",
+    "own_score",
     "quotes",
+    "right_calls",
     "shorten",
     "tagged",
+    "uses_tools",
     "word_count",
     "words",
     "write_insights",

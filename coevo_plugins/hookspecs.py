@@ -17,11 +17,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import pluggy
 from pydantic import AfterValidator, Field, InstanceOf, JsonValue, StrictStr
 
+from coevo_plugins.engine.experiments.past_tasks import Experiment
 from coevo_plugins.engine.plugins.specs import hookspec
 from coevo_plugins.engine.work.all_scopes import AllScopes
 from coevo_plugins.engine.work.context import Context
 from coevo_plugins.records.adapter import Adapter
 from coevo_plugins.records.briefing import Briefing
+from coevo_plugins.records.candidate import Candidate, Gate
 from coevo_plugins.records.changes import Change, Event
 from coevo_plugins.records.episode import Blame, Episode, Run, Score
 from coevo_plugins.records.insight import Insight
@@ -171,13 +173,26 @@ def coevo_propose_insights(ctx: Context, episode: Episode) -> Iterable[Insight |
     """Collect. Return the insights to learn from a rated episode.
 
     Each then goes through `coevo_vet_insight` and `coevo_route_insight`. Changes that belong with them, such as
-    retiring an older one, may be returned too.
+    retiring an older one, may be returned too. Put them in a `Candidate` to have them tested together.
     """
 
 
 @hookspec(InstanceOf[Insight] | _Name, "a reason or an Insight")
 def coevo_vet_insight(ctx: Context, episode: Episode, insight: Insight) -> str | Insight | None:
     """Veto. Return a reason to reject a proposed insight, a changed insight to use instead, or None to let it pass."""
+
+
+@hookspec(InstanceOf[Gate], "a Gate", firstresult=True)
+def coevo_choose_gate(ctx: Context, candidate: Candidate) -> Gate | None:
+    """First result. Return the `Gate` that decides a candidate. With none, it is a `SequentialGate`.
+
+    A lesson that a plugin proposes by itself is tested only if a plugin has a gate for it, as the default policy does.
+    """
+
+
+@hookspec(list[InstanceOf[Experiment]], "a list of Experiment objects")
+def coevo_register_experiments(ctx: Context) -> Iterable[Experiment] | None:
+    """Collect. Return ways to screen a candidate. The first that can is used, before replay and rehearsal."""
 
 
 @hookspec(list[_Name], "a list of profile ids or agent names", firstresult=True)

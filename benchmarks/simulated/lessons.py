@@ -5,58 +5,54 @@ from statistics import fmean
 
 from benchmarks.real.policies import Blind
 from benchmarks.simulated.world import RIGHT, Facts, Reflective, Sorter, adaptive, engine, pool, rate, step
-from coevo_plugins import Evidence, Insight, hookimpl
-from coevo_plugins.policies.rules.trials import Trials
+from coevo_plugins import Candidate, Draw, Episode, Insight, Pair, hookimpl
+from coevo_plugins.gates import SequentialGate
 from coevo_plugins.testing import ScriptedModel, SimulatedAgent
 
 _RULE = "Convert every amount to euros before adding."
-_BASE, _WITHIN = 0.6, 300
+_BEFORE, _PAIRS, _LIMIT = 50, 12, 1500
 
 
 class _Proposal:
-    """Proposes one lesson, once."""
-
-    def __init__(self) -> None:
-        self._pending = [Insight(text=_RULE, type="t")]
+    """Proposes one lesson, once there are past tasks to screen it on."""
 
     @hookimpl
-    def coevo_propose_insights(self) -> list[Insight]:
-        pending, self._pending = self._pending, []
-        return pending
+    def coevo_propose_insights(self, episode: Episode) -> list[Insight]:
+        return [Insight(text=_RULE, type="t")] if episode.number == _BEFORE else []
 
 
-async def trial(seed: int, effect: float) -> Facts:
-    """The agent isn't repeatable, so no replay screens the lesson, and the trial decides alone."""
-    agents = pool([_BASE], seed, lessons={"euros": effect})
-    async with engine(agents, seed, policy=adaptive("examples", plugins=[_Proposal()])) as evo:
-        await step(evo, 0)
-        for tasks in range(1, Trials().limit + 1):
-            await step(evo, tasks)
-            if (status := evo.insights(retired=True)[0].status) != "trial":
-                break
-    return _fate(status, tasks)
+async def trial(seed: int, base: float, effect: float) -> Facts:
+    """One lesson, from its proposal to the end of its trial. It is screened by replay, within the default budget."""
+    agents, proposal = pool([base], seed, lessons={"euros": effect}), _Proposal()
+    policy = adaptive("examples", "proof", "codream", "growth", plugins=[proposal])
+    async with engine(agents, seed, policy=policy, repeatable=True) as evo:
+        for number in range(_BEFORE):
+            await step(evo, number, label=True)
+        tasks = 0
+        while (outcome := evo.events("verdict")[-1].data["outcome"]) == "continue" and tasks < _LIMIT:
+            await step(evo, _BEFORE + (tasks := tasks + 1), label=True)
+        calls = evo.usage()["learning"].calls
+    return _fate(str(outcome), tasks, calls)
 
 
-def bare_trial(seed: int, effect: float) -> Facts:
-    rng, rule, rows, since = random.Random(seed), Trials(), [], 0
-    for tasks in range(1, rule.limit + 1):
-        shown = rng.random() < rule.share
-        rows.append((tasks, rule.share, shown, float(rng.random() < _BASE + effect * shown)))
-        evidence = Evidence.model_construct(trial=tuple(rows), since=since)
-        verdict = rule.verdict(Insight(id="", text="", status="trial", evidence=evidence))
-        if verdict and verdict[0] != "trial":
-            return _fate(verdict[0], tasks)
-        if verdict:
-            rows, since = [], tasks
-    return _fate("trial", tasks)
+def bare_trial(seed: int, base: float, effect: float) -> Facts:
+    """The same for the gate alone, with as many pairs as a screen may have."""
+    rng, gate, seen = random.Random(seed), SequentialGate(), list[Pair | Draw]()
+    candidate = Candidate.model_validate({"changes": [Insight(text=_RULE)], "reason": "a simulation"})
+    verdict = gate.decide(candidate, seen)
+    while verdict.outcome == "continue":
+        before, after = float(rng.random() < base), float(rng.random() < base + effect)
+        shown = rng.random() < verdict.chance
+        if len(seen) < _PAIRS:
+            seen.append(Pair(episode=len(seen), before=before, after=after))
+        else:
+            seen.append(Draw(episode=len(seen), chance=verdict.chance, shown=shown, score=after if shown else before))
+        verdict = gate.decide(candidate, seen)
+    return _fate(verdict.outcome, max(0, len(seen) - _PAIRS), 2 * min(len(seen), _PAIRS))
 
 
-def _fate(status: str, tasks: int) -> Facts:
-    """A trial ends at its first verdict, and a retired lesson is never proven."""
-    facts: Facts = {"tasks": tasks}
-    for fate in ("proven", "retired"):
-        facts |= {fate: status == fate, f"{fate} within {_WITHIN}": status == fate and tasks <= _WITHIN}
-    return facts
+def _fate(outcome: str, tasks: int, calls: int) -> Facts:
+    return {"accepted": outcome == "accept", "rejected": outcome == "reject", "live tasks": tasks, "calls": calls}
 
 
 async def teaching(seed: int) -> Facts:

@@ -20,8 +20,12 @@ class Situation(NamedTuple):
     under: Facts = {}  # noqa: RUF012
 
 
-def _trial(effect: float, at_least: Facts, under: Facts) -> Situation:
-    return Situation(partial(lessons.trial, effect=effect), partial(lessons.bare_trial, effect=effect), at_least, under)
+def _trials(name: str, effect: float, at_least: Facts, under: Facts) -> dict[str, Situation]:
+    worlds = {f"{name}-{base:.0%}": {"base": base, "effect": effect} for base in (0.3, 0.5, 0.8)}
+    return {
+        own: Situation(partial(lessons.trial, **world), partial(lessons.bare_trial, **world), at_least, under)
+        for own, world in worlds.items()
+    }
 
 
 def _helps(play: Callable[..., Any], by: float = 0.1, **world: Any) -> Situation:
@@ -42,9 +46,9 @@ SITUATIONS = {
     "selector-world": Situation(selection.selector_world, None, {"score": 0.85}),
     "identical-agents": Situation(selection.identical, selection.bare_identical, {"no claim": 0.95}),
     "best-agent-falls": Situation(selection.drift, selection.bare_drift, {"moved": 0.9}),
-    "harmful-lesson": _trial(-0.2, {"retired within 300": 0.9}, {}),
-    "helpful-lesson": _trial(0.2, {"proven within 300": 0.7}, {"retired": 0.05}),
-    "useless-lesson": _trial(0.0, {}, {"proven": 0.1}),
+    **_trials("harmful-change", -0.2, {"rejected": 0.99}, {}),
+    **_trials("helpful-change", 0.2, {"accepted": 0.8}, {}),
+    **_trials("useless-change", 0.0, {}, {"accepted": 0.0501}),
     "one-knows-a-rule": Situation(lessons.teaching, None, {"lead over example retrieval": 0.2}),
     "rule-reversed": Situation(lessons.reversal, None, {"old insights no longer shown": 0.9, "score at the end": 0.9}),
     "wrong-feedback": Situation(gains.wrong_feedback, None, {"share kept": 0.8}),

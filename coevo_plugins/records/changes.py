@@ -132,6 +132,15 @@ class UpdateInsight(Change):
     """Entries to set in its `data`."""
 
 
+class SetState(Change):
+    """Set a key of the plugin's own state. In a `Candidate`, `ctx.state` gives the value on the tasks that test it."""
+
+    key: str
+    """The key."""
+    value: JsonValue
+    """Its new value."""
+
+
 class VoidScores(Change):
     """Withdraw a judge's scores and all that was learned from them, and have those answers judged again."""
 

@@ -35,7 +35,7 @@ def evidence_of(insight: Insight, repeats: int = 0) -> str:
         repeats and f"given {repeats + 1} times",
         f"{shown}, {sum(withheld):.4g} of {len(withheld)} without" if shown and withheld else shown,
         evidence.judged_shown and f"judges gave {evidence.judged_total:.4g} of {evidence.judged_shown} with it",
-        evidence.vetting,
+        evidence.vetting not in evidence.verdict and evidence.vetting,
         evidence.verdict,
     )
     return "; ".join(part for part in parts if part)

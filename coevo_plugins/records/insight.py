@@ -101,6 +101,8 @@ class Insight(Record):
     "active", "trial" (being A/B tested) and "proven" are in use. "pending" awaits approval, "retired" was taken out of
     use, and "withdrawn" came from feedback that was revised or rolled back.
     """
+    candidate: str | None = None
+    """The id of the `Trial` that tests it together with other changes, if any."""
     former: Status | None = None
     """The status that it gets when it is approved, or when the insight that replaced it is withdrawn."""
     pinned: bool = False
@@ -160,7 +162,7 @@ class Insight(Record):
     @property
     def is_order(self) -> bool:
         """Whether it is a rule that a person gave or pinned. It is shown on every task that it is for."""
-        return self.kind == "lesson" and (self.pinned or self.author != "plugin")
+        return self.kind == "lesson" and (self.pinned or (self.author != "plugin" and self.status != "trial"))
 
     @property
     def named_type(self) -> str | None:

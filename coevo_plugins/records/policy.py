@@ -95,6 +95,8 @@ class Policy(Record):
     """The timeout for a model call that the library makes, or a replay. Your agent's own answer has none."""
     model_jobs: int = Field(default=4, ge=1)
     """The most learning jobs that call models at once, in one process. Each plugin runs one job at a time."""
+    world_model: bool = False
+    """Whether, when a change is rehearsed, a model makes up the result of a tool call that the recording lacks."""
     shows_rules: bool = True
     """Whether agents are shown the rules that people gave. Only a baseline, such as the policy `none`, goes without."""
     requires_repeatable: bool = False

@@ -13,6 +13,7 @@ from pydantic import JsonValue
 
 from coevo_plugins.records.base import Record, load
 from coevo_plugins.records.insight import Insight
+from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.likeness import Likeness
 from coevo_plugins.records.profile import Profile, Skill
 from coevo_plugins.store import journal
@@ -123,6 +124,8 @@ def facets_of(item: Item) -> str | None:
     own = item.model_dump(include={"kind", "status", "pinned", "type", "scope", "signature"})
     facets = {name: [value] for name, value in own.items()} | {"in_use": [item.in_use], "plugin": [item.origin.plugin]}
     facets["real"] = [item.origin.judge is None]
+    if item.kind == "note" and DataKey.TRIAL in item.data:
+        facets["trial"] = [True]
     if item.check:
         facets["worked"] = [True]
     if item.scope is None and not item.is_open_to(UNSCOPED_ONLY):

@@ -60,7 +60,7 @@ def _surplus(tx: Transaction, keep: int, horizon: int) -> list[str]:
         facets = {name: values[0] for name, values in json.loads(text).items() if values}
         if facets["status"] in ("retired", "withdrawn"):
             goes = revision <= horizon
-        elif facets.get("worked"):
+        elif facets.get("worked") or facets.get("trial"):
             goes = False
         elif facets["kind"] == "comment" and facets["in_use"]:
             comments.append(json.loads(key)[0])

@@ -40,6 +40,8 @@ def to_0003(tx: Transaction) -> None:
     def widen(insight: Body) -> Body:
         origin = insight["origin"]
         by_person = origin["plugin"] == PERSON or insight["data"].get("commented")
+        if insight["data"].get("commented") and insight["status"] == "trial":  # no person's rule is A/B tested
+            insight = insight | {"status": "active"}
         if insight["kind"] == "lesson" and by_person and agents <= {*insight["holders"]}:
             return insight | {"except_for": []}
         correction = insight["kind"] == "example" and insight["scope"] is None and not insight.get("check")

@@ -3,7 +3,7 @@
 import pytest
 
 from coevo_plugins import Skill, hookimpl
-from coevo_plugins.policies.adaptive import series
+from coevo_plugins.policies.common import series
 from coevo_plugins.store import credits
 
 AGENTS = {"good": lambda task, briefing: "good", "poor": lambda task, briefing: "poor"}

@@ -8,6 +8,7 @@ from functools import partial
 
 import pluggy
 
+from coevo_plugins.engine.experiments import lab
 from coevo_plugins.engine.plugins.hooks import Hooks, PluginError
 from coevo_plugins.engine.plugins.redaction import redacted
 from coevo_plugins.engine.runtime.threads import is_async
@@ -20,6 +21,7 @@ from coevo_plugins.engine.work.step import Step
 from coevo_plugins.engine.writes import ratings, trust
 from coevo_plugins.engine.writes.changes import commit
 from coevo_plugins.engine.writes.prepared import prepare
+from coevo_plugins.records.candidate import Candidate
 from coevo_plugins.records.changes import AddInsight, Change, Event
 from coevo_plugins.records.episode import Blame, Episode, Score
 from coevo_plugins.records.errors import SetupError
@@ -95,20 +97,12 @@ async def _ask(step: Step, plugin: str, episode: Episode) -> list[tuple[str, Cha
         items = await step.caller.call(hook, impl, episode=episode, scopes=AllScopes(step)) or ()
         read = tuple(step.provenance.insights)  # before vetting reads more
         for item in items:
-            if isinstance(item, Insight):
-                changes += await _admit(step, episode, stamp(step, plugin, item, read))
-            elif isinstance(item, AddInsight):
-                insight = stamp(step, plugin, item.insight, read)
-                if not insight.holders and insight.kind != "note":
-                    insight = await _routed(step, episode, insight)
-                changes.append(item.model_copy(update={"insight": insight}))
-            else:
-                changes.append(item)
+            changes += await _admit(step, plugin, episode, item, read)
     return [(plugin, change) for change in changes]
 
 
 async def _run_sync_periodic_hooks(step: Step, job: jobs.Job, episode: Episode) -> Commit:
-    changes, failed = [], []
+    changes, failed = list[tuple[str, Change]](await lab.review(step, episode)), []
     for plugin in step.caller.hooks.plugins(_HOOKS[PERIODIC]):
         if f"plugin:{plugin}" in job.needs:
             try:
@@ -126,7 +120,7 @@ async def _run_sync_periodic_hooks(step: Step, job: jobs.Job, episode: Episode) 
     return write
 
 
-def _queue(tx: Transaction, step: Step, stages: list[str]) -> None:
+def _queue(tx: Transaction, step: Step, stages: list[str], in_trial: bool) -> None:
     """A job for each plugin, so that one whose model is down holds up no other.
 
     Synchronous periodic hooks make no model calls, so they run together in one job.
@@ -137,7 +131,7 @@ def _queue(tx: Transaction, step: Step, stages: list[str]) -> None:
     for stage in stages:
         plugins = (step.core.hooks if stage == POPULATION else step.caller.hooks).plugins(_HOOKS[stage])
         quick = [plugin for plugin in plugins if stage == PERIODIC and plugin not in waits and plugin in usual]
-        if quick:
+        if quick or (stage == PERIODIC and in_trial):
             rows.append((stage, "", [*needs, *(f"plugin:{plugin}" for plugin in quick)]))
         # One that an amendment added is loaded by name wherever the job runs.
         rows += [(stage, one, needs + [f"plugin:{one}"] * (one in usual)) for one in plugins if one not in quick]
@@ -199,7 +193,7 @@ async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
         stages = [PERIODIC, INSIGHTS, *[SHARING] * (episode.rated and step.scope is not None)]
         if history.first_time_learned(tx, episode.id) and tx.count("rated") % core.policy.evolve_every == 0:
             stages.append(POPULATION)
-        _queue(tx, step, stages)
+        _queue(tx, step, stages, any(one.trials for one in episode.attempts))
         jobs.record_scores(tx, job, rated)
         return commit(tx, writes)
 
@@ -234,15 +228,42 @@ def stamp(step: Step, plugin: str, insight: Insight, read: tuple[str, ...]) -> I
     return trust.scoped(step, insight.model_copy(update={"origin": origin}))
 
 
-async def _admit(step: Step, episode: Episode, insight: Insight) -> list[Change]:
+async def _admit(
+    step: Step, plugin: str, episode: Episode, item: Insight | Change, read: tuple[str, ...]
+) -> list[Change]:
+    """What is to be written for one thing that a plugin returned. A model's lesson is tested, if there is a gate."""
+    if isinstance(item, Candidate):
+        changes = [
+            await _vetted(step, episode, stamp(step, plugin, one.insight, read)) if isinstance(one, AddInsight) else one
+            for one in item.changes
+        ]
+        whole = item.model_copy(update={"changes": tuple(changes)})
+        return [] if None in changes else [*await lab.screen(step, plugin, whole)]
+    if isinstance(item, AddInsight):
+        insight = stamp(step, plugin, item.insight, read)
+        if not insight.holders and insight.kind != "note":
+            insight = await _routed(step, episode, insight)
+        return [item.model_copy(update={"insight": insight})]
+    if not isinstance(item, Insight):
+        return [item]
+    if (added := await _vetted(step, episode, stamp(step, plugin, item, read))) is None:
+        return []
+    if item.kind == "lesson" and item.author == "plugin":
+        candidate = Candidate(changes=(added,), type=item.named_type, reason="a model wrote a rule")
+        if await lab.chosen_gate(step, candidate):
+            return [*await lab.screen(step, plugin, candidate)]
+    return [added]
+
+
+async def _vetted(step: Step, episode: Episode, insight: Insight) -> AddInsight | None:
     for impl in step.caller.hooks.impls("coevo_vet_insight"):
         verdict = await step.caller.call("coevo_vet_insight", impl, episode=episode, insight=insight)
         if isinstance(verdict, str):
             step.staged.rejected(insight, verdict, impl.plugin_name)
-            return []
+            return None
         insight = verdict or insight
     reason = insight.evidence.vetting or f"a new {insight.kind}"
-    return [AddInsight(insight=await _routed(step, episode, insight), reason=reason)]
+    return AddInsight(insight=await _routed(step, episode, insight), reason=reason)
 
 
 async def _routed(step: Step, episode: Episode, insight: Insight) -> Insight:

@@ -21,6 +21,7 @@ from coevo_plugins.engine.plugins.policy_loading import suggest
 from coevo_plugins.engine.plugins.redaction import Redactor
 from coevo_plugins.engine.runtime.loops import run_sync
 from coevo_plugins.engine.services.core import Core
+from coevo_plugins.engine.work.trials import is_record
 from coevo_plugins.files.rows import Reading
 from coevo_plugins.files.writing import write_file
 from coevo_plugins.records.answers import as_json
@@ -122,7 +123,8 @@ class Oversight:
         return [
             one
             for one in self._core.knowledge.archive()
-            if (one.status == status if status else one.in_use or retired)
+            if (kind == "note" or not is_record(one))
+            and (one.status == status if status else one.in_use or retired)
             and all(
                 given in (None, own) for given, own in ((kind, one.kind), (type, one.type), (_tag(scope), one.scope))
             )

@@ -10,6 +10,7 @@ from pydantic import JsonValue
 from coevo_plugins.engine.plugins.policy_loading import suggest
 from coevo_plugins.engine.writes import rules
 from coevo_plugins.engine.writes.insights import admit, ban
+from coevo_plugins.engine.writes.room import check_room
 from coevo_plugins.engine.writes.targets import read_calls
 from coevo_plugins.records.base import new_id
 from coevo_plugins.records.changes import Event
@@ -120,7 +121,7 @@ def _as_rule(tx: Transaction, comment: Insight) -> Insight:
 
 def _put_in_use(tx: Transaction, insight: Insight, kind: str, reason: str) -> Insight:
     if insight.is_order:
-        rules.check_room(insight, learned.lessons(tx), SetupError)
+        check_room(insight, learned.lessons(tx), SetupError)
     return _keep(tx, admit(tx, insight), kind, reason)
 
 

@@ -19,7 +19,7 @@ from coevo_plugins.store.database import Transaction
 _WINDOW = 50
 _FAILURES, _PENDING = 5, 50
 _SHOWN = ("lesson", "comment", "example")
-_REASONS = ("note", "insight_rejected", "bad_reply", "refused", "failure")
+_REASONS = ("note", "verdict", "insight_rejected", "bad_reply", "refused", "failure")
 
 
 def health(tx: Transaction, knowledge: Knowledge, trouble: str | None) -> Health:

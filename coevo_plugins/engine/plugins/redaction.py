@@ -19,7 +19,19 @@ _LABELS = {
     *("agent", "profile", "parent", "keep", "drop", "holders", "add_holders", "seat", "role", "plugin", "judge"),
     *("episode", "episodes", "sources", "read", "insight", "insights", "replaces", "similarities", "trials"),
     *("plan", "policy", "pool", "purpose", "structure", "variant", "fields", "credits", "priors"),
-    *("seats", "seat_scores", "by", "comment_by", "comment_seat", "except_for", "context"),
+    *(
+        "seats",
+        "seat_scores",
+        "by",
+        "comment_by",
+        "comment_seat",
+        "except_for",
+        "candidate",
+        "claim",
+        "outcome",
+        "tasks",
+        "context",
+    ),
 }
 
 

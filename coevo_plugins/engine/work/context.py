@@ -11,7 +11,7 @@ from coevo_plugins.engine.runtime.loops import JobDeferred
 from coevo_plugins.engine.runtime.threads import call
 from coevo_plugins.engine.services.job_requirements import BUDGET
 from coevo_plugins.engine.services.stages import POPULATION
-from coevo_plugins.engine.work import asking, rehearsal
+from coevo_plugins.engine.work import asking, rehearsal, trials
 from coevo_plugins.engine.work.scoring import score_answer
 from coevo_plugins.engine.work.seating import Seating
 from coevo_plugins.engine.work.state import State
@@ -22,6 +22,7 @@ from coevo_plugins.models import replies
 from coevo_plugins.records.adapter import Call, Seat
 from coevo_plugins.records.answers import as_json
 from coevo_plugins.records.briefing import Briefing
+from coevo_plugins.records.candidate import Trial
 from coevo_plugins.records.episode import Attempt, Episode, Run
 from coevo_plugins.records.errors import CoevoError
 from coevo_plugins.records.insight import ANY, Insight, Kind
@@ -186,13 +187,20 @@ class Context:
         given = {"pinned": pinned, "plugin": plugin, "worked": worked}
         only: dict[str, Filter] = {name: [value] for name, value in given.items() if value}
         only |= {"in_use": [False], "status": ["pending"]} if pending else {}
-        return self._step.knowledge.insights(
+        found = self._step.knowledge.insights(
             limit, kind=kind and [kind], holder=self._step.with_any(holders), scope=self._scopes, **only
         )
+        return [one for one in found if not trials.is_record(one)]
 
     def rules(self, profile: Profile, task: Task) -> list[Insight]:
         """List the rules that people have given for a profile's task, in order. The engine shows them all."""
         return self._step.rules(profile, task.model_copy(update={"scope": self._step.scope}))
+
+    def trials(self, *, limit: int = 20) -> list[Trial]:
+        """List this plugin's latest candidates in this scope, each with its verdict so far, newest first."""
+        own: dict[str, Filter] = {"plugin": [self._plugin], "scope": [self._step.scope], "trial": [True]}
+        found = self._step.knowledge.insights(limit, in_use=[True, False], status=["trial", "proven", "retired"], **own)
+        return [trials.trial_now(one, self._step.knowledge) for one in reversed(found)]
 
     async def search(
         self,

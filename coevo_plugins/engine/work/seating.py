@@ -14,6 +14,7 @@ from coevo_plugins.records.briefing import Briefing, unchecked
 from coevo_plugins.records.checks import uses_tag
 from coevo_plugins.records.episode import Attempt, Plan, Run
 from coevo_plugins.records.errors import CoevoError, ModelError
+from coevo_plugins.records.gain import CONTROL
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.limits import BRIEFING_CHARS
 from coevo_plugins.records.profile import Profile, agent_of, is_first
@@ -130,7 +131,7 @@ class Seating:
         for seat, profile in profiles.items():
             own = briefing if briefing is not None and profile is lead else await self.brief(profile)
             if own is briefing and step.serving:
-                own = self._checked(profile, own)
+                own = self._checked(profile, self.with_rules(profile, own))
             briefings[seat] = self._with_heading(own).model_copy(update={"notes": [*own.notes, *notes]})
             if again or not step.serving or not (is_first(profile.id) and is_first(lead.id)):
                 samples[seat] = f"{lead.id}/{profile.id}/{step.stage}/{again}"
@@ -150,8 +151,12 @@ class Seating:
             lessons=[insight for insight in ranked if insight.kind == "lesson"],
             examples=[insight for insight in reversed(ranked) if insight.kind == "example"],
         )
-        briefing = self.with_rules(profile, briefing)
-        final = self._checked(profile, await step.caller.chain("coevo_brief", "briefing", briefing, **about))
+        briefing = step.trials.without(self.with_rules(profile, briefing))
+        briefing = await step.caller.chain("coevo_brief", "briefing", briefing, **about)
+        briefing = step.trials.without(self.with_rules(profile, briefing))
+        if step.core.policy.shows_rules and step.variant != CONTROL:
+            briefing = step.trials.drawn(briefing, profile, self.task)
+        final = self._checked(profile, briefing)
         if (size := len(final.system()) + sum(len(i.task) + len(i.answer) for i in final.examples)) > BRIEFING_CHARS:
             raise CoevoError(f"{profile.id}'s briefing has {size:,} characters, and the limit is {BRIEFING_CHARS:,}.")
         step.provenance.insights |= dict.fromkeys((*profile.episodes, *(insight.id for insight in final.insights)))
@@ -164,8 +169,8 @@ class Seating:
         return briefing.model_copy(update={"heading": policy.prompt(LESSONS_HEADING)})
 
     def _checked(self, profile: Profile, briefing: Briefing) -> Briefing:
-        """With every rule, with nothing from another scope, and with no other person's details."""
-        task, briefing = self.task, self.with_rules(profile, briefing)
+        """With nothing from another scope, and with no other person's details."""
+        task = self.task
         own = (self._step.seats[profile.agent].description, task.instructions or "", task.query)
         known = "\n".join((*own, *(one.text for one in briefing.rules)))
 
@@ -238,11 +243,12 @@ class PreparedRun:
     def _with_briefing(self, attempt: Attempt) -> Attempt:
         recalled = attempt.agent in self._offered - self.call.recalled.keys()
         briefing = Briefing() if recalled else self.call.briefings[attempt.agent]
+        tried = [id for id in briefing.trials if id in self._step.trials.shown]
         given = {
             "answer": said(attempt.answer),
             "trace": tuple(step.model_copy(update={"output": said(step.output)}) for step in attempt.trace),
             "recalled": recalled,
-            "insights": tuple(insight.id for insight in briefing.insights),
+            "insights": tuple(dict.fromkeys((*(one.id for one in briefing.insights), *tried))),
             "similarities": {
                 one.id: round(one.similarity, 4) for one in briefing.insights if one.similarity is not None
             },

@@ -72,6 +72,8 @@ class State:
         self._step.staged.entries.append(Increment(**place, value=self.get(key, 0) + amount, amount=amount))
 
     def _entry(self, key: str) -> Entry | None:
+        if self._step.serving and (tried := self._step.trials.entry(self._plugin, key)):
+            return tried
         for scope in dict.fromkeys((self._step.scope, None)):
             staged = (
                 e

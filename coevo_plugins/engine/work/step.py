@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, TypeVar
 
 from pydantic import JsonValue
@@ -17,6 +17,7 @@ from coevo_plugins.engine.work.hook_caller import HookCaller
 from coevo_plugins.engine.work.meter import Meter
 from coevo_plugins.engine.work.provenance import Provenance
 from coevo_plugins.engine.work.staged import StagedWrites
+from coevo_plugins.engine.work.trials import Trials
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.episode import Run
 from coevo_plugins.records.feedback import Feedback
@@ -85,6 +86,10 @@ class Step:
     def amend(self, amendment: dict[str, JsonValue] | None) -> None:
         """Use the policy with these changes for the rest of the step."""
         self.caller.hooks, self.amendment = self.core.hooks_for(amendment), amendment or None
+
+    @cached_property
+    def trials(self) -> Trials:
+        return Trials(self.knowledge, self.scope, f"{self.core.seed}/{self.number}" if self.serving else None)
 
     @property
     def customer(self) -> bool:

@@ -1,11 +1,14 @@
 """Validating what plugins asked for, and writing it together with its events."""
 
+from collections import deque
 from dataclasses import replace
 
 from pydantic import JsonValue
 
+from coevo_plugins.engine.work.shared_state import has_text
 from coevo_plugins.engine.work.step import Step
-from coevo_plugins.engine.writes import insights, profiles, ratings, trust
+from coevo_plugins.engine.writes import candidates, insights, profiles, ratings, trust
+from coevo_plugins.engine.writes.candidates import Decided, Screened
 from coevo_plugins.engine.writes.prepared import Prepared
 from coevo_plugins.engine.writes.profiles import Refused
 from coevo_plugins.engine.writes.trust import Overruled
@@ -21,6 +24,7 @@ from coevo_plugins.records.changes import (
     Reward,
     SetPersona,
     SetSpecialties,
+    SetState,
     UpdateInsight,
     VoidScores,
 )
@@ -30,12 +34,22 @@ from coevo_plugins.store.database import Transaction
 
 def commit(tx: Transaction, writes: Prepared) -> list[Event]:
     step, outcomes = writes.step, replace(writes.step.staged, events=[])
-    for plugin, change in writes.changes:
+    queue = deque((step, plugin, change) for plugin, change in writes.changes)
+    while queue:
+        maker, plugin, change = queue.popleft()
         try:
-            kind, data = _apply(tx, step, plugin, change)
+            if isinstance(change, Screened):
+                kind, (data, more) = "verdict", candidates.begin(tx, maker, plugin, change.trial)
+            elif isinstance(change, Decided):
+                kind, (data, more) = "verdict", candidates.decide(tx, maker, change)
+            else:
+                (kind, data), more = _apply(tx, maker, plugin, change), []
             outcomes.note(kind, change.reason, plugin, **data)
+            queue.extendleft((own, plugin, one) for own, one in reversed(more))
         except Overruled as refusal:
-            outcomes.note("insight_rejected" if isinstance(change, AddInsight) else "note", str(refusal), plugin)
+            outcomes.note(
+                "insight_rejected" if isinstance(change, AddInsight | Screened) else "note", str(refusal), plugin
+            )
         except Refused as refusal:
             outcomes.note("refused", f"{type(change).__name__} was refused: {refusal}", plugin)
     for entry in writes.entries:
@@ -83,6 +97,12 @@ def _apply(tx: Transaction, step: Step, plugin: str, change: Change) -> tuple[st
             if episode is None or not credits.add_control(tx, episode, change):
                 raise Refused("an episode can have only one control")
             return "control_recorded", change.model_dump(exclude={"reason"})
+        case SetState():
+            text = (step.episode, *sources) if has_text(change.value) else ()
+            learned.put(
+                tx, learned.Entry(plugin=plugin, scope=step.scope, key=change.key, value=change.value, episodes=text)
+            )
+            return "state_set", {"key": change.key}
         case VoidScores():
             return "scores_voided", {"judge": change.judge, "scores": ratings.void(tx, step.core.hooks, change.judge)}
         case Reward():

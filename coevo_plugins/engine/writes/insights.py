@@ -10,6 +10,7 @@ from coevo_plugins.engine.work.shared_state import has_text
 from coevo_plugins.engine.work.step import Step
 from coevo_plugins.engine.writes import repeats, trust
 from coevo_plugins.engine.writes.profiles import Refused
+from coevo_plugins.engine.writes.room import check_room
 from coevo_plugins.engine.writes.trust import Overruled
 from coevo_plugins.records.changes import Event, UpdateInsight
 from coevo_plugins.records.insight import PERSON, Insight
@@ -24,7 +25,9 @@ def ban(insight: Insight) -> learned.Entry:
 
 
 def admit(tx: Transaction, insight: Insight) -> Insight:
-    """Retire what it replaces."""
+    """Retire what it replaces, unless it has yet to be approved or to pass its trial."""
+    if insight.status in ("pending", "trial"):
+        return insight
     olds = replaced(tx, insight)
     for old in olds:
         learned.put(tx, old.model_copy(update={"status": "retired", "former": old.status, "pinned": False}))
@@ -51,6 +54,16 @@ def opposed(tx: Transaction, insight: Insight) -> list[Insight]:
 
 
 def add(tx: Transaction, step: Step, insight: Insight) -> dict[str, JsonValue]:
+    insight = allowed(tx, step, insight)
+    if reason := trust.reason_to_wait(tx, step, insight, opposed(tx, insight)):
+        insight = waiting(insight, reason)
+    learned.put(tx, insight := admit(tx, insight))
+    shown = insight.model_dump(mode="json", include={"holders", "replaces"})
+    return {"insight": insight.id, "of": insight.kind, "teacher": insight.origin.profile, **shown}
+
+
+def allowed(tx: Transaction, step: Step, insight: Insight) -> Insight:
+    """The insight as it may be stored. It raises if it may not be, and writes nothing."""
     if learned.get(tx, Insight, insight.id):
         raise Refused(f"the insight {insight.id} already exists")
     if not insight.text.strip():
@@ -59,25 +72,21 @@ def add(tx: Transaction, step: Step, insight: Insight) -> dict[str, JsonValue]:
     insight = trust.checked(tx, step, trust.scoped(step, insight).model_copy(update=own))
     if (mark := learned.get(tx, learned.Entry, PERSON, insight.scope, ban(insight).key)) and mark.value:
         raise Overruled("a person has retired the same insight")
-    if repeats.words_in(insight) and insight.origin.scopes <= 1 and repeats.is_given(tx, insight):
+    if insight.kind == "comment" and repeats.is_given(tx, insight):
         raise Overruled("this feedback gave the same words before")
+    if insight.kind == "lesson" and insight.author == "staff":
+        check_room(insight, learned.lessons(tx), Refused)
     for old in replaced(tx, insight):
         # Only a person's word or a proposal is worth the operator's time.
         told = step.feedback is not None and not step.customer and not step.judge and old.answer != insight.answer
         if old.protected and not (told or insight.author == "staff" or step.stage == SHARING):
             raise Overruled("it would replace an insight that a person has written or pinned")
         trust.check_retiring(step, old)
-    reason = trust.reason_to_wait(tx, step, insight, opposed(tx, insight))
-    learned.put(tx, insight := waiting(insight, reason) if reason else admit(tx, insight))
-    shown = insight.model_dump(mode="json", include={"holders", "replaces"})
-    return {"insight": insight.id, "of": insight.kind, "teacher": insight.origin.profile, **shown}
+    return insight
 
 
 def update(tx: Transaction, step: Step, change: UpdateInsight) -> None:
-    insight = learned.get(tx, Insight, change.insight)
-    if insight is None or insight.status == "withdrawn":
-        raise Refused(f"there is no insight {change.insight!r}")
-    _check(step, insight, change)
+    insight = check_update(tx, step, change)
     evidence = insight.evidence
     if change.status:
         afresh = {"trial": (), "trial_scopes": {}, "since": history.last_number(tx)} if change.status == "trial" else {}
@@ -104,7 +113,11 @@ def update(tx: Transaction, step: Step, change: UpdateInsight) -> None:
     learned.put(tx, new.model_copy(update={"replaces": tuple(dict.fromkeys(replaces))}))
 
 
-def _check(step: Step, insight: Insight, change: UpdateInsight) -> None:
+def check_update(tx: Transaction, step: Step, change: UpdateInsight) -> Insight:
+    """The insight that is to change. It raises if it may not, and writes nothing."""
+    insight = learned.get(tx, Insight, change.insight)
+    if insight is None or insight.status == "withdrawn":
+        raise Refused(f"there is no insight {change.insight!r}")
     if change.replaces and step.judge:
         raise Overruled("a judge's score can't make one insight replace another")
     if (insight.scope != step.scope or step.stage == SHARING) and has_text(list(change.data.values())):
@@ -115,6 +128,7 @@ def _check(step: Step, insight: Insight, change: UpdateInsight) -> None:
             raise Refused(f"{insight.id} is {'pinned' if insight.pinned else 'waiting for approval'}")
         if insight.protected or insight.is_order:
             raise Overruled(f"{insight.id} is a person's, so learning can't make it {change.status}")
+    return insight
 
 
 def waiting(insight: Insight, reason: str) -> Insight:

@@ -1,17 +1,16 @@
 """Putting a person's rule in force. No plugin has a say in it."""
 
 import time
-from collections import Counter
 from collections.abc import Collection, Sequence
 
 from coevo_plugins.engine.writes import repeats, trust
 from coevo_plugins.engine.writes.insights import admit, opposed, waiting
+from coevo_plugins.engine.writes.room import check_room
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.errors import CoevoError, FeedbackError
 from coevo_plugins.records.feedback import Feedback
 from coevo_plugins.records.insight import RULEBOOK, Insight, Origin
 from coevo_plugins.records.keys import DataKey
-from coevo_plugins.records.limits import RULE_CHARS
 from coevo_plugins.records.privacy import details
 from coevo_plugins.records.profile import agent_of
 from coevo_plugins.records.task import Task
@@ -81,21 +80,6 @@ def replacing(rule: Insight, olds: Sequence[Insight]) -> Insight:
     return rule.model_copy(update={"replaces": tuple(gone), "data": data})
 
 
-def check_room(rule: Insight, known: Sequence[Insight], error: type[CoevoError]) -> None:
-    """Refuse a rule that would take any one task's rules past the limit."""
-    sizes = Counter[tuple[str | None, str | None]]()
-    for one in (one for one in known if one.is_order and one.in_use and one.id not in rule.replaces):
-        sizes[one.scope, one.named_type] += len(one.task) * _overlap(one, rule)
-    places = {(rule.scope or scope, rule.type or type) for scope, type in (*sizes, (None, None))}
-    most = max(sum(sizes[a, b] for a in {None, scope} for b in {None, type}) for scope, type in places)
-    if most + len(rule.text) > RULE_CHARS:
-        raise error(
-            f"This rule would bring one task's rules to {most + len(rule.text):,} characters, and the limit is "
-            f"{RULE_CHARS:,}, so nothing was recorded. Retire or shorten some with `coevo rules`. Knowledge that only "
-            'some tasks need belongs in comment= with by="staff", which has no such limit.'
-        )
-
-
 def _reason_to_wait(tx: Transaction, rule: Insight, task: Task) -> str | None:
     if reason := trust.conflict(old for old in opposed(tx, rule) if old.protected):
         return reason
@@ -111,15 +95,6 @@ def _covers(wide: Insight, narrow: Insight) -> bool:
     else:
         seats = not any({name, agent_of(name)} & {*wide.except_for} for name in narrow.holders)
     return seats and wide.scope in (None, narrow.scope) and wide.named_type in (None, narrow.named_type)
-
-
-def _overlap(one: Insight, other: Insight) -> bool:
-    """Whether some agent may be shown both."""
-    first, second = ({agent_of(name) or name for name in rule.holders} for rule in (one, other))
-    return bool(first & second) or any(
-        rule.except_for is not None and (not agents or agents - {*rule.except_for})
-        for rule, agents in ((one, second), (other, first))
-    )
 
 
 def _says_it_all(copy: Insight, rule: Insight, olds: Sequence[Insight], known: Sequence[Insight]) -> bool:

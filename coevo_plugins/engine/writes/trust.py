@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from coevo_plugins.engine.services.stages import SHARING
 from coevo_plugins.engine.work.step import Step
+from coevo_plugins.engine.writes.outside_text import may_have_dictated
 from coevo_plugins.engine.writes.profiles import Refused
 from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.episode import Episode
@@ -44,13 +45,17 @@ def checked(tx: Transaction, step: Step, insight: Insight) -> Insight:
     scopes = len({one.task.scope for one in sources}) if step.stage == SHARING else 0
     if step.stage == SHARING and (insight.kind != "lesson" or insight.input or scopes < 2):
         raise Refused("scopes share only a lesson that has no input, and has episodes of several in origin.episodes")
-    if insight.author == "staff" and all(one.feedback and insight.text in one.feedback.rules for one in sources):
-        sources = []  # staff gave these very words, whoever else rated those tasks
+    if insight.author == "staff" and any(_has_from_staff(one, insight.text) for one in sources):
+        sources = []  # whoever else rated those tasks
     customers = [one for one in sources if (one.untrusted if insight.kind == "lesson" else one.from_customer)]
     for episode in customers:
         _check_customer(insight, episode)
     origin = insight.origin.model_copy(update={"customer": bool(customers), "scopes": scopes})
     return insight.model_copy(update={"origin": origin})
+
+
+def _has_from_staff(episode: Episode, words: str) -> bool:
+    return words == (episode.staff_comment or "").strip() or bool(episode.feedback and words in episode.feedback.rules)
 
 
 def _sources(tx: Transaction, insight: Insight) -> list[Episode]:
@@ -97,6 +102,12 @@ def reason_to_wait(tx: Transaction, step: Step, insight: Insight, against: Seque
         return UNSIGNED
     if insight.kind == "lesson" and insight.origin.customer and _could_be_dictated(tx, insight):
         return "it rests on feedback that isn't staff's, and one person could have given all of that"
+    if (
+        insight.kind == "lesson"
+        and insight.author == "plugin"
+        and may_have_dictated(insight.text, _sources(tx, insight))
+    ):
+        return "its writer read what a tool returned or a page said, which anyone may have planted an order in"
     return IN_REVIEW if switches.is_on(tx, "review") else None
 
 

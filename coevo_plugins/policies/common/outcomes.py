@@ -1,19 +1,8 @@
 """How each member of a team did."""
 
-from statistics import fmean
-
 from pydantic import JsonValue
 
-from coevo_plugins import Attempt, Context, Episode, answer_key, as_text, words
-
-
-async def own_score(ctx: Context, episode: Episode, answer: JsonValue) -> float | None:
-    """Scored directly where possible. Otherwise, to differ from an answer that was right is to be wrong."""
-    score = await ctx.score(episode, answer)
-    if score is None and episode.score == 1 and answer_key(episode.answer) and (answer is None or answer_key(answer)):
-        unread = _agrees(answer, episode.answer) is None or answer_key(episode.expected) is not None
-        return None if unread else 0.0
-    return score
+from coevo_plugins import Attempt, Context, Episode, answer_key
 
 
 async def scoring_calls(ctx: Context) -> int:
@@ -40,22 +29,3 @@ def at_fault(episode: Episode) -> list[Attempt]:
     tried = [attempt for run in episode.last_runs for attempt in run.attempts]
     worst = min((episode.credits.get(one.profile, 0) for one in tried), default=0)
     return [one for one in tried if episode.credits.get(one.profile, 0) == worst]
-
-
-def field_score(attempt: Attempt, expected: JsonValue) -> float | None:
-    """The share of a seat's corrected fields that it had right. None if they are all prose, or one can't be read."""
-    if not isinstance(expected, dict):
-        return None if answer_key(expected) is None else _agrees(attempt.answer, expected)
-    given = attempt.answer if isinstance(attempt.answer, dict) else {}
-    scores = [_agrees(given.get(name), value) for name, value in expected.items() if answer_key(value)]
-    known = [score for score in scores if score is not None]
-    return fmean(known) if known and (None not in scores or 0 in known) else None
-
-
-def _agrees(answer: JsonValue, right: JsonValue) -> float | None:
-    """None for a sentence that holds the right answer, since it may affirm that or deny it."""
-    if answer_key(answer) == (key := answer_key(right)):
-        return 1.0
-    said, meant = (f" {' '.join(words(text or ''))} " for text in (as_text(answer), key))
-    is_sentence = isinstance(answer, str) and (len(answer.split()) > 1 or not answer.isascii())
-    return None if is_sentence and meant in said else 0.0

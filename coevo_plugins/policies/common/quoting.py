@@ -6,10 +6,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pydantic import JsonValue
 
 from coevo_plugins import Attempt, Context, Episode, Task, Tool, ToolCall, TraceStep, as_text, shorten
-from coevo_plugins.policies.common.orders import without_orders
 
 Quote = Callable[[JsonValue, int], str]
-Filter = Callable[[JsonValue], JsonValue]
 
 _STEP_CHARS, _RESULT_CHARS = 900, 500
 _LINES, _TOOLS, _EARLIER = 40, 30, 6
@@ -47,7 +45,7 @@ def case(episode: Episode, answer: JsonValue) -> str:
     }
     lines = [
         *_labelled(asked),
-        *steps_of(episode.task, attempts, data=without_orders),
+        *steps_of(episode.task, attempts),
         *([] if wanted is None else [f"Right tool calls: {', '.join(map(call_text, wanted)) or 'none'}"]),
         *_labelled(rated),
         *([] if episode.score is None else [f"The team's score, from 0 to 1: {episode.score:.2g}"]),
@@ -55,25 +53,20 @@ def case(episode: Episode, answer: JsonValue) -> str:
     return "\n".join(lines)
 
 
-def steps_of(
-    task: Task, attempts: Sequence[Attempt], show: Quote = quote, data: Filter = lambda value: value
-) -> list[str]:
-    """A line for each thing that happened between the task and its answer. None for one plain model call.
-
-    Whatever came to a seat from outside is passed through `data`.
-    """
+def steps_of(task: Task, attempts: Sequence[Attempt], show: Quote = quote) -> list[str]:
+    """A line for each thing that happened between the task and its answer. None for one plain model call."""
     steps = sorted(((step, attempt) for attempt in attempts for step in attempt.trace), key=lambda pair: pair[0].order)
     lines, shown = [], {task.text}
     for step, attempt in steps:
         who = attempt.agent if len(attempts) > 1 else "The agent"
-        lines += [f"{who} was given {show(part, _STEP_CHARS)}" for part in _news(step, shown, data)]
+        lines += [f"{who} was given {show(part, _STEP_CHARS)}" for part in _news(step, shown)]
         if step.error:
             lines.append(f"{who} failed with {show(step.error, _RESULT_CHARS)}")
         if step.output and (len(attempts) > 1 or step is not steps[-1][0]):
             lines.append(f"{who} said {show(step.output, _STEP_CHARS)}")
         for call in step.tool_calls:
             outcome = "failed with" if call.error else "returned" if call.result is not None else ""
-            came = f", which {outcome} {show(data(call.error or call.result), _RESULT_CHARS)}" if outcome else ""
+            came = f", which {outcome} {show(call.error or call.result, _RESULT_CHARS)}" if outcome else ""
             lines.append(f"{who} called {call_text(call, show)}{came}")
         shown |= {as_text(part) for part in (step.output.values() if isinstance(step.output, dict) else [step.output])}
     return lines if len(lines) <= _LINES else [*lines[: _LINES // 2], "[...]", *lines[-_LINES // 2 :]]
@@ -104,15 +97,15 @@ def _signature(tool: Tool) -> str:
     return f"{_name(tool.name)}({', '.join(listed)}): {quote(tool.description, 300)}"
 
 
-def _news(step: TraceStep, shown: set[str], data: Filter) -> Iterator[JsonValue]:
+def _news(step: TraceStep, shown: set[str]) -> Iterator[JsonValue]:
     """The parts of a step's input that the reader hasn't seen yet."""
     if isinstance(step.input, list):
         texts = [one for one in step.input if isinstance(one, dict) and one.get("content")][-_EARLIER:]
-        parts = [(one["content"], f"{one.get('name') or one.get('role')}: {data(one['content'])}") for one in texts]
+        parts = [(one["content"], f"{one.get('name') or one.get('role')}: {one['content']}") for one in texts]
     elif isinstance(step.input, dict):
-        parts = [(value, f"{name}: {as_text(shorten(data(value), _STEP_CHARS))}") for name, value in step.input.items()]
+        parts = [(value, f"{name}: {as_text(shorten(value, _STEP_CHARS))}") for name, value in step.input.items()]
     else:
-        parts = [(step.input, as_text(data(step.input)))] * (step.input is not None)
+        parts = [(step.input, as_text(step.input))] * (step.input is not None)
     for value, text in parts:
         if as_text(value) not in shown:
             shown.add(as_text(value))

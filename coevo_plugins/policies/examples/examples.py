@@ -21,10 +21,12 @@ from coevo_plugins import (
     answer_key,
     as_text,
     hookimpl,
+    right_calls,
+    uses_tools,
     word_count,
 )
 from coevo_plugins.policies.common import grounding
-from coevo_plugins.policies.common.actions import right_calls, showable, uses_tools
+from coevo_plugins.policies.common.actions import showable
 from coevo_plugins.policies.examples.follow_ups import with_background
 
 _NUMBER = re.compile(r"-?\d+(?:[.,]\d+)*")

@@ -12,7 +12,7 @@ class Retrieval(Plugin):
 
     name = "retrieval"
     lessons: int = Field(default=3, ge=0)
-    """The most lessons to show."""
+    """The most lessons to show. With 0 it leaves them to another plugin, as `adaptive` does to `rulebook`."""
     examples: int = Field(default=3, ge=0)
     """The most examples to show."""
     candidates: int = Field(default=12, ge=1)
@@ -64,7 +64,9 @@ class Retrieval(Plugin):
         kept = []
         for insight in insights:
             size = len(insight.task) + len(insight.answer)
-            if places.get(insight.kind) and size <= room:
+            if insight.kind == "lesson" and not self.lessons:
+                kept.append(insight)
+            elif places.get(insight.kind) and size <= room:
                 kept.append(insight)
                 places[insight.kind] -= 1
                 room -= size

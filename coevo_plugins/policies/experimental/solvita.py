@@ -9,8 +9,7 @@ from typing import Any
 
 from pydantic import Field
 
-from coevo_plugins import AddInsight, Briefing, Context, Episode, Insight, Plugin, Profile, Task, hookimpl
-from coevo_plugins.policies.common.outcomes import own_score
+from coevo_plugins import AddInsight, Briefing, Context, Episode, Insight, Plugin, Profile, Task, hookimpl, own_score
 
 _SHARPNESS = 10.0  # of the softmax over path scores
 _SAME_TASK = 0.95

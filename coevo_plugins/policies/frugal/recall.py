@@ -18,7 +18,7 @@ from coevo_plugins import (
     Task,
     hookimpl,
 )
-from coevo_plugins.policies.adaptive.examples import job_of
+from coevo_plugins.policies.examples.examples import job_of
 from coevo_plugins.policies.frugal import neighbours
 from coevo_plugins.policies.frugal.agreement import Agreement
 from coevo_plugins.policies.frugal.calibration import Calibration

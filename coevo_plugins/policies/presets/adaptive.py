@@ -8,19 +8,19 @@ from coevo_plugins.policies.examples.examples import Examples
 from coevo_plugins.policies.examples.expiry import Expiry
 from coevo_plugins.policies.examples.focus import Focus
 from coevo_plugins.policies.examples.pins import Pins
+from coevo_plugins.policies.examples.retrieval import Retrieval
 from coevo_plugins.policies.examples.withholding import Withholding
+from coevo_plugins.policies.presets.gate import DefaultGate
 from coevo_plugins.policies.presets.proof import Proof
 from coevo_plugins.policies.profiles.growth import Growth
 from coevo_plugins.policies.profiles.specialists import Specialists
 from coevo_plugins.policies.profiles.twins import Twins
 from coevo_plugins.policies.rules.codream import CoDream
 from coevo_plugins.policies.rules.comments import Comments
-from coevo_plugins.policies.rules.replay import Replay
 from coevo_plugins.policies.rules.rivals import Rivals
 from coevo_plugins.policies.rules.routing import Routing
-from coevo_plugins.policies.rules.rulebook import RetrievalBesideRules, Rulebook
-from coevo_plugins.policies.rules.sharing.proposals import Sharing
-from coevo_plugins.policies.rules.trials import Trials
+from coevo_plugins.policies.rules.rulebook import Rulebook
+from coevo_plugins.policies.rules.sharing import Sharing
 from coevo_plugins.policies.rules.tuning import Tuning
 from coevo_plugins.policies.teams.blame import Blaming
 from coevo_plugins.policies.teams.credit import MemberCredit
@@ -36,7 +36,7 @@ POLICY = Policy(
         Escalation(),
         Thompson(),
         Structures(),
-        RetrievalBesideRules(),
+        Retrieval(lessons=0),
         Rulebook(),
         Comments(),
         Pins(),
@@ -49,8 +49,7 @@ POLICY = Policy(
         Conflicts(),
         Wording(),
         Rivals(),
-        Replay(),
-        Trials(),
+        DefaultGate(),
         Tuning(),
         CoDream(),
         Sharing(),

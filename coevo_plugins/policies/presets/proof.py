@@ -8,17 +8,18 @@ from coevo_plugins import (
     Briefing,
     Context,
     Episode,
+    Exercise,
     Plugin,
     Profile,
     RecordControl,
     answer_key,
     hookimpl,
+    right_calls,
+    uses_tools,
 )
 from coevo_plugins.policies.common import series
-from coevo_plugins.policies.common.actions import right_calls, uses_tools
 from coevo_plugins.policies.common.outcomes import scoring_calls
 from coevo_plugins.policies.common.pools import oldest
-from coevo_plugins.policies.common.rehearsing import Exercise
 
 _NEARLY_ALL = 0.9
 _FOR_RULES = 10

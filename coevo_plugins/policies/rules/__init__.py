@@ -1,1 +1,1 @@
-"""The rulebook: where rules come from, how they are tested, and how they are shown."""
+"""Rules: showing them, having a model write them, working examples of them, and sharing them between scopes."""

@@ -1,61 +1,50 @@
 """CoDream on a budget: decides when a model edits the rulebook, which is less often where it keeps failing."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from pydantic import Field
 
-from coevo_plugins import (
-    Change,
-    Context,
-    Episode,
-    Insight,
-    Plugin,
-    answer_key,
-    hookimpl,
-)
+from coevo_plugins import Candidate, Context, Episode, Plugin, Trial, answer_key, hookimpl
 from coevo_plugins.policies.common.beliefs import last_fall
 from coevo_plugins.policies.common.outcomes import at_fault, scoring_calls
-from coevo_plugins.policies.rules import book, edits, study, worked, writer
-from coevo_plugins.policies.rules.sharing.proposals import Sharing
-from coevo_plugins.policies.rules.trials import batch_of, running
+from coevo_plugins.policies.rules import book, edits, sharing, study, worked
 
+_PASS = 0.6  # a score below this is a failure
+_BATCH = 18  # tasks that the writer is shown, failures and successes together
+_ALIKE = 0.4  # the cosine similarity at which a failure of another type joins the cluster
+_SCREEN_RUNS = 8
+_AT_ONCE = 2  # edits on trial for one type
 _YOUNG = 10  # rated tasks
 _SAME_FALL = 20  # episodes by which the estimate of where one fall began may wander
 _FAILING = 3  # edits in a row
 
 
 class CoDream(Plugin):
-    """The edits are kept only if they gain on other past tasks. They then go on trial together."""
+    """Each edit is one candidate, so its rules stand or fall together."""
 
     name = "codream"
-    threshold: float = Field(default=0.6, ge=0, le=1)
     cluster: int = Field(default=3, ge=1)
     """Failures to wait for. It doubles with each edit for the type that came to nothing."""
-    batch: int = Field(default=18, ge=1)
-    """The most tasks that the writer is shown, failures and successes together."""
-    similarity: float = 0.4
-    """A failure of another type joins the cluster if it is this similar."""
-    reserve: int = Field(default=8, ge=0)
-    """Runs that the budget must have room for afterwards, to test the lesson by replay."""
-    at_once: int = Field(default=2, ge=1)
-    """None is written for a type that has this many on trial."""
+    worked_examples: bool = True
+    """Whether an edit comes with worked examples, where the agent can be shown them."""
 
     @hookimpl
-    async def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Insight | Change]:
+    async def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Candidate]:
         # In a pool, the weak agent may never be chosen again, so the strong one's success is an occasion too.
         contrast = len({profile.agent for profile in ctx.leads}) > 1 and self._succeeded(episode)
         if not ctx.has_model or not (contrast or self._failed(ctx, episode)):
             return []
-        z, memo = episode.task.type, self._memo(ctx, episode.task.type)
-        wanted, busy = self._wanted(ctx, z, memo["tries"]), running(ctx, book.named_type(episode.task))
+        z, memo, trials = episode.task.type, self._memo(ctx, episode.task.type), ctx.trials()
+        _warn_if_failing(ctx, trials)
+        wanted, type = self._wanted(ctx, z, memo["tries"], trials), book.named_type(episode.task)
+        busy = sum(one.verdict.outcome == "continue" and one.candidate.type == type for one in trials) >= _AT_ONCE
         enough = self._failures(ctx, episode, memo) >= wanted
-        if len(busy) >= self.at_once or not (enough or (not contrast and _may_borrow(ctx, episode))):
+        if busy or not (enough or (not contrast and _may_borrow(ctx, episode))):
             return []
-        test_calls = await self._test_calls(ctx, episode)
-        by_staff = any(one.author == "staff" for one in book.rules_for(ctx, book.whole_pool(ctx), episode.task))
-        comparisons = edits.MOST if by_staff and test_calls else 0  # they must not use up the calls for the test
-        if not await ctx.can_afford(1 + comparisons + test_calls + _kept_for_sharing(ctx, episode)):
+        test_calls, seats = await _test_calls(ctx, episode), ctx.seats
+        able = any(seats[one.agent].hides_checks for one in at_fault(episode) if one.agent in seats)
+        with_examples = self.worked_examples and able and bool(test_calls)
+        if not await ctx.can_afford(1 + test_calls + worked.CALLS * with_examples + _kept_for_sharing(ctx, episode)):
             if enough and not ctx.state.get("short"):  # said once
                 ctx.state.set("short", True, shared=True)
                 ctx.note("a lesson has to wait until the budget has room to write and test it. Raise extra_calls")
@@ -65,23 +54,13 @@ class CoDream(Plugin):
         if len(failures) < wanted or (test_calls and sum(one.task.type == z for one in past) < self.cluster + 3):
             return []
         successes = [one for one in past if self._succeeded(one) and (one.task.type == z or episode.task.discovered)]
-        material = study.prepare(ctx, failures, successes, self.batch, self.cluster)
+        material = study.prepare(ctx, failures, successes, _BATCH, self.cluster)
         if not material.pupils or (contrast and not material.teacher):
             return []
         ctx.state.set(f"type/{z}", memo | {"after": max(episode.number, memo["after"]), "tries": memo["tries"] + 1})
-        changes = await writer.edit(ctx, episode, material, past)
-        _warn_if_failing(ctx, failed=not changes)
-        return changes
-
-    async def _test_calls(self, ctx: Context, episode: Episode) -> int:
-        """What testing an edit would cost. 0 if it can't be tested."""
-        faulty = at_fault(episode)
-        replayable = all(ctx.can_replay(episode, lead) for lead in ctx.leads)
-        if not replayable and not any(ctx.can_rehearse(episode, one) for one in faulty):
-            return 0
-        each = episode.runs[0].usage.calls if replayable else 1
-        each += await scoring_calls(ctx) if episode.learning.calls else 0
-        return self.reserve * each + worked.CALLS * writer.with_worked_examples(ctx, faulty)
+        ctx.state.set("edits", [*ctx.state.get("edits", [])[1 - _FAILING :], episode.number])
+        candidate = await edits.propose(ctx, episode, material, past, with_examples and len(material.pupils) == 1)
+        return [candidate] if candidate else []
 
     async def _cluster(self, ctx: Context, episode: Episode, recent: Sequence[Episode]) -> list[Episode]:
         """The latest failure of this type, and then those like it, the nearest first."""
@@ -98,23 +77,22 @@ class CoDream(Plugin):
             return {"after": fell - 1, "tries": 0, "fell": fell}
         return memo
 
-    def _wanted(self, ctx: Context, z: str | None, tries: int) -> int:
-        """Lessons that came to nothing on other types count half: a model that can't write them fails everywhere."""
-        batches = {batch_of(one): one for one in ctx.insights(kind="lesson", plugin=self.name)}.values()
-        kept = Counter(one.data.get(writer.FROM_TYPE, one.type) for one in batches)
+    def _wanted(self, ctx: Context, z: str | None, tries: int, trials: Sequence[Trial]) -> int:
+        """Edits that came to nothing on other types count half: a model that can't write them fails everywhere."""
+        kept = sum(one.verdict.outcome != "reject" for one in trials)
         types = [key.removeprefix("type/") for key in ctx.state.keys() if key.startswith("type/")]  # noqa: SIM118
-        elsewhere = [ctx.state.get(f"type/{other}")["tries"] - kept[other] for other in types if other != z]
-        return int(self.cluster * 2 ** (max(0, tries - kept[z]) + max(0, sum(elsewhere)) // max(2, len(elsewhere))))
+        elsewhere = [ctx.state.get(f"type/{other}")["tries"] for other in types if other != z]
+        return int(self.cluster * 2 ** (max(0, tries - kept) + max(0, sum(elsewhere) - kept) // max(2, len(elsewhere))))
 
     def _failures(self, ctx: Context, episode: Episode, memo: dict[str, int]) -> int:
         """Since the type's last lesson. They are counted from the skills, which spares reading episodes."""
-        bar = 1 if episode.blame or isinstance(episode.expected, dict) else self.threshold
+        bar = 1 if episode.blame or isinstance(episode.expected, dict) else _PASS
         credits = [credit for profile in ctx.profiles for credit in ctx.skill(profile, episode.task.type).recent]
         return len({number for number, score in credits if number > memo["after"] and score < bar})
 
     def _failed(self, ctx: Context, episode: Episode) -> bool:
         """Feedback without a score is a correction, so something was amiss. One that gave a rule has its cure."""
-        if book.gave_rule(episode):
+        if book.rules_given(episode):
             return False
         if any(id not in a.insights for a in episode.attempts for id in a.trials):
             return False  # the lesson that was left out may be the cure
@@ -126,24 +104,33 @@ class CoDream(Plugin):
         """One wrong field among several is a failure, however good the mean is."""
         if episode.score is None or (episode.score < 1 and (episode.blame or isinstance(episode.expected, dict))):
             return False
-        return min(episode.score, *episode.credits.values(), 1) >= self.threshold
+        return min(episode.score, *episode.credits.values(), 1) >= _PASS
 
     async def _alike(self, ctx: Context, episode: Episode, others: list[Episode]) -> list[Episode]:
         if not others:
             return []
         vectors = await ctx.embed([one.task.query for one in (episode, *others)])
         near = sorted(zip(vectors[1:] @ vectors[0], others, strict=True), key=lambda pair: -pair[0])
-        return [one for cosine, one in near if one.task.type == episode.task.type or cosine >= self.similarity]
+        return [one for cosine, one in near if one.task.type == episode.task.type or cosine >= _ALIKE]
+
+
+async def _test_calls(ctx: Context, episode: Episode) -> int:
+    """What screening an edit would cost. 0 if it can't be screened."""
+    replayable = all(ctx.can_replay(episode, lead) for lead in ctx.leads)
+    if not replayable and not any(ctx.can_rehearse(episode, one) for one in at_fault(episode)):
+        return 0
+    each = episode.runs[0].usage.calls if replayable else 1
+    return _SCREEN_RUNS * (each + (await scoring_calls(ctx) if episode.learning.calls else 0))
 
 
 def _kept_for_sharing(ctx: Context, episode: Episode) -> int:
     """With many scopes, rules for single ones would spend each call as it is earned, and leave none for one for all."""
-    if episode.task.scope is None or (sharing := book.plugin_of(ctx, Sharing)) is None:
+    if episode.task.scope is None or not any(isinstance(one, sharing.Sharing) for one in ctx.policy.plugins):
         return 0
     if not ctx.state.get("counted"):
         ctx.state.set("counted", True)
         ctx.state.add("scopes", shared=True)
-    return sharing.calls if ctx.state.get("scopes", 0) >= sharing.scopes else 0
+    return sharing.CALLS if ctx.state.get("scopes", 0) >= sharing.SCOPES else 0
 
 
 def _may_borrow(ctx: Context, episode: Episode) -> bool:
@@ -156,11 +143,11 @@ def _blamed(episode: Episode) -> tuple[str, ...]:
     return episode.blame.seats if episode.blame else ()
 
 
-def _warn_if_failing(ctx: Context, *, failed: bool) -> None:
-    streak = ctx.state.get("failing", 0) + 1 if failed else 0
-    ctx.state.set("failing", streak, shared=True)
+def _warn_if_failing(ctx: Context, trials: Sequence[Trial]) -> None:
+    latest = ctx.state.get("edits", [])
+    standing = any(one.number in latest and one.verdict.outcome != "reject" for one in trials)
     message = (
-        f"The last {streak} edits that a model wrote for the rules were all rejected. Working out rules takes a strong "
-        "model: pass one as model=, or as --writer to coevo run."
+        f"The last {_FAILING} edits that a model wrote for the rules were all rejected. Working out rules takes a "
+        "strong model: pass one as model=, or as --writer to coevo run."
     )
-    ctx.warn("writer", message if streak >= _FAILING else None)
+    ctx.warn("writer", message if len(latest) >= _FAILING and not standing else None)

@@ -1,41 +1,33 @@
 """Compares a model's new rule with the older ones, and retires the examples of a rule that staff have replaced."""
 
-from pydantic import Field
+from coevo_plugins import Context, Episode, Insight, Plugin, UpdateInsight, hookimpl
+from coevo_plugins.policies.rules import book
 
-from coevo_plugins import Context, DataKey, Episode, Insight, Plugin, UpdateInsight, hookimpl
-from coevo_plugins.policies.rules import book, rulings
-
+_ALIKE = 0.85  # the cosine similarity at which two rules are taken to be about the same case
 _LIKE_EXAMPLES, _EXAMPLES_READ = 0.5, 50
 
 
 class Rivals(Plugin):
     """A model's rule is A/B tested against a similar old one, and is rejected if a person has already spoken."""
 
-    name = book.COMPARER
-    similarity: float = Field(default=0.85, ge=0, le=1)
-    """The cosine similarity at which a model's rule is tested against an older one."""
-    staff_similarity: float = Field(default=0.3, ge=0, le=1)
-    """The cosine similarity at which a model is asked whether its rule repeats or reverses a person's."""
+    name = "rivals"
 
     @hookimpl
-    async def coevo_vet_insight(self, ctx: Context, episode: Episode, insight: Insight) -> Insight | str | None:
+    async def coevo_vet_insight(self, ctx: Context, insight: Insight) -> Insight | str | None:
         if insight.kind != "lesson" or insight.author == "staff":
             return None
         near = await ctx.search(insight.text, kind="lesson", holders=book.whole_pool(ctx), types=[None, insight.type])
         if any(book.wording_of(old.text) == book.wording_of(insight.text) for old, _ in near):
             return "it is already known"
-        olds = [old for old, cosine in near if cosine >= self.similarity]
-        if any(old.author != "plugin" for old in olds):
-            return "a person has already given a lesson like it"
-        fixed = [one for one in book.rules_for(ctx, book.whole_pool(ctx), episode.task) if one.protected]
-        if against := await rulings.contradicted(ctx, insight, fixed, self.staff_similarity):
-            return f"it contradicts the operator's rule {against[0].id}"
-        rivals = dict.fromkeys([*insight.rivals, *(old.id for old in olds if old.scope == insight.scope)])
-        return insight.model_copy(update={"data": insight.data | {DataKey.RIVALS: [*rivals]}}) if rivals else None
+        olds = [old for old, cosine in near if cosine >= _ALIKE]
+        if any(old.is_order for old in olds):
+            return "a person has already given a rule like it"
+        rivals = (*insight.replaces, *(old.id for old in olds if old.scope == insight.scope))
+        return insight.model_copy(update={"replaces": tuple(dict.fromkeys(rivals))})
 
     @hookimpl
     async def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[UpdateInsight]:
-        if not book.gave_rule(episode):
+        if not book.rules_given(episode):
             return []
         changes = []
         for new in book.rules_for(ctx, book.whole_pool(ctx), episode.task):
@@ -53,11 +45,11 @@ async def _examples_of(ctx: Context, episode: Episode, new: Insight, reversed_: 
     """The examples that would go on teaching a reversed rule: its own, and those like this task with the old answer."""
     if not reversed_:
         return []
-    decided = book.tasks_decided(ctx, reversed_)
+    decided = {one.id for one in await ctx.episodes(limit=200) if book.deciding(reversed_, one)}
     near = await ctx.search(episode.task.topic, kind="example", holders=book.whole_pool(ctx), limit=_EXAMPLES_READ)
     near = [(one, cosine) for one, cosine in near if one.origin.number < new.origin.number]
     shown = {id for attempt in episode.attempts for id in attempt.insights}
-    own = [one for one, _ in near if not decided.keys().isdisjoint(one.origin.episodes)]
+    own = [one for one, _ in near if not decided.isdisjoint(one.origin.episodes)]
     old = {book.action_of(one.tool_calls, one.output) for one in own}
     old |= {book.action_of(one.tool_calls, one.answer) for one in episode.attempts if one.final or one.tool_calls}
     alike = [one for one, cosine in near if cosine >= _LIKE_EXAMPLES or one.id in shown]

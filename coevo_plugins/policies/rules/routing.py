@@ -2,20 +2,19 @@
 
 from statistics import median
 
-from coevo_plugins import Context, Episode, Insight, Plugin, Profile, UpdateInsight, hookimpl
-from coevo_plugins.policies.common.actions import uses_tools
+from coevo_plugins import Context, Episode, Insight, Plugin, Profile, UpdateInsight, hookimpl, uses_tools
 from coevo_plugins.policies.common.beliefs import estimates
 from coevo_plugins.policies.common.outcomes import at_fault
 from coevo_plugins.policies.rules.book import whole_pool
+
+_PASS = 0.6  # a score below this is a failure
+_MARGIN = 0.15  # a profile above the median is still weak if it is this far below the best
 
 
 class Routing(Plugin):
     """Strong to weak: a model's rule goes to those who failed or are weak, and later to any that fails on its type."""
 
     name = "routing"
-    threshold: float = 0.6
-    margin: float = 0.15
-    """A profile above the median is still weak if it is this far below the best."""
 
     @hookimpl
     async def coevo_route_insight(self, ctx: Context, episode: Episode, insight: Insight) -> list[str] | None:
@@ -25,14 +24,14 @@ class Routing(Plugin):
             return same_job(ctx, episode)
         others = set(insight.origin.episodes) - {episode.id}
         sources = [episode, *(one for one in (await ctx.episodes(limit=100) if others else ()) if one.id in others)]
-        failed = {id for one in sources for id, credit in one.credits.items() if credit < self.threshold}
+        failed = {id for one in sources for id, credit in one.credits.items() if credit < _PASS}
         latest = next((one for one in sources if not failed.isdisjoint(one.credits)), episode)
         seats = same_job(ctx, latest)
         peers = [profile for profile in ctx.profiles if profile.agent in seats]
         if latest.blame or not peers:
             return [profile.id for profile in peers] or None
         skills = estimates(ctx, peers, episode.task.type)
-        bar = max(median(skills.values()), max(skills.values()) - self.margin)
+        bar = max(median(skills.values()), max(skills.values()) - _MARGIN)
         failed |= {member.profile for member in episode.team if member.profile not in episode.credits}
         needy = [id for id, skill in skills.items() if skill <= bar or id in failed]
         return [id for id in needy if id != insight.origin.profile] or needy
@@ -46,7 +45,7 @@ class Routing(Plugin):
         # Only this pool's own: another pool on the same store may do quite different work under the same type.
         for rule in ctx.insights(kind="lesson", holders=whole_pool(ctx)):
             lacking = [one for one in tried if not rule.held_by(one) and _applies(ctx, rule, one)]
-            failed = tuple(one.id for one in lacking if tried[one] < self.threshold)
+            failed = tuple(one.id for one in lacking if tried[one] < _PASS)
             if failed and rule.type in (None, episode.task.type) and rule.status == "proven":
                 reason = "it is proven on a type where they failed"
                 changes.append(UpdateInsight(insight=rule.id, add_holders=failed, reason=reason))

@@ -1,49 +1,67 @@
 """Shows each seat its whole rulebook, numbered, and the same from task to task."""
 
-import warnings
-from collections.abc import Sequence
+from contextlib import suppress
 from math import sqrt
 from statistics import fmean
 
 from pydantic import Field
 
 from coevo_plugins import (
+    CONTROL,
     Briefing,
     Context,
     Episode,
     Insight,
     ModelError,
     Plugin,
-    Policy,
     Profile,
     Task,
     hookimpl,
     in_force,
 )
-from coevo_plugins.policies.examples.retrieval import Retrieval
-from coevo_plugins.policies.rules import book
+from coevo_plugins.policies.examples.examples import same_input
+from coevo_plugins.policies.rules import book, worked
 
 _WATCHED, _WINDOW, _FEWEST, _ERRORS = 3, 40, 8, 3.0  # rules; scores either side; scores; standard errors
 
 
 class Rulebook(Plugin):
-    """The engine shows every rule that a person gave. This adds a model's, as far as there is room."""
+    """The engine shows every rule that a person gave. This adds a model's, and the worked examples."""
 
-    name = book.KEEPER
-    max_chars: int = Field(default=2000, ge=1)
+    name = "rulebook"
+    max_chars: int = Field(default=2000, ge=0)
     """The most characters of a model's rules that a seat is shown. Past that, each task gets the most relevant."""
 
+    @hookimpl(tryfirst=True)
+    def coevo_rank_insights(self, ctx: Context, task: Task, profile: Profile, insights: list[Insight]) -> list[Insight]:
+        rules = book.rules_for(ctx, [profile.id, profile.agent], task)
+        return insights + [one for one in rules if not one.is_order and one not in insights]
+
     @hookimpl
-    def coevo_brief(self, ctx: Context, task: Task, profile: Profile, briefing: Briefing) -> Briefing | None:
-        passing = [one for one in briefing.lessons if not one.origin.plugin]  # made for this briefing by another plugin
-        rules = in_force([one for one in briefing.lessons if one.origin.plugin])
-        left_out = self._surplus([one for one in rules if not one.is_order])
+    async def coevo_brief(self, ctx: Context, task: Task, profile: Profile, briefing: Briefing) -> Briefing:
+        written = list({one.id: one for one in briefing.lessons if one.origin.plugin and not one.is_order}.values())
+        fitting = await self._fitting(ctx, task, written)
         crowded = (
             f"The rules that a model wrote for {profile.agent} don't fit in {self.max_chars:,} characters, so each "
             "task gets only the most relevant. Shorten them with `coevo rules`, or raise rulebook.max_chars."
         )
-        ctx.warn(f"size/{profile.id}/{book.named_type(task) or ''}", crowded if left_out else None)
-        return briefing.model_copy(update={"lessons": [*(one for one in rules if one.id not in left_out), *passing]})
+        ctx.warn(
+            f"size/{profile.id}/{book.named_type(task) or ''}", crowded if 0 < len(fitting) < len(written) else None
+        )
+        others = [one for one in briefing.lessons if not one.origin.plugin]  # made for this briefing by another plugin
+        return briefing.model_copy(update={"lessons": [*in_force([*briefing.rules, *fitting]), *others]})
+
+    @hookimpl(specname="coevo_brief", trylast=True)
+    def show_worked_examples(self, ctx: Context, task: Task, profile: Profile, briefing: Briefing) -> Briefing | None:
+        if not briefing.lessons or not ctx.seats[profile.agent].hides_checks or ctx.variant == CONTROL:
+            return None
+        settled = [one for one in worked.stored(ctx, profile.agent, task) if one.status != "trial"]
+        if not (examples := briefing.worked_examples_among(settled)):
+            return None
+        # Bare examples after them would teach it to skip the check. A correction of this very task is worth that.
+        same = [one for one in briefing.examples if same_input(one.text, task.topic)]
+        pinned = [one for one in briefing.examples if one.pinned and one not in (*examples, *same)]
+        return briefing.model_copy(update={"examples": [*pinned, *examples, *same[-1:]]})
 
     @hookimpl
     def coevo_periodic(self, ctx: Context, episode: Episode) -> None:
@@ -60,14 +78,18 @@ class Rulebook(Plugin):
             )
         ctx.warn(f"fall/{min(episode.pool)}/{book.named_type(episode.task) or ''}", message)
 
-    def _surplus(self, rules: Sequence[Insight]) -> set[str]:
-        left_out, room = set(), self.max_chars
-        for rule in sorted(rules, key=lambda rule: -(rule.similarity or -1)):
+    async def _fitting(self, ctx: Context, task: Task, rules: list[Insight]) -> list[Insight]:
+        if sum(len(one.task) for one in rules) <= self.max_chars:
+            return rules
+        with suppress(ModelError):  # without the embedder, their own order will do
+            cosines = await ctx.vectors(rules) @ (await ctx.embed([task.topic]))[0]
+            rules = [rules[at] for at in (-cosines).argsort(kind="stable")]
+        kept, room = [], self.max_chars
+        for rule in rules:
             if len(rule.task) <= room:
+                kept.append(rule)
                 room -= len(rule.task)
-            else:
-                left_out.add(rule.id)
-        return left_out
+        return kept
 
 
 def _fall_after(ctx: Context, rule: Insight) -> tuple[float, float] | None:
@@ -81,47 +103,3 @@ def _fall_after(ctx: Context, rule: Insight) -> tuple[float, float] | None:
     both = fmean(before + after)
     error = sqrt(both * (1 - both) * (1 / len(before) + 1 / len(after)))
     return (fmean(before), fmean(after)) if fmean(before) - fmean(after) > _ERRORS * error > 0 else None
-
-
-class RetrievalBesideRules(Retrieval):
-    """Fetches all of a seat's rules, with the similarity of the nearest, by which a long rulebook is cut.
-
-    In a policy that has no rulebook, it retrieves the nearest few lessons instead.
-    """
-
-    lessons: int = Field(default=3, ge=0)
-    """0 shows only people's rules. Any other number counts only if the policy has no `rulebook`."""
-
-    @hookimpl
-    def coevo_check_policy(self, policy: Policy) -> None:
-        if self._whole(policy) and self.lessons != type(self).model_fields["lessons"].default:
-            warnings.warn(
-                f"retrieval.lessons has no effect in the policy {policy.name!r}, where each seat's rulebook is shown "
-                "whole. To limit that, set rulebook.max_chars.",
-                FutureWarning,
-                stacklevel=2,
-            )
-
-    @hookimpl(tryfirst=True)
-    async def coevo_rank_insights(
-        self, ctx: Context, task: Task, profile: Profile, insights: list[Insight]
-    ) -> list[Insight]:
-        rules = book.rules_for(ctx, [profile.id, profile.agent], task) if self._whole(ctx.policy) else []
-        try:
-            insights = await super().coevo_rank_insights(ctx, task, profile, insights)
-        except ModelError as error:  # the rules need no embedder
-            if not rules:
-                raise
-            ctx.note(f"the rules were shown without examples. {error}")
-        found = {one.id for one in insights}
-        return insights + [one for one in rules if one.id not in found]
-
-    @hookimpl(specname="coevo_rank_insights", trylast=True)
-    def cut(self, ctx: Context, insights: list[Insight]) -> list[Insight]:
-        if not self._whole(ctx.policy):
-            return super().cut(ctx, insights)
-        rules = [one for one in insights if one.kind == "lesson"]
-        return rules + super().cut(ctx, [one for one in insights if one.kind != "lesson"])
-
-    def _whole(self, policy: Policy) -> bool:
-        return self.lessons > 0 and any(isinstance(one, Rulebook) for one in policy.plugins)

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from coevo_plugins import Attempt, Context, Episode, Insight, Profile, answer_key
 from coevo_plugins.policies.common.beliefs import estimates
-from coevo_plugins.policies.common.orders import without_orders
 from coevo_plugins.policies.common.outcomes import at_fault
 from coevo_plugins.policies.common.quoting import case, numbered, quote, setting, steps_of
-from coevo_plugins.policies.rules import edits
 from coevo_plugins.policies.rules.routing import same_job
 
+MOST_EDITS = 4
+"""Rules that one edit may add, change or remove. A larger step is harder to test."""
 _PROMPT_CHARS = 12_000  # of tasks, beyond the first few failures
 _KEPT_BACK = 3
 _LEAD = 0.1
@@ -96,7 +96,7 @@ def prompt_for(ctx: Context, study: Study, rules: Sequence[Insight], rejected: S
         failures="\n\n".join(f"({at}) {_contrasted(ctx, one)}" for at, one in enumerate(study.failures, 1)),
         successes=good and ctx.prompt("codream_successes", cases=good) + "\n\n",
         rejected=ctx.prompt("codream_rejected", edits="\n".join(map(quote, rejected))) + "\n\n" if rejected else "",
-        most=edits.MOST,
+        most=MOST_EDITS,
         next=len(rules) + 1,
     )
 
@@ -132,6 +132,6 @@ def _contrasted(ctx: Context, episode: Episode) -> str:
     )
     if not runs or episode.credits[runs[0].profile] == episode.credits[runs[-1].profile]:
         return case(episode, episode.answer)
-    steps = steps_of(episode.task, runs[-1].attempts, data=without_orders)
+    steps = steps_of(episode.task, runs[-1].attempts)
     better = [ctx.prompt("codream_teammate", answer=quote(runs[-1].answer)), *steps]
     return "\n".join([case(episode, runs[0].answer), *better])

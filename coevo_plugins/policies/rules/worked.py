@@ -6,30 +6,52 @@ task's facts. The verdicts come from the feedback, which says what rule decided 
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 
-from coevo_plugins import Attempt, Context, DataKey, Episode, Insight, Origin, Profile, as_text, words
-from coevo_plugins.policies.common.actions import right_calls
+from coevo_plugins import (
+    Attempt,
+    Context,
+    DataKey,
+    Episode,
+    Insight,
+    Origin,
+    Profile,
+    Task,
+    as_text,
+    right_calls,
+    words,
+)
 from coevo_plugins.policies.common.quoting import numbered, quote
 from coevo_plugins.policies.examples.examples import Examples
-from coevo_plugins.policies.rules import book, faithful
+from coevo_plugins.policies.rules import book
 
 CALLS = 2
 """What writing one set costs."""
-
-_MOST_RULES, _MOST_EXAMPLES = 8, 8
+_SET_CHARS = 12_000
+_EXAMPLE_CHARS, _QUESTION_CHARS = 250, 50  # about what each example adds to a set, and each step of its check
 _PART_CHARS = 200
 _CORRECTIONS_READ = 20
 _LINE = re.compile(r"^\W{0,3}(\d+)[.):]\W*?\s+(\S.*)$", re.M)
 _WRAPPED = re.compile(r'\A(\*\*|["`])(.*)\1\Z')
-_TEST_CALLS = 4  # left in the budget, for rehearsing the set
+_FIGURE = re.compile(r"(?<![A-Za-z\d-])[$\u20ac\u00a3\u00a5]?\d+(?:[.,]\d+)*%?")
+_MOST_FIGURES = 3
+_AS_NEAR = 0.15  # in cosine similarity: rules about one matter are close to each other's questions
+_TEST_CALLS = 8  # left in the budget, for screening the set
 
 Case = tuple[Insight, Insight | None]
 """A solved task as an example, and the rule that decides it, if any does."""
 
 
+def stored(ctx: Context, agent: str, task: Task) -> list[Insight]:
+    """The seat's worked examples for this kind of task, of every set that is in use."""
+    own = ctx.insights(kind="example", holders=[agent], worked=True)
+    return [one for one in own if (one.type, one.signature) == (book.named_type(task), ctx.seats[agent].signature)]
+
+
 def teachable(rules: Sequence[Insight]) -> list[Insight]:
-    """A remark on one task is already shown with that task."""
-    return [one for one in rules if not one.input][:_MOST_RULES]
+    """The first rules, as many as a set has room for. Each rule's check goes through all those before it."""
+    sizes = accumulate(len(one.text) + _EXAMPLE_CHARS + at * _QUESTION_CHARS for at, one in enumerate(rules, 1))
+    return [one for one, size in zip(rules, sizes, strict=True) if size <= _SET_CHARS]
 
 
 async def cases(
@@ -41,18 +63,17 @@ async def cases(
     """
     if not ctx.seats[seat.agent].hides_checks:
         return []
-    decided = book.tasks_decided(ctx, rules)
-    known = [one for one in past if one.id in decided]
+    past = [one for one in past if not one.from_customer]
+    known = [(one, rule) for one in past if (rule := book.deciding(rules, one))]
     found: dict[str, Case] = {}
     for rule in rules:
-        for episode in (one for one in reversed(known) if decided[one.id] is rule):
+        for episode in (one for one, own in reversed(known) if own is rule):
             if example := await _solved(ctx, episode, seat):
                 found[episode.id] = example, rule
                 break
-    missed = [one for one in known if one.id not in found and one.score != 1]
-    for episode in missed[: min(clashes, _MOST_EXAMPLES - len(found))][::-1]:
+    for episode, rule in [pair for pair in known if pair[0].id not in found and pair[0].score != 1][:clashes][::-1]:
         if example := await _solved(ctx, episode, seat):
-            found[episode.id] = example, decided[episode.id]
+            found[episode.id] = example, rule
     ruled = list(found.values())
     return [*await _unruled(ctx, seat, rules, ruled, past), *ruled] if ruled else []
 
@@ -73,7 +94,7 @@ async def _unruled(
             differs = not same and book.action_of(calls, own.answer) not in (*actions, None)
             if differs and (example := await _solved(ctx, episode, seat)):
                 return [(example, None)]
-    for episode in [one for one in past if one.score != 1 and not (one.comment or book.gave_rule(one))][
+    for episode in [one for one in past if one.score != 1 and not (one.comment or book.rules_given(one))][
         :_CORRECTIONS_READ
     ]:
         example = await _solved(ctx, episode, seat)
@@ -83,27 +104,16 @@ async def _unruled(
 
 
 async def _solved(ctx: Context, episode: Episode, seat: Attempt) -> Insight | None:
-    examples, signature = book.plugin_of(ctx, Examples), ctx.seats[seat.agent].signature
+    signature = ctx.seats[seat.agent].signature
     alike = [one for one in episode.attempts if one.agent in ctx.seats and ctx.seats[one.agent].signature == signature]
     for attempt in sorted(alike, key=lambda one: -episode.credits.get(one.profile, 0)):
-        if examples and (example := await examples.solved(ctx, episode, attempt)):
+        if example := await Examples().solved(ctx, episode, attempt):
             return example.model_copy(update={"origin": Origin(episodes=(episode.id,))})
     return None
 
 
-async def are_still_right(ctx: Context, seat: Attempt, examples: Sequence[Insight], past: Sequence[Episode]) -> bool:
-    """Whether each example's task is in `past`, and its feedback still gives that answer."""
-    tasks = {one.id: one for one in past}
-    for at, example in enumerate(examples):  # each lists the tasks of the whole set, in order
-        episode = tasks.get(example.origin.episodes[at])
-        now = episode and await _solved(ctx, episode, seat)
-        if not now or (now.output, now.tool_calls) != (example.output, example.tool_calls):
-            return False
-    return True
-
-
 async def write(
-    ctx: Context, seat: Attempt, rules: Sequence[Insight], solved: Sequence[Case], type: str | None, by: Profile | None
+    ctx: Context, seat: Attempt, rules: Sequence[Insight], solved: Sequence[Case], task: Task, by: Profile | None
 ) -> list[Insight]:
     """The set for these rules in this order. Empty if the writer's questions can't be used."""
     if not solved:
@@ -114,7 +124,11 @@ async def write(
     if not asked:
         ctx.note("no worked examples were written, since the writer didn't give a question for each rule")
         return []
+    # In the rules' order, so that each check is one question longer than the one before.
+    places = {rule.id: at for at, rule in enumerate(rules)}
+    solved = sorted(solved, key=lambda case: places[case[1].id] if case[1] else len(places))
     facts = await _facts(ctx, " ".join(asked.values()), [example.task for example, _ in solved], by)
+    old = tuple(one.id for one in stored(ctx, seat.agent, task) if one.scope == task.scope and not one.protected)
     origin = Origin(
         episodes=tuple(id for example, _ in solved for id in example.origin.episodes),
         read=tuple(one.id for one in rules),
@@ -125,9 +139,10 @@ async def write(
             update={
                 "check": _check(ctx, fact, rules, asked, rule),
                 "position": at,
-                "type": type,
+                "scope": task.scope,
+                "type": book.named_type(task),
                 "holders": (seat.agent,),
-                "replaces": (),
+                "replaces": () if at else old,
                 "origin": origin,
                 "data": example.data | shared,
             }
@@ -137,11 +152,18 @@ async def write(
 
 
 async def _questions(ctx: Context, template: str, rules: Sequence[Insight], by: Profile | None) -> dict[str, str]:
-    """By rule id. Empty unless each rule has a question of its own, since one can't be answered both ways."""
+    """By rule id. Empty unless each question is nearest to its own rule and has its figures.
+
+    A small model may copy the prompt's samples, or drop a limit.
+    """
     prompt = ctx.prompt(template, rules=numbered([rule.text for rule in rules]), count=len(rules))
-    written = _lines(await ctx.ask(prompt, by=by), len(rules))
-    asked = {rule.id: faithful.question_for(rule.text, line) or "" for rule, line in zip(rules, written, strict=False)}
-    return asked if len(set(asked.values()) - {""}) == len(rules) else {}
+    if not (written := _lines(await ctx.ask(prompt, by=by), len(rules))):
+        return {}
+    cosines = await ctx.embed(written) @ (await ctx.embed([rule.text for rule in rules])).T
+    near = cosines.diagonal() >= cosines.max(axis=1) - _AS_NEAR
+    pairs = list(zip(rules, written, strict=True))
+    sound = all(near) and len(set(written)) == len(rules) and all(_figures(a.text) >= _figures(b) for a, b in pairs)
+    return {rule.id: question for rule, question in pairs} if sound else {}
 
 
 async def _facts(ctx: Context, questions: str, tasks: list[str], by: Profile | None) -> list[str]:
@@ -152,17 +174,30 @@ async def _facts(ctx: Context, questions: str, tasks: list[str], by: Profile | N
         return _lines(await ctx.ask(prompt, by=by), len(some))
 
     def are_sound(notes: list[str]) -> bool:
-        return all(faithful.is_about(*pair, " ".join(tasks), questions) for pair in zip(notes, tasks, strict=True))
+        return all(_figures(note) <= _figures(task + " " + questions) for note, task in zip(notes, tasks, strict=True))
 
     notes = await ask(tasks)
     if notes and not are_sound(notes) and await ctx.can_afford(len(tasks) + _TEST_CALLS):
         notes = [note for task in tasks for note in await ask([task])]
     if len(notes) < len(tasks) or not are_sound(notes):
         notes = [""] * len(tasks)
-    return [
-        faithful.with_figures(faithful.without_verdicts(note, task, questions), task, questions)
-        for note, task in zip(notes, tasks, strict=True)
-    ]
+    return [_with_figures(note, task, questions) for note, task in zip(notes, tasks, strict=True)]
+
+
+def _with_figures(note: str, task: str, questions: str) -> str:
+    """Where the questions turn on a figure, a model compares far better once it has written the task's down.
+
+    A part of the note that names a question's limit is a guess at the answer, and no fact.
+    """
+    limits, figures = _figures(questions) - _figures(task), _FIGURE.findall(task)
+    note = " ".join(part for part in re.split(r"(?<=[,;.]) ", note) if limits.isdisjoint(_figures(part))).rstrip(",;")
+    if _figures(task) & _figures(note) or not _figures(questions) or not 0 < len(figures) <= _MOST_FIGURES:
+        return note
+    return f"{', '.join(figures)}. {note}".strip()
+
+
+def _figures(text: str) -> set[str]:
+    return {re.sub(r"\D", "", one) for one in _FIGURE.findall(text)}
 
 
 def _check(
@@ -171,9 +206,9 @@ def _check(
     """It stops at the deciding rule and quotes it, so that a model which copies the form can't go on to another."""
     steps = [f"{facts}." if facts[-1:].isalnum() else facts]
     for rule in rules:
-        holds = (rule is decides) != faithful.is_inverted(rule.text, asked[rule.id])
+        holds = decides is not None and rule.id == decides.id
         steps.append(f"{asked[rule.id]} {'Yes' if holds else 'No'}.")
-        if rule is decides:
+        if holds:
             break
     ending = ctx.prompt("worked_rule", rule=decides.text) if decides else ctx.prompt("worked_no_rule")
     return re.sub(r"</?check>", "", " ".join(" ".join((*steps, ending)).split()))

@@ -4,12 +4,22 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel, Field, JsonValue
 
-from coevo_plugins import Attempt, Blame, Context, Episode, ModelError, Plugin, answer_key, as_text, hookimpl
+from coevo_plugins import (
+    Attempt,
+    Blame,
+    Context,
+    Episode,
+    Exercise,
+    ModelError,
+    Plugin,
+    answer_key,
+    as_text,
+    field_score,
+    hookimpl,
+    uses_tools,
+)
 from coevo_plugins.policies.common import grounding
-from coevo_plugins.policies.common.actions import handoff_names, uses_tools
-from coevo_plugins.policies.common.outcomes import field_score
 from coevo_plugins.policies.common.quoting import case, quote, setting
-from coevo_plugins.policies.common.rehearsing import Exercise
 
 _FIRST_READINGS = 10
 _LESSON_RUNS = 12  # about what it takes to write a lesson and test it
@@ -103,7 +113,7 @@ async def _lost_on_the_way(ctx: Context, episode: Episode, chain: list[Attempt],
 
 
 def _looked_up(episode: Episode, attempt: Attempt) -> bool:
-    handoffs = handoff_names(attempt)
+    handoffs = {tool.name for tool in attempt.tools_offered if tool.handoff}
     given_context = isinstance(attempt.input, dict) and grounding.has_context(episode, attempt)
     return given_context or any(call.name not in handoffs for call in attempt.tool_calls)
 

@@ -1,8 +1,18 @@
 """Credit each member for its own answer where that can be scored, by agreement where not, and share otherwise."""
 
-from coevo_plugins import Attempt, Context, Episode, Plugin, Run, answer_key, hookimpl, word_count
-from coevo_plugins.policies.common.actions import uses_tools
-from coevo_plugins.policies.common.outcomes import field_score, own_score
+from coevo_plugins import (
+    Attempt,
+    Context,
+    Episode,
+    Plugin,
+    Run,
+    answer_key,
+    field_score,
+    hookimpl,
+    own_score,
+    uses_tools,
+    word_count,
+)
 
 _LABEL_WORDS = 3
 

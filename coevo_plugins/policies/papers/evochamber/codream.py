@@ -10,8 +10,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from coevo_plugins import Context, Episode, Insight, Origin, Plugin, Profile, Task, hookimpl
-from coevo_plugins.policies.common.outcomes import answers, disagreed, own_score
+from coevo_plugins import Context, Episode, Insight, Origin, Plugin, Profile, Task, hookimpl, own_score
+from coevo_plugins.policies.common.outcomes import answers, disagreed
 from coevo_plugins.policies.common.quoting import quote
 from coevo_plugins.policies.papers.evochamber.cases import member_case
 

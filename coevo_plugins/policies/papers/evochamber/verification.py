@@ -1,7 +1,7 @@
 """Keeps a CoDream lesson only if the weakest member scores higher when it retries the task with that lesson."""
 
-from coevo_plugins import Context, Episode, Evidence, Insight, Plugin, hookimpl
-from coevo_plugins.policies.common.outcomes import answers, own_score
+from coevo_plugins import Context, Episode, Evidence, Insight, Plugin, hookimpl, own_score
+from coevo_plugins.policies.common.outcomes import answers
 
 
 class Verification(Plugin):

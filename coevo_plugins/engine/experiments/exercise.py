@@ -5,9 +5,19 @@ from typing import NamedTuple
 
 from pydantic import JsonValue
 
-from coevo_plugins import Attempt, Briefing, Context, Episode, ToolCall, TraceStep, answer_key
-from coevo_plugins.policies.common.actions import agrees, handoff_names, right_calls, uses_tools
-from coevo_plugins.policies.common.outcomes import field_score, own_score
+from coevo_plugins.engine.experiments.grading import (
+    agrees,
+    field_score,
+    handoff_names,
+    own_score,
+    right_calls,
+    uses_tools,
+)
+from coevo_plugins.engine.work.context import Context
+from coevo_plugins.records.answers import answer_key
+from coevo_plugins.records.briefing import Briefing
+from coevo_plugins.records.episode import Attempt, Episode
+from coevo_plugins.records.trace import ToolCall, TraceStep
 
 Simulator = Callable[[ToolCall], Awaitable[str | None]]
 
@@ -40,6 +50,7 @@ class Exercise:
 
     @property
     def possible(self) -> bool:
+        """Whether the right step is known, and the seat can be asked it again."""
         known = self.calls is not None or answer_key(self._output) is not None
         return known and self._one_turn and self._ctx.can_rehearse(self.episode, self._asked)
 
@@ -57,6 +68,7 @@ class Exercise:
         return await self._output_score(self.attempt.answer)
 
     async def take(self, amend: Callable[[Briefing], Briefing] | None, simulate: Simulator | None = None) -> Rehearsed:
+        """Rehearse it with the briefing that `amend` makes of the usual one, and return its `score`."""
         done = await self._ctx.rehearse(
             self.episode, self._asked, amend, start=self._start, steps=self.steps, simulate=simulate
         )

@@ -1,17 +1,21 @@
 """A mistake that several scopes report, and having a model write the rule that would prevent it."""
 
 import hashlib
+import re
+from collections import Counter
 from collections.abc import Sequence
 
-from coevo_plugins import Context, Episode, Insight, as_text, quotes
+from coevo_plugins import Context, Episode, Insight, as_text, quotes, words
 from coevo_plugins.policies.common.outcomes import at_fault
 from coevo_plugins.policies.common.quoting import case, numbered, quote, setting
-from coevo_plugins.policies.common.wording import Wording
+from coevo_plugins.policies.common.wording import objection
 from coevo_plugins.policies.rules import book, edits
-from coevo_plugins.policies.rules.sharing.details import Details
 
 _PROMPT_CHARS = 12_000
 _FEWEST = 3  # cases
+_ALIKE = 0.4  # in cosine similarity
+_ROUND = re.compile(r"\d{1,3}(,?000?)*")  # a limit such as 200 may also be one task's amount
+_CODE = re.compile(r"\w(?:[\w@.+/:#-]*\w)?")
 
 
 def key_of(episode: Episode) -> str:
@@ -28,7 +32,7 @@ def _wanted(episode: Episode) -> str | None:
     return book.action_of(calls or (), episode.expected) or ("" if calls is not None else None)
 
 
-async def like(ctx: Context, episode: Episode, failures: Sequence[Episode], similarity: float) -> list[Episode]:
+async def like(ctx: Context, episode: Episode, failures: Sequence[Episode]) -> list[Episode]:
     """Without a short right answer to go by, the tasks or the comments have to be alike too."""
     key = key_of(episode)
     same = [one for one in failures if key_of(one) == key]
@@ -39,7 +43,7 @@ async def like(ctx: Context, episode: Episode, failures: Sequence[Episode], simi
     return [
         one
         for one, by_task, by_comment in zip(same, tasks, comments, strict=True)
-        if (by_comment if episode.comment and one.comment else by_task) >= similarity
+        if (by_comment if episode.comment and one.comment else by_task) >= _ALIKE
     ]
 
 
@@ -66,30 +70,42 @@ async def write(
         successes=good and ctx.prompt("codream_successes", cases=good) + "\n\n",
     )
     public = [ctx.prompt("sharing", setting="", failures="", successes=""), *(one.text for one in rules)]
-    details, known, again = (
-        Details(ctx, [*shown, *everything], public),
-        {book.wording_of(one.text) for one in rules},
-        "",
-    )
+    private = _private_terms(ctx, [*shown, *everything]) - _terms("\n".join(public))
+    known, again = {book.wording_of(one.text) for one in rules}, ""
     for last in (False, True):
         reply = await ctx.ask_json(prompt + again, edits.Edits)
         written = [one.rule.strip() for one in reply.add] if reply else []
         if not (text := next((one for one in written if book.wording_of(one) not in known), None)):
             ctx.note("the writer proposed no rule for the mistake that several scopes report")
             return None
-        if (objection := _objection(ctx, text, shown, details)) is None:
+        if (reason := _objection(text, shown, private)) is None:
             return text
         if last or not await ctx.can_afford(1):
-            ctx.reject(Insight(text=text), objection)
+            ctx.reject(Insight(text=text), reason)
             break
-        again = "\n\n" + ctx.prompt("sharing_again", rule=quote(text), objection=objection)
+        again = "\n\n" + ctx.prompt("sharing_again", rule=quote(text), objection=reason)
     return None
 
 
-def _objection(ctx: Context, text: str, shown: Sequence[Episode], details: Details) -> str | None:
-    if private := details.within(text):
-        return f"it has words from one customer alone: {', '.join(map(quote, private))}"
+def _objection(text: str, shown: Sequence[Episode], private: set[str]) -> str | None:
+    if found := sorted(term for term in _terms(text) & private if not _ROUND.fullmatch(term)):
+        return f"it has words from one customer alone: {', '.join(map(quote, found))}"
     said = [part for one in shown if one.untrusted for part in (one.comment, one.task.query, one.expected)]
     if any(quotes(text, as_text(part)) for part in said):
         return "it repeats a customer's words"
-    return (book.plugin_of(ctx, Wording) or Wording()).objection(text, shown)
+    return objection(text, shown)
+
+
+def _private_terms(ctx: Context, episodes: Sequence[Episode]) -> set[str]:
+    """A word that two scopes use is no detail of either."""
+    by_scope: dict[str | None, set[str]] = {}
+    for episode in episodes:
+        told = [line for attempt in at_fault(episode) for line in setting(ctx, attempt)]
+        by_scope.setdefault(episode.task.scope, set()).update(_terms("\n".join([case(episode, episode.answer), *told])))
+    return {term for term, count in Counter(term for own in by_scope.values() for term in own).items() if count == 1}
+
+
+def _terms(text: str) -> set[str]:
+    """Words, and also whole addresses and codes, whose parts may each be common."""
+    text = re.sub(r"\\[nrt]", " ", text.casefold())
+    return {*words(text), *_CODE.findall(text)}

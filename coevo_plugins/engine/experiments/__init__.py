@@ -1,0 +1,1 @@
+"""Testing what plugins propose: experiments give the scores, and a gate decides."""

@@ -1,0 +1,12 @@
+"""Has every lesson that a model writes tested before it is trusted."""
+
+from coevo_plugins import hookimpl
+from coevo_plugins.gates import SequentialGate
+
+
+class DefaultGate(SequentialGate):
+    name = "gate"
+
+    @hookimpl(trylast=True)
+    def coevo_choose_gate(self) -> SequentialGate:
+        return self
