@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs
+.PHONY: demo test test-slow lint docs
 
 demo: .venv/installed
 	$(BIN)/coevo demo
@@ -9,6 +9,9 @@ demo: .venv/installed
 test: .venv/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=worksteal
 	cd examples/second_opinion && ../../$(BIN)/pytest
+
+test-slow: .venv/installed
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=worksteal -m slow
 
 lint: .venv/installed docs
 	$(BIN)/ruff check .

@@ -12,6 +12,7 @@ import sqlalchemy as sa  # noqa: E402
 
 from coevo_plugins import Evolution  # noqa: E402
 from coevo_plugins.store import backends, database  # noqa: E402
+from coevo_plugins.testing import bag_of_words  # noqa: E402
 from support import Server  # noqa: E402
 
 pytest_plugins = ["pytester", "coevo_plugins.testing.fixtures"]
@@ -25,11 +26,11 @@ def pytest_terminal_summary(terminalreporter):
 
 @pytest.fixture
 def evolve():
-    """Makes engines that learn only in `settle`, and closes them."""
+    """Makes engines that learn only in `settle` and load no model, and closes them."""
     made = []
 
     def make(agents=None, **options):
-        made.append(Evolution(agents, **{"store": ":memory:", "learning": "manual", **options}))
+        made.append(Evolution(agents, **{"store": ":memory:", "learning": "manual", "embedder": bag_of_words, **options}))
         return made[-1]
 
     yield make

@@ -112,7 +112,8 @@ class Briefing(Record):
             # A model's lesson gets one line, so that it can't pose as a new section.
             texts = (one.task if one.is_order else " ".join(one.task.split()) for one in self.lessons)
             lines = (f"{at}. {text}" for at, text in enumerate(texts, 1))
-            heading = render(LESSONS_HEADING, {}) if self.heading is None else self.heading
+            usual = render(LESSONS_HEADING, {}, self.prompts.get(LESSONS_HEADING))
+            heading = usual if self.heading is None else self.heading
             advice = "\n".join(filter(None, (heading, *lines)))
         parts = (own, task.instructions if task else None, self.persona, advice, self._comments(), *self.notes)
         return "\n\n".join(part for part in parts if part)

@@ -13,7 +13,7 @@ QUICK = {"harmful-lesson", "tacomas-loops", "judge", "rqgm", "mae", "mae-nothing
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=() if name in QUICK else pytest.mark.slow)
+        pytest.param(name, marks=pytest.mark.slow if name in QUICK else pytest.mark.simulation)
         for name in SITUATIONS
         if name != "rehearsed-interval"
     ],
@@ -30,7 +30,7 @@ def test_scopes_keep_most_of_the_gain_despite_liars():
     assert (facts["shared rules"], facts["gain in the second half"] > 0.65) == (4, True)
 
 
-@pytest.mark.slow
+@pytest.mark.simulation
 def test_the_rehearsed_interval_covers_the_truth():
     """A few seeds can't show a rate. An interval that covers 90% of the time gets under 15 of 20 about once in 100."""
     facts = run(SITUATIONS["rehearsed-interval"].engine, 20)

@@ -28,7 +28,7 @@ def test_a_built_in_prompt_is_the_same_through_jinja_and_its_values_stay_text(na
 
 
 def test_every_template_is_used():
-    source = "".join(path.read_text() for path in Path(policies.__file__).parent.rglob("*.py"))
+    source = "".join(path.read_text() for path in Path(policies.__file__).parents[1].rglob("*.py"))
     named = set(re.findall(r"""["'](\w+)["']""", source))
     assert {name for name in built_in() if not {name, name.removeprefix("tacomas_")} & named} == set()
 

@@ -7,7 +7,6 @@ from pydantic import JsonValue
 from coevo_plugins.engine.agents.binding import Binding
 from coevo_plugins.engine.runtime.loops import JobDeferred
 from coevo_plugins.engine.work.step import Step
-from coevo_plugins.prompts import LESSONS_HEADING
 from coevo_plugins.records.adapter import Call, Outcome
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.briefing import Briefing, unchecked
@@ -113,7 +112,7 @@ class Seating:
         said, overruled = {one.text for one in rules}, {id for one in rules for id in one.rivals}
         rest = [one for one in briefing.lessons if not (one.is_order and one.origin.plugin)]
         rest = [one for one in rest if one.text not in said and one.id not in overruled]
-        return self._with_heading(briefing).model_copy(update={"lessons": [*rules, *rest]})
+        return self._with_prompts(briefing).model_copy(update={"lessons": [*rules, *rest]})
 
     async def prepare(
         self, lead: Profile, briefing: Briefing | None = None, notes: Sequence[str] = (), recalled: JsonValue = None
@@ -132,7 +131,7 @@ class Seating:
             own = briefing if briefing is not None and profile is lead else await self.brief(profile)
             if own is briefing and step.serving:
                 own = self._checked(profile, self.with_rules(profile, own))
-            briefings[seat] = self._with_heading(own).model_copy(update={"notes": [*own.notes, *notes]})
+            briefings[seat] = self._with_prompts(own).model_copy(update={"notes": [*own.notes, *notes]})
             if again or not step.serving or not (is_first(profile.id) and is_first(lead.id)):
                 samples[seat] = f"{lead.id}/{profile.id}/{step.stage}/{again}"
         benched = frozenset(self._benched & set(profiles))
@@ -162,11 +161,8 @@ class Seating:
         step.provenance.insights |= dict.fromkeys((*profile.episodes, *(insight.id for insight in final.insights)))
         return final
 
-    def _with_heading(self, briefing: Briefing) -> Briefing:
-        policy = self._step.core.policy
-        if briefing.heading is not None or LESSONS_HEADING not in policy.prompts:
-            return briefing
-        return briefing.model_copy(update={"heading": policy.prompt(LESSONS_HEADING)})
+    def _with_prompts(self, briefing: Briefing) -> Briefing:
+        return briefing.model_copy(update={"prompts": self._step.core.policy.prompts | briefing.prompts})
 
     def _checked(self, profile: Profile, briefing: Briefing) -> Briefing:
         """With nothing from another scope, and with no other person's details."""
