@@ -30,7 +30,9 @@ def evolve():
     made = []
 
     def make(agents=None, **options):
-        made.append(Evolution(agents, **{"store": ":memory:", "learning": "manual", "embedder": bag_of_words, **options}))
+        made.append(
+            Evolution(agents, **{"store": ":memory:", "learning": "manual", "embedder": bag_of_words, **options})
+        )
         return made[-1]
 
     yield make

@@ -87,7 +87,12 @@ def _facts(evolution: Evolution) -> dict[str, Any]:
         "lessons": [listing.row(one) for one in lessons[:_LESSONS]],
         "comments": [listing.row(one) for one in comments[:_COMMENTS]],
         "examples": [listing.row(one) for one in examples[:_EXAMPLES]],
-        "totals": {"lessons": len(lessons), "comments": len(comments), "waiting": len(waiting), "examples": len(examples)},
+        "totals": {
+            "lessons": len(lessons),
+            "comments": len(comments),
+            "waiting": len(waiting),
+            "examples": len(examples),
+        },
         "graphs": _graphs(recent),
         "failed": [_failed(one) for one in failed[::-1][:_FAILED]],
     }

@@ -9,8 +9,8 @@ from math import log
 from pydantic import Field
 
 from coevo_plugins import Context, Episode, Plugin, SetSpecialties, Skill, hookimpl
-from coevo_plugins.policies.common.beliefs import beliefs
 from coevo_plugins.gates import log_evidence_of_difference
+from coevo_plugins.policies.common.beliefs import beliefs
 
 
 class Specialists(Plugin):

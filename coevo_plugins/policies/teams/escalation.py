@@ -4,10 +4,9 @@ from math import sqrt
 
 from pydantic import Field
 
-from coevo_plugins import Attempt, Context, Episode, Plugin, Profile, Task, answer_key, hookimpl
+from coevo_plugins import Attempt, Context, Episode, Plugin, Profile, Task, answer_key, field_score, hookimpl
 from coevo_plugins.policies.common import series
 from coevo_plugins.policies.common.beliefs import estimates
-from coevo_plugins.policies.common.outcomes import field_score
 
 
 class Escalation(Plugin):
