@@ -62,7 +62,7 @@ async def teaching(seed: int) -> Facts:
         Reflective(
             name,
             SimulatedAgent(skill, lessons={"euros": 0.9 - skill}, seed=f"{seed}/{name}"),
-            ScriptedModel(default={"lesson": _RULE if name == "knower" else f"Sort the rows by column {name} first."}),
+            ScriptedModel(default={"add": [_RULE if name == "knower" else f"Sort the rows by column {name} first."]}),
         )
         for name, skill in skills.items()
     ]
@@ -79,7 +79,7 @@ async def reversal(seed: int) -> Facts:
     rng, agent, topics = random.Random(seed), Sorter(seed), Sorter.TOPICS[:3]
     bins = dict(zip(topics, Sorter.BINS, strict=False))
     corrected = dict(bins)
-    model = ScriptedModel(default=lambda messages: {"lesson": f"Always put apples in the {corrected['apples']} bin."})
+    model = ScriptedModel(default=lambda messages: {"add": [f"Always put apples in the {corrected['apples']} bin."]})
     scores, stale = [], []
     async with engine({"sorter": agent}, seed, model=model) as evo:
         for number in range(280):

@@ -21,10 +21,14 @@ class Situation(NamedTuple):
 
 
 def _trials(name: str, effect: float, at_least: Facts, under: Facts) -> dict[str, Situation]:
-    worlds = {f"{name}-{base:.0%}": {"base": base, "effect": effect} for base in (0.3, 0.5, 0.8)}
     return {
-        own: Situation(partial(lessons.trial, **world), partial(lessons.bare_trial, **world), at_least, under)
-        for own, world in worlds.items()
+        f"{name}-{base:.0%}": Situation(
+            partial(lessons.trial, base=base, effect=effect),
+            partial(lessons.bare_trial, base=base, effect=effect),
+            at_least,
+            under,
+        )
+        for base in (0.3, 0.5, 0.8)
     }
 
 

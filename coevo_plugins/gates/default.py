@@ -39,9 +39,11 @@ class SequentialGate(Plugin):
         leads = [one.weight * (one.after - one.before) for one in pairs if not one.simulated]
         gain = fmean(prod(1 + stake * lead for lead in leads) for stake in _STAKES) * evidence_of(rows, helping=True)
         harm = evidence_of(rows, helping=False)
-        outcome, why = self._weigh(candidate, pairs, len(draws), gain, harm)
         before = [*(one.before for one in pairs), *(one.score for one in draws if not one.shown)]
         after = [*(one.after for one in pairs), *(one.score for one in draws if one.shown)]
+        if not (before and after):  # a run of heads compares nothing
+            gain = harm = 1.0
+        outcome, why = self._weigh(candidate, pairs, len(draws), gain, harm)
         return Verdict(
             outcome=outcome,
             reason=f"{why}: {figures(seen)}"

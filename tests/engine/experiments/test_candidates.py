@@ -61,7 +61,7 @@ def outcomes(evo):
 
 
 @pytest.mark.parametrize(
-    ("text", "outcome", "calls"), [(GOOD, "accept", 22), (IDLE, "reject", 14), (BAD, "reject", 12)]
+    ("text", "outcome", "calls"), [(GOOD, "accept", 22), (IDLE, "reject", 14), (BAD, "reject", 10)]
 )
 async def test_replays_of_both_sides_decide_a_clear_case_at_once(proposing, text, outcome, calls):
     evo, plugin, episode = await proposing(Insight(text=text), repeatable=True)
