@@ -21,7 +21,7 @@ from coevo_plugins import (
     UpdateInsight,
     hookimpl,
 )
-from coevo_plugins.policies.common.quoting import numbered, quote
+from coevo_plugins.policies.common.quoting import numbered
 from coevo_plugins.policies.rules import book, worked
 
 _FAILURES = 3  # before a try; it doubles with each try that comes to nothing
@@ -144,21 +144,15 @@ async def _ordered(
     """A model's opinion, which is overruled where the seat followed one rule when staff wanted another."""
     missed = [(one, rule) for one in past if one.score != 1 and (rule := book.deciding(rules, one))]
     asks_for = {book.action_of(example.tool_calls, example.output): rule for example, rule in solved if rule}
-    clashes = [
-        (episode, winner, loser)
+    wins = Counter(
+        (winner.id, loser.id)
         for episode, winner in missed
         for attempt in episode.attempts
         if (action := book.action_of(attempt.tool_calls, attempt.answer)) and (loser := asks_for.get(action))
         if loser is not winner
-    ]
-    lines = (
-        ctx.prompt("rule_order_clash", number=rules.index(winner) + 1, task=quote(episode.task.query, 400)) + "\n"
-        for episode, winner, _ in clashes[: 2 * _CLASHES]
     )
-    prompt = ctx.prompt("rule_order", rules=numbered([rule.text for rule in rules]), clashes="".join(lines))
-    reply = await ctx.ask_json(prompt, _Order)
+    reply = await ctx.ask_json(ctx.prompt("rule_order", rules=numbered([rule.text for rule in rules])), _Order)
     order = book.reordered(rules, reply.order if reply else ())
-    wins = Counter((winner.id, loser.id) for _, winner, loser in clashes)
     for (winner_id, loser_id), count in reversed(wins.most_common()):
         ids = [one.id for one in order]
         if count > wins[loser_id, winner_id] and ids.index(loser_id) < ids.index(winner_id):
