@@ -191,8 +191,12 @@ def coevo_choose_gate(ctx: Context, candidate: Candidate) -> Gate | None:
 
 
 @hookspec(list[InstanceOf[Experiment]], "a list of Experiment objects")
-def coevo_register_experiments(ctx: Context) -> Iterable[Experiment] | None:
-    """Collect. Return ways to screen a candidate. The first that can is used, before replay and rehearsal."""
+def coevo_register_experiments(ctx: Context, episode: Episode | None) -> Iterable[Experiment] | None:
+    """Collect. Return ways to screen a candidate. The first that can is used, before replay and rehearsal.
+
+    `episode` is the one that is being learned from. It is None for a candidate from `coevo_evolve_population` or
+    `coevo_share_insights`.
+    """
 
 
 @hookspec(list[_Name], "a list of profile ids or agent names", firstresult=True)

@@ -33,6 +33,8 @@ class Candidate(Change):
     """The ids of the past episodes to screen it on, in order. By default, the latest failures and successes in turn."""
     claim: Literal["helps", "harmless"] = "helps"
     """What the test has to show."""
+    plugin: str = ""
+    """The plugin that proposed it, which the engine fills in. A gate or an experiment can tell its own by this."""
 
     @property
     def insights(self) -> list[Insight]:
@@ -105,8 +107,8 @@ class Verdict(Record):
     """The e-value for its claim. A false claim ever reaches k with a chance of at most 1 in k."""
     simulated: bool = False
     """Whether any of the scores were."""
-    chance: float = Field(default=0.5, gt=0, lt=1)
-    """With "continue": the share of live tasks on which to show the candidate."""
+    chance: float = Field(default=0.5, ge=0, lt=1)
+    """With "continue": the share of live tasks to show it on. At 0, it is rejected when the past tasks run out."""
 
 
 @runtime_checkable

@@ -7,7 +7,7 @@ from typing import cast
 
 from coevo_plugins.engine.experiments.past_tasks import Experiment, Rehearse, Replay
 from coevo_plugins.engine.plugins.hooks import PluginError
-from coevo_plugins.engine.services.stages import SHARING
+from coevo_plugins.engine.services.stages import POPULATION, SHARING
 from coevo_plugins.engine.work.all_scopes import AllScopes
 from coevo_plugins.engine.work.context import Context
 from coevo_plugins.engine.work.meter import OverBudget
@@ -22,6 +22,7 @@ from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import ModelError
 from coevo_plugins.records.faults import is_bad_request, is_overflow
 from coevo_plugins.records.insight import TRIAL_KEPT, Insight
+from coevo_plugins.store import history
 
 _FALL = 8.0  # the log-likelihood ratio at which scores count as having dropped
 _PAST = 50  # episodes
@@ -38,7 +39,7 @@ async def screen(step: Step, plugin: str, candidate: Candidate) -> list[Screened
     holders = tuple(dict.fromkeys(name for one in candidate.insights for name in one.holders))
     sources = (*candidate.sources, *(id for one in candidate.insights for id in one.origin.episodes))
     filled = {"seats": candidate.seats or holders or tuple(step.seats), "sources": tuple(dict.fromkeys(sources))}
-    candidate, pairs = candidate.model_copy(update=filled), list[Pair]()
+    candidate, pairs = candidate.model_copy(update=filled | {"plugin": plugin}), list[Pair]()
     gate = await chosen_gate(step, candidate) or SequentialGate()
     verdict = _decide(gate, candidate, pairs)
     ctx = cast(Context, step.caller.context(plugin))
@@ -58,6 +59,7 @@ async def screen(step: Step, plugin: str, candidate: Candidate) -> list[Screened
         if not (is_bad_request(error) or is_overflow(error)):
             raise
         verdict = Verdict(outcome="reject", reason=f"the model refused a prompt with it: {error}")
+    verdict = _without_past_tasks(verdict)
     trial = Trial(id=new_id(), number=step.number, candidate=candidate, pairs=tuple(pairs), verdict=verdict)
     return [Screened(trial=trial, reason=verdict.reason)]
 
@@ -80,7 +82,7 @@ async def review(step: Step, episode: Episode) -> list[tuple[str, Decided]]:
             )
         elif record.status == "trial":
             gate = await chosen_gate(step, trial.candidate) or SequentialGate()
-            verdict = _across_scopes(step, gate, trial, record, episode)
+            verdict = _without_past_tasks(_across_scopes(step, gate, trial, record, episode))
             if verdict.outcome != "continue" or (is_record(record) and verdict.chance != trial.verdict.chance):
                 found.append((record.origin.plugin, Decided(record=id, verdict=verdict, reason=verdict.reason)))
     return found
@@ -108,6 +110,13 @@ def _across_scopes(step: Step, gate: Gate, trial: Trial, record: Insight, episod
     return verdict
 
 
+def _without_past_tasks(verdict: Verdict) -> Verdict:
+    """A candidate that its gate shows on no live task can get no more scores."""
+    if verdict.outcome != "continue" or verdict.chance:
+        return verdict
+    return verdict.model_copy(update={"outcome": "reject", "reason": f"its test was cut short: {verdict.reason}"})
+
+
 def _draws(record: Insight) -> list[Draw]:
     rows = record.evidence.trial
     return [Draw(episode=number, chance=chance, shown=shown, score=score) for number, chance, shown, score in rows]
@@ -123,10 +132,13 @@ def _decide(gate: Gate, candidate: Candidate, seen: Sequence[Pair | Draw]) -> Ve
 async def _experiment(step: Step, ctx: Context, candidate: Candidate) -> tuple[Context, Experiment] | None:
     """The first that can test the candidate within the budget, with its `ctx`. Plugins' own come first."""
     hook = "coevo_register_experiments"
+    impls, episode = step.caller.hooks.impls(hook), None
+    if impls and step.stage not in (POPULATION, SHARING):  # those have no scope, and the episode may have one
+        episode = await step.core.read(lambda tx: history.get_episode(tx, step.episode))
     offers = [
         (cast(Context, step.caller.context(impl.plugin_name)), one)
-        for impl in step.caller.hooks.impls(hook)
-        for one in await step.caller.call(hook, impl) or ()
+        for impl in impls
+        for one in await step.caller.call(hook, impl, episode=episode) or ()
     ]
     past = await _past_tasks(step, ctx, candidate)
     for own, experiment in (*offers, (ctx, Replay(past)), (ctx, Rehearse(past))):

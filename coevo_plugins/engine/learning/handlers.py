@@ -249,7 +249,7 @@ async def _admit(
     if (added := await _vetted(step, episode, stamp(step, plugin, item, read))) is None:
         return []
     if item.kind == "lesson" and item.author == "plugin":
-        candidate = Candidate(changes=(added,), type=item.named_type, reason="a model wrote a rule")
+        candidate = Candidate(changes=(added,), type=item.named_type, plugin=plugin, reason="a model wrote a rule")
         if await lab.chosen_gate(step, candidate):
             return [*await lab.screen(step, plugin, candidate)]
     return [added]

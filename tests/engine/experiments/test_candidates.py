@@ -162,6 +162,20 @@ async def test_a_plugin_can_bring_its_own_experiment_and_gate(proposing):
     assert (evo.insights()[0].evidence.vetting.startswith("hunches of 2"), evo.usage()["learning"].calls) == (True, 0)
 
 
+async def test_a_gate_can_tell_whose_candidate_it_is_and_keep_it_from_live_tasks(proposing):
+    class Strict:
+        def decide(self, candidate, seen):
+            return Verdict(outcome="continue", chance=0, reason=f"{candidate.plugin} has no scores")
+
+        @hookimpl
+        def coevo_choose_gate(self):
+            return self
+
+    evo, _, _ = await proposing(Insight(text=GOOD), plugins=[Strict()])
+    (verdict,) = evo.events("verdict")
+    assert (evo.insights(), verdict.reason) == ([], f"its test was cut short: {verdict.plugin} has no scores")
+
+
 async def test_a_gate_that_fails_is_named_and_nothing_is_accepted(proposing):
     class Broken:
         def decide(self, candidate, seen):
