@@ -6,7 +6,7 @@ from pathlib import Path
 from coevo_plugins import Policy, Reply
 from coevo_plugins.models.replies import parse
 from coevo_plugins.policies.papers.tacomas.rounds import _Verdict
-from support import Clerk, reasons, teach
+from support import Clerk, teach
 
 REAL = json.loads(Path(__file__).with_name("real_replies.json").read_text())
 
@@ -22,13 +22,12 @@ def chamber(coevo_engine, coevo_model, lessons, without=()):
     return coevo_engine({"a": Clerk()}, policy=policy, repeatable=True)
 
 
-async def test_members_who_write_the_same_lesson_hold_one_and_a_vague_one_is_dropped(coevo_engine, coevo_model):
+async def test_members_who_write_the_same_lesson_hold_one(coevo_engine, coevo_model):
     evo = chamber(coevo_engine, coevo_model, "vague_lessons")
     episodes = [await teach(evo, f"task {at}", score=1) for at in range(3)]
-    (lesson,) = evo.insights("lesson")
-    assert lesson.text == json.loads(REAL["vague_lessons"])["type_lesson"]
-    assert set(lesson.holders) == {member.profile for one in episodes for member in one.team}
-    assert "it is too vague to act on" in reasons(evo, "insight_rejected")
+    members = {member.profile for one in episodes for member in one.team}
+    written = [(text, members) for text in json.loads(REAL["vague_lessons"]).values()]
+    assert [(one.text, set(one.holders)) for one in evo.insights("lesson")] == written
     assert {one.structure for one in episodes} == {"generator-critic"}
 
 
@@ -43,7 +42,7 @@ async def test_a_member_is_told_that_it_failed_and_needs_no_general_lesson(coevo
 async def test_each_step_of_codream_sees_the_feedback_and_one_strategy_gives_one_lesson(coevo_engine, coevo_model):
     evo = chamber(coevo_engine, coevo_model, "lesson_and_null", without=["verification"])
     coevo_model.rules["survived a debate"] = REAL["one_strategy_padded_to_two"]
-    await teach(evo, "a task", score=0, comment="Refuse neighbours.")
+    await teach(evo, "a task", score=0, comment="Refuse neighbours.", by="staff")
     asked = [messages[-1]["content"] for messages in coevo_model.calls]
     for step in ("name what separates", "Propose one concrete strategy", "Criticise them"):
         assert {"Refuse neighbours." in one for one in asked if step in one} == {True}

@@ -1,6 +1,7 @@
 """The mechanisms at work together, on simulated agents and a scripted model."""
 
 import asyncio
+from itertools import count
 from statistics import fmean
 
 import pytest
@@ -43,18 +44,18 @@ async def test_an_insight_travels_from_a_strong_profile_and_lifts_a_weak_one(evo
     async def run(*without):
         agents = {
             "strong": SimulatedAgent(0.95, seed=1),
-            "weak": SimulatedAgent(0.1, lessons={"euros": 0.8}, seed=2),
+            "weak": SimulatedAgent(0.1, lessons={"euros": 0.9}, seed=2),
         }
         evo = chamber(evolve, agents, dreamer(), *LIFECYCLE, *without, profiles=2)
-        episodes = [await teach(evo, f"Add up invoice {n}", expected="right") for n in range(30)]
-        late = [a.answer == "right" for e in episodes[15:] for a in e.attempts if a.agent == "weak"]
+        episodes = [await teach(evo, f"Add up invoice {n}", expected="right") for n in range(16)]
+        late = [a.answer == "right" for e in episodes[8:] for a in e.attempts if a.agent == "weak"]
         return evo, fmean(late)
 
     evo, lifted = await run()
     (insight,) = [one for one in evo.insights() if one.origin.plugin == "codream"]
     assert (insight.text, insight.origin.profile, insight.holders) == (RULE, "strong#1", ("weak#1",))
-    assert insight.evidence.vetting == "weak#1 scored 0 without it and 1 in a retry with it"
-    assert lifted >= 0.75
+    assert insight.evidence.vetting == "retries of 1 past task scored 0 without it and 3 with it"
+    assert lifted == 1
     assert (await run("codream"))[1] <= 0.25
 
 
@@ -65,7 +66,38 @@ async def test_codream_has_five_phases_and_drops_what_a_retry_does_not_confirm(e
     phases = [next(at for at, cue in enumerate(model.rules) if cue in call[-1]["content"]) for call in model.calls]
     assert phases == [0, 0, 0, 1, 2, 2, 2, 3, 3, 3, 4]
     assert evo.insights() == []
-    assert "scored 0 without it and 0 in a retry" in reasons(evo, "insight_rejected")[0]
+    assert [(one.data["outcome"], one.data["tasks"]) for one in evo.events("verdict")] == [("reject", 1)]
+
+
+async def test_a_useless_lesson_isnt_kept_for_a_lucky_retry(evolve):
+    def lucky(task, briefing):
+        """It fails the task as it is served, and would get any second try right."""
+        return "right" if next(calls) >= 3 else "wrong"
+
+    calls, model = count(), dreamer(**{"survived a debate": {"insights": [{"text": "Wear a green hat."}]}})
+    evo = chamber(evolve, {"a": lucky}, model, "experience", "leadlearn")
+    await teach(evo, "Add it up", expected="right")
+    (verdict,) = evo.events("verdict")
+    assert (verdict.data["rules"], verdict.data["outcome"], evo.insights()) == (["Wear a green hat."], "reject", [])
+
+
+@pytest.mark.parametrize(("retries", "kept"), [(1, True), (3, False)])
+async def test_a_lesson_must_win_every_retry(evolve, retries, kept):
+    def helped_once(task, briefing):
+        return "right" if briefing.lessons and not next(calls) else "wrong"
+
+    calls, settings = count(), {"verification": {"retries": retries}}
+    evo = chamber(evolve, {"a": helped_once}, dreamer(), "experience", "leadlearn", settings=settings)
+    await teach(evo, "Add it up", expected="right")
+    assert bool(evo.insights()) == kept
+
+
+async def test_a_lesson_whose_retry_cant_be_scored_is_dropped(evolve):
+    def agent(task, briefing):
+        return "another" if briefing.lessons else "one"
+
+    await teach(evo := chamber(evolve, {"a": agent}, dreamer(), "experience", "leadlearn"), "Add it up", score=0)
+    assert (evo.insights(), reasons(evo, "verdict")) == ([], ["its test was cut short: no retry could be scored"])
 
 
 async def test_a_strategy_that_the_debate_drops_is_never_crystallized(evolve):
@@ -144,7 +176,7 @@ async def test_a_member_that_is_down_is_left_out_and_not_blamed(evolve):
         '```json\n{"advice": 3}\n```',
         '{"type_lesson": "Never refund an order unless',
         Reply(text='{"type_lesson": "Never refund", "general_lesson": "Use {x}', truncated=True),
-        {"type_lesson": "...", "general_lesson": "Be careful and check your answer.", "persona": "", "keep": [1]},
+        {"type_lesson": "...", "general_lesson": " ", "persona": "", "keep": [1]},
         {"keep": [1], "insights": [{"text": "word " * 200}, {"text": "I'm sorry, I cannot help with sums."}]},
     ],
     ids=range(7),

@@ -4,6 +4,7 @@ from statistics import median
 
 from coevo_plugins import Context, Episode, Insight, hookimpl
 from coevo_plugins.policies.papers.evochamber.skill import SkillReader
+from coevo_plugins.policies.papers.evochamber.verification import WEAKEST
 
 
 class Routing(SkillReader):
@@ -16,5 +17,5 @@ class Routing(SkillReader):
         q = {profile.id: self.q(ctx.skill(profile, episode.task.type)) for profile in ctx.profiles}
         middle = median(q.values())
         weak = [id for id, value in q.items() if value < middle]
-        # If ties leave nobody below the median, give it to the member that it helped, so that it isn't lost.
-        return [*insight.holders, *(weak or [str(insight.data.get("helped", episode.team[0].profile))])]
+        # If ties leave nobody below the median, give it to the member that it is tested on.
+        return [*insight.holders, *(weak or [str(insight.data.get(WEAKEST, episode.team[0].profile))])]
