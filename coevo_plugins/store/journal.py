@@ -42,10 +42,15 @@ def changed_since(tx: Transaction, revision: int) -> Iterator[tuple[str, str, st
         yield row.kind, row.body, then
 
 
-def rewrite(tx: Transaction, kind: str, amend: Callable[[str], str], *, citing: bool = False) -> None:
-    """Pass every version of every item of a kind through a function, or only of those that ever named an episode."""
+def rewrite(tx: Transaction, kind: str, amend: Callable[[str], str], *, citing: bool = False, having: str = "") -> None:
+    """Pass every version of every item of a kind through a function, or only of those that ever named an episode.
+
+    With `having`, only items whose body now holds that text are read.
+    """
     tx.rows.clear()
     items = learned.select().where(learned.c.kind == kind)
+    if having:
+        items = items.where(learned.c.body.contains(having))
     if citing:
         once = learned.c.position.in_(sa.select(journal.c.item).where(journal.c.cites))
         items = items.where(learned.c.body.contains(CITES) | once)

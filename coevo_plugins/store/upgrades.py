@@ -1,4 +1,4 @@
-"""Bringing the insights of an older format up to date, in a store that is migrated or an export that is imported."""
+"""Bringing what an older format learned up to date, in a store that is migrated or an export that is imported."""
 
 import json
 from collections.abc import Callable
@@ -48,20 +48,28 @@ def to_0003(tx: Transaction) -> None:
         return insight | {"shared": True} if correction and not shared.isdisjoint(origin["episodes"]) else insight
 
     _rewrite(tx, widen)
+    _rewrite(tx, _kept_by_meta, learned.Entry, having='"meta"')
     for row in tx.execute(_insights("position", "facets", "body")).all():
         if (facets := learned.facets_of(load(Insight, row.body))) != row.facets:
             tx.execute(tables.learned.update().where(tables.learned.c.position == row.position), {"facets": facets})
+
+
+def _kept_by_meta(entry: Body) -> Body:
+    """`meta` stored its own test beside the changes that it had kept: as a dict, and later as a list."""
+    if (entry["plugin"], entry["key"]) != ("meta", "memory") or not (old := entry["value"]):
+        return entry
+    return entry | {"value": old["kept"] if isinstance(old, dict) else old[0]}
 
 
 def _insights(*columns: str) -> sa.Select[Any]:
     return sa.select(*tables.learned.c[columns]).where(tables.learned.c.kind == Insight.__name__)
 
 
-def _rewrite(tx: Transaction, change: Callable[[Body], Body]) -> None:
+def _rewrite(tx: Transaction, change: Callable[[Body], Body], kind: type = Insight, having: str = "") -> None:
     """Earlier versions too, or a rollback would undo the upgrade."""
 
     def amend(body: str) -> str:
         old = json.loads(body)
         return body if (new := change(old)) is old else to_json(new).decode()
 
-    journal.rewrite(tx, Insight.__name__, amend)
+    journal.rewrite(tx, kind.__name__, amend, having=having)

@@ -1,42 +1,49 @@
 """The `meta` policy, which tunes the policy's own settings. It has been shown to help only in simulation.
 
-When scores level off or the tasks shift, it A/B tests one change on part of the traffic, and keeps it if it helps.
+When scores level off or the tasks shift, it proposes one change as a candidate, which the engine tests on live tasks.
+Taking a change back is a candidate like any other.
 """
 
 import json
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from pydantic import BaseModel, Field, JsonValue, field_validator
+from pydantic import Field, JsonValue, field_validator
 
-from coevo_plugins import CONTROL, Context, Episode, Plugin, Policy, hookimpl
-from coevo_plugins.gates import evidence_of, fall
+from coevo_plugins import CONTROL, Candidate, Context, Draw, Episode, Pair, Plugin, Policy, SetState, Verdict, hookimpl
+from coevo_plugins.gates import SequentialGate, fall
 
 _FALL = 8.0
-_HOPELESS = 0.25
 _PERFECT = 0.95
+_RISE = 0.05  # from one window to the next, below which scores have levelled off
+_SHIFTED = 0.6  # the share of the tasks that have moved to other types
+_LONGEST = 600  # live tasks in a trial, whoever rated them
+_REST = 10  # windows, after which a kept change is tested again even if nothing seems to have changed
+
+# The state holds only numbers, so that all scopes can share it. Changes and task types go by their checksums.
+_KEPT = "memory"  # the changes in force
+_RATED = "rated"  # staff's latest ratings, as (episode number, task type, score)
+_TRIED = "tried"  # the steps between two sets of changes that have had a trial, since the last shift
+_SINCE = "since"  # the number of the episode at which the last trial ended
 
 
-class _Memory(BaseModel):
-    """The plugin's state. It is stored as a list of numbers, so that all scopes can share it. Ids are checksums."""
+@dataclass(frozen=True)
+class _OnStaffRatings:
+    """The default gate, on the tasks that staff rated. All scopes share the policy, so no customer may tune it."""
 
-    kept: list[int] = Field(default_factory=list)
-    tried: list[int] = Field(default_factory=list)
-    trying: int | None = None
-    rows: list[tuple[int, float, bool, float]] = Field(default_factory=list)
-    """The A/B test of the change being tried, or else of the last one kept: (episode number, chance of being applied,
-    whether it was applied, score).
-    """
-    recent: list[tuple[int, int, float]] = Field(default_factory=list)
-    """The latest real scores: (episode number, checksum of its task type, score)."""
+    gate: SequentialGate
+    rated: set[int]
+    share: float
 
-    @property
-    def tested(self) -> int | None:
-        """The change that `rows` are about."""
-        return self.trying or next(reversed(self.kept), None)
+    def decide(self, candidate: Candidate, seen: Sequence[Pair | Draw]) -> Verdict:
+        verdict = self.gate.decide(candidate, [one for one in seen if one.episode in self.rated])
+        if verdict.outcome == "continue" and len(seen) >= _LONGEST:
+            return Verdict(outcome="reject", reason="staff rated too few of its tasks")
+        return verdict.model_copy(update={"chance": self.share})
 
 
 class Meta(Plugin):
@@ -49,16 +56,9 @@ class Meta(Plugin):
     """
     share: float = Field(default=0.3, gt=0, lt=1)
     """The share of tasks that get the change being tested."""
-    holdout: float = Field(default=0.1, gt=0, lt=1)
-    """The share of tasks that run without the last change that was kept, to detect if it starts to do harm."""
     window: int = Field(default=30, ge=5)
-    """Scores have levelled off if the mean of this many real scores is less than `rise` above the window before."""
-    rise: float = 0.05
-    proof: float = Field(default=20, gt=1)
-    """The e-value (strength of evidence) for a gain at which a change is kept."""
-    harm: float = Field(default=10, gt=1)
-    """The e-value for harm at which a change is dropped or rolled back."""
-    limit: int = Field(default=300, ge=10, le=2000)
+    """Scores have levelled off if the mean of this many real scores is hardly above that of the window before."""
+    limit: int = Field(default=300, ge=10, le=_LONGEST)
     """A change that is still unproven after this many rated tasks is dropped."""
 
     @field_validator("choices")
@@ -82,95 +82,66 @@ class Meta(Plugin):
 
     @hookimpl
     def coevo_amend_policy(self, ctx: Context) -> Policy | None:
-        if ctx.variant == CONTROL:
-            return None
-        memory = self._memory(ctx)
-        codes = memory.kept
-        if tested := memory.tested:
-            chance = self.share if memory.trying else 1 - self.holdout
-            ctx.record(change=tested, chance=chance, on=(on := ctx.rng.random() < chance))
-            codes = (codes if memory.trying else codes[:-1]) + [tested] * on
-        return _amendment(ctx.policy, dict(map(self._changes().__getitem__, codes))) if codes else None
+        allowed = self._changes()  # a change that `choices` no longer lists is dropped at once
+        chosen = dict(allowed[code] for code in ctx.state.get(_KEPT, []) if code in allowed)
+        return _amendment(ctx.policy, chosen) if chosen and ctx.variant != CONTROL else None
 
     @hookimpl
     def coevo_periodic(self, ctx: Context, episode: Episode) -> None:
-        # Use only real feedback, or it would tune the policy to please the judge. No customer may tune everyone's.
-        if not episode.rated or episode.from_customer or episode.score is None or episode.variant == CONTROL:
-            return
-        memory = self._memory(ctx)
-        record: dict[str, Any] = next(iter(episode.data.get(self.name, [])), {})
-        if record and record["change"] == memory.tested:
-            row = (episode.number, record["chance"], record["on"], episode.score)
-            memory.rows = sorted([*(old for old in memory.rows if old[0] != episode.number), row])[-self.limit :]
-            self._weigh(ctx, memory)
-        if not memory.trying:
-            latest = (episode.number, _code(episode.task.type), episode.score)
-            memory.recent = [*(old for old in memory.recent if old[0] != episode.number), latest][-2 * self.window :]
-            self._consider(ctx, memory)
-        ctx.state.set("memory", list(memory.model_dump(mode="json").values()), shared=True)
+        # A judge's scores would tune the policy to please the judge. A follow-up has its first turn's settings.
+        real = episode.rated and not episode.from_customer and episode.score is not None
+        if real and episode.variant != CONTROL and not episode.task.earlier:
+            rows = [row for row in ctx.state.get(_RATED, []) if row[0] != episode.number]
+            rows.append([episode.number, _code(episode.task.type), episode.score])
+            ctx.state.set(_RATED, sorted(rows)[-max(self.limit, 2 * self.window) :], shared=True)
 
-    def _weigh(self, ctx: Context, memory: _Memory) -> None:
-        """Keep, drop or roll back the change under test, if there is enough evidence."""
-        rows, harm = memory.rows, evidence_of(memory.rows, helping=False)
-        proof = evidence_of(rows, helping=True)
-        on, off = ([score for _, _, shown, score in rows if shown == side] for side in (True, False))
-        figures = f"{sum(on):.4g} of {len(on)} with it, {sum(off):.4g} of {len(off)} without"
-        if not memory.trying:
-            if harm < self.harm:
-                return
-            memory.tried.append(code := memory.kept.pop())
-            outcome = "is rolled back, since it now does harm"
-        elif proof >= self.proof:
-            memory.kept.append(code := memory.trying)
-            memory.tried, outcome = [], f"is kept (e-value {proof:.3g})"
-        elif harm >= self.harm or len(rows) >= self.limit or (len(rows) >= 2 * self.window and proof < _HOPELESS):
-            memory.tried.append(code := memory.trying)
-            outcome = "is dropped, since it does harm" if harm >= self.harm else "is dropped, since it showed no gain"
-        else:
-            return
-        ctx.note(f"{self._describe(code)} {outcome}: {figures}")
-        if code in memory.kept or not memory.trying:
-            memory.recent = []  # the settings have changed, so earlier scores can't show a plateau
-        memory.trying, memory.rows = None, []
+    @hookimpl
+    def coevo_choose_gate(self, ctx: Context, candidate: Candidate) -> _OnStaffRatings | None:
+        if candidate.plugin != self.name:
+            return None
+        rated = {number for number, _, _ in ctx.state.get(_RATED, [])}
+        return _OnStaffRatings(SequentialGate(limit=self.limit), rated, self.share)
 
-    def _consider(self, ctx: Context, memory: _Memory) -> None:
-        """Start testing a change if the scores have levelled off or the tasks have shifted."""
-        if len(memory.recent) < 2 * self.window:
-            return
-        scores, types = [score for _, _, score in memory.recent], [type for _, type, _ in memory.recent]
+    @hookimpl
+    def coevo_evolve_population(self, ctx: Context) -> list[Candidate]:
+        """This hook has no scope, so its candidates are for every scope."""
+        rated = ctx.state.get(_RATED, [])
+        if rated and any(one.verdict.outcome == "continue" for one in ctx.trials(limit=1)):
+            ctx.state.set(_SINCE, rated[-1][0])  # the scores during a trial say nothing of the usual settings
+        rows = [row for row in rated if row[0] > ctx.state.get(_SINCE, 0)]
+        if len(rows) < 2 * self.window:
+            return []
+        numbers, types, scores = zip(*rows[-2 * self.window :], strict=True)
+        early, late = fmean(scores[: self.window]), fmean(scores[self.window :])
         moved = (Counter(types[self.window :]) - Counter(types[: self.window])).total() / self.window
-        if shifted := moved > 0.6 or fall(scores, _FALL) > 0:
-            memory.tried, memory.recent, memory.rows = [], memory.recent[-1:], []
-        late, early = fmean(scores[self.window :]), fmean(scores[: self.window])
-        changes = self._changes()
-        now = dict(changes[code] for code in memory.kept)
-        options = [
-            code
-            for code, (option, value) in changes.items()
-            if code not in memory.tried and value != now.get(option, _as_set(ctx, option))
-        ]
-        if options and late < _PERFECT and (shifted or late - early < self.rise):
-            # After a shift, first retest the settings that were tuned for the old tasks.
-            suspects = [code for code in options if shifted and changes[code][0] in now]
-            memory.trying, memory.rows = ctx.rng.choice(suspects or options), []
-            why = "the tasks or the scores have shifted" if shifted else f"the score has levelled off at {late:.2f}"
-            ctx.note(f"{why}, so {self._describe(memory.trying)} is tried on {self.share:.0%} of tasks")
+        if shifted := moved > _SHIFTED or fall(scores, _FALL) > 0:
+            ctx.state.set(_TRIED, None)
+        if late >= _PERFECT or (late - early >= _RISE and not shifted):
+            return []
+        why = "the tasks or the scores have shifted" if shifted else f"the score has levelled off at {late:.2f}"
+        return self._propose(ctx, why, rested=numbers[-1] - ctx.state.get(_SINCE, 0) >= _REST * self.window)
 
-    def _memory(self, ctx: Context) -> _Memory:
-        """Load the state. A change that `choices` no longer allows is dropped at once."""
-        stored = ctx.state.get("memory", {})  # a dict in older stores
-        fields = stored if isinstance(stored, dict) else dict(zip(_Memory.model_fields, stored, strict=False))
-        memory, allowed = _Memory.model_validate(fields), self._changes()
-        if any(code not in allowed for code in (*memory.kept, *filter(None, [memory.trying]))):
-            return _Memory(kept=[code for code in memory.kept if code in allowed])
-        return memory
+    def _propose(self, ctx: Context, why: str, *, rested: bool) -> list[Candidate]:
+        """One step from the settings in force that hasn't been tried. Steps back come first."""
+        changes, tried = self._changes(), ctx.state.get(_TRIED, [])
+        kept = [code for code in ctx.state.get(_KEPT, []) if code in changes]
+        back, forward = [], []
+        for code, (option, value) in changes.items():
+            others, said = [one for one in kept if changes[one][0] != option], f"{option} = {json.dumps(value)}"
+            if code in kept:
+                back.append((others, f"taking back {said}"))
+            elif value != _as_set(ctx, option):
+                forward.append(([*others, code], said))
+        untried = ([step for step in steps if _code(sorted([kept, step[0]])) not in tried] for steps in (back, forward))
+        if not (steps := next(filter(None, untried), back if rested else [])):
+            return []
+        new, said = ctx.rng.choice(steps)
+        ctx.state.set(_TRIED, [*{*tried, _code(sorted([kept, new]))}])  # one trial settles a step in both directions
+        change = SetState(key=_KEPT, value=[*new], reason=f"{said} has proved better")
+        return [Candidate(changes=(change,), reason=f"{why}, so {said} is tried")]
 
     def _changes(self) -> dict[int, tuple[str, JsonValue]]:
         return {_code([option, value]): (option, value) for option, values in self.choices.items() for value in values}
-
-    def _describe(self, code: int) -> str:
-        option, value = self._changes()[code]
-        return f"{option} = {json.dumps(value)}"
 
 
 def _code(value: Any) -> int:

@@ -4,7 +4,9 @@ from math import exp, log
 import pytest
 
 from coevo_plugins import Policy, SetupError, hookimpl
+from coevo_plugins.policies.experimental.meta import _code
 from coevo_plugins.policies.experimental.solvita import _gradient
+from coevo_plugins.store import learned, upgrades
 from support import Clerk, reasons, teach
 
 
@@ -49,55 +51,93 @@ async def test_a_bad_amendment_is_named_and_passed_over(coevo_engine, amendment,
 
 
 def tuned(choices, **settings):
-    return Policy(
-        extends="meta",
-        without=["examples", "codream"],
-        settings={"meta": {"choices": choices, "window": 5, **settings}},
-    )
+    settings = {"meta": {"choices": choices, "window": 5, "share": 0.5, **settings}}
+    return Policy(extends="meta", without=["examples", "codream"], settings=settings, evolve_every=2)
 
 
-async def test_meta_keeps_a_change_on_evidence_and_rolls_it_back_when_it_harms(coevo_engine, tmp_path):
-    async def until(outcome, helps):
-        for _ in range(150):
-            episode = await evo.solve("task", type="t", scope="ann")
-            await evo.feedback(episode, score=0.9 * (bool(clerk.briefing.examples) != helps))
-            await evo.settle()
-            if any(outcome in reason for reason in reasons(evo, "note")):
-                return
-        pytest.fail(f"Nothing {outcome}.")
+def verdicts(evo):
+    return [(one.data["candidate"].partition(", so ")[2], one.data["outcome"]) for one in evo.events("verdict")]
 
-    async def amended(engine):
-        return sum([(await engine.solve("task", type="t")).plan.amendment is not None for _ in range(20)])
 
+async def until(evo, clerk, wanted, *, shown, hidden, **feedback):
+    """Tasks are scored by whether the agent was shown an example, until a trial has this outcome."""
+    for number in range(150):
+        episode = await evo.solve("task", type="t", scope=f"scope {number % 4}")
+        await evo.feedback(episode, score=shown if clerk.briefing.examples else hidden, **feedback)
+        await evo.settle()
+        if wanted in verdicts(evo):
+            return
+    pytest.fail(f"There were only {verdicts(evo)}.")
+
+
+async def amended(evo):
+    return sum([(await evo.solve("task", type="t", scope="new")).plan.amendment is not None for _ in range(5)])
+
+
+OFF, BACK = "retrieval = false is tried", "taking back retrieval = false is tried"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("before", "after"), [(0.9, 0), (0.5, 0.5)], ids=["its score falls", "the old way improves"])
+async def test_meta_keeps_a_change_on_evidence_and_takes_it_back_when_it_harms(coevo_engine, tmp_path, before, after):
     clerk, store = Clerk(), tmp_path / "s.db"
-    evo = coevo_engine({"a": clerk}, policy=tuned({"retrieval": [False]}, holdout=0.2), store=store)
+    evo = coevo_engine({"a": clerk}, policy=tuned({"retrieval": [False]}), store=store)
     evo.add_examples([("task", "done")])
     evo.checkpoint("start")
-    await until("retrieval = false is kept", helps=True)
-    assert await amended(evo) > 12
+    await until(evo, clerk, (OFF, "accept"), shown=0, hidden=before)
+    assert await amended(evo) == 5
     assert await amended(coevo_engine({"a": clerk}, policy=tuned({}), store=store)) == 0  # the bounds have narrowed
     undo = evo.rollback("start").data["undo"]
     assert await amended(evo) == 0
     evo.rollback(undo)
-    await until("is rolled back", helps=False)
+    await until(evo, clerk, (BACK, "accept"), shown=1, hidden=after)
+    assert await amended(evo) == 0
 
 
-@pytest.mark.parametrize("by", ["staff", "customer"])
-async def test_no_customer_tunes_the_policy(coevo_engine, by):
-    evo = coevo_engine({"a": Clerk()}, policy=tuned({"retrieval.examples": [1]}))
-    for _ in range(12):
-        await teach(evo, "task", score=0.5, by=by, scope="ann")
-    assert any("is tried on" in reason for reason in reasons(evo, "note")) == (by == "staff")
+@pytest.mark.slow
+async def test_meta_drops_a_harmful_change_and_doesnt_try_it_again(coevo_engine):
+    evo = coevo_engine({"a": (clerk := Clerk())}, policy=tuned({"retrieval": [False]}))
+    evo.add_examples([("task", "done")])
+    await until(evo, clerk, (OFF, "reject"), shown=0.9, hidden=0)
+    for _ in range(16):
+        await teach(evo, "task", score=0.9)
+    assert (verdicts(evo), await amended(evo)) == ([(OFF, "continue"), (OFF, "reject")], 0)
+
+
+@pytest.mark.slow
+async def test_no_customer_starts_or_decides_a_trial_of_the_policy(coevo_engine):
+    evo = coevo_engine({"a": (clerk := Clerk())}, policy=tuned({"retrieval": [False]}))
+    evo.add_examples([("task", "done")])
+    for by, started in (("customer", []), ("staff", [(OFF, "continue")])):
+        for _ in range(12):
+            await teach(evo, "task", score=0.5, by=by, scope="ann")
+        assert verdicts(evo) == started
+    for _ in range(30):
+        episode = await evo.solve("task", type="t")
+        await evo.feedback(episode, score=not clerk.briefing.examples, by="customer")
+        await evo.settle()
+    assert verdicts(evo) == [(OFF, "continue")]
 
 
 async def test_meta_tries_nothing_while_the_score_is_perfect_and_again_after_a_shift(coevo_engine):
-    evo = coevo_engine({"a": Clerk()}, policy=tuned({"retrieval.lessons": [3, 6]}))
+    evo = coevo_engine({"a": Clerk()}, policy=tuned({"retrieval.examples": [3, 6]}))
     for _ in range(12):
         await teach(evo, "task", score=1)
-    assert not any("tried" in reason for reason in reasons(evo, "note"))
+    assert verdicts(evo) == []
     for _ in range(4):
         await teach(evo, "task", type="new", score=0.93)
-    assert "shifted, so retrieval.lessons = 6 is tried on 30%" in reasons(evo, "note")[-1]
+    assert "shifted, so retrieval.examples = 6 is tried" in evo.events("verdict")[0].data["candidate"]
+
+
+@pytest.mark.parametrize("format", ["0001", "0002"])
+async def test_a_change_that_meta_kept_in_an_older_format_stays_in_force(coevo_engine, format):
+    memory = {"kept": [_code(["retrieval", False])], "tried": [], "trying": 7, "rows": [], "recent": [[1, 2, 0.5]]}
+    value = memory if format == "0001" else list(memory.values())
+    evo = coevo_engine({"a": Clerk()}, policy=tuned({"retrieval": [False]}))
+    with evo._core.database.write() as tx:
+        learned.put(tx, learned.Entry(plugin="meta", scope=None, key="memory", value=value))
+        upgrades.to_0003(tx)
+    assert await amended(evo) == 5
 
 
 @pytest.mark.parametrize(
