@@ -1,19 +1,23 @@
 """The `rqgm` policy: the Red Queen Gödel Machine (arXiv 2606.26294). It has been shown to help only in simulation.
 
-At the end of each epoch, a model rewrites the judge's guidance from its mistakes. The new version replaces the current
-one if it agrees with held-out real feedback more often.
+At the end of each epoch, a model rewrites the judge's guidance from its mistakes. The new version is a candidate, which
+replaces the current one if it agrees with held-out real feedback more often.
 """
 
 import zlib
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
 
 from pydantic import BaseModel, Field
 
-from coevo_plugins import Change, Context, Episode, Insight, VoidScores, hookimpl
+from coevo_plugins import Candidate, Context, Draw, Episode, Insight, Pair, SetState, Verdict, VoidScores, hookimpl
+from coevo_plugins.gates import SequentialGate
 from coevo_plugins.policies.common.wording import flaw
 from coevo_plugins.policies.experimental.judging.judge import Judge
 from coevo_plugins.policies.experimental.judging.verdicts import can_test, is_good, quote_untagged, task_with_steps
 
 _READ = 400
+_JUDGE = "judge"  # the key that an accepted candidate sets, to the checksum of its guidance
 
 
 class _Guidance(BaseModel):
@@ -28,7 +32,7 @@ class _Version(BaseModel):
 
 
 class _Contest(BaseModel):
-    """A comparison of new guidance with the current one. On a tight budget it spans several calls of the hook."""
+    """The latest comparison of new guidance with the current one."""
 
     challenger: int
     left: list[str]
@@ -39,12 +43,25 @@ class _Contest(BaseModel):
 class _Lineage(BaseModel):
     versions: list[_Version] = Field(default_factory=lambda: [_Version()])
     incumbent: int = 0
+    """The version that judges until a candidate is accepted."""
     epoch: int = 0
     began: int = 0
     """How many real ratings there were when the epoch began."""
     fooled: list[str] = Field(default_factory=list)
     """The episodes that either version got wrong in the last contest. They are used again in the next."""
     contest: _Contest | None = None
+
+    @property
+    def waiting(self) -> bool:
+        """Whether a challenger has yet to be tested in full."""
+        return bool(self.contest and self.contest.left)
+
+    def in_office(self, ctx: Context) -> _Version:
+        accepted = (one for one in reversed(self.versions) if _checksum(one.guidance) == ctx.state.get(_JUDGE))
+        return next(accepted, self.versions[self.incumbent])
+
+    def save(self, ctx: Context) -> None:
+        ctx.state.set("lineage", self.model_dump(mode="json"))
 
 
 class RedQueen(Judge):
@@ -63,8 +80,7 @@ class RedQueen(Judge):
     """The versions are compared by this lower quantile of their estimated accuracy."""
 
     def guidance(self, ctx: Context) -> str:
-        lineage = _load(ctx)
-        return lineage.versions[lineage.incumbent].guidance
+        return _load(ctx).in_office(ctx).guidance
 
     @hookimpl
     async def coevo_periodic(self, ctx: Context, episode: Episode) -> list[VoidScores]:
@@ -73,25 +89,63 @@ class RedQueen(Judge):
         return await super().coevo_periodic(ctx, episode)
 
     @hookimpl
-    async def coevo_evolve_population(self, ctx: Context) -> list[Change]:
+    async def coevo_evolve_population(self, ctx: Context) -> list[Candidate]:
         lineage = _load(ctx)
         over = ctx.state.get("ratings", 0) - lineage.began >= self.first_epoch * 2**lineage.epoch
-        if not over or not ctx.has_model or not await ctx.can_afford(2 if lineage.contest else self.studied + 1):
+        if not over or not ctx.has_model or not await ctx.can_afford(2 if lineage.waiting else self.studied + 1):
             return []
-        rated = [one for one in await ctx.episodes(limit=_READ, real=True) if can_test(one)]
-        # Split by a hash of the text, so that a repeated task is either always held out or never.
-        held = {one.id: one for one in rated if zlib.crc32(one.task.text.encode()) % 3}
-        if lineage.contest is None:
+        open, held = await _rated(ctx)
+        if not lineage.waiting:
             if len(held) < self.least:
                 return []
-            await self._challenge(ctx, lineage, [one for one in rated if one.id not in held], list(held))
-        changes = await self._compete(ctx, lineage, held)
-        if lineage.contest is None:
-            lineage.epoch, lineage.began = lineage.epoch + 1, ctx.state.get("ratings")
-        ctx.state.set("lineage", lineage.model_dump(mode="json"))
-        return changes
+            await self._challenge(ctx, lineage, open, list(held))
+        if (contest := lineage.contest) is None:
+            return self._end_epoch(ctx, lineage)
+        contest.left = [id for id in contest.left if id in held]
+        tasks = tuple(id for id in (*contest.marks, *contest.left) if id in held)
+        old, new = lineage.in_office(ctx).guidance, lineage.versions[contest.challenger].guidance
+        changes = (
+            SetState(key=_JUDGE, value=_checksum(new), reason=f"the judge is now {self.version(new)}"),
+            VoidScores(judge=self.version(old), reason="the judge was replaced"),
+        )
+        candidate = Candidate(changes=changes, tasks=tasks, reason=f"a new judge, {self.version(new)}")
+        if await ctx.can_afford(2 * len(contest.left)):
+            return self._end_epoch(ctx, lineage, candidate)
+        # A tight budget may never have room for all of it at once, so it is paid for in advance, part by part.
+        lineage.save(ctx)
+        async for _ in _Agreement(self).observe(ctx, candidate):
+            pass
+        return []
+
+    @hookimpl
+    def coevo_register_experiments(self) -> list["_Agreement"]:
+        return [_Agreement(self)]
+
+    @hookimpl
+    def coevo_choose_gate(self, candidate: Candidate) -> "RedQueen | None":
+        return self if candidate.plugin == self.name else None
+
+    def decide(self, candidate: Candidate, seen: Sequence[Pair | Draw]) -> Verdict:
+        """The paper's rule. The default gate would leave a close case to live tasks, which don't measure a judge."""
+        from scipy.stats import beta
+
+        pairs, count = [one for one in seen if isinstance(one, Pair)], len(candidate.tasks)
+        rights = sum(one.before for one in pairs), sum(one.after for one in pairs)
+        before, after = (beta.ppf(self.quantile, 1 + right, 1 + len(pairs) - right) for right in rights)
+        outcome = "continue" if len(pairs) < count else "accept" if after > before and count >= self.least else "reject"
+        reason = f"of {len(pairs)} held-out ratings, the judge matched {rights[0]:g} and the new one {rights[1]:g}"
+        figures = SequentialGate().decide(candidate, seen)
+        return figures.model_copy(update={"outcome": outcome, "reason": reason, "chance": 0})
+
+    def _end_epoch(self, ctx: Context, lineage: _Lineage, *candidates: Candidate) -> list[Candidate]:
+        lineage.epoch, lineage.began = lineage.epoch + 1, ctx.state.get("ratings")
+        lineage.save(ctx)
+        return list(candidates)
 
     async def _challenge(self, ctx: Context, lineage: _Lineage, open: list[Episode], held: list[str]) -> None:
+        """Write a new version, and choose the ratings that it is to be tested on."""
+        if last := lineage.contest:
+            lineage.contest, lineage.fooled = None, [id for id, marks in last.marks.items() if not all(marks)]
         parent = _draw_parent(ctx, lineage.versions)
         guidance = lineage.versions[parent].guidance
         missed = [one for one in open[: self.studied] if not await self.agrees(ctx, one, guidance)]
@@ -117,32 +171,45 @@ class RedQueen(Judge):
         test = dict.fromkeys(held[: self.held_out] + lineage.fooled[-self.held_out :])
         lineage.contest = _Contest(challenger=len(lineage.versions) - 1, left=list(test))
 
-    async def _compete(self, ctx: Context, lineage: _Lineage, held: dict[str, Episode]) -> list[Change]:
-        if (contest := lineage.contest) is None:
-            return []
-        old, new = lineage.versions[lineage.incumbent], lineage.versions[contest.challenger]
-        while contest.left:
-            if not await ctx.can_afford(2):
-                return []
-            if one := held.get(contest.left.pop()):
-                contest.marks[one.id] = (
-                    await self.agrees(ctx, one, old.guidance),
-                    await self.agrees(ctx, one, new.guidance),
-                )
-        from scipy.stats import beta
 
-        count, rights = len(contest.marks), [sum(marks[side] for marks in contest.marks.values()) for side in (0, 1)]
-        for version, right in zip((old, new), rights, strict=True):
-            version.right, version.wrong = version.right + right, version.wrong + count - right
-        lineage.contest, lineage.fooled = None, [id for id, marks in contest.marks.items() if not all(marks)]
-        before, after = (beta.ppf(self.quantile, 1 + right, 1 + count - right) for right in rights)
-        finding = f"on {count} held-out ratings it was right {rights[0]} times, and its challenger {rights[1]}"
-        if after <= before or count < self.least:
-            ctx.note(f"the judge stays: {finding}")
-            return []
-        lineage.incumbent = contest.challenger
-        ctx.note(f"the judge is now {self.version(new.guidance)}: {new.guidance}")
-        return [VoidScores(judge=self.version(old.guidance), reason=f"the judge was replaced: {finding}")]
+@dataclass(frozen=True)
+class _Agreement:
+    """An experiment: whether the judge, and then its challenger, agrees with a held-out rating."""
+
+    judge: RedQueen
+
+    async def cost(self, ctx: Context, candidate: Candidate) -> int | None:
+        contest = _load(ctx).contest if candidate.plugin == self.judge.name else None
+        return 2 * len(contest.left) if contest else None
+
+    async def observe(self, ctx: Context, candidate: Candidate) -> AsyncIterator[Pair]:
+        lineage, (_, held) = _load(ctx), await _rated(ctx)
+        contest = lineage.contest
+        assert contest is not None
+        versions = lineage.in_office(ctx), lineage.versions[contest.challenger]
+        for episode in (held[id] for id in candidate.tasks if id in held):
+            if episode.id not in contest.marks:
+                if not await ctx.can_afford(2):
+                    return
+                old, new = [await self.judge.agrees(ctx, episode, one.guidance) for one in versions]
+                for version, right in zip(versions, (old, new), strict=True):
+                    version.right, version.wrong = version.right + right, version.wrong + (not right)
+                contest.marks[episode.id] = old, new
+                contest.left.remove(episode.id)
+                lineage.save(ctx)
+            before, after = contest.marks[episode.id]
+            yield Pair(episode=episode.number, before=before, after=after, how="held-out ratings")
+
+
+async def _rated(ctx: Context) -> tuple[list[Episode], dict[str, Episode]]:
+    """Those that the writer may see, and by id those that are held out. A repeated task is always on one side."""
+    rated = [one for one in await ctx.episodes(limit=_READ, real=True) if can_test(one)]
+    held = {one.id: one for one in rated if _checksum(one.task.text) % 3}
+    return [one for one in rated if one.id not in held], held
+
+
+def _checksum(text: str) -> int:
+    return zlib.crc32(text.encode())
 
 
 def _load(ctx: Context) -> _Lineage:

@@ -9,8 +9,7 @@ from coevo_plugins import Attempt, Context, Episode, Profile, Run, Task, as_text
 from coevo_plugins.policies.common.judged_steps import judged_steps
 from coevo_plugins.policies.common.quoting import numbered, quote
 
-_NUMBER = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:(?:/|out of)\s*10)?\.?\s*")
-_UNTAGGED = re.compile(r"\bscore\b(?: is| of)?[\s:*>]*(\d+(?:\.\d+)?)\s*(?:(?:/|out of)\s*10)?(?![\d/]| out of)", re.I)
+_NUMBER = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:/\s*10)?\.?\s*")
 _UNREADABLE = 5
 
 
@@ -131,7 +130,6 @@ def _count_unreadable(ctx: Context, unreadable: bool) -> None:
 
 
 def _score_in(reply: str) -> float | None:
-    """The last tagged score, scaled to 0 to 1. Small models omit tags, so a bare number or "Score: 7" counts too."""
-    found = (_NUMBER.fullmatch(part) for part in tagged_parts(reply, "score") or [reply])
-    numbers = [one[1] for one in found if one] or _UNTAGGED.findall(reply)
-    return max(0.0, (float(numbers[-1]) - 1) / 9) if numbers and float(numbers[-1]) <= 10 else None
+    """The last tagged score, scaled to 0 to 1. Small models omit tags, so a reply of just a number counts too."""
+    numbers = [float(one[1]) for one in map(_NUMBER.fullmatch, tagged_parts(reply, "score") or [reply]) if one]
+    return max(0.0, (numbers[-1] - 1) / 9) if numbers and numbers[-1] <= 10 else None
