@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 
 PROGRAM = """
@@ -55,6 +57,7 @@ ignore_missing_imports = True
 SKIPPED = "PIL alembic dspy faiss google jinja2 numpy openai opentelemetry rich scipy sentence_transformers sqlalchemy"
 
 
+@pytest.mark.slow
 def test_mypy_accepts_a_good_program_and_flags_each_mistake(tmp_path):
     skipped = ",".join(f"{name}.*" for name in (*SKIPPED.split(), "torch", "transformers", "typer", "huggingface_hub"))
     (tmp_path / "mypy.ini").write_text(CONFIG.format(skipped=skipped))

@@ -112,6 +112,7 @@ async def test_every_check_has_a_fault_and_an_unknown_one_is_refused():
         await check_adapter(None, "scope")
 
 
+@pytest.mark.slow
 def test_the_suite_can_be_imported_without_pytest():
     script = "import sys; sys.modules['pytest'] = None; from coevo_plugins.testing import check_adapter; print('ok')"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "ok\n"

@@ -99,6 +99,7 @@ def test_set_up_mistakes_name_the_plugin(coevo_engine):
         coevo_engine(plugins=[Mine(depth=0)])
 
 
+@pytest.mark.slow
 def test_the_engine_fixture_fails_a_test_whose_plugin_failed_quietly(pytester):
     pytester.makeconftest('pytest_plugins = ["coevo_plugins.testing.fixtures"]')
     pytester.makepyfile("""
@@ -116,6 +117,7 @@ def test_the_engine_fixture_fails_a_test_whose_plugin_failed_quietly(pytester):
     result.stdout.fnmatch_lines(["*failed in coevo_brief: KeyError*"])
 
 
+@pytest.mark.slow
 def test_compare_tells_a_better_policy_from_an_equal_one():
     def unequal(seed):
         return {"good": SimulatedAgent(0.95, seed=seed), "poor": SimulatedAgent(0.05, seed=seed)}

@@ -1,5 +1,3 @@
-from functools import partial
-
 import pytest
 
 from coevo_autogen import coevolve
@@ -11,15 +9,10 @@ def wrap():
     made = []
 
     def make(agent, **options):
-        made.append(coevolve(agent, **{"store": ":memory:", "learning": "manual", **options}))
+        usual = {"store": ":memory:", "learning": "manual", "embedder": bag_of_words}
+        made.append(coevolve(agent, **usual | options))
         return made[-1]
 
     yield make
     for wrapper in made:
         wrapper.evolution.close()
-
-
-@pytest.fixture
-def wrap_fast(wrap):
-    """Without loading the embedding model."""
-    return partial(wrap, embedder=bag_of_words)

@@ -71,7 +71,7 @@ def test_an_example_of_actions_is_rendered_as_the_core_renders_it():
 
 @pytest.mark.parametrize("mistral", [False, True])
 @pytest.mark.parametrize("streamed", [False, True])
-async def test_expected_calls_teach_in_a_form_that_strict_providers_accept(wrap_fast, mistral, streamed):
+async def test_expected_calls_teach_in_a_form_that_strict_providers_accept(wrap, mistral, streamed):
     def reply(messages):
         kinds = list(map(type, messages))
         if mistral and (FunctionExecutionResultMessage, UserMessage) in pairwise(kinds):
@@ -80,7 +80,7 @@ async def test_expected_calls_teach_in_a_form_that_strict_providers_accept(wrap_
 
     shop = Shop()
     clerk = shop.clerk(reply, reflect_on_tool_use=True, model_client_stream=streamed)
-    wrapped = wrap_fast(clerk)
+    wrapped = wrap(clerk)
     await rate(wrapped, "broken mug A1", expected_calls=replace("A1"))
     await wrapped.run(task="broken jug B2")
     assert shop.runs == [("refund", "A1"), ("replace", "B2")]
@@ -90,10 +90,10 @@ async def test_expected_calls_teach_in_a_form_that_strict_providers_accept(wrap_
     assert "A1" not in str(await wrapped.save_state())
 
 
-async def test_a_thumbs_up_teaches_the_call_and_never_its_result(wrap_fast):
+async def test_a_thumbs_up_teaches_the_call_and_never_its_result(wrap):
     shop = Shop()
     clerk = shop.clerk(lambda m: call("replace", order="A1") if "replace it" in m[-1].content else shop.reply(m))
-    wrapped = wrap_fast(clerk)
+    wrapped = wrap(clerk)
     with tagged(type="t"):
         await rate(wrapped, "broken mug, replace it A1", score=1)
         await wrapped.run(task="broken mug B2")
@@ -101,22 +101,22 @@ async def test_a_thumbs_up_teaches_the_call_and_never_its_result(wrap_fast):
     assert "replaced" not in str(client(clerk).last)
 
 
-async def test_a_handoff_is_taught_by_example(wrap_fast):
+async def test_a_handoff_is_taught_by_example(wrap):
     def triage(messages):
         refuse_unpaired(messages)
         return call(shown[0].name if isinstance(shown := parrot(messages), list) else "transfer_to_sales")
 
     members = [agent("triage", triage, handoffs=["sales", "repairs"]), agent("sales", "buy"), agent("repairs", "fix")]
-    team = wrap_fast(Swarm(members, max_turns=2))
+    team = wrap(Swarm(members, max_turns=2))
     first = await rate(team, "broken mug", expected_calls=[{"name": "transfer_to_repairs"}])
     second = await rate(team, "broken jug", score=1)
     assert (first.answer, first.blame.seats, second.answer) == ("buy", ("triage",), "fix")
 
 
-async def test_with_learning_and_rehearsal_on_tools_run_only_for_serving(wrap_fast):
+async def test_with_learning_and_rehearsal_on_tools_run_only_for_serving(wrap):
     shop = Shop()
     clerk = shop.clerk(max_tool_iterations=3)
-    wrapped = wrap_fast(clerk, policy=EAGER, model=ScriptedModel(default={"lesson": RULE}))
+    wrapped = wrap(clerk, policy=EAGER, model=ScriptedModel(default={"add": [{"rule": RULE}]}))
     with tagged(type="t"):
         episodes = [await rate(wrapped, f"broken mug A{n}", expected_calls=replace(f"A{n}")) for n in range(8)]
     assert shop.runs == [("refund", "A0"), *(("replace", f"A{n}") for n in range(1, 8))]
@@ -126,11 +126,13 @@ async def test_with_learning_and_rehearsal_on_tools_run_only_for_serving(wrap_fa
 
 
 @pytest.mark.parametrize("how", ["seat", "tool", "reading"])
-async def test_only_the_seat_at_fault_is_marked_down_and_taught_and_the_score_recovers(wrap_fast, how):
+async def test_only_the_seat_at_fault_is_marked_down_and_taught_and_the_score_recovers(wrap, how):
     shop = Shop()
     members = [agent("greeter", "A complaint."), shop.clerk(), agent("writer", lambda m: f"We {m[-1].content}")]
-    model = ScriptedModel({"Whose mistake": {"seat": "clerk", "reason": "It refunded."}}, default={"lesson": RULE})
-    team, episodes = wrap_fast(RoundRobinGroupChat(members, max_turns=3), model=model, policy=EAGER), []
+    model = ScriptedModel(
+        {"Whose mistake": {"seat": "clerk", "reason": "It refunded."}}, default={"add": [{"rule": RULE}]}
+    )
+    team, episodes = wrap(RoundRobinGroupChat(members, max_turns=3), model=model, policy=EAGER), []
     for order in ("A1", "A2", "A3", "A4"):
         with tagged(type="t"):
             result = await team.run(task=f"broken mug {order}")
@@ -161,18 +163,18 @@ async def test_only_the_seat_at_fault_is_marked_down_and_taught_and_the_score_re
         ({"expected_calls": "replace it"}, "refund, replace"),
     ],
 )
-async def test_feedback_on_an_unknown_seat_or_tool_lists_the_valid_ones(wrap_fast, given, valid):
-    team = wrap_fast(RoundRobinGroupChat([Shop().clerk(), agent("writer")], max_turns=2))
+async def test_feedback_on_an_unknown_seat_or_tool_lists_the_valid_ones(wrap, given, valid):
+    team = wrap(RoundRobinGroupChat([Shop().clerk(), agent("writer")], max_turns=2))
     result = await team.run(task="broken mug A1")
     with pytest.raises(FeedbackError, match=valid):
         await team.feedback(result, **given)
     assert team.evolution.episodes()[0].feedback is None
 
 
-async def test_one_scopes_calls_never_reach_another(wrap_fast):
+async def test_one_scopes_calls_never_reach_another(wrap):
     shop = Shop()
     clerk = shop.clerk()
-    wrapped = wrap_fast(clerk, policy=EAGER)
+    wrapped = wrap(clerk, policy=EAGER)
     for scope, order in [("ann", "ANN1"), ("bob", "BOB1"), (None, "ANY1"), ("ann", "ANN2")]:
         with tagged(scope=scope, type="t"):
             await rate(wrapped, f"broken mug {order}", **{"expected_calls": replace(order)} if scope else {"score": 0})
@@ -180,11 +182,11 @@ async def test_one_scopes_calls_never_reach_another(wrap_fast):
     assert {sum(name in str(prompt) for name in ("ANN", "BOB", "ANY")) for prompt in client(clerk).prompts} == {1}
 
 
-async def test_a_follow_up_teaches_without_the_end_of_the_turn_before(wrap_fast):
+async def test_a_follow_up_teaches_without_the_end_of_the_turn_before(wrap):
     shop = Shop()
     clerk = shop.clerk(lambda m: "Which order?" if m[-1].content == "My mug is broken" else shop.reply(m))
     stop = TextMentionTermination("APPROVE")
-    team = wrap_fast(RoundRobinGroupChat([clerk, agent("critic", "APPROVE")], termination_condition=stop))
+    team = wrap(RoundRobinGroupChat([clerk, agent("critic", "APPROVE")], termination_condition=stop))
     for order in ("A1", "B2"):
         await team.run(task="My mug is broken")
         await rate(team, f"It is {order}", expected_calls=replace(order))
@@ -194,13 +196,13 @@ async def test_a_follow_up_teaches_without_the_end_of_the_turn_before(wrap_fast)
     assert not example.task.startswith("APPROVE")
 
 
-async def test_the_briefing_is_fixed_within_a_tool_loop_and_fresh_on_the_next_turn(wrap_fast):
+async def test_the_briefing_is_fixed_within_a_tool_loop_and_fresh_on_the_next_turn(wrap):
     def note() -> str:
         wrapped.evolution.add_insight(RULE)
         return "noted"
 
     a = agent("a", lambda m: call("note") if m[-1].content == "go" else "done", tools=[note], max_tool_iterations=2)
-    wrapped = wrap_fast(a)
+    wrapped = wrap(a)
     await wrapped.run(task="go")
     await wrapped.run(task="and now?")
     assert [RULE in str(prompt) for prompt in client(a).prompts] == [False, False, True]
@@ -209,7 +211,7 @@ async def test_the_briefing_is_fixed_within_a_tool_loop_and_fresh_on_the_next_tu
 @pytest.mark.parametrize("pinned", [False, True])
 async def test_a_lesson_is_shown_on_the_turn_after_a_greeting(wrap, pinned):
     a = agent("a")
-    wrapped = wrap(a, model=ScriptedModel(default={"lesson": RULE}))
+    wrapped = wrap(a, model=ScriptedModel(default={"add": [{"rule": RULE}]}))
     await rate(wrapped, "My mug is broken", rule=RULE)
     if pinned:
         wrapped.evolution.pin_insight(wrapped.evolution.insights("lesson")[0].id)
@@ -233,11 +235,13 @@ def no_system_role(reply):
     return checked
 
 
-async def test_with_no_system_message_the_lesson_goes_in_the_first_user_message(wrap_fast):
+async def test_with_no_system_message_the_lesson_goes_in_the_first_user_message(wrap):
     shop = Shop()
-    reply = no_system_role(lambda m: json.dumps({"lesson": RULE}) if "JSON" in m[-1].content else shop.reply(m))
+    reply = no_system_role(
+        lambda m: json.dumps({"add": [{"rule": RULE}]}) if "JSON" in m[-1].content else shop.reply(m)
+    )
     clerk = shop.clerk(reply, system_message=None)
-    wrapped = wrap_fast(clerk)
+    wrapped = wrap(clerk)
     await rate(wrapped, "broken mug A1", rule=RULE)
     await wrapped.run(task="broken mug B2")
     (first,) = client(clerk).last
@@ -255,9 +259,9 @@ async def test_our_own_calls_do_without_the_system_role_where_it_is_refused(syst
 
 
 @pytest.mark.parametrize(("rounds", "shown"), [(1, [2]), (3, [1, 1])])
-async def test_an_agent_with_one_round_of_calls_is_shown_them_in_one_reply(wrap_fast, rounds, shown):
+async def test_an_agent_with_one_round_of_calls_is_shown_them_in_one_reply(wrap, rounds, shown):
     clerk = Shop().clerk(max_tool_iterations=rounds)
-    wrapped = wrap_fast(clerk, policy=Policy(extends="adaptive", without=["proof"]))
+    wrapped = wrap(clerk, policy=Policy(extends="adaptive", without=["proof"]))
     await rate(
         wrapped, "broken mug A1", expected_calls=[*replace("A1"), {"name": "refund", "arguments": {"order": "A1"}}]
     )
@@ -270,7 +274,7 @@ async def test_an_agent_with_one_round_of_calls_is_shown_them_in_one_reply(wrap_
 
 @pytest.mark.parametrize("kind", ["agent", "team", "agent in a tool"])
 @pytest.mark.parametrize("next_scope", ["bob", None])
-async def test_a_history_from_another_scope_is_never_stored_or_taught(wrap_fast, tmp_path, kind, next_scope):
+async def test_a_history_from_another_scope_is_never_stored_or_taught(wrap, tmp_path, kind, next_scope):
     def echo(messages):
         return f"noted {[m.content for m in messages if isinstance(m, UserMessage)][-1]}"
 
@@ -281,7 +285,7 @@ async def test_a_history_from_another_scope_is_never_stored_or_taught(wrap_fast,
             "a", lambda m: call("inner", task=f"find {m[-1].content}"), tools=[AgentTool(agent("inner", echo))]
         ),
     }[kind]()
-    wrapped = wrap_fast(original)
+    wrapped = wrap(original)
     with tagged(scope="ann"):
         await wrapped.run(task="my zebra is ill")
     with tagged(scope=next_scope):
@@ -295,8 +299,8 @@ async def test_a_history_from_another_scope_is_never_stored_or_taught(wrap_fast,
     assert "zebra" not in (tmp_path / "e.json").read_text()
 
 
-async def test_a_seat_that_hears_a_tools_result_learns_an_example_only_from_a_correction(wrap_fast):
-    team = wrap_fast(RoundRobinGroupChat([Shop().clerk(), agent("writer", "All done.")], max_turns=2))
+async def test_a_seat_that_hears_a_tools_result_learns_an_example_only_from_a_correction(wrap):
+    team = wrap(RoundRobinGroupChat([Shop().clerk(), agent("writer", "All done.")], max_turns=2))
     await rate(team, "broken mug A1", score=1)
     assert [one.holders for one in team.evolution.insights()] == [("clerk",)]
     await rate(team, "broken jug A2", seat="writer", expected="Refunded A2.")
@@ -308,21 +312,21 @@ def routed():
     return Swarm([triage, Shop().clerk()], max_turns=2)
 
 
-async def test_a_handoff_is_no_search_and_is_not_blamed_for_a_corrected_answer(wrap_fast):
+async def test_a_handoff_is_no_search_and_is_not_blamed_for_a_corrected_answer(wrap):
     episode = await rate(
-        wrap_fast(routed(), model=ScriptedModel()), "broken mug A1", score=0, expected="A manager will phone."
+        wrap(routed(), model=ScriptedModel()), "broken mug A1", score=0, expected="A manager will phone."
     )
     assert episode.blame.seats == ("clerk",)
 
 
-async def test_confirming_a_handoff_says_nothing_of_the_seat_that_took_over(wrap_fast):
-    team = wrap_fast(routed())
+async def test_confirming_a_handoff_says_nothing_of_the_seat_that_took_over(wrap):
+    team = wrap(routed())
     episode = await rate(team, "broken mug A1", expected_calls=[{"name": "transfer_to_clerk"}])
     assert (episode.credits, [one.holders for one in team.evolution.insights()]) == ({"triage#1": 1}, [("triage",)])
 
 
 @pytest.mark.parametrize("has_tool", [True, False])
-async def test_a_seat_isnt_marked_down_because_the_next_one_rewords_it(wrap_fast, has_tool):
+async def test_a_seat_isnt_marked_down_because_the_next_one_rewords_it(wrap, has_tool):
     def book() -> str:
         """Books it."""
         return "The train to Nantes is booked."
@@ -333,7 +337,7 @@ async def test_a_seat_isnt_marked_down_because_the_next_one_rewords_it(wrap_fast
         if has_tool
         else agent("clerk", book())
     )
-    team = wrap_fast(RoundRobinGroupChat([first, agent("writer", lambda _: next(wordings))], max_turns=2))
+    team = wrap(RoundRobinGroupChat([first, agent("writer", lambda _: next(wordings))], max_turns=2))
     for _ in range(2):
         await team.feedback(await team.run(task="Get me to Nantes."), score=1)
         await team.evolution.settle()

@@ -51,20 +51,20 @@ def test_only_a_whole_stop_word_at_the_end_is_stripped(stops, said, kept):
         ("Reply with TERMINATE when the task has been completed.", "42 TERMINATE", "42"),
     ],
 )
-async def test_a_lone_agent_has_a_stop_word_only_if_it_is_told_to_end_with_one(wrap_fast, prompt, said, answer):
-    assert await answer_of(wrap_fast(agent("a", said, system_message=prompt))) == answer
+async def test_a_lone_agent_has_a_stop_word_only_if_it_is_told_to_end_with_one(wrap, prompt, said, answer):
+    assert await answer_of(wrap(agent("a", said, system_message=prompt))) == answer
 
 
 @pytest.mark.parametrize("stop", ["TERMINATE", "APPROVE", "APPROVED"])
-async def test_a_team_may_answer_not_approved(wrap_fast, stop):
+async def test_a_team_may_answer_not_approved(wrap, stop):
     members = [agent("analyst", "The income is too low"), agent("decider", "NOT APPROVED")]
     team = RoundRobinGroupChat(members, termination_condition=TextMentionTermination(stop), max_turns=2)
-    assert await answer_of(wrap_fast(team)) == "NOT APPROVED"
+    assert await answer_of(wrap(team)) == "NOT APPROVED"
 
 
 @pytest.mark.parametrize("choice", [None, "writer"])
 @pytest.mark.parametrize("with_tool", [False, True])
-async def test_a_report_that_is_sent_with_a_handoff_is_the_answer(wrap_fast, choice, with_tool):
+async def test_a_report_that_is_sent_with_a_handoff_is_the_answer(wrap, choice, with_tool):
     def figures() -> str:
         return "[3, 5]"
 
@@ -80,7 +80,7 @@ async def test_a_report_that_is_sent_with_a_handoff_is_the_answer(wrap_fast, cho
             handoffs=["planner"],
         ),
     ]
-    team = wrap_fast(Swarm(members, termination_condition=TextMentionTermination("Transferred to user")), answer=choice)
+    team = wrap(Swarm(members, termination_condition=TextMentionTermination("Transferred to user")), answer=choice)
     assert await answer_of(team) == report
     assert [one.agent for one in team.evolution.episodes()[0].attempts if one.final] == ["writer"]
 
@@ -94,9 +94,9 @@ def flow(prompt):
 @pytest.mark.parametrize(
     ("prompt", "options"), [("Review the draft and say what is weak.", {}), ("Check it.", {"answer": "writer"})]
 )
-async def test_the_draft_is_scored_and_not_its_critique(wrap_fast, prompt, options):
+async def test_the_draft_is_scored_and_not_its_critique(wrap, prompt, options):
     with warnings.catch_warnings(action="error", category=UserWarning):
-        team = wrap_fast(flow(prompt), **options)
+        team = wrap(flow(prompt), **options)
     assert await answer_of(team) == "draft"
 
 
@@ -108,6 +108,6 @@ async def test_the_draft_is_scored_and_not_its_critique(wrap_fast, prompt, optio
         lambda: RoundRobinGroupChat([agent("writer"), agent("critic")], max_turns=2),
     ],
 )
-def test_a_reviewer_whose_message_may_be_scored_is_warned_of(wrap_fast, team):
+def test_a_reviewer_whose_message_may_be_scored_is_warned_of(wrap, team):
     with pytest.warns(UserWarning, match="looks like a reviewer.*answer="):
-        wrap_fast(team())
+        wrap(team())

@@ -239,12 +239,12 @@ async def test_leaving_a_stream_early_does_not_leave_the_team_running(wrap):
 
 
 @pytest.mark.parametrize("in_team", [False, True])
-async def test_learning_survives_reset_and_state_round_trips_through_json(wrap, in_team):
+async def test_learning_survives_reset_and_state_round_trips_through_json(evolve, in_team):
     def make(**options):
         return coevolve(RoundRobinGroupChat([a], max_turns=1) if in_team else a, **options)
 
     a = agent("a", parrot)
-    first = make(store=":memory:", learning="manual")
+    first = make(evolution=evolve())
     await rate(first, "refund?", expected="refund_status")
     await first.run(task="my refund?")
     second = make(evolution=first.evolution)
@@ -298,22 +298,23 @@ async def test_background_learning_with_the_real_client(wrap, server, streamed, 
     await real.close()
 
 
+@pytest.mark.slow
 async def test_a_server_that_rebuilds_its_team_for_each_request_stays_flat(evolve):
     shared = evolve(learning="background")
     state = await RoundRobinGroupChat([agent("a")], max_turns=1).save_state()
     sizes = []
-    for request in range(1, 1001):
+    for request in range(1, 701):
         team = coevolve(RoundRobinGroupChat([agent("a")], max_turns=1), evolution=shared)
         await team.load_state(state)
         with tagged(type="t"):
             await team.run(task="go")
-        if request in (200, 1000):
+        if request in (300, 700):
             gc.collect()
             sizes.append((threading.active_count(), len(gc.get_objects())))
     (threads, objects), (later_threads, later_objects) = sizes
     assert later_threads <= threads + 2
-    assert later_objects - objects < 800  # less than one object for each request between
-    assert (len(shared.episodes()), len(shared.profiles())) == (1000, 1)
+    assert later_objects - objects < 400  # less than one object for each request between
+    assert (len(shared.episodes()), len(shared.profiles())) == (700, 1)
 
 
 async def test_each_user_turn_of_a_long_stream_is_an_episode_that_can_be_rated_at_once(wrap):

@@ -9,7 +9,7 @@ from autogen_agentchat.teams import RoundRobinGroupChat, SelectorGroupChat
 from autogen_support import Client, agent, build, call, client, parrot, rate
 from coevo_autogen import coevolve, episode_id
 from coevo_plugins import AddProfile, Budget, Policy, SetupError, hookimpl, tagged
-from coevo_plugins.testing import ScriptedModel, bag_of_words
+from coevo_plugins.testing import ScriptedModel
 from support import Asker, Changes, counts, reasons
 
 RULE = "Convert every amount to euros before adding."
@@ -78,9 +78,10 @@ async def test_credit_goes_to_those_who_took_part(wrap):
     assert (await rate(wrap(team, name="desk"), "go", score=1)).credits == {"desk/b#1": 1}
 
 
+@pytest.mark.slow
 async def test_a_lesson_passes_from_a_strong_participant_to_a_weak_one(wrap):
     def strong_reply(messages):
-        return json.dumps({"lesson": RULE}) if "edit the rules" in messages[-1].content else "right"
+        return json.dumps({"add": [{"rule": RULE}]}) if "edit the rules" in messages[-1].content else "right"
 
     weak = agent("weak", lambda messages: "right" if "euros" in messages[0].content else "wrong")
     team = wrap(RoundRobinGroupChat([agent("strong", strong_reply), weak], max_turns=2))
@@ -119,6 +120,7 @@ async def test_evochamber_runs_inside_a_team_and_on_copies_of_an_agent(wrap):
 
 
 @pytest.mark.parametrize("kind", ["round robin", "selector"])
+@pytest.mark.slow
 async def test_the_best_of_interchangeable_participants_comes_to_take_part(wrap, kind):
     members = [agent("bad", "wrong"), agent("good", "right"), agent("worse", "wrong")]
     if kind == "selector":
@@ -167,6 +169,7 @@ def test_team_size_is_refused_where_the_flow_cannot_allow_it(wrap, kind, why):
         wrap(build(kind)[0], team_size=1)
 
 
+@pytest.mark.slow
 async def test_after_fifty_praised_bookings_the_tool_still_runs_once_each_and_its_results_are_not_shown_to_it(wrap):
     bookings = []
 
@@ -176,8 +179,8 @@ async def test_after_fifty_praised_bookings_the_tool_still_runs_once_each_and_it
 
     booker = agent("booker", lambda messages: call("book", guest=messages[-1].content), tools=[book])
     closer = agent("closer", lambda messages: f"{messages[-1].content}, enjoy")
-    model = ScriptedModel(default={"lesson": "Confirm the guest's arrival date."})
-    team = wrap(RoundRobinGroupChat([booker, closer], max_turns=2), model=model, embedder=bag_of_words)
+    model = ScriptedModel(default={"add": [{"rule": "Confirm the guest's arrival date."}]})
+    team = wrap(RoundRobinGroupChat([booker, closer], max_turns=2), model=model)
     with tagged(type="booking"):
         for n in range(60):
             await rate(team, f"guest-{n}", **({"score": 1} if n < 50 else {"expected": "Something else"}))
@@ -234,7 +237,9 @@ async def test_learning_never_gives_a_task_to_an_agent_built_for_another_custome
     async def serve(customer, number):
         def reply(messages):
             return (
-                json.dumps({"lesson": RULE}) if "edit the rules" in messages[-1].content else messages[0].content[:12]
+                json.dumps({"add": [{"rule": RULE}]})
+                if "edit the rules" in messages[-1].content
+                else messages[0].content[:12]
             )
 
         own = clients.setdefault(customer, Client(reply))

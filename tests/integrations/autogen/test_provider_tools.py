@@ -30,7 +30,7 @@ class Fallback(Client):
 
 @pytest.mark.parametrize("place", ["agent", "inside another client", "selector"])
 @pytest.mark.parametrize("hosted", HOSTED)
-async def test_only_the_users_own_tasks_carry_a_providers_tool(wrap_fast, server, hosted, place):
+async def test_only_the_users_own_tasks_carry_a_providers_tool(wrap, server, hosted, place):
     server.reply = lambda messages: "a"
     real = OpenAIChatCompletionClient(
         **{"model": "m", "base_url": server.url, "api_key": "x", "model_info": INFO, **HOSTED[hosted]}
@@ -39,7 +39,7 @@ async def test_only_the_users_own_tasks_carry_a_providers_tool(wrap_fast, server
         original = SelectorGroupChat([agent("a"), agent("b")], real, max_turns=1)
     else:
         original = AssistantAgent("a", real if place == "agent" else Fallback(real))
-    wrapped = wrap_fast(original, policy=CONTROLS, plugins=[Asker()])
+    wrapped = wrap(original, policy=CONTROLS, plugins=[Asker()])
     for number in range(4):
         await rate(wrapped, f"refund order {number}", expected="escalated")
     await real.close()

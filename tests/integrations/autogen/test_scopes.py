@@ -111,9 +111,9 @@ async def say(wrapped, scope, text):
 @pytest.mark.parametrize("kind", HOLDERS)
 @pytest.mark.parametrize(("first", "second"), [("ann", "bob"), ("ann", None), (None, "bob")])
 @pytest.mark.parametrize("between", ["nothing", "reset", "load"])
-async def test_another_scope_starts_clean(wrap_fast, kind, first, second, between):
+async def test_another_scope_starts_clean(wrap, kind, first, second, between):
     original, sent = make(kind)
-    wrapped = wrap_fast(original)
+    wrapped = wrap(original)
     empty = await wrapped.save_state()
     await say(wrapped, first, SECRET)
     assert SECRET in sent()
@@ -126,18 +126,18 @@ async def test_another_scope_starts_clean(wrap_fast, kind, first, second, betwee
     assert wrapped.evolution.episodes(1)[0].task.earlier == ("opening hours?",)
 
 
-async def test_members_that_vote_start_clean_too(wrap_fast):
+async def test_members_that_vote_start_clean_too(wrap):
     a = agent("a")
-    wrapped = wrap_fast(a, policy=Policy(extends="adaptive", profiles=3, settings={"selector": {"team_size": 3}}))
+    wrapped = wrap(a, policy=Policy(extends="adaptive", profiles=3, settings={"selector": {"team_size": 3}}))
     await say(wrapped, "ann", SECRET)
     await say(wrapped, "bob", "hello")
     assert [[m.content for m in prompt] for prompt in client(a).prompts[3:]] == [["Be a.", "hello"]] * 3
 
 
-async def test_a_clean_start_keeps_the_few_shot_messages_and_leaves_the_users_agent_alone(wrap_fast):
+async def test_a_clean_start_keeps_the_few_shot_messages_and_leaves_the_users_agent_alone(wrap):
     a = agent("a", model_context=UnboundedChatCompletionContext([UserMessage(content="ping", source="user")]))
     await a.run(task="before")
-    state, wrapped = await a.save_state(), wrap_fast(a)
+    state, wrapped = await a.save_state(), wrap(a)
     await say(wrapped, "ann", SECRET)
     assert client(a).last == ["Be a.", "ping", "before", "done", SECRET]
     await say(wrapped, "bob", "hello")
@@ -146,8 +146,8 @@ async def test_a_clean_start_keeps_the_few_shot_messages_and_leaves_the_users_ag
 
 @pytest.mark.parametrize("kind", ["agent", "selector", "custom", "list"])
 @pytest.mark.parametrize("reader", ["ann", "bob", None])
-async def test_a_saved_state_goes_on_only_in_its_own_scope(wrap_fast, kind, reader):
-    first = wrap_fast(make(kind)[0])
+async def test_a_saved_state_goes_on_only_in_its_own_scope(wrap, kind, reader):
+    first = wrap(make(kind)[0])
     await say(first, "ann", SECRET)
     original, sent = make(kind)
     second = coevolve(original, evolution=first.evolution)
@@ -158,10 +158,10 @@ async def test_a_saved_state_goes_on_only_in_its_own_scope(wrap_fast, kind, read
 
 @pytest.mark.parametrize("kind", ["agent", "selector", "custom"])
 @pytest.mark.parametrize("before", ["ann", None])
-async def test_a_state_of_no_scope_goes_to_whoever_speaks_next_and_to_nobody_after(wrap_fast, kind, before):
+async def test_a_state_of_no_scope_goes_to_whoever_speaks_next_and_to_nobody_after(wrap, kind, before):
     plain, (original, sent) = make(kind)[0], make(kind)
     await plain.run(task="my llama is well")
-    wrapped = wrap_fast(original)
+    wrapped = wrap(original)
     await say(wrapped, before, SECRET)
     sent()
     await wrapped.load_state(await plain.save_state())
@@ -171,8 +171,8 @@ async def test_a_state_of_no_scope_goes_to_whoever_speaks_next_and_to_nobody_aft
     assert "llama" not in sent()
 
 
-async def test_a_scope_never_saves_anothers_history_and_the_plain_agent_can_load_what_it_saves(wrap_fast):
-    wrapped, plain = wrap_fast(agent("a")), agent("a")
+async def test_a_scope_never_saves_anothers_history_and_the_plain_agent_can_load_what_it_saves(wrap):
+    wrapped, plain = wrap(agent("a")), agent("a")
     await say(wrapped, "ann", SECRET)
     await plain.load_state(await wrapped.save_state())
     assert SECRET in str(await plain.save_state())
@@ -180,8 +180,8 @@ async def test_a_scope_never_saves_anothers_history_and_the_plain_agent_can_load
         assert SECRET not in str(await wrapped.save_state())
 
 
-async def test_what_is_put_in_the_context_after_a_reset_is_for_the_next_scope(wrap_fast):
-    wrapped = wrap_fast(a := agent("a"))
+async def test_what_is_put_in_the_context_after_a_reset_is_for_the_next_scope(wrap):
+    wrapped = wrap(a := agent("a"))
     await say(wrapped, "ann", SECRET)
     await wrapped.reset()
     await wrapped.model_context.add_message(UserMessage(content="Bob's profile", source="user"))
@@ -190,8 +190,8 @@ async def test_what_is_put_in_the_context_after_a_reset_is_for_the_next_scope(wr
 
 
 @pytest.mark.parametrize("how", ["run", "team", "on_messages", "on_messages_stream"])
-async def test_a_call_that_is_awaited_later_keeps_its_scope(wrap_fast, how):
-    wrapped = wrap_fast(RoundRobinGroupChat([agent("a")], max_turns=1) if how == "team" else agent("a"))
+async def test_a_call_that_is_awaited_later_keeps_its_scope(wrap, how):
+    wrapped = wrap(RoundRobinGroupChat([agent("a")], max_turns=1) if how == "team" else agent("a"))
     asked = [TextMessage(content="go", source="user")], CancellationToken()
     with tagged(scope="ann"):
         pending = getattr(wrapped, how)(*asked) if how.startswith("on_") else wrapped.run(task="go")
@@ -200,11 +200,11 @@ async def test_a_call_that_is_awaited_later_keeps_its_scope(wrap_fast, how):
     assert wrapped.evolution.episodes()[0].task.scope == "ann"
 
 
-async def test_a_wrapper_inside_a_team_on_the_users_runtime_gets_the_scope(wrap_fast):
-    inner, runtime = wrap_fast(agent("a")), SingleThreadedAgentRuntime()
+async def test_a_wrapper_inside_a_team_on_the_users_runtime_gets_the_scope(wrap):
+    inner, runtime = wrap(agent("a")), SingleThreadedAgentRuntime()
     with tagged(scope="ann"):
         runtime.start()
-    await say(wrap_fast(RoundRobinGroupChat([inner], max_turns=1, runtime=runtime)), "bob", "hello")
+    await say(wrap(RoundRobinGroupChat([inner], max_turns=1, runtime=runtime)), "bob", "hello")
     await runtime.stop()
     assert inner.evolution.episodes()[0].task.scope == "bob"
 
@@ -221,8 +221,8 @@ def meeting(count):
 
 
 @pytest.mark.parametrize("threads", [False, True])
-async def test_scopes_that_run_at_once_hear_only_themselves(wrap_fast, threads):
-    wrapped, names = wrap_fast(agent("a", meeting(3))), ["ann", "bob", "cy"]
+async def test_scopes_that_run_at_once_hear_only_themselves(wrap, threads):
+    wrapped, names = wrap(agent("a", meeting(3))), ["ann", "bob", "cy"]
     turns = [say(wrapped, name, f"I am {name}") for name in names]
     if threads:
         with ThreadPoolExecutor(3) as pool:
@@ -233,7 +233,7 @@ async def test_scopes_that_run_at_once_hear_only_themselves(wrap_fast, threads):
     assert answers == {name: f"Be a. | I am {name}" for name in names}
 
 
-async def test_runs_of_one_scope_that_overlap_keep_their_rules_and_their_own_answers(wrap_fast):
+async def test_runs_of_one_scope_that_overlap_keep_their_rules_and_their_own_answers(wrap):
     def look() -> str:
         return "found"
 
@@ -247,7 +247,7 @@ async def test_runs_of_one_scope_that_overlap_keep_their_rules_and_their_own_ans
         await second_has_begun.wait()
         return "quick answer" if messages[-1].content == "quick" else "slow answer"
 
-    wrapped = wrap_fast(a := agent("a", reply, tools=[look], reflect_on_tool_use=True))
+    wrapped = wrap(a := agent("a", reply, tools=[look], reflect_on_tool_use=True))
     wrapped.evolution.add_insight("Never swear.")
     quick = asyncio.create_task(wrapped.run(task="quick"))
     quick.add_done_callback(lambda _: first_is_done.set())
@@ -262,23 +262,23 @@ async def test_runs_of_one_scope_that_overlap_keep_their_rules_and_their_own_ans
     assert "quick answer" in str(client(a).last)
 
 
-async def test_wrappers_that_share_a_custom_agent_take_turns_with_it(wrap_fast):
+async def test_wrappers_that_share_a_custom_agent_take_turns_with_it(wrap):
     async def slowly(messages):
         await asyncio.sleep(0.02)
         return " | ".join(one.content for one in messages)
 
-    shared, names = wrap_fast(Diary(briefed(Client(slowly)))), ["ann", "bob", "cy"]
+    shared, names = wrap(Diary(briefed(Client(slowly)))), ["ann", "bob", "cy"]
     each = [say(coevolve(shared.unwrapped, evolution=shared.evolution), name, name) for name in names]
     assert [result.messages[-1].content for result in await asyncio.gather(*each)] == names
 
 
-async def test_custom_agents_that_share_a_briefed_client_each_get_their_own_briefing(wrap_fast):
+async def test_custom_agents_that_share_a_briefed_client_each_get_their_own_briefing(wrap):
     async def twice(self, messages, cancellation_token):
         await Diary.on_messages(self, messages, cancellation_token)
         return await Diary.on_messages(self, [], cancellation_token)
 
     Twice, shared = type("Twice", (Diary,), {"on_messages": twice}), briefed(meeting(2))
-    ann = wrap_fast(Twice(shared))
+    ann = wrap(Twice(shared))
     bob = coevolve(Twice(shared), evolution=ann.evolution)
     for name in ("ann", "bob"):
         ann.evolution.add_insight(f"Bill {name}'s account.", scope=name)
@@ -289,9 +289,9 @@ async def test_custom_agents_that_share_a_briefed_client_each_get_their_own_brie
 
 @pytest.mark.parametrize("kind", HOLDERS)
 @pytest.mark.parametrize(("scope", "between"), [("ann", "nothing"), (None, "nothing"), (None, "reset"), (None, "load")])
-async def test_what_was_forgotten_is_not_sent_saved_or_stored_again(wrap_fast, kind, scope, between):
+async def test_what_was_forgotten_is_not_sent_saved_or_stored_again(wrap, kind, scope, between):
     original, sent = make(kind)
-    wrapped = wrap_fast(original)
+    wrapped = wrap(original)
     empty = await wrapped.save_state()
     result = await say(wrapped, scope, SECRET)
     if between != "nothing":
@@ -304,8 +304,8 @@ async def test_what_was_forgotten_is_not_sent_saved_or_stored_again(wrap_fast, k
 
 
 @pytest.mark.parametrize("forgotten", ["ann", "bob"])
-async def test_a_saved_state_ends_when_another_process_forgets_its_scope(wrap_fast, tmp_path, forgotten):
-    first = wrap_fast(agent("a"), store=tmp_path / "s.db")
+async def test_a_saved_state_ends_when_another_process_forgets_its_scope(wrap, tmp_path, forgotten):
+    first = wrap(agent("a"), store=tmp_path / "s.db")
     await say(first, "bob", "hello")
     await say(first, "ann", SECRET)
     state = await first.save_state()
@@ -317,7 +317,7 @@ async def test_a_saved_state_ends_when_another_process_forgets_its_scope(wrap_fa
     assert [SECRET in client(a).last, SECRET in str(await first.save_state())] == [forgotten == "bob"] * 2
 
 
-async def test_a_team_that_waits_for_a_person_goes_on_without_what_was_forgotten(wrap_fast):
+async def test_a_team_that_waits_for_a_person_goes_on_without_what_was_forgotten(wrap):
     replies = iter(["hello", "bye"])
 
     async def person(prompt, token):
@@ -326,7 +326,7 @@ async def test_a_team_that_waits_for_a_person_goes_on_without_what_was_forgotten
         return reply
 
     members = [bot := agent("bot"), UserProxyAgent("me", input_func=person)]
-    team = wrap_fast(RoundRobinGroupChat(members, termination_condition=TextMentionTermination("bye")))
+    team = wrap(RoundRobinGroupChat(members, termination_condition=TextMentionTermination("bye")))
     result = await say(team, "ann", SECRET)
     assert (client(bot).last, result.messages[-1].content) == (["Be bot.", "hello"], "bye")
     assert [one.task.query for one in team.evolution.episodes()] == ["hello"]

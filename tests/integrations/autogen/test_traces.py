@@ -49,9 +49,9 @@ class Rehearse:
             self.done[attempt.agent] = await ctx.rehearse(episode, attempt, **self.options) if able else None
 
 
-def rehearsing(wrap_fast, original, *plugins, **options):
+def rehearsing(wrap, original, *plugins, **options):
     plugin = Rehearse(**options)
-    return wrap_fast(
+    return wrap(
         original, policy=Policy(extends="none", budget={"extra_calls": None}), plugins=[plugin, *plugins]
     ), plugin.done
 
@@ -71,8 +71,8 @@ def attempts(wrapper):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-async def test_every_seat_has_a_trace_and_its_own_instructions_without_the_briefing(wrap_fast, kind):
-    wrapped = wrap_fast(build(kind)[0], plugins=[Advice("Mind the gap.")])
+async def test_every_seat_has_a_trace_and_its_own_instructions_without_the_briefing(wrap, kind):
+    wrapped = wrap(build(kind)[0], plugins=[Advice("Mind the gap.")])
     await wrapped.run(task="go")
     recorded = attempts(wrapped)
     assert all(len(one.trace) == one.usage.calls > 0 for one in recorded.values())
@@ -81,10 +81,10 @@ async def test_every_seat_has_a_trace_and_its_own_instructions_without_the_brief
 
 
 @pytest.mark.parametrize("streamed", [False, True])
-async def test_the_last_round_of_parallel_calls_keeps_each_result_and_error(wrap_fast, streamed):
+async def test_the_last_round_of_parallel_calls_keeps_each_result_and_error(wrap, streamed):
     broken = [FunctionCall(id="1", name="price", arguments='{"item": ')]
     made = [*broken, *call("price", item="ghost"), *call("price", item="tea"), *call("missing")]
-    wrapped = wrap_fast(agent("a", ("Checking.", made), tools=[price], model_client_stream=streamed))
+    wrapped = wrap(agent("a", ("Checking.", made), tools=[price], model_client_stream=streamed))
     await wrapped.run(task="Tea?")
     (step,) = attempts(wrapped)["a"].trace
     assert (step.input, step.output) == ([{"role": "user", "name": "user", "content": "Tea?"}], "Checking.")
@@ -95,9 +95,9 @@ async def test_the_last_round_of_parallel_calls_keeps_each_result_and_error(wrap
     assert "not found" in unknown.error
 
 
-async def test_a_step_holds_only_what_is_new_to_its_seat(wrap_fast):
+async def test_a_step_holds_only_what_is_new_to_its_seat(wrap):
     a = agent("a", in_turn(call("price", item="tea"), "3", "still 3"), tools=[price], max_tool_iterations=2)
-    wrapped = wrap_fast(RoundRobinGroupChat([a, agent("b", "sure?")], max_turns=3))
+    wrapped = wrap(RoundRobinGroupChat([a, agent("b", "sure?")], max_turns=3))
     await wrapped.run(task="Tea?")
     assert [(step.input, step.continues, step.order) for step in attempts(wrapped)["a"].trace] == [
         ([{"role": "user", "name": "user", "content": "Tea?"}], False, 0),
@@ -126,9 +126,9 @@ async def shop(context):
 
 @pytest.mark.parametrize("start", [0, 1])
 @pytest.mark.parametrize("context", ["whole", "buffered", "memory", "no system message"])
-async def test_a_rehearsal_of_a_follow_up_sends_the_request_that_was_served(wrap_fast, context, start):
+async def test_a_rehearsal_of_a_follow_up_sends_the_request_that_was_served(wrap, context, start):
     a = await shop(context)
-    wrapped, done = rehearsing(wrap_fast, a, Advice("Mind the gap."), start=start)
+    wrapped, done = rehearsing(wrap, a, Advice("Mind the gap."), start=start)
     await wrapped.run(task="Tea?")
     await wrapped.feedback(await wrapped.run(task="And now?"), score=1)
     state = await wrapped.save_state()
@@ -149,7 +149,7 @@ async def test_a_rehearsal_of_a_follow_up_sends_the_request_that_was_served(wrap
         ({"tool_call_summary_format": "{tool_name}: {result}"}, "look: found", 1),
     ],
 )
-async def test_a_long_rehearsal_runs_no_tool_and_ends_where_the_agent_would(wrap_fast, options, output, calls):
+async def test_a_long_rehearsal_runs_no_tool_and_ends_where_the_agent_would(wrap, options, output, calls):
     runs = []
 
     def look() -> str:
@@ -157,7 +157,7 @@ async def test_a_long_rehearsal_runs_no_tool_and_ends_where_the_agent_would(wrap
         return "found"
 
     a = agent("a", lambda m: "3" if len(m) > 2 else call("look"), tools=[look], **options)
-    wrapped, done = rehearsing(wrap_fast, a, steps=5)
+    wrapped, done = rehearsing(wrap, a, steps=5)
     episode = await rate(wrapped, "go", score=1)
     assert (episode.answer, done["a"].output, len(runs), len(client(a).prompts)) == (output, output, 1, 2 * calls)
     assert bool(client(a).options[-1].get("tools")) == (calls == 1)
@@ -167,30 +167,30 @@ class Desk(BaseModel):
     desk: str
 
 
-async def test_a_rehearsal_gives_typed_output_and_strips_stop_words(wrap_fast):
+async def test_a_rehearsal_gives_typed_output_and_strips_stop_words(wrap):
     typed = agent("typed", '{"desk": "billing"}', output_content_type=Desk)
-    wrapped, done = rehearsing(wrap_fast, typed)
+    wrapped, done = rehearsing(wrap, typed)
     await rate(wrapped, "go", score=1)
     assert (done["typed"].output, client(typed).options[-1]["json_output"]) == ({"desk": "billing"}, Desk)
-    wrapped, done = rehearsing(wrap_fast, AssistantAgent("stock", Client("billing TERMINATE")))
+    wrapped, done = rehearsing(wrap, AssistantAgent("stock", Client("billing TERMINATE")))
     await rate(wrapped, "go", score=1)
     assert done["stock"].output == "billing"
 
 
-async def test_a_rehearsal_of_a_shortened_conversation_is_still_valid(wrap_fast):
+async def test_a_rehearsal_of_a_shortened_conversation_is_still_valid(wrap):
     def reply(messages):
         refuse_unpaired(messages)
         return [FunctionCall(id=f"call_{len(messages):024}", name="price", arguments=json.dumps({"item": "t" * 300}))]
 
-    wrapped, done = rehearsing(wrap_fast, agent("a", reply, tools=[price]))
+    wrapped, done = rehearsing(wrap, agent("a", reply, tools=[price]))
     for _ in range(45):
         await wrapped.run(task="Tea?")
     episode = await rate(wrapped, "Tea?", score=1)
     assert (episode.attempts[0].trace[0].shortened, done["a"].tool_calls[0].name) == (True, "price")
 
 
-async def test_a_step_with_an_image_or_a_providers_tool_is_not_rehearsed(wrap_fast, server):
-    wrapped, done = rehearsing(wrap_fast, agent("eye"))
+async def test_a_step_with_an_image_or_a_providers_tool_is_not_rehearsed(wrap, server):
+    wrapped, done = rehearsing(wrap, agent("eye"))
     picture = MultiModalMessage(content=["What is this?", Image(Picture.new("RGB", (1, 1)))], source="user")
     (step,) = (await rate(wrapped, picture, score=1)).attempts[0].trace
     assert (done, step.input[0]["content"], step.rehearsable) == ({"eye": None}, "What is this?", False)
@@ -198,15 +198,15 @@ async def test_a_step_with_an_image_or_a_providers_tool_is_not_rehearsed(wrap_fa
     searching = OpenAIChatCompletionClient(
         model="m", base_url=server.url, api_key="x", model_info=INFO, extra_body={"web_search_options": {}}
     )
-    wrapped, done = rehearsing(wrap_fast, AssistantAgent("web", searching))
+    wrapped, done = rehearsing(wrap, AssistantAgent("web", searching))
     (step,) = (await rate(wrapped, "go", score=1)).attempts[0].trace
     await searching.close()
     assert (done, step.rehearsable, len(server.requests)) == ({"web": None}, False, 1)
 
 
-async def test_a_failure_to_record_leaves_the_answer_alone(wrap_fast, monkeypatch, caplog):
+async def test_a_failure_to_record_leaves_the_answer_alone(wrap, monkeypatch, caplog):
     monkeypatch.setattr(tracing, "to_openai", lambda message: 1 / 0)
-    wrapped = wrap_fast(agent("a", "fine"))
+    wrapped = wrap(agent("a", "fine"))
     assert (await wrapped.run(task="go")).messages[-1].content == "fine"
     assert (attempts(wrapped)["a"].answer, attempts(wrapped)["a"].trace) == ("fine", ())
     assert "trace of a could not be recorded" in caplog.text
@@ -231,17 +231,17 @@ class OwnLoop(BaseChatAgent):
         pass
 
 
-async def test_a_custom_agent_with_a_briefed_client_is_traced_and_rehearsed(wrap_fast):
+async def test_a_custom_agent_with_a_briefed_client_is_traced_and_rehearsed(wrap):
     model = Client(lambda messages: "3" if len(messages) > 2 else call("price", item="tea"))
-    wrapped, done = rehearsing(wrap_fast, OwnLoop(briefed(model)), steps=2)
+    wrapped, done = rehearsing(wrap, OwnLoop(briefed(model)), steps=2)
     (attempt,) = (await rate(wrapped, "Tea?", score=1)).attempts
     assert (attempt.setup.instructions, [tool.name for tool in attempt.setup.tools]) == ("Quote prices.", ["price"])
     assert (attempt.tool_calls[0].result, attempt.trace[1].input, done["own"].output) == ("tea costs 3", None, "3")
 
 
-async def test_a_handoff_is_marked_in_the_setup(wrap_fast):
+async def test_a_handoff_is_marked_in_the_setup(wrap):
     a = agent("a", call("transfer_to_b"), tools=[price], handoffs=["b"])
-    wrapped = wrap_fast(Swarm([a, agent("b")], max_turns=2))
+    wrapped = wrap(Swarm([a, agent("b")], max_turns=2))
     await wrapped.run(task="go")
     tools = attempts(wrapped)["a"].setup.tools
     assert [(tool.name, tool.handoff) for tool in tools] == [("price", False), ("transfer_to_b", True)]
@@ -249,11 +249,11 @@ async def test_a_handoff_is_marked_in_the_setup(wrap_fast):
 
 
 @pytest.mark.parametrize("in_team", [False, True])
-async def test_an_agent_inside_a_tool_has_a_seat_and_learns_alone(wrap_fast, in_team):
+async def test_an_agent_inside_a_tool_has_a_seat_and_learns_alone(wrap, in_team):
     inner = agent("inner", parrot)
     tool = TeamTool(RoundRobinGroupChat([inner], max_turns=1), "crew", "The crew.") if in_team else AgentTool(inner)
     outer = agent("outer", in_turn(call(tool.name, task="look"), "final"), tools=[tool], reflect_on_tool_use=True)
-    wrapped, seat = wrap_fast(outer), "outer/crew/inner" if in_team else "outer/inner"
+    wrapped, seat = wrap(outer), "outer/crew/inner" if in_team else "outer/inner"
     episode = await rate(wrapped, "go", score=0, seat="inner", expected="found")
     assert [(one.agent, one.final) for one in episode.attempts] == [(seat, False), ("outer", True)]
     assert (episode.answer, episode.credits) == ("final", {f"{seat}#1": 0})
@@ -263,14 +263,14 @@ async def test_an_agent_inside_a_tool_has_a_seat_and_learns_alone(wrap_fast, in_
     assert [(one.signature, one.tool_calls[0].name) for one in own] == [("chat", tool.name)]
 
 
-async def test_an_inner_agents_tool_results_and_failures_are_its_own(wrap_fast):
+async def test_an_inner_agents_tool_results_and_failures_are_its_own(wrap):
     def down(messages):
         raise ConnectionError("no route")
 
     looker = agent("looker", call("price", item="tea"), tools=[price])
     tools = [AgentTool(looker), AgentTool(agent("broken", down)), price]
     made = [*call("looker", task="x"), *call("broken", task="y"), *call("price", item="jam")]
-    wrapped = wrap_fast(agent("outer", made, tools=tools))
+    wrapped = wrap(agent("outer", made, tools=tools))
     await wrapped.run(task="go")
     recorded = attempts(wrapped)
     assert [one.result for one in recorded["outer"].tool_calls] == ["looker: tea costs 3", None, "jam costs 3"]
@@ -279,10 +279,10 @@ async def test_an_inner_agents_tool_results_and_failures_are_its_own(wrap_fast):
 
 
 @pytest.mark.parametrize("streamed", [False, True])
-async def test_a_cache_hit_is_free_and_a_rehearsal_reaches_the_model_even_after_close(wrap_fast, server, streamed):
+async def test_a_cache_hit_is_free_and_a_rehearsal_reaches_the_model_even_after_close(wrap, server, streamed):
     real = OpenAIChatCompletionClient(model="m", base_url=server.url, api_key="x", model_info=INFO)
     cache = ChatCompletionCache(real)
-    wrapped, done = rehearsing(wrap_fast, AssistantAgent("a", cache, model_client_stream=streamed))
+    wrapped, done = rehearsing(wrap, AssistantAgent("a", cache, model_client_stream=streamed))
     await wrapped.run(task="go")
     await wrapped.reset()
     await cache.close()
@@ -292,12 +292,12 @@ async def test_a_cache_hit_is_free_and_a_rehearsal_reaches_the_model_even_after_
     assert (episode.answer, done["a"].output, reasons(wrapped.evolution, "failure")) == ("no idea", "fresh", [])
 
 
-async def test_a_lesson_is_written_through_a_closed_cache(wrap_fast, server):
+async def test_a_lesson_is_written_through_a_closed_cache(wrap, server):
     server.reply = lambda messages: "Report every amount in euros."
     cache = ChatCompletionCache(
         OpenAIChatCompletionClient(model="m", base_url=server.url, api_key="x", model_info=INFO)
     )
-    wrapped = wrap_fast(AssistantAgent("a", cache), plugins=[Asker()])
+    wrapped = wrap(AssistantAgent("a", cache), plugins=[Asker()])
     result = await wrapped.run(task="Total?")
     await cache.close()
     await wrapped.feedback(result, score=0)
