@@ -117,7 +117,7 @@ def approve(
         raise SetupError("Give either the ids to approve or --all. coevo insights --status pending shows them.")
     with opened(store) as evolution:
         waiting = _waiting(evolution, ids, "approved", evolution.insights("comment") if ids else ())
-        yours = {one.id for one in evolution.insights() if one.protected or one.is_order} if every else set()
+        yours = [one for one in evolution.insights() if one.protected or one.is_order] if every else []
         left = [one for one in waiting if every and _needs_a_look(one, yours)]
         approved = [evolution.approve_insight(one.id) for one in waiting if one not in left]
     more = f" {len(left)} would overrule a person or spread personal details, and must be approved by id." * bool(left)
@@ -134,8 +134,11 @@ def reject(
     tell(to_json, rejected, f"Rejected {len(rejected)}.")
 
 
-def _needs_a_look(insight: Insight, protected: set[str]) -> bool:
-    return not protected.isdisjoint((*insight.replaces, *insight.rivals)) or insight.evidence.verdict.startswith(TO_ALL)
+def _needs_a_look(insight: Insight, yours: Sequence[Insight]) -> bool:
+    """Sharing a rule replaces each scope's copy of it, which overrules nobody."""
+    against = [one for one in yours if one.id in (*insight.replaces, *insight.rivals)]
+    overrules = any(one.protected or one.text != insight.text for one in against)
+    return overrules or insight.evidence.verdict.startswith(TO_ALL)
 
 
 def _waiting(evolution: Evolution, ids: list[str] | None, verb: str, also: Sequence[Insight] = ()) -> list[Insight]:

@@ -4,6 +4,8 @@ import sys
 import pytest
 
 from coevo_plugins.cli import main
+from coevo_plugins.memory import embedder
+from coevo_plugins.testing import bag_of_words
 
 
 @pytest.fixture
@@ -20,8 +22,10 @@ def stream(tmp_path):
 
 
 @pytest.fixture
-def coevo(monkeypatch, capsys):
+def coevo(monkeypatch, capsys, request):
     """Runs the command in this process, and returns its exit code, output and errors."""
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setattr(embedder, "_named", lambda name: embedder.resolve_embedder(bag_of_words))
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["coevo", *map(str, arguments)])

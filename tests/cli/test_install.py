@@ -10,6 +10,7 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.slow
 def test_an_installed_copy_runs_outside_the_checkout(source, stream, server, tmp_path):
     def run(*command, **options):
         return subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True, **options).stdout

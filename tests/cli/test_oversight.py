@@ -101,6 +101,7 @@ async def test_a_feedback_file_is_checked_whole_and_then_given(app, on, tmp_path
     ]
 
 
+@pytest.mark.slow
 def test_looking_at_a_store_loads_no_model_and_no_framework(app):
     code = f"""
 import sys

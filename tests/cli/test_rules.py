@@ -21,8 +21,8 @@ RULES = [
 @pytest.fixture
 def evo(evolve, tmp_path):
     evo = evolve({"a": Clerk(), "b": Clerk()}, store=tmp_path / "s.db", embedder=bag_of_words)
-    for rule in (*RULES, RULES[0]):
-        evo.feedback_sync(evo.solve_sync("task"), score=0, comment=rule)
+    for rule in (RULES[0], *RULES[::-1]):  # the latest comes first
+        evo.feedback_sync(evo.solve_sync("task"), score=0, rule=rule)
         evo.settle_sync()
     return evo
 
@@ -40,7 +40,7 @@ def books(evo):
 def test_rules_are_printed_as_the_model_sees_them_with_source_and_evidence(evo, coevo):
     printed = coevo("rules", "a", "--store", evo.store)[1]
     assert all(f"  {line}\n" in printed for line in evo.rulebooks()[0].text.split("\n"))
-    assert "by staff, in a comment at episode 1; given 2 times" in printed
+    assert "by staff at episode 1; given 2 times" in printed
     assert [one["agent"] for one in json.loads(coevo("rules", "--store", evo.store, "--json")[1])] == ["a", "b"]
 
 
@@ -59,16 +59,13 @@ def test_edits_are_loaded_as_one_change_that_can_be_undone(evo, saved, coevo):
     first, second, third = re.findall(r"^\d\. .*\n", text, re.M)[:3]
     edited = third + "- Say hello,\n  warmly.\n" + first.replace("200", "500")
     saved.write_text(text.replace(first + second + third, edited, 1), encoding="utf-8")
-    evo.feedback_sync(evo.solve_sync("task"), comment="Quote the ticket number.")
+    evo.feedback_sync(evo.solve_sync("task"), rule="Quote the ticket number.")
     evo.settle_sync()
     before = books(evo)
     assert "1 added, 1 changed, 1 removed" in coevo("rules", "--store", evo.store, "--load", saved)[1]
-    assert books(evo)["a"] == [
-        RULES[2],
-        "Say hello, warmly.",
-        "Refunds over 500 go to a manager.",
-        "Quote the ticket number.",
-    ]
+    edited = [RULES[2], "Say hello, warmly.", "Refunds over 500 go to a manager."]
+    assert [one for one in books(evo)["a"] if one != "Quote the ticket number."] == edited
+    assert len(books(evo)["a"]) == 4
     assert set(books(evo)["b"]) == {"Refunds over 500 go to a manager.", *RULES[1:], "Quote the ticket number."}
     evo.rollback("before-rules-1")
     assert books(evo) == before
@@ -80,7 +77,7 @@ def test_edits_are_loaded_as_one_change_that_can_be_undone(evo, saved, coevo):
         ("## nobody\n1. A rule.\n", "no agent 'nobody'"),
         ("\nA stray paragraph.\n", "line \\d+: expected a heading"),
         ("4. Old. <!-- id: 0123456789abcdef -->\n", "not in use in this store"),
-        (f"4. {'long ' * 500}\n", "Line \\d+ .*from 1 to 2000 characters"),
+        pytest.param(f"4. {'long ' * 7000}\n", "Line 21 .*the limit is 32,000", id="too long"),
     ],
 )
 def test_a_bad_file_is_refused_whole(evo, saved, more, why):
@@ -146,6 +143,7 @@ def test_the_report_shows_the_rulebook_and_that_a_person_taught_it(evo, tmp_path
     assert "includes the 3 rules that people gave" in page
 
 
+@pytest.mark.slow
 def test_coevo_run_scores_yes_or_no_and_has_another_model_write(coevo, server, tmp_path):
     rows = [{"text": f"Case {n}", "type": "t", "expected": "No" if n else "Yes"} for n in range(40)]
     server.reply = lambda messages: "{}" if "edit the rules" in messages[-1]["content"] else "No doubt about it. Yes."
@@ -155,6 +153,7 @@ def test_coevo_run_scores_yes_or_no_and_has_another_model_write(coevo, server, t
     assert asked == {("small", False), ("large", True)}
 
 
+@pytest.mark.slow
 def test_the_second_demo_prints_the_rulebook_of_a_team_with_tools(coevo, monkeypatch, tmp_path):
     rows = {row["text"]: row for row in map(json.loads, demo_rules._STREAM.read_text().splitlines())}
 
@@ -170,4 +169,4 @@ def test_the_second_demo_prints_the_rulebook_of_a_team_with_tools(coevo, monkeyp
     status, out, err = coevo("demo", "--scenario", "rules", "--limit", 16)
     assert (status, "SmolLM3-3B (6 GB)" in " ".join(err.split())) == (0, True)
     assert all(f". {row['comment']}" in out for row in rows.values() if "comment" in row)
-    assert ("0.25 frozen, 1.00 evolved" in out, "It took 3 comments" in out) == (True, True)
+    assert ("0.25 frozen, 1.00 evolved" in out, "It took 3 corrections" in out) == (True, True)

@@ -43,6 +43,7 @@ def test_repeated_models_make_a_pool(run, server):
     assert {request["model"] for request in server.requests} == {"m", "other"}
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_and_the_same_command_resumes(run, server, stream, tmp_path):
     reached, release = threading.Event(), threading.Event()
 
@@ -106,6 +107,7 @@ pair = [function, assistant]
 
 
 @pytest.mark.parametrize("attribute", ["function", "assistant", "wrapped", "program", "pair"])
+@pytest.mark.slow
 def test_the_users_own_objects_can_answer(coevo, stream, tmp_path, monkeypatch, attribute):
     (tmp_path / f"my_{attribute}.py").write_text(AGENTS)
     monkeypatch.chdir(tmp_path)
@@ -142,7 +144,7 @@ def test_a_stream_saved_on_windows_reads_the_same(stream, encoding):
     ("scorer", "answer", "expected", "score"),
     [
         ("exact", "PTO request.", "pto_request", 1),
-        ("exact", "It is pto_request", "pto_request", 0),
+        ("exact", "It is pto_request", "pto_request", None),
         ("number", "3 + 4 = 7, so $1,250.00.", "1250", 1),
         ("number", "from 10-12", 12, 1),
         ("number", "It is -3", 3, 0),
@@ -166,12 +168,14 @@ def test_scorers(scorer, answer, expected, score):
         ("    bytearray(2 << 30)\n    return 2", False),
     ],
 )
+@pytest.mark.slow
 def test_the_code_scorer_and_its_limits(monkeypatch, answer, passes):
     if "while" in answer:
         monkeypatch.setattr(code, "SECONDS", 0.3)
     assert code.passes('import math\ndef root(x):\n    """Square root."""', answer, "assert root(4) == 2") == passes
 
 
+@pytest.mark.slow
 def test_the_code_scorer_says_that_it_is_no_sandbox(coevo, stream, server):
     stream.write_text(json.dumps({"text": "Set x to one.", "tests": "assert x == 1"}))
     server.reply = lambda messages: "x = 1"
@@ -183,6 +187,7 @@ def test_the_code_scorer_says_that_it_is_no_sandbox(coevo, stream, server):
 
 
 @pytest.mark.parametrize("framework", ["autogen", "dspy"])
+@pytest.mark.slow
 def test_the_demo_prints_frozen_beside_evolved(coevo, server, monkeypatch, framework, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "200")

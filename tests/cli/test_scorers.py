@@ -27,6 +27,7 @@ def items(*answers):
         "if __name__ == '__main__':\n    unittest.main()",
     ],
 )
+@pytest.mark.slow
 def test_tests_are_run_however_they_are_written(tests):
     item = Item(text=STUB, tests=tests, line=1)
     assert [scorers.code(item, f"    return {body}") for body in ("2 * n", "None")] == [1, 0]
@@ -45,10 +46,12 @@ def test_tests_are_run_however_they_are_written(tests):
         "return 0\nif False: \\",
     ],
 )
+@pytest.mark.slow
 def test_wrong_code_doesnt_pass_however_it_ends(body):
     assert scorers.code(Item(text=STUB, tests="assert double(2) == [4]", line=1), f"    {body}") == 0
 
 
+@pytest.mark.slow
 def test_right_code_may_print_and_define_its_own_classes():
     answer = (
         "from dataclasses import dataclass\n@dataclass\nclass Box:\n    n: 'int'\n"

@@ -19,7 +19,10 @@ def stream(tmp_path, server):
 
 def given(tmp_path):
     with Evolution(store=tmp_path / "s.db", policy="none", learning="off") as evolution:
-        return [evolution.episode(number).feedback.model_dump(exclude_defaults=True) for number in (1, 2)]
+        return [
+            evolution.episode(number).feedback.model_dump(exclude_defaults=True, exclude={"comment_by"})
+            for number in (1, 2)
+        ]
 
 
 def test_a_model_is_offered_the_tools_and_learns_from_the_right_calls(run, server, tmp_path):

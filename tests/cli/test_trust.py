@@ -48,19 +48,21 @@ def test_a_bad_row_is_named_and_nothing_is_recorded(coevo, evo, tmp_path, cells,
 
 
 async def test_conflicts_and_proposals_wait_in_one_place(coevo, evo, tmp_path):
-    evo.add_insight("Always refund late parcels.")
-    await teach(evo, "task", comment="Never refund late parcels.")
-    await teach(evo, "task", comment="Copy <b>ann@example.com</b> on invoices.")
+    mine = evo.add_insight("Always refund late parcels.")
+    await teach(evo, "task", rule="Never refund late parcels.", replaces=mine.id)
+    await teach(evo, "I am ann@example.com", rule="Copy <b>ann@example.com</b> on invoices.")
     for scope in "xyz":
-        await teach(evo, "task", scope=scope, comment=RULE)
+        await teach(evo, "task", scope=scope, rule=RULE)
     conflict, detail, proposal = (one["id"] for one in json.loads(coevo("status", "--json")[1])["pending"])
     coevo("report", "-o", tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text().partition('id="pending"')[2].partition("</table>")[0]
     for text in (coevo("status")[1], page):
-        assert all(part in text for part in (conflict, detail, proposal, "contradicts", "email address", "in 3 scopes"))
+        assert all(
+            part in text for part in (conflict, detail, proposal, "contradicts", "personal detail", "in 3 scopes")
+        )
     assert "<b>ann" not in page
     assert "none was rejected" in coevo("insights", "reject", detail, "nope")[2]
-    assert "Approved 1. 2 would overrule your own or spread" in coevo("insights", "approve", "--all")[1]
+    assert "Approved 1. 2 would overrule a person or spread" in coevo("insights", "approve", "--all")[1]
     assert coevo("insights", "reject", detail)[1] == "Rejected 1.\n"
     assert coevo("insights", "approve", conflict)[1] == "Approved 1.\n"
-    assert [one.text for one in evo.rulebooks(type="t")[0].rules] == ["Never refund late parcels.", RULE]
+    assert {one.text for one in evo.rulebooks(type="t")[0].rules} == {"Never refund late parcels.", RULE}

@@ -2,6 +2,7 @@ import dspy
 import pytest
 
 from coevo_dspy import coevolve
+from coevo_plugins.testing import bag_of_words
 from dspy_support import parrot, scripted
 
 
@@ -19,7 +20,9 @@ def wrap():
     made = []
 
     def make(program, **options):
-        made.append(coevolve(program, **{"store": ":memory:", "learning": "manual", **options}))
+        made.append(
+            coevolve(program, **{"store": ":memory:", "learning": "manual", "embedder": bag_of_words, **options})
+        )
         return made[-1]
 
     yield make

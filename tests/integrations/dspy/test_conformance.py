@@ -6,7 +6,7 @@ import pytest
 
 from coevo_dspy import EvolvingProgram, coevolve
 from coevo_plugins import SetupError, tagged
-from coevo_plugins.testing import ADAPTER_CHECKS, AdapterHarness, bag_of_words, check_adapter
+from coevo_plugins.testing import ADAPTER_CHECKS, AdapterHarness, check_adapter
 from dspy_support import Engine, TwoStep
 
 
@@ -74,7 +74,7 @@ async def test_a_cancelled_sync_program_is_abandoned_though_its_thread_runs_on(w
             release.wait(60)
             return dspy.Prediction(answer="late")
 
-    program = wrap(Slow(), embedder=bag_of_words)
+    program = wrap(Slow())
     running = asyncio.ensure_future(program.acall(question="q"))
     await asyncio.to_thread(started.wait, 60)
     running.cancel()
@@ -84,7 +84,7 @@ async def test_a_cancelled_sync_program_is_abandoned_though_its_thread_runs_on(w
 
 
 def test_feedback_by_key_is_checked_against_the_episode_of_its_scope(wrap):
-    program = wrap(dspy.Predict("question -> answer"), embedder=bag_of_words)
+    program = wrap(dspy.Predict("question -> answer"))
     for scope in "ab":
         with tagged(scope=scope, key=1):
             program(question="q")

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
-from functools import partial
 from itertools import pairwise
 
 import dspy
@@ -18,11 +17,6 @@ from dspy_support import TwoStep, rate, scripted
 
 RULE, NEWER = "Refunds over 200 go to a manager.", "Refunds over 500 go to a manager."
 CHAT = "question, history: dspy.History -> answer"
-
-
-@pytest.fixture
-def wrap(wrap):
-    return partial(wrap, embedder=bag_of_words)
 
 
 @dataclass

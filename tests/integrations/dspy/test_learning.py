@@ -114,7 +114,9 @@ def test_react_runs_its_tools_once_and_learns_lessons_and_its_calls_but_not_its_
 
     engine.reply = reply
     trio = Policy(extends="adaptive", profiles=3, settings={"selector": {"team_size": 3}})
-    program = wrap(dspy.ReAct("question -> answer", [send]), policy=trio, model=ScriptedModel(default={"lesson": RULE}))
+    program = wrap(
+        dspy.ReAct("question -> answer", [send]), policy=trio, model=ScriptedModel(default={"add": [{"rule": RULE}]})
+    )
     episodes = [rate(program, f"Write letter {n}", expected="done") for n in range(3)]
     assert [(episode.answer, episode.score) for episode in episodes] == [({"answer": "done"}, 1)] * 3
     with tagged(type="t"):
@@ -168,11 +170,11 @@ def test_learning_uses_the_lm_that_served_the_episode(wrap, engine):
 
 def test_a_lesson_is_tested_by_replay_through_the_wrapper(wrap, engine):
     engine.reply = lambda request: {"answer": "right" if "euros" in request.system else "wrong"}
-    program = wrap(dspy.Predict("question -> answer"), model=ScriptedModel(default={"lesson": RULE}))
+    program = wrap(dspy.Predict("question -> answer"), model=ScriptedModel(default={"add": [{"rule": RULE}]}))
     with tagged(type="sums"):
         for n in range(45):
             rate(program, f"Add up invoice {n}", expected="right")
-    assert "0 without it and 4 with it" in program.evolution.insights("lesson")[0].evidence.vetting
+    assert "0 without it and 5 with it" in program.evolution.insights("lesson")[0].evidence.vetting
     assert len(program.evolution.episodes()) == 45
 
 
@@ -188,7 +190,7 @@ def test_bake_writes_lessons_in_and_leaves_scoped_text_out(wrap):
 
 async def test_a_lesson_from_an_autogen_agent_reaches_a_dspy_program_in_one_pool(evolve, engine):
     def reply(messages):
-        return json.dumps({"lesson": RULE}) if "edit the rules" in messages[-1].content else "right"
+        return json.dumps({"add": [{"rule": RULE}]}) if "edit the rules" in messages[-1].content else "right"
 
     engine.reply = lambda request: {"answer": "right" if "euros" in request.system else "wrong"}
     chat = agent("chat", reply)

@@ -9,17 +9,12 @@ import pytest
 from pydantic import BaseModel, Field
 
 from coevo_plugins import FeedbackError, Policy, tagged
-from coevo_plugins.testing import ScriptedModel, bag_of_words
+from coevo_plugins.testing import ScriptedModel
 from dspy_support import TwoStep, parrot, rate, turns, wanted
 from support import Changes, lesson
 
 RULE = "Keep the product code exactly."
 SEATS = {"query": "Rag/search", "notes": "Rag/digest", "answer": "Rag/respond"}
-
-
-@pytest.fixture
-def wrap(wrap):
-    return lambda program, **options: wrap(program, embedder=bag_of_words, **options)
 
 
 class Rag(dspy.Module):
@@ -48,18 +43,19 @@ def faulty(broken):
 
 @pytest.mark.parametrize("broken", SEATS)
 def test_what_is_learned_reaches_only_the_predictor_at_fault_and_the_score_recovers(wrap, engine, broken):
-    engine.reply, model = faulty(broken), ScriptedModel(default={"lesson": RULE})
-    policy = Policy(extends="adaptive", budget={"extra_calls": None}, settings={"trials": {"share": 0.99}})
+    engine.reply, model = faulty(broken), ScriptedModel(default={"add": [{"rule": RULE}]})
+    policy = Policy(extends="adaptive", budget={"extra_calls": None})
     program = wrap(Rag(), model=model, policy=policy, seed=0)
     with tagged(type="t"):
         episodes = [rate(program, f"Where is k{n}?", expected=f"bay{n}") for n in range(10, 20)]
     failures = [one for one in episodes if one.score == 0]
-    assert (episodes[0].score, [one.score for one in episodes[-3:]]) == (0, [1, 1, 1])
+    (learned,) = program.evolution.insights("lesson")
+    shown = [one.score for one in episodes if any(learned.id in attempt.insights for attempt in one.attempts)]
+    assert (episodes[0].score, set(shown)) == (0, {1})
     assert {one.blame.seats for one in failures} == {(SEATS[broken],)}
     assert {profile for one in failures for profile, credit in one.credits.items() if credit < 1} == {
         f"{SEATS[broken]}#1"
     }
-    (learned,) = program.evolution.insights("lesson")
     assert {holder.partition("#")[0] for holder in learned.holders} == {SEATS[broken]}
     assert {name for one in engine.requests if RULE in one.system for name in wanted(one)} == {broken}
     assert len(program.searches) == 10
@@ -125,6 +121,7 @@ def test_a_gepa_metric_scores_each_predictor(wrap):
     assert episode.credits == {"TwoStep/classify#1": 0, "TwoStep/respond.predict#1": 1}
 
 
+@pytest.mark.slow
 def test_a_metric_that_calls_a_model_leaves_room_for_lessons(wrap, engine):
     def metric(gold, pred, trace=None):
         return float(dspy.Predict("given, right -> same")(given=pred.answer, right=gold.answer).same == "yes")
@@ -136,7 +133,10 @@ def test_a_metric_that_calls_a_model_leaves_room_for_lessons(wrap, engine):
 
     engine.reply = reply
     program = wrap(
-        dspy.Predict("question -> answer"), metric=metric, model=ScriptedModel(default={"lesson": RULE}), seed=0
+        dspy.Predict("question -> answer"),
+        metric=metric,
+        model=ScriptedModel(default={"add": [{"rule": RULE}]}),
+        seed=0,
     )
     with tagged(type="t"):
         for n in range(100):

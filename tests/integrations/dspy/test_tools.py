@@ -10,7 +10,7 @@ from dspy.adapters.types.tool import ToolCallResults
 from dspy.clients.lm15_boundary import request_kwargs
 
 from coevo_plugins import Briefing, FeedbackError, Insight, Policy, hookimpl, tagged
-from coevo_plugins.testing import ScriptedModel, bag_of_words
+from coevo_plugins.testing import ScriptedModel
 from dspy_support import rate, scripted
 from support import reasons
 
@@ -92,7 +92,7 @@ def shop():
 @pytest.mark.parametrize("native", [True, False])
 def test_react_has_a_step_for_each_call_and_submit_is_its_output(wrap, shop, native):
     dspy.configure(lm=scripted(clerk, native=native))
-    program = wrap(dspy.ReAct("question -> answer", shop.tools), embedder=bag_of_words)
+    program = wrap(dspy.ReAct("question -> answer", shop.tools))
     program(question="About order A1")
     program(question="About order A0")
     paid, failed = sorted(program.evolution.episodes(), key=lambda one: one.number)
@@ -111,7 +111,7 @@ def test_react_has_a_step_for_each_call_and_submit_is_its_output(wrap, shop, nat
 
 def test_a_failure_to_record_does_not_stop_the_answer(wrap, shop, monkeypatch):
     dspy.configure(lm=scripted(clerk, native=True))
-    program = wrap(dspy.ReAct("question -> answer", shop.tools), embedder=bag_of_words)
+    program = wrap(dspy.ReAct("question -> answer", shop.tools))
     for name in ("recording.PredictorCall.asked", "recording.PredictorCall.answered", "outcomes.trace_of"):
         monkeypatch.setattr(f"coevo_dspy.{name}", lambda *_: 1 / 0)
     assert (program(question="About order A1").answer, shop.runs) == ("done", [("refund", "A1")])
@@ -125,7 +125,7 @@ def test_corrected_calls_are_shown_in_the_adapters_own_form_and_a_rehearsal_repe
     plain = dspy.ReAct("question -> answer", shop.tools) if kind == "react" else dspy.Predict(Choose)
     given = {} if kind == "react" else {"tools": shop.tools}
     policy = Policy(extends="adaptive", settings={"proof": {"share": 0}}, budget={"extra_calls": None})
-    program = wrap(plain, embedder=bag_of_words, plugins=[rehearse], policy=policy)
+    program = wrap(plain, plugins=[rehearse], policy=policy)
     dspy.cache.reset_memory_cache()
     with dspy.context(lm=lm, adapter=adapter), tagged(type="t"):
         program.feedback(program(question="About order A1", **given), expected_calls=ESCALATE)
@@ -170,7 +170,7 @@ def test_an_example_gets_a_closing_reply_only_if_it_has_an_output(wrap, shop):
             return Briefing(examples=[gone, one])
 
     dspy.configure(lm=(lm := scripted(clerk, native=True)))
-    wrap(dspy.ReAct("question -> answer", shop.tools), embedder=bag_of_words, plugins=[Shows()])(question="order A1")
+    wrap(dspy.ReAct("question -> answer", shop.tools), plugins=[Shows()])(question="order A1")
     roles = [one["role"] for one in sent(lm.engine.requests[0])]
     assert roles == ["system", "user", "assistant", "tool", "assistant", "tool", "assistant", "user"]
 
@@ -178,8 +178,8 @@ def test_an_example_gets_a_closing_reply_only_if_it_has_an_output(wrap, shop):
 def test_a_rule_is_tested_by_rehearsal_and_tools_run_only_to_serve(wrap, shop):
     dspy.configure(lm=scripted(clerk, native=True))
     policy = Policy(extends="adaptive", budget={"extra_calls": None})
-    model = ScriptedModel(default={"lesson": RULE})
-    program = wrap(dspy.ReAct("question -> answer", shop.tools), embedder=bag_of_words, policy=policy, model=model)
+    model = ScriptedModel(default={"add": [{"rule": RULE}]})
+    program = wrap(dspy.ReAct("question -> answer", shop.tools), policy=policy, model=model)
     with tagged(type="t"):
         episodes = [
             rate(program, f"About order A{n}", expected_calls=[{"name": "escalate", "arguments": {"order": f"A{n}"}}])
@@ -198,9 +198,7 @@ def test_a_rule_is_tested_by_rehearsal_and_tools_run_only_to_serve(wrap, shop):
 def test_a_follow_up_to_react_is_rehearsed_with_its_history(wrap, shop):
     dspy.configure(lm=(lm := scripted(clerk, native=True)))
     rehearse, policy = Rehearse(), Policy(extends="none", budget={"extra_calls": None})
-    program = wrap(
-        dspy.ReAct("question -> answer", shop.tools), embedder=bag_of_words, plugins=[rehearse], policy=policy
-    )
+    program = wrap(dspy.ReAct("question -> answer", shop.tools), plugins=[rehearse], policy=policy)
     history = program(question="About order A1").history
     program.feedback(program(question="And order A2", history=history), score=1)
     program.evolution.settle_sync()
@@ -218,7 +216,7 @@ def test_a_call_whose_model_the_program_chose_is_not_rehearsed(wrap):
             with dspy.context(lm=scripted({"answer": "a"})):
                 return self.special(topic=topic)
 
-    program = wrap(Chooses(), embedder=bag_of_words)
+    program = wrap(Chooses())
     assert [one.trace[0].rehearsable for one in rate(program, "q", score=1).attempts] == [True, False]
 
 
@@ -228,7 +226,7 @@ async def test_async_react_records_results_and_a_tool_that_does_not_exist(wrap, 
         return [*clerk(request), unknown] if len(request.messages) == 1 else clerk(request)
 
     dspy.configure(lm=scripted(reply, native=True))
-    program = wrap(dspy.ReAct("question -> answer", shop.tools), embedder=bag_of_words)
+    program = wrap(dspy.ReAct("question -> answer", shop.tools))
     await program.acall(question="About order A1")
     calls = program.evolution.episodes()[0].attempts[0].tool_calls
     assert [(one.result, one.error) for one in calls] == [("paid 40", None), (None, "Unknown tool: cancel")]
@@ -247,7 +245,7 @@ def test_a_loop_of_the_programs_own_is_traced_through_its_history_and_rehearsed(
 
     dspy.configure(lm=(lm := scripted(clerk, native=True)))
     rehearse, policy = Rehearse(), Policy(extends="none", budget={"extra_calls": None})
-    program = wrap(Loop(), embedder=bag_of_words, plugins=[rehearse], policy=policy)
+    program = wrap(Loop(), plugins=[rehearse], policy=policy)
     (attempt,) = rate(program, "About order A1", score=1).attempts
     assert [(step.continues, step.tool_calls[0].result) for step in attempt.trace] == [(False, "paid 40"), (True, None)]
     served, rehearsed = ([one["content"] for one in sent(lm.engine.requests[at])] for at in (1, 3))

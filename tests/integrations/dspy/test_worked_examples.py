@@ -3,7 +3,6 @@ import asyncio
 import dspy
 import pytest
 
-from coevo_plugins.testing import bag_of_words
 from dspy_support import rate, scripted, wanted
 from rule_support import COLOUR, FREE, HEAVY, decide, parcel, writer
 
@@ -20,7 +19,7 @@ def small(request):
 def test_a_prediction_has_only_the_programs_own_fields(wrap, engine, kind, fields):
     engine.reply = small
     original = kind("question -> answer")
-    program = wrap(original, model=writer(), policy=FREE, embedder=bag_of_words)
+    program = wrap(original, model=writer(), policy=FREE)
     for text, answer, rule in map(parcel, range(24)):
         rate(program, text, expected=answer, rule=rule)
     prediction = program(question="a red heavy parcel")
@@ -36,7 +35,7 @@ def test_a_prediction_has_only_the_programs_own_fields(wrap, engine, kind, field
 
 def test_a_reply_that_is_cut_off_in_its_check_is_asked_for_again_without_checks(wrap, engine):
     engine.reply = small
-    program = wrap(dspy.Predict("question -> answer"), model=writer(), policy=FREE, embedder=bag_of_words)
+    program = wrap(dspy.Predict("question -> answer"), model=writer(), policy=FREE)
     for text, answer, rule in map(parcel, range(24)):
         rate(program, text, expected=answer, rule=rule)
     engine.reply = lambda request: {"check": "A red"} if "check" in wanted(request) else {"answer": "ship"}
@@ -82,7 +81,7 @@ def test_a_react_program_is_shown_each_check_as_a_thought_before_its_call(native
 
 async def test_a_raw_stream_has_no_check(wrap, engine):
     engine.reply = small
-    program = wrap(dspy.Predict("question -> answer"), model=writer(), policy=FREE, embedder=bag_of_words)
+    program = wrap(dspy.Predict("question -> answer"), model=writer(), policy=FREE)
     for text, answer, rule in map(parcel, range(24)):
         await asyncio.to_thread(rate, program, text, expected=answer, rule=rule)
     program(question="a red parcel")
