@@ -19,7 +19,7 @@ from benchmarks.real.work import Outcome, Work
 from benchmarks.simulated import situations
 from coevo_plugins import CoevoError
 from coevo_plugins.cli.run import ScorerName
-from coevo_plugins.streams import scorers
+from coevo_plugins.streams import scoring
 from coevo_plugins.streams.reader import read_stream
 from coevo_plugins.streams.runner import FeedbackKind
 
@@ -75,7 +75,7 @@ def stream(
         models=model,
         base_url=base_url,
         cache=out / "replies.db",
-        scorer=scorer or scorers.default_for(read_stream(path)[:limit]),
+        scorer=scorer or scoring.default_for(read_stream(path)[:limit]),
         limit=limit,
         feedback=feedback,
         feedback_rate=feedback_rate,

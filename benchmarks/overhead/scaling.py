@@ -17,7 +17,7 @@ from coevo_plugins import Briefing, Task
 from coevo_plugins.streams.cluster import run_on_ray
 from coevo_plugins.streams.reader import Item
 from coevo_plugins.streams.runner import Player
-from coevo_plugins.streams.scorers import exact
+from coevo_plugins.streams.scoring import SCORERS
 from coevo_plugins.testing import bag_of_words
 
 LOOPBACK = {
@@ -61,7 +61,9 @@ def measure(folder: Path, store: str | None) -> dict[str, float]:
         for workers in (1, 2, 4):
             keys = [f"{time.time_ns()}/{n}" for n in range(40 * workers)]
             items = [Item(text=f"task {key}", expected="right", type="t", line=0, key=key) for key in keys]
-            make = partial(Player, slow, items, exact, store=store or folder / f"{workers}.db", embedder=bag_of_words)
+            make = partial(
+                Player, slow, items, SCORERS["exact"], store=store or folder / f"{workers}.db", embedder=bag_of_words
+            )
             times: list[float] = []
             run_on_ray(make, items, address, workers, partial(_stamp, times))
             steady = times[len(times) // 2 :]

@@ -6,7 +6,7 @@ from typing import Any
 from benchmarks.real.work import Outcome, Work, rules_of
 from coevo_plugins import Context, Evolution, Policy, Profile, hookimpl
 from coevo_plugins.records.savings import shortcuts_taken
-from coevo_plugins.streams import scorers
+from coevo_plugins.streams import scoring
 from coevo_plugins.streams.agents import ModelAgent
 from coevo_plugins.streams.runner import run_stream
 
@@ -39,7 +39,7 @@ def evolved(work: Work, policy: str | Policy) -> Outcome:
             saved.extend([str(savings), *shortcuts_taken(savings)])
 
     feedback |= {"model": work.writing(), "finished": finished}
-    scorer = scorers.SCORERS[work.scorer]
+    scorer = scoring.SCORERS[work.scorer]
     result = asyncio.run(
         run_stream(agents, work.items(), scorer, store=":memory:", policy=policy, seed=work.seed, **feedback)
     )

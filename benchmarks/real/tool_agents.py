@@ -7,7 +7,7 @@ from typing import Any
 from benchmarks.real.replies import CachedModel
 from benchmarks.real.work import Outcome, Work, rules_of
 from coevo_plugins import Evolution, ToolCall, tagged
-from coevo_plugins.streams.scorers import as_answer
+from coevo_plugins.streams.scoring import as_answer
 
 
 @dataclass(frozen=True)

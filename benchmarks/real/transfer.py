@@ -7,7 +7,7 @@ from typing import Any
 
 from benchmarks.real.work import Outcome, Work, rules_of
 from coevo_plugins import Evolution, Reply, Seat
-from coevo_plugins.streams import scorers
+from coevo_plugins.streams import scoring
 from coevo_plugins.streams.agents import ModelAgent
 from coevo_plugins.streams.runner import run_stream
 
@@ -28,7 +28,7 @@ async def _play(work: Work, store: Path) -> Outcome:
 
     weak, strong = ModelAgent("weak", model, work.reflecting()), ModelAgent("strong", knowing, work.reflecting())
     strong.seats = [Seat(name="strong", description=told, hides_checks=True)]
-    half, scorer = len(items) // 2, scorers.SCORERS[work.scorer]
+    half, scorer = len(items) // 2, scoring.SCORERS[work.scorer]
     options: dict[str, Any] = {"store": store, "seed": work.seed, "model": work.writing()}
     pooled = await run_stream([weak, strong], items[:half], scorer, feedback=work.feedback, **options)
     if pooled.failures:

@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict, JsonValue
 
 from benchmarks.real.replies import CachedModel, RecordedModel
 from coevo_plugins import Briefing, Evolution, Insight, Task, Usage
-from coevo_plugins.streams import code, scorers
+from coevo_plugins.scorers import code
+from coevo_plugins.streams import scoring
 from coevo_plugins.streams.agents import check_models
 from coevo_plugins.streams.reader import Item, read_stream
 from coevo_plugins.streams.runner import FeedbackKind, feedback_on, gets_feedback
@@ -44,7 +45,7 @@ class Work(BaseModel):
 
     def items(self) -> list[Item]:
         items = read_stream(self.stream)[: self.limit]
-        scorers.check(items, self.scorer)
+        scoring.check(items, self.scorer)
         check_models(self.models, items)
         if self.scorer == "code":
             warnings.warn(code.WARNING, stacklevel=1)
@@ -64,15 +65,15 @@ class Work(BaseModel):
     def ask(self, model: CachedModel, task: Task, solved: Iterable[tuple[str, JsonValue]] = ()) -> JsonValue:
         """The model's text, or its list of tool calls if those are what is scored."""
         reply = model(chat(task, solved), task.tools or ())
-        return scorers.as_answer(reply.tool_calls) if self.scorer == "calls" else reply.text
+        return scoring.as_answer(reply.tool_calls) if self.scorer == "calls" else reply.text
 
     def score(self, item: Item, answer: JsonValue) -> float:
-        return scorers.SCORERS[self.scorer](item, answer) or 0.0
+        return scoring.SCORERS[self.scorer](item, answer) or 0.0
 
     def feedback_on(self, item: Item, score: float) -> dict[str, Any]:
         """The arguments of `feedback`, as `coevo run` gives them. Empty if this task gets none."""
         rated = gets_feedback(item, self.feedback_rate, self.seed)
-        return feedback_on(item, scorers.SCORERS[self.scorer], score, self.feedback) if rated else {}
+        return feedback_on(item, scoring.SCORERS[self.scorer], score, self.feedback) if rated else {}
 
     def play(
         self, answer: Callable[[Task], JsonValue], learn: Callable[[Task, Any], object] | None = None
@@ -96,7 +97,7 @@ class Work(BaseModel):
 
     def _right(self, item: Item) -> JsonValue:
         if self.scorer == "calls":
-            return scorers.as_answer(item.expected_calls or ())
+            return scoring.as_answer(item.expected_calls or ())
         return None if item.expected is None else str(item.expected)
 
 

@@ -18,7 +18,7 @@ from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.rulebook import Rulebook
 from coevo_plugins.records.trace import Tool
 from coevo_plugins.report import write_report
-from coevo_plugins.streams import scorers
+from coevo_plugins.streams import scoring
 from coevo_plugins.streams.agents import Chat, load_model
 from coevo_plugins.streams.reader import read_stream
 from coevo_plugins.streams.runner import FeedbackKind, run_stream
@@ -73,10 +73,10 @@ def run(model: str, base_url: str | None, store: str, limit: int | None, output:
 
     with progress("frozen", len(late)) as show:
         options: dict[str, Any] = {"store": ":memory:", "policy": "none", "progress": show}
-        frozen = asyncio.run(run_stream(build(chat, _PROMPT, tools), late, scorers.calls, **options))
+        frozen = asyncio.run(run_stream(build(chat, _PROMPT, tools), late, scoring.calls, **options))
     with progress("evolved", len(items)) as show:
         options = {"store": store, "feedback": FeedbackKind.rule, "progress": show, "finished": finished}
-        evolved = asyncio.run(run_stream(build(chat, _PROMPT, tools), items, scorers.calls, **options))
+        evolved = asyncio.run(run_stream(build(chat, _PROMPT, tools), items, scoring.calls, **options))
     if to_json:
         rules = [rule.text for book in books for rule in book.rules]
         print(json.dumps({"frozen": frozen.summary, "evolved": evolved.summary, "rules": rules, "report": str(output)}))

@@ -20,7 +20,8 @@ from coevo_plugins.files.columns import COLUMNS
 from coevo_plugins.files.rows import Reading
 from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.errors import ModelError, SetupError
-from coevo_plugins.streams import code, scorers
+from coevo_plugins.scorers import code
+from coevo_plugins.streams import scoring
 from coevo_plugins.streams.agents import Chat, check_models, choose_agents, with_writer
 from coevo_plugins.streams.cluster import run_on_ray
 from coevo_plugins.streams.reader import Item, read_stream
@@ -90,9 +91,9 @@ def run(
     items = read_stream(
         stream, Reading(named_columns(column, COLUMNS), encoding, part), numbers=scorer is ScorerName.number
     )[:limit]
-    scorer = scorer or ScorerName(scorers.default_for(items))
-    scorers.check(items, scorer)
-    for doubt in scorers.doubts(items, scorer):
+    scorer = scorer or ScorerName(scoring.default_for(items))
+    scoring.check(items, scorer)
+    for doubt in scoring.doubts(items, scorer):
         warn(doubt)
     if model and not agent:
         check_models(model, items)
@@ -139,7 +140,7 @@ def run(
                 else:
                     agents, reflecting = build()
                     work = run_stream(
-                        agents, items, scorers.SCORERS[scorer], model=reflecting, progress=show, **options
+                        agents, items, scoring.SCORERS[scorer], model=reflecting, progress=show, **options
                     )
                     result = asyncio.run(work)
         except KeyboardInterrupt:
@@ -161,7 +162,7 @@ def run(
 
 def _player(build: Callable[[], tuple[Any, Chat | None]], items: list[Item], scorer: str, **options: Any) -> Player:
     agents, reflecting = build()
-    return Player(agents, items, scorers.SCORERS[scorer], model=reflecting, **options)
+    return Player(agents, items, scoring.SCORERS[scorer], model=reflecting, **options)
 
 
 def _describe(result: Result) -> str:

@@ -18,7 +18,7 @@ from coevo_plugins.records.episode import Attempt
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.trace import Tool, TraceStep
 from coevo_plugins.streams.reader import Item
-from coevo_plugins.streams.scorers import as_answer
+from coevo_plugins.streams.scoring import as_answer
 
 Chat = Callable[..., Reply]
 """Takes chat messages, and `tools=` if the task has any."""

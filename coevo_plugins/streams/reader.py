@@ -12,15 +12,17 @@ from pydantic import ConfigDict, JsonValue, ValidationError
 
 from coevo_plugins.engine.writes import feedback
 from coevo_plugins.files.columns import COLUMNS, LAST_RESORT
+from coevo_plugins.files.decimals import with_point
 from coevo_plugins.files.header import Columns, StreamError
 from coevo_plugins.files.rows import Reading, Row, read_rows
-from coevo_plugins.records.answers import as_text
+from coevo_plugins.records.answers import as_text, is_prose, normalise
 from coevo_plugins.records.base import Record, explain
 from coevo_plugins.records.errors import FeedbackError
 from coevo_plugins.records.task import Task
 from coevo_plugins.records.trace import Tool, ToolCall
 from coevo_plugins.streams import tools
-from coevo_plugins.streams.numbers import with_point
+
+_MOST_LABELS = 20
 
 
 class Item(Record):
@@ -39,6 +41,8 @@ class Item(Record):
     expected_calls: tuple[ToolCall, ...] | None = None
     comment: str | None = None
     """What a reviewer would say of a wrong answer."""
+    labels: tuple[str, ...] = ()
+    """The right answers in its whole file, if they are a few short ones."""
     line: int
     key: str = ""
     """Recognises the task in a later run, wherever it has moved in the file."""
@@ -50,7 +54,7 @@ class Item(Record):
 
     def as_row(self) -> dict[str, Any]:
         """As a line of a JSONL task file."""
-        row = self.model_dump(mode="json", exclude={"line", "key"}, exclude_none=True)
+        row = self.model_dump(mode="json", exclude={"labels", "line", "key"}, exclude_none=True)
         return row | ({"tools": [tool.as_openai() for tool in self.tools]} if self.tools else {})
 
 
@@ -64,13 +68,12 @@ def read_stream(path: Path, reading: Reading | None = None, *, numbers: bool = F
     if not rows:
         raise StreamError(f"{path} has no tasks.")
     answers = with_point(path, rows, "expected") if numbers else {}
-    if len(rows) > 1 and str(rows[-1].fields.get("text")).strip(" :").casefold() in ("total", "grand total"):
-        raise StreamError(f"{path}, line {rows[-1].line}: this looks like a row of totals. Delete it, or move it up.")
     if "tools" not in reading.columns and not any(
         "expected_calls" in row.fields or _defines_tools(row) for row in rows
     ):
         for row in rows:  # a column of that name may be about something else
             row.fields.pop("tools", None)
+    labels = _labels([row.fields.get("expected") for row in rows])
     seen: Counter[str] = Counter()
     types: dict[str, str] = {}
     items = []
@@ -84,8 +87,13 @@ def read_stream(path: Path, reading: Reading | None = None, *, numbers: bool = F
             unicodedata.normalize("NFKC", item.type).casefold().rstrip("."), item.type
         )
         own = {"key": f"stream:{digest}:{seen[digest]}", "type": type, "expected": answers.get(at, item.expected)}
-        items.append(item.model_copy(update=own))
+        items.append(item.model_copy(update=own | {"labels": labels}))
     return items
+
+
+def _labels(rights: list[JsonValue]) -> tuple[str, ...]:
+    found = {normalise(one) for one in rights if isinstance(one, str | int) and not is_prose(one)}
+    return tuple(sorted(found)) if len(found) <= _MOST_LABELS else ()
 
 
 def _defines_tools(row: Row) -> bool:

@@ -16,7 +16,7 @@ from coevo_plugins.records.base import Usage
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import FeedbackError, StoreError
 from coevo_plugins.streams.reader import Item
-from coevo_plugins.streams.scorers import Scorer, calls, code, right_answer, score_run
+from coevo_plugins.streams.scoring import Scorer, calls, code, right_answer, score_run
 
 
 class FeedbackKind(StrEnum):

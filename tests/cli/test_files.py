@@ -114,7 +114,6 @@ def test_decimal_commas(read, written, wanted):
         ("t.json", '{"train": [["a", "b"]], "test": [["c", "d"]]}', "the lists train, test could each be meant"),
         ("t.jsonl", '{"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}', "line 1: .*an image"),
         ("t.json", f"[{OBJECTS[0]},", "never closed"),
-        ("t.csv", "text,expected\na,1\nTotal,1", "line 3: this looks like a row of totals"),
         ("t.tsv", 'text\texpected\n"a\t1\nb 15"\t2', "line 2: a quotation mark makes one cell"),
         ("t.json", '["a"]', "must be a JSON object"),
         ("t.xlsx", b"PK\x03\x04 cut off", "can't be read as an .xlsx workbook"),
@@ -123,6 +122,10 @@ def test_decimal_commas(read, written, wanted):
 def test_what_is_ambiguous_is_refused_with_its_line(read, name, content, message):
     with pytest.raises(StreamError, match=message):
         read(name, content, numbers=True)
+
+
+def test_a_last_task_may_say_total(read):
+    assert read("t.csv", "text,expected\nSum,Summe\nTotal,Gesamt")[-1] == ("Total", "Gesamt")
 
 
 def test_a_dry_run_prints_what_was_read_with_the_columns_named(coevo, tmp_path):

@@ -6,7 +6,8 @@ import threading
 
 import pytest
 
-from coevo_plugins.streams import code, scorers
+from coevo_plugins.scorers import code
+from coevo_plugins.streams import scoring
 from coevo_plugins.streams.reader import Item, read_stream
 from support import copy_last_example
 
@@ -154,7 +155,7 @@ def test_a_stream_saved_on_windows_reads_the_same(stream, encoding):
     ],
 )
 def test_scorers(scorer, answer, expected, score):
-    assert scorers.SCORERS[scorer](Item(text="t", expected=expected, line=1), answer) == score
+    assert scoring.SCORERS[scorer](Item(text="t", expected=expected, line=1), answer) == score
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 import pytest
 
 from coevo_plugins.files.header import StreamError
-from coevo_plugins.streams import scorers
-from coevo_plugins.streams.reader import Item
+from coevo_plugins.streams import scoring
+from coevo_plugins.streams.reader import Item, read_stream
 from coevo_plugins.streams.runner import run_stream
 from coevo_plugins.testing import bag_of_words
 from support import teach
@@ -30,7 +30,7 @@ def items(*answers):
 @pytest.mark.slow
 def test_tests_are_run_however_they_are_written(tests):
     item = Item(text=STUB, tests=tests, line=1)
-    assert [scorers.code(item, f"    return {body}") for body in ("2 * n", "None")] == [1, 0]
+    assert [scoring.code(item, f"    return {body}") for body in ("2 * n", "None")] == [1, 0]
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_tests_are_run_however_they_are_written(tests):
 )
 @pytest.mark.slow
 def test_wrong_code_doesnt_pass_however_it_ends(body):
-    assert scorers.code(Item(text=STUB, tests="assert double(2) == [4]", line=1), f"    {body}") == 0
+    assert scoring.code(Item(text=STUB, tests="assert double(2) == [4]", line=1), f"    {body}") == 0
 
 
 @pytest.mark.slow
@@ -57,7 +57,7 @@ def test_right_code_may_print_and_define_its_own_classes():
         "from dataclasses import dataclass\n@dataclass\nclass Box:\n    n: 'int'\n"
         "    def __eq__(self, other): return self.n == other.n\ndef double(n):\n    print(n)\n    return Box(2 * n)"
     )
-    assert scorers.code(Item(text="Write it.", tests="assert double(2) == Box(4)", line=1), answer) == 1
+    assert scoring.code(Item(text="Write it.", tests="assert double(2) == Box(4)", line=1), answer) == 1
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_right_code_may_print_and_define_its_own_classes():
 )
 def test_tests_that_wouldnt_run_are_refused(tests, why):
     with pytest.raises(StreamError, match=f"Line 3: .*{why}"):
-        scorers.check([Item(text="Write double.", tests=tests, line=3)], "code")
+        scoring.check([Item(text="Write double.", tests=tests, line=3)], "code")
 
 
 @pytest.mark.parametrize(
@@ -116,27 +116,53 @@ def test_tests_that_wouldnt_run_are_refused(tests, why):
     ],
 )
 def test_the_scorers(scorer, expected, answer, score):
-    assert scorers.SCORERS[scorer](items(expected)[0], answer) == score
+    assert scoring.SCORERS[scorer](items(expected)[0], answer) == score
+
+
+@pytest.mark.parametrize(
+    ("labels", "answer", "scores"),
+    [
+        (["Ja", "Nein"], "Nein, dachte ich erst. Aber der Vertrag gilt. Ja.", [1, 0]),
+        (["Ja", "Nein"], "Ja oder nein? Im Januar wissen wir es.", [0, 0]),
+        (["是", "否"], "合同有效。是。", [1, 0]),
+        (["是", "否"], "不是", [None, 0]),
+        (["Yes", "No", "Maybe"], "No study settles it. Maybe.", [0, 0, 1]),
+        (["valid", "not_valid"], "It is not valid.", [0, 1]),
+        (["Yes"], "The answer is no.", [0]),
+    ],
+)
+def test_yesno_reads_the_files_own_labels(tmp_path, labels, answer, scores):
+    (path := tmp_path / "t.csv").write_text("text,expected\n" + "".join(f"t,{one}\n" for one in labels), "utf-8")
+    scoring.check(rows := read_stream(path), "yesno")
+    assert [scoring.yesno(row, answer) for row in rows] == scores
+
+
+def test_yesno_refuses_answers_that_are_no_labels():
+    with pytest.raises(StreamError, match="not one of a few short labels"):
+        scoring.check(items(SUM), "yesno")
 
 
 def test_the_default_follows_the_answers():
-    assert scorers.default_for(items(SUM)) == "number"
-    assert scorers.default_for(items([1, 2], [3])) == "json"
-    assert scorers.default_for(items(["Rome", "Roma"], ["Rome"], [])) == "exact"
+    assert scoring.default_for(items(SUM)) == "number"
+    assert scoring.default_for(items([1, 2], [3])) == "json"
+    assert scoring.default_for(items(["Rome", "Roma"], ["Rome"], [])) == "exact"
 
 
 def test_only_one_of_several_right_answers_is_taught():
     (item,) = items(["Rome", "Roma"])
-    assert [scorers.right_answer(item, one) for one in (scorers.exact, scorers.json)] == ["Rome", ["Rome", "Roma"]]
+    assert [scoring.right_answer(item, one) for one in (scoring.SCORERS["exact"], scoring.SCORERS["json"])] == [
+        "Rome",
+        ["Rome", "Roma"],
+    ]
 
 
 def test_a_scorer_that_doesnt_suit_the_file_is_named_beforehand():
     prose = items("Please send it back to us within a month, and we will refund you.")
-    assert "are prose" in scorers.doubts(prose, "exact")[0]
-    assert "--scorer json" in scorers.doubts(items(["Rome", "Roma"]), "exact")[0]
-    assert scorers.doubts(items("Rome", SUM), "exact") == []
+    assert "are prose" in scoring.doubts(prose, "exact")[0]
+    assert "--scorer json" in scoring.doubts(items(["Rome", "Roma"]), "exact")[0]
+    assert scoring.doubts(items("Rome", SUM), "exact") == []
     with pytest.raises(StreamError, match="an assertion"):
-        scorers.check(items("icontains:rome"), "exact")
+        scoring.check(items("icontains:rome"), "exact")
 
 
 async def test_thinking_is_not_stored(coevo_engine):
@@ -150,5 +176,5 @@ async def test_thinking_is_not_stored(coevo_engine):
 async def test_a_run_counts_an_unreadable_answer_and_doesnt_teach_it_as_wrong(feedback):
     rows = [Item(text=said, expected="Rome", key=said, line=1) for said in ("Rome", "Milan", "Rome, I think")]
     options = {"store": ":memory:", "embedder": bag_of_words, "feedback": feedback}
-    result = await run_stream({"echo": lambda task, briefing: task.text}, rows, scorers.exact, **options)
+    result = await run_stream({"echo": lambda task, briefing: task.text}, rows, scoring.SCORERS["exact"], **options)
     assert ([one.score for one in result.episodes], result.summary["unscored"]) == ([1, 0, None], 1)

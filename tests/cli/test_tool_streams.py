@@ -6,7 +6,7 @@ import openpyxl
 import pytest
 
 from coevo_plugins import Attempt, Evolution, Run, Setup, Tool, ToolCall, TraceStep
-from coevo_plugins.streams import scorers
+from coevo_plugins.streams import scoring
 from coevo_plugins.streams.reader import Item, read_stream
 from tool_stream_support import TOOLS, copy_last_call, rows, write
 
@@ -126,7 +126,7 @@ def test_the_calls_scorer_reads_the_trace_of_every_seat():
         setup = Setup(tools=(Tool(name="transfer", handoff=True),))
         attempts = [Attempt(agent="a", setup=setup, trace=(TraceStep(tool_calls=made),)) for made in seats]
         run = Run(number=0, profile="a", step="answer", answer="Done.", attempts=attempts)
-        return scorers.score_run(scorers.calls, Item(text="", line=1, expected_calls=wanted), run)
+        return scoring.score_run(scoring.calls, Item(text="", line=1, expected_calls=wanted), run)
 
     both = [call("find"), call("refund")]
     assert score(both, [call("refund", "a1"), call("transfer")], [call("find")]) == 1

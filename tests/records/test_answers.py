@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field
 
 from coevo_plugins import Reply, answer_key, as_json
 from coevo_plugins.models.replies import parse
-from coevo_plugins.records.matching import compare
 from coevo_plugins.records.thinking import without_thinking
+from coevo_plugins.scorers.matching import compare
 from support import teach
 
 PROSE = "Thank you for writing in, we will look into this and get back to you."

@@ -14,7 +14,7 @@ from coevo_plugins.records.answers import answer_key, is_prose
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.episode import Episode, Score
 from coevo_plugins.records.errors import ModelError
-from coevo_plugins.records.matching import compare
+from coevo_plugins.scorers.matching import compare
 from coevo_plugins.store import history
 
 UNREADABLE = (

@@ -11,7 +11,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from coevo_plugins.files.header import StreamError
+from coevo_plugins.records.errors import SetupError
 
 WARNING = (
     "The code scorer runs model-written code on this machine, with your permissions. "
@@ -27,7 +27,7 @@ _RUNNER = Path(__file__).with_name("code_runner.py")
 def passes(task: str, answer: str, tests: str) -> bool:
     """Only a secret that is written back after the last test counts, so no exit code or file can pass for that."""
     if os.name != "posix":
-        raise StreamError("The code scorer needs a POSIX system, for its limits.")
+        raise SetupError("The code scorer needs a POSIX system, for its limits.")
     secret = secrets.token_hex()
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,

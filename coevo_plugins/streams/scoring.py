@@ -1,74 +1,41 @@
-"""The scorers of `coevo run`."""
+"""Choosing a scorer for a stream, and giving it the parts of a row that it needs."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
-from fractions import Fraction
+from collections.abc import Callable, Sequence
 
 from pydantic import JsonValue
 
 from coevo_plugins.files.header import StreamError
-from coevo_plugins.records.answers import answer_key, as_number, as_text, is_prose, normalise, stated_result
+from coevo_plugins.records.answers import as_number, as_text, is_prose, normalise, stated_result
 from coevo_plugins.records.episode import Run
-from coevo_plugins.records.matching import compare, has_words, main_field, matches, structured
-from coevo_plugins.records.thinking import said
 from coevo_plugins.records.trace import ToolCall, same_calls
-from coevo_plugins.streams.code import passes
-from coevo_plugins.streams.harness import runnable
-from coevo_plugins.streams.numbers import quantities
+from coevo_plugins.scorers import text
+from coevo_plugins.scorers.code import passes
+from coevo_plugins.scorers.harness import runnable
+from coevo_plugins.scorers.matching import structured
+from coevo_plugins.scorers.numbers import final_number
+from coevo_plugins.scorers.text import accepted
 from coevo_plugins.streams.reader import Item
 
 Scorer = Callable[[Item, JsonValue], float | None]
 """It gives None for an answer that it can't read."""
 
-_YES_NO = {"yes", "no"}
+_YES_NO = ("no", "yes")
 _ASSERTION = re.compile(
     r"(not-)?(i?contains(-\w+)?|equals|regex|starts-with|is-\w+|javascript|python|llm-rubric|similar|grade|fn):", re.A
 )
 
 
-def exact(item: Item, answer: JsonValue) -> float | None:
-    """The answer and nothing more, or a result that is marked. It has no score if it is among other words."""
-    if isinstance(item.expected, dict):
-        return None if (score := compare(answer, item.expected)) is None else float(score == 1)
-    rights = [item.expected] if isinstance(structured(_main(answer)), list) else accepted(item)
-    return _best(None if (score := compare(said(answer), right)) is None else score == 1 for right in rights)
-
-
-def json(item: Item, answer: JsonValue) -> float | None:
-    """The same value as a whole. A list is one answer, and no field may be added."""
-    return _best(matches(one, structured(item.expected)) for one in (answer, _main(answer)))
-
-
-def number(item: Item, answer: JsonValue) -> float | None:
-    """The result that the answer marks as final, or else its last number. No score if only an earlier one is right."""
-    text, rights = as_text(_main(answer)), [_final_number(one) for one in accepted(item)]
-    if (found := _final_number(text)) is not None and found in rights:
-        return 1.0
-    declared = stated_result(text) or (is_prose(text) and answer_key(text))
-    return None if not declared and any(one in rights for one in quantities(text) if one is not None) else 0.0
-
-
-def contains(item: Item, answer: JsonValue) -> float:
-    return float(any(has_words(normalise(_main(answer)), normalise(one)) for one in accepted(item)))
+def _on_rows(scorer: Callable[[JsonValue, JsonValue], float | None]) -> Scorer:
+    return lambda item, answer: scorer(answer, item.expected)
 
 
 def yesno(item: Item, answer: JsonValue) -> float | None:
-    """The last Yes or No in the answer. One that a word follows, as in "no doubt", counts only if there is no other."""
-    text = re.sub(r"\byes(?: or |/)no\b", "", as_text(_main(answer)).casefold())  # that is the question
-    found = re.findall(r"\b(yes|no)\b(?![ -]\w)", text) or re.findall(r"\b(yes|no)\b", text)
-    if found[-1:] == [right := normalise(item.expected)]:
-        return 1.0
-    # "Yes. They never said no." opens with one and only mentions the other.
-    return None if found and re.match(rf"\W*{right}\b(?![ -]\w)", text) and not matches(text, found[-1]) else 0.0
-
-
-def _best(verdicts: Iterable[bool | None]) -> float | None:
-    found = set(verdicts)
-    return 1.0 if True in found else None if None in found else 0.0
+    return text.last_label(answer, item.expected, _labels(item))
 
 
 def code(item: Item, answer: JsonValue) -> float:
-    return float(passes(item.text, as_text(_main(answer)), runnable(_tests(item), item.text, item.entry_point)))
+    return float(passes(item.text, as_text(text.main(answer)), runnable(_tests(item), item.text, item.entry_point)))
 
 
 def calls(item: Item, answer: JsonValue) -> float:
@@ -77,19 +44,13 @@ def calls(item: Item, answer: JsonValue) -> float:
     return float(same_calls(made, item.expected_calls or ()))
 
 
-SCORERS: dict[str, Scorer] = {one.__name__: one for one in (exact, json, number, contains, yesno, code, calls)}
-
-
-def accepted(item: Item) -> list[JsonValue]:
-    """A list of plain values is a list of right answers, of which any will do."""
-    right = item.expected
-    plain = isinstance(right, list) and right and not any(isinstance(one, dict | list) for one in right)
-    return right if plain and isinstance(right, list) else [right]
+SCORERS = {one.__name__: _on_rows(one) for one in (text.exact, text.json, text.number, text.contains)}
+SCORERS |= {"yesno": yesno, "code": code, "calls": calls}
 
 
 def right_answer(item: Item, scorer: Scorer) -> JsonValue:
     """The one to show as an example."""
-    return None if scorer is calls else item.expected if scorer is json else accepted(item)[0]
+    return None if scorer is calls else item.expected if scorer is SCORERS["json"] else accepted(item.expected)[0]
 
 
 def default_for(items: Sequence[Item]) -> str:
@@ -100,19 +61,19 @@ def default_for(items: Sequence[Item]) -> str:
         return "number"
     if any(not isinstance(one, str) for item in items if isinstance(item.expected, list) for one in item.expected):
         return "json"
-    return "yesno" if {normalise(item.expected) for item in items} == _YES_NO else "exact"
+    return "yesno" if {normalise(item.expected) for item in items} == set(_YES_NO) else "exact"
 
 
 def doubts(items: Sequence[Item], scorer: str) -> list[str]:
     """Why the scorer may not suit a stream that it can score."""
     found = []
-    prose = [one for one in items if is_prose(right := accepted(one)[0]) and not stated_result(str(right))]
+    prose = [one for one in items if is_prose(right := accepted(one.expected)[0]) and not stated_result(str(right))]
     if scorer in ("exact", "contains") and len(prose) > len(items) / 2 and is_prose(structured(prose[0].expected)):
         found.append(
             f"The right answers are prose, as on line {prose[0].line}, and the {scorer} scorer accepts only those very "
-            "words. If they end in a result, use --scorer number or --scorer yesno."
+            "words. If they end in a result, use --scorer number."
         )
-    if scorer != "json" and (listed := next((one for one in items if len(accepted(one)) > 1), None)):
+    if scorer != "json" and (listed := next((one for one in items if len(accepted(one.expected)) > 1), None)):
         found.append(
             f"A list, as on line {listed.line}, is read as right answers of which any will do. "
             "If the whole list is the answer, use --scorer json."
@@ -159,9 +120,11 @@ def check(items: Sequence[Item], scorer: str) -> None:
                 f"Line {item.line}: {item.expected[:40]!r} looks like an assertion, and not like an answer. Give the "
                 "answer alone, and say how to compare it with --scorer, such as --scorer contains."
             )
-        elif scorer == "yesno" and normalise(item.expected) not in _YES_NO:
-            raise StreamError(f'Line {item.line}: "expected" is neither Yes nor No. Choose another --scorer.')
-        elif scorer == "number" and _final_number(accepted(item)[0]) is None:
+        elif scorer == "yesno" and normalise(item.expected) not in _labels(item):
+            raise StreamError(
+                f'Line {item.line}: "expected" is not one of a few short labels. Choose another --scorer.'
+            )
+        elif scorer == "number" and final_number(accepted(item.expected)[0]) is None:
             raise StreamError(f'Line {item.line}: "expected" holds no number. Choose another --scorer.')
 
 
@@ -169,10 +132,6 @@ def _tests(item: Item) -> str:
     return f"{item.test_setup or ''}\n{item.tests or ''}"
 
 
-def _main(answer: JsonValue) -> JsonValue:
-    return said(main_field(answer) if isinstance(answer, dict) and answer else answer)
-
-
-def _final_number(value: JsonValue) -> Fraction | None:
-    text = as_text(value)
-    return (quantities(stated_result(text) or "") or quantities(text) or [None])[-1]
+def _labels(item: Item) -> Sequence[str]:
+    """A file in which every answer is the same doesn't show what the other would be."""
+    return item.labels if len(item.labels) > 1 else _YES_NO

@@ -1,9 +1,8 @@
-"""Numbers as people and models write them."""
+"""A column of numbers that may be written with decimal commas."""
 
 import re
 from collections.abc import Sequence
 from decimal import Decimal
-from fractions import Fraction
 from pathlib import Path
 
 from coevo_plugins.files.header import StreamError
@@ -14,24 +13,6 @@ _NUMBER = re.compile(r"\d[\d.,]*\d")
 _EXPONENT = re.compile(r"[-+]?\d+(?:[.,]\d+)?[eE][-+]?\d{1,3}")
 _COMMA = re.compile(r"(?:[1-9]\d{0,2}(?:\.\d{3})+|\d+)(?:,\d+)?")
 _POINT = re.compile(r"(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?")
-_PLAIN = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<![A-Za-z\d.])(?=\.\d))(?:\.\d+)?"
-_SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9}
-_QUANTITY = re.compile(
-    rf"((?<![A-Za-z\d)])-)?({_PLAIN})(?:([eE][-+]?\d{{1,3}})\b|/(\d+)(?![\d/]))?(?: ({'|'.join(_SCALES)})\b)?"
-)
-_LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
-_LONGEST = 400  # characters
-
-
-def quantities(text: str) -> list[Fraction | None]:
-    """The numbers in a text. Each may be a fraction, have an exponent, or be followed by "million"."""
-    found = _QUANTITY.findall(_LATEX_FRACTION.sub(r" \1/\2", text.replace("{,}", ",").replace("\u2212", "-")))
-    return [None if len("".join(parts)) > _LONGEST else _quantity(*parts) for parts in found]
-
-
-def _quantity(sign: str, digits: str, exponent: str, denominator: str, scale: str) -> Fraction | None:
-    value = Fraction(Decimal(sign + digits.replace(",", "") + exponent)) * _SCALES.get(scale, 1)
-    return value / parts if (parts := int(denominator or 1)) else None
 
 
 def with_point(path: Path, rows: Sequence[Row], field: str) -> dict[int, str]:
