@@ -118,8 +118,11 @@ def erase(tx: Transaction, episodes: Sequence[Episode], scope: str | None, named
     _scrub_histories(tx, {episode.task.text for episode in (*episodes, *echoes.found.values())})
     # A running job may have read them. Without its lease it commits nothing, and starts again.
     tx.execute(tables.jobs.update().where(tables.jobs.c.lease.is_not(None)).values(lease=None, not_before=0.0))
-    turns = [tombstones.of_turn(one.task, one.task.text) for one in episodes]
-    tombstones.add(tx, [*ids, *echoes.found, *(turns if scope is None else [tombstones.of_scope(scope)])], tx.revision)
+    marks = [*ids, *echoes.found, *(tombstones.of_turn(one.task, one.task.text) for one in episodes)]
+    if scope is not None:  # also the turns whose own episodes retention has deleted
+        marks += [tombstones.of_turn(one.task, text) for one in episodes for text in one.task.earlier]
+        marks.append(tombstones.of_scope(scope))
+    tombstones.add(tx, marks, tx.revision)
     learned.put(tx, learned.Purge(revision=tx.revision))
     return Erased(erased, len(echoes.found))
 

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.insight import PERSON, Insight
-from coevo_plugins.store import credits, history, journal, learned, setups, tables, tombstones
+from coevo_plugins.store import credits, history, journal, learned, setups, tables
 from coevo_plugins.store.batching import delete_where
 from coevo_plugins.store.database import Transaction
 
@@ -36,7 +36,6 @@ def trim(tx: Transaction, keep: int) -> tuple[Event, bool]:
     horizon = max((row.revision for row in gone), default=0)
     journal.start_at(tx, horizon)
     credits.fold(tx, horizon)
-    tombstones.trim(tx, horizon)
     tx.execute(tables.events.delete().where(tables.events.c.revision <= horizon))
     expired = tables.checkpoints.delete().where(tables.checkpoints.c.revision < horizon)
     names = tx.execute(expired.returning(tables.checkpoints.c.name)).scalars().all()

@@ -1,4 +1,7 @@
-"""Marks of what has been forgotten, for the tasks and chats that still hold it in some process's memory."""
+"""Marks of what has been forgotten, for the tasks and chats that still hold it in some process's memory.
+
+Retention leaves them alone, since a saved chat may come back at any time.
+"""
 
 import hashlib
 import json
@@ -11,7 +14,6 @@ from coevo_plugins.store.batching import batches, delete_where
 from coevo_plugins.store.database import Transaction
 from coevo_plugins.store.tables import tombstones
 
-_HASHED = "~"
 _ANY_SINCE = sa.select(tombstones.c.mark).where(tombstones.c.revision > sa.bindparam("since")).limit(1)
 
 
@@ -42,11 +44,6 @@ def among(tx: Transaction, marks: Collection[str], since: int = -1) -> dict[str,
     return {row.mark: row.revision for row in rows}
 
 
-def trim(tx: Transaction, revision: int) -> None:
-    """The hashes are only for running tasks. The ids stay, since a saved chat may come back at any time."""
-    tx.execute(tombstones.delete().where(tombstones.c.revision <= revision, tombstones.c.mark.startswith(_HASHED)))
-
-
 def _hashed(*parts: str | None) -> str:
-    """Long enough to tell running tasks apart, and too short to give the text back."""
-    return _HASHED + hashlib.blake2s(json.dumps(parts).encode(), digest_size=4).hexdigest()
+    """Long enough to tell turns apart, and too short to give the text back."""
+    return "~" + hashlib.blake2s(json.dumps(parts).encode(), digest_size=4).hexdigest()

@@ -185,7 +185,7 @@ class Turn:
         return episode.model_copy(update={"number": await self._save(episode) or episode.number})
 
     async def _save(self, episode: Episode | None) -> int | None:
-        team = " ".join(profile.id for profile in self._plan.team)
+        team = " ".join([one.profile for one in episode.team] if episode else [one.id for one in self._plan.team])
         self._span.end(
             self._step.meter.usage, episode=self.id if episode else None, structure=self._plan.structure, team=team
         )

@@ -4,6 +4,7 @@ import pytest
 
 from coevo_plugins import FeedbackError, SetupError, Task
 from coevo_plugins.records.errors import StoreUnavailable
+from coevo_plugins.store import tombstones
 from support import Clerk, counts, teach
 
 pytestmark = pytest.mark.usefixtures("both_databases")
@@ -124,3 +125,16 @@ async def test_a_rule_from_a_later_turn_stays_and_a_comment_goes(coevo_engine, t
     await evo.settle()
     evo.forget(first)
     assert ("Vogel" in stored(evo, tmp_path), [one.text for one in evo.insights()]) == (False, ["Be brief."])
+
+
+@pytest.mark.parametrize("what", ["scope", "episode"])
+async def test_a_thread_can_tell_its_forgotten_turns_however_much_retention_has_trimmed(coevo_engine, what):
+    evo = coevo_engine({}, retention=10)
+    pool, task = evo.bind({"a": Clerk()}), Task(text="I have gout", scope="ann", conversation="c")
+    episode = await (await pool.begin(task)).solve()
+    evo.forget(scope="ann") if what == "scope" else evo.forget(episode)
+    for _ in range(12):
+        await (await pool.begin(Task(text="hello"))).solve()
+    await evo.settle()
+    gone, other = (tombstones.of_turn(task, text) for text in (task.text, "any cake?"))
+    assert (bool(evo.events("trimmed")), await pool.forgotten([gone, other])) == (True, {gone})

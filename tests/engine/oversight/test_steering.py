@@ -1,6 +1,6 @@
 import pytest
 
-from coevo_plugins import Policy, SetPersona, SetupError, UpdateInsight
+from coevo_plugins import SetPersona, SetupError, UpdateInsight
 from coevo_plugins.testing import ScriptedModel
 from support import Changes, Clerk, counts, reasons, teach
 
@@ -45,17 +45,18 @@ async def test_an_examples_answer_is_edited_and_still_forgotten_with_its_episode
 
 async def test_a_pinned_insight_is_always_shown_and_no_plugin_retires_it(coevo_engine):
     clerk, changes = Clerk(), Changes()
-    policy = Policy(extends="adaptive", settings={"retrieval": {"lessons": 0}})
-    evo = coevo_engine({"a": clerk}, policy=policy, plugins=[changes], may_fail=True)
-    pinned = evo.pin_insight(evo.add_insight(RULE).id)
+    evo = coevo_engine({"a": clerk}, plugins=[changes], may_fail=True)
+    await teach(evo, "badge", expected="security")
+    pinned = evo.pin_insight(evo.insights()[0].id)
     changes.pending = [UpdateInsight(insight=pinned.id, status="retired", reason="r")]
     for _ in range(2):
         await teach(evo, "anything", score=0)
-        assert lessons(clerk) == [RULE]
+        assert [one.id for one in clerk.briefing.examples] == [pinned.id]
     assert "is pinned" in reasons(evo, "refused")[0]
     evo.pin_insight(pinned.id, False)
-    await evo.solve("anything", type="t")
-    assert lessons(clerk) == []
+    changes.pending = [UpdateInsight(insight=pinned.id, status="retired", reason="r")]
+    await teach(evo, "anything", score=0)
+    assert evo.insights() == []
 
 
 async def test_in_review_nothing_new_is_shown_until_it_is_approved(coevo_engine):
@@ -89,10 +90,9 @@ async def test_a_frozen_store_serves_what_it_knows_and_learns_after_the_thaw(coe
 @pytest.mark.parametrize(
     ("act", "message"),
     [
-        (lambda evo, id: evo.add_insight(" "), "from 1 to 2000"),
-        (lambda evo, id: evo.add_insight("x" * 2001), "this has 2001"),
+        (lambda evo, id: evo.add_insight(" "), "can't be empty"),
         (lambda evo, id: evo.add_insight(RULE, agents="clark"), "Did you mean 'clerk'"),
-        (lambda evo, id: evo.edit_insight(id, answer="x"), "A lesson takes a new text"),
+        (lambda evo, id: evo.edit_insight(id, answer="x"), "any other a new text"),
         (lambda evo, id: evo.approve_insight(id), "isn't waiting"),
         (lambda evo, id: evo.pin_insight("nope"), "no insight 'nope'"),
         (lambda evo, id: evo.insights("lessons"), "Did you mean 'lesson'"),

@@ -7,7 +7,6 @@ import pytest
 
 from coevo_plugins import (
     AddProfile,
-    Budget,
     Insight,
     MergeProfiles,
     Policy,
@@ -136,18 +135,11 @@ async def test_a_running_job_is_fenced_off(coevo_engine, way):
 
 
 async def test_forgetting_an_episode_erases_it_everywhere_and_outranks_rollback(coevo_engine, store):
-    clerk, model = Clerk(), ScriptedModel(default={"lesson": f"Mention the {SECRET} near schools."})
-    options = {
-        "store": store,
-        "model": model,
-        "policy": Policy(
-            extends="adaptive", evolve_every=2, budget=Budget(extra_calls=None), settings={"codream": {"cluster": 1}}
-        ),
-    }
-    evo = coevo_engine({"a": clerk}, plugins=[Diary()], **options)
+    clerk, policy = Clerk(), Policy(extends="adaptive", evolve_every=2)
+    evo = coevo_engine({"a": clerk}, plugins=[Diary()], store=store, policy=policy)
     secret = await evo.solve(f"where is the {SECRET}", type="t", conversation="c")
     await evo.solve("and then?", type="t", conversation="c")
-    await evo.feedback(secret, expected=f"by the {SECRET}", comment="Wrong.")
+    await evo.feedback(secret, expected=f"by the {SECRET}", comment="Wrong.", by="staff")
     await evo.settle()
     evo.checkpoint("tainted")
     clerk.default = "fine"

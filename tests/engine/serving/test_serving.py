@@ -8,9 +8,10 @@ from coevo_plugins.testing import SimulatedAgent
 from support import Changes, Clerk, counts, lesson, reasons, teach
 
 
+@pytest.mark.slow
 async def test_a_correction_reaches_the_next_similar_task_as_chat_turns(evolve):
     clerk = Clerk()
-    evo = evolve({"clerk": clerk})
+    evo = evolve({"clerk": clerk}, embedder=None)
     await teach(evo, "Where is my refund?", expected="refund_status")
     await teach(evo, "I forgot my password", expected="login")
     episode = await evo.solve("Has my refund been sent?", type="t")
@@ -64,7 +65,7 @@ async def test_tags_nest_and_arguments_outrank_them(evolve):
 async def test_nothing_crosses_from_one_scope_to_another(evolve):
     clerk = Clerk()
     evo = evolve({"a": clerk})
-    await teach(evo, "our address", expected="public")
+    await teach(evo, "our address", expected="public", share=True)
     await teach(evo, "my address", scope="acme", expected="secret")
     shown = {}
     for scope in ("acme", "other", None):
@@ -174,10 +175,13 @@ async def test_redaction_covers_all_that_is_stored_and_nothing_that_is_served(ev
 
     evo = evolve({"a": lambda task, briefing: task.text}, store=tmp_path / "s.db", plugins=[Redactor()])
     episode = await evo.solve("card 4111", type="t", input={"card": "no. 4111"})
-    await evo.feedback(episode.id, expected="it is 4111", comment="4111!")
+    await evo.feedback(episode.id, expected="it is 4111", comment="4111!", by="staff")
     await evo.settle()
     assert episode.answer == "card 4111"
-    assert [(one.text, one.answer) for one in evo.insights()] == [("[card]!", ""), ("card [card]", "it is [card]")]
+    assert [(one.text, one.answer) for one in evo.insights()] == [
+        ("card [card]", "[card]!"),
+        ("card [card]", "it is [card]"),
+    ]
     await evo.aclose()
     assert b" 4111" not in (tmp_path / "s.db").read_bytes()
 

@@ -15,7 +15,7 @@ from pydantic import Field
 
 from chat_support import Desk, Teaches, chat_openai, rate
 from coevo_langchain import briefed, coevolve
-from coevo_plugins import Briefing, Policy, hookimpl
+from coevo_plugins import Briefing, Policy, hookimpl, tagged
 from provider_support import TOO_LONG, text_of
 
 TOPICS = ("the courier lost my parcel near the old depot", "this invoice shows the tax twice on each line")
@@ -167,6 +167,16 @@ def test_a_trimmed_thread_gets_every_rule_and_is_refused_only_once(signed):
     agent.invoke({"messages": [*chat[2:], ("user", "three")]}, {"configurable": {"thread_id": "trimmed"}})
     say(agent, "four", "trimmed")
     assert [(one.count("Be kind."), one.count("signature")) for one in model.requests] == [(1, 1), (1, 0), (1, 1)]
+
+
+async def test_a_forgotten_scopes_thread_goes_on_without_its_turns(framework, provider, engine):
+    agent = framework.wrapped(evolution := engine())
+    with tagged(scope="ann"):
+        await framework.ask(agent, "I have gout", "thread")
+        evolution.forget(scope="ann")
+        provider.requests.clear()
+        await rate(agent, await framework.ask(agent, "any cake?", "thread"), score=1)
+    assert "gout" not in str([provider.requests, evolution.episodes(), evolution.insights()])
 
 
 async def test_a_forgotten_turn_is_neither_sent_nor_stored_again(framework, provider, engine):
