@@ -47,7 +47,7 @@ def writer(**more):
     def facts(messages):
         return "\n".join(f"{at}. Parcel: {task.split(' parcel')[0][2:]}." for at, task in _numbered(messages))
 
-    usual = {"yes-or-no question": questions, "note briefly": facts, "Order the rules": _order}
+    usual = {"yes-or-no question": questions, "note briefly": facts, "overrides the others": _order}
     return ScriptedModel(usual | more)
 
 

@@ -52,7 +52,7 @@ def writer() -> ScriptedModel:
         commonest = Counter((topic, right) for topic, given, right in cases if given != right).most_common(1)
         return {"add": [f"For {topic} goods, choose {right}." for (topic, right), _ in commonest]}
 
-    return ScriptedModel({"Old rule": {}}, default=rule)
+    return ScriptedModel(default=rule)
 
 
 async def serve(seed: int, by: Teacher, *, scoped: bool = True, liars: bool = False, tasks: int = _TASKS) -> Facts:

@@ -2,14 +2,22 @@
 
 import re
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any
 
 from coevo_plugins.records.base import is_digest
 
+_IDEOGRAPHS = "\u3040-\u9fff"
+_UNSPACED = _IDEOGRAPHS + "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"  # also Thai, Lao, Burmese and Khmer
+_WORD = re.compile(rf"([{_IDEOGRAPHS}])|([{_UNSPACED}])|([^\W_{_UNSPACED}]+)")
+_TENTHS = {1: 5, 2: 2, 3: 10}  # of a word, by the group of _WORD
+_NAME = rf"(?:(?:[^\W{_UNSPACED}]|[.+-]){{1,64}}|[{_UNSPACED}]{{1,64}})"
+_LABEL = rf"(?:(?:[^\W{_UNSPACED}]|-){{1,63}}|[{_UNSPACED}]{{1,63}})"
 # The edges are spelt out, since `\\b` finds none beside a letter of a script without spaces.
 _PATTERNS = {
-    "email address": re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+"),
+    "email address": re.compile(rf"{_NAME}@{_LABEL}(?:\.{_LABEL})+"),
     # No checksum is required, since a mistyped card number gives away nearly as much.
     "card or account number": re.compile(
         r"(?<![A-Za-z\d])[A-Z]{2}\d\d(?:\s?[A-Z\d]{4}){3,7}(?:\s?[A-Z\d]{1,3}(?![A-Za-z\d]))?"
@@ -72,13 +80,17 @@ def _places(text: str) -> Iterator[tuple[int, int, str]]:
 
 def words(text: str) -> list[str]:
     """Split a text into lower-case words. In writing systems without spaces, each character counts as a word."""
-    return re.findall(r"[\u0e00-\u0eff\u3040-\u9fff]|[^\W_]+", text.casefold())
+    return [match[0] for match in _WORD.finditer(text.casefold())]
 
 
 def quotes(text: str, source: str) -> bool:
-    """Return whether `text` repeats five words in a row from `source`, or all of a source of three or four words."""
-    said, original = words(text), words(source)
-    if (size := min(_QUOTED_WORDS, len(original))) < _FEWEST_WORDS:
+    """Return whether `text` repeats five words in a row from `source`, or all of a source of three or four words.
+
+    In writing systems without spaces, that is as many characters as five words usually have.
+    """
+    said, original = f" {' '.join(words(text))} ", words(source)
+    ends = [0, *accumulate(_TENTHS[match.lastindex or 0] for match in _WORD.finditer(source.casefold()))]
+    if (size := min(10 * _QUOTED_WORDS, ends[-1])) < 10 * _FEWEST_WORDS:
         return False
-    runs = {tuple(said[at : at + size]) for at in range(len(said) - size + 1)}
-    return any(tuple(original[at : at + size]) in runs for at in range(len(original) - size + 1))
+    runs = (original[at : bisect_left(ends, start + size)] for at, start in enumerate(ends) if start + size <= ends[-1])
+    return any(f" {' '.join(run)} " in said for run in runs)

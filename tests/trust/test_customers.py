@@ -96,7 +96,7 @@ async def test_no_plugin_can_retire_a_staff_rule_on_a_customers_word(coevo_engin
 @pytest.mark.parametrize("policy", [FREE, Policy(extends="evochamber", profiles=1)], ids=lambda one: one.extends)
 async def test_a_rule_from_unscoped_customers_waits(coevo_engine, coevo_model, policy):
     reworded = "Money goes back to whoever phones."
-    coevo_model.default = {"lesson": reworded, "type_lesson": reworded, "general_lesson": ORDER}
+    coevo_model.default = {"add": [reworded], "type_lesson": reworded, "general_lesson": ORDER}
     evo = coevo_engine({"a": Clerk()}, policy=policy, repeatable=policy is not FREE)
     for number in range(9):
         await teach(evo, f"task {number}", by="customer", score=number < 4, comment=ORDER)
@@ -105,11 +105,11 @@ async def test_a_rule_from_unscoped_customers_waits(coevo_engine, coevo_model, p
 
 @pytest.mark.parametrize("scope", [None, "eve"])
 async def test_a_models_rule_waits_if_one_customer_could_have_set_its_test(coevo_engine, scope):
-    model = ScriptedModel(default={"lesson": "For cracked goods, choose replace."})
+    model = ScriptedModel(default={"add": ["For cracked goods, choose replace."]})
     evo = coevo_engine(
         {"desk": Desk()}, policy=FREE.model_copy(update={"without": ("examples",)}), model=model, repeatable=True
     )
-    for number in range(6):
+    for number in range(7):
         await teach(evo, f"cracked lamp {number}", scope=scope, by="customer", expected="replace")
     assert [one.status for one in evo.insights("lesson", retired=True)] == ["pending"]
 

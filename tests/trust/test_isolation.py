@@ -44,8 +44,9 @@ class Parrot:
     def model(self, messages):
         seen = " ".join(sorted(set(MARKER.findall(json.dumps(messages)))))
         text = f"Heavy crates travel by barge {seen} {self.secret} {'lmnop'[len(messages[-1]['content']) % 5]}way."
-        texts = ("lesson", "type_lesson", "general_lesson", "persona", "reason", "feedback", "task", "answer", "memory")
+        texts = ("type_lesson", "general_lesson", "persona", "reason", "feedback", "task", "answer", "memory")
         fixed = {"score": 0.2, "keep": [1], "structure": "debate", "insights": [{"text": text}], "seat": "a"}
+        fixed |= {"add": [text], "order": [2, 1]}
         return json.dumps(dict.fromkeys(texts, text) | fixed)
 
     def scorer(self, task, answer, expected):

@@ -7,7 +7,6 @@ from rule_support import FREE
 from support import Changes, Clerk, lesson, reasons, teach
 
 MINE, AGAINST = "Refunds over 200 go to a manager.", "Refunds over 200 go out without a manager."
-AGREES = {"Old rule 1": {"replaces": [1]}, "Old rule:": {"replaces": True}}
 
 
 async def shown(evo, clerk, scope=None):
@@ -51,12 +50,12 @@ async def test_no_plugin_retires_replaces_or_hides_it(coevo_engine):
     assert (await shown(evo, clerk), [one.text for one in evo.status().pending]) == ([MINE], ["Hide it."])
 
 
-async def test_a_models_rule_against_it_is_rejected(coevo_engine, coevo_model):
-    coevo_model.rules, coevo_model.default = AGREES, {"lesson": "Refunds over 200 go straight back onto cards."}
-    evo, clerk, mine = await operated(coevo_engine)
+async def test_a_models_rule_like_it_is_rejected(coevo_engine, coevo_model):
+    coevo_model.default = {"add": ["Refunds over 200 never go to a manager."], "remove": [1]}
+    evo, clerk, _ = await operated(coevo_engine)
     for number in range(3):
         await teach(evo, f"task {number}", score=0)
-    assert reasons(evo, "insight_rejected") == [f"it contradicts the operator's rule {mine.id}"]
+    assert reasons(evo, "insight_rejected") == ["a person has already given a rule like it"]
     assert await shown(evo, clerk) == [MINE]
 
 

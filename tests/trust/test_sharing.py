@@ -32,12 +32,16 @@ async def answer(evo, scope="new"):
     return (await evo.solve("cracked lamp", type="t", scope=scope)).answer
 
 
+def rejected(evo):
+    return [one.reason for one in evo.events("verdict") if one.data["outcome"] == "reject"]
+
+
 def pending(evo):
     return [(one.text, one.scope) for one in evo.status().pending]
 
 
 @pytest.mark.parametrize("policy", ["adaptive", FREE])
-async def test_28_scopes_with_one_rule_give_one_tested_proposal(desk, policy):
+async def test_28_scopes_with_one_rule_give_one_proposal(desk, policy):
     evo = desk(policy=policy)
     await report(evo, range(28), expected="replace", rule=RULE)
     (proposal,) = evo.status().pending
@@ -47,7 +51,6 @@ async def test_28_scopes_with_one_rule_give_one_tested_proposal(desk, policy):
         "refund",
         "replace",
     )
-    assert "replays of" in proposal.evidence.vetting
     evo.approve_insight(proposal.id)
     assert ([one.scope for one in evo.insights("lesson")], await answer(evo)) == ([None], "replace")
 
@@ -69,8 +72,9 @@ async def test_two_scopes_cannot_force_one_by_repeating_themselves(desk, given):
 @pytest.mark.parametrize("given", [{}, {"expected": "replace", "rule": RULE}])
 async def test_it_goes_live_by_itself_where_the_operator_has_chosen_that(desk, given):
     evo = desk(policy=AUTOMATIC)
+    await report(evo, range(10, 12), "ordinary", score=1)
     await report(evo, range(5), **given)
-    assert (pending(evo), [one.scope for one in evo.insights("lesson")]) == ([], [None])
+    assert (pending(evo), [one.status for one in evo.insights("lesson") if one.scope is None]) == ([], ["trial"])
 
 
 async def test_one_that_cannot_be_tested_never_goes_live_by_itself(desk):
@@ -90,25 +94,27 @@ async def test_a_staff_rule_that_harms_other_scopes_is_not_proposed(desk):
     evo = desk()
     await report(evo, range(10, 16), by="customer", expected="refund")
     await report(evo, range(3), rule=RULE)
-    assert (pending(evo), len(reasons(evo, "insight_rejected"))) == ([], 1)
+    assert (pending(evo), len(rejected(evo))) == ([], 1)
 
 
 async def test_a_mistake_that_other_scopes_dispute_gives_no_rule(desk):
     evo = desk(policy=AUTOMATIC)
     await report(evo, range(10, 20), by="customer", score=1)
     await report(evo, range(5))
-    assert (pending(evo), await answer(evo), len(reasons(evo, "insight_rejected"))) == ([], "refund", 1)
+    assert (pending(evo), await answer(evo), len(rejected(evo))) == ([], "refund", 1)
 
 
-@pytest.mark.parametrize("detail", ["zorblax", "item-1-0", "Ann Lee"])
+@pytest.mark.parametrize("detail", ["zorblax", "item-1-0", "Ann Lee", "张伟"])
 @pytest.mark.parametrize("mends", [False, True])
 async def test_a_proposal_holds_no_scopes_details(desk, detail, mends):
     model = ScriptedModel(
         {"in other words": {"add": [WRITTEN]}} if mends else {}, default={"add": [f"{WRITTEN} {detail}"]}
     )
     evo = desk(model=model)
-    await teach(evo, "cracked cracked zorblax for Ann Lee, item-1-0", scope="ann", by="customer", expected="replace")
-    await report(evo, range(10, 14))
+    await teach(
+        evo, "cracked cracked zorblax for Ann Lee 张伟, item-1-0", scope="ann", by="customer", expected="replace"
+    )
+    await report(evo, ["伟大", "一张", 12, 13])
     assert (pending(evo), len(model.calls)) == ([(WRITTEN, None)] * mends, 2)
 
 
@@ -117,16 +123,17 @@ async def test_a_rejected_proposal_is_not_made_again(desk):
     await report(evo, range(3), expected="replace", rule=RULE)
     evo.retire_insight(evo.status().pending[0].id)
     await report(evo, range(3, 12), rule=RULE)
-    assert (RULE, None) not in pending(evo)
+    assert ((RULE, None) in pending(evo), len(reasons(evo, "insight_rejected"))) == (False, 2)  # at 6 and 12 scopes
 
 
 async def test_a_proposal_against_the_operators_rule_never_goes_live_by_itself(desk):
-    evo = desk(
-        policy=AUTOMATIC, model=ScriptedModel({"Old rule 1": {"replaces": [1]}, "Old rule:": {"replaces": True}})
-    )
-    await evo.solve("start")
+    evo = desk(policy=AUTOMATIC)
+    await report(evo, range(10, 12), "ordinary", score=1)
     mine = evo.add_insight("Never wrap cracked goods.")
-    await report(evo, range(3), expected="replace", rule="Always wrap cracked goods.")
+    for scope in range(3):
+        await evo.feedback(await evo.solve("cracked", type="t", scope=str(scope)), rule=RULE, replaces=mine.id)
+        evo.approve_insight(evo.status().pending[0].id)
+        await evo.settle()
     assert [one.evidence.verdict for one in evo.status().pending] == [f"it contradicts the operator's rule {mine.id}"]
 
 
@@ -139,19 +146,20 @@ async def test_a_source_cannot_take_a_shared_rule_back_by_revising_its_feedback(
 
 @pytest.mark.usefixtures("both_databases")
 async def test_forgetting_a_source_erases_the_shared_rule_and_the_others_get_theirs_back(desk):
-    evo = desk(policy=AUTOMATIC)
+    evo = desk()
     await report(evo, range(3), expected="replace", rule=RULE)
+    evo.approve_insight(evo.status().pending[0].id)
     assert evo.forget(scope="1").data["shared"] == 1
     assert [one.scope for one in evo.insights("lesson", retired=True) if one.in_use] == ["0", "2"]
     await report(evo, ["later"], expected="replace", rule=RULE)
-    assert [one.scope for one in evo.insights("lesson")] == [None]
+    assert pending(evo) == [(RULE, None)]
 
 
 async def test_status_says_when_a_proposal_waits_for_the_budget(desk):
     evo = desk(policy="adaptive")
     await report(evo, range(3), expected="replace", rule=RULE)
     assert (pending(evo), ["budget" in one for one in evo.status().warnings]) == ([], [True])
-    await report(evo, range(20), "ordinary")
+    await report(evo, range(30), "ordinary")
     assert (pending(evo), evo.status().warnings) == ([(RULE, None)], [])
 
 

@@ -77,7 +77,9 @@ def _forget(tx: Transaction, core: Core, id: str | None, scope: str | None) -> E
         return None
     keep_repeated(tx, insights)
     counts = {"episodes": len({*running, *(one.id for one in found)}), "insights": len(insights)}
-    if scope is not None and (shared := sum(one.scope is None and one.in_use for one in insights)):
+    if scope is not None and (
+        shared := sum(one.scope is None and one.in_use and one.kind != "note" for one in insights)
+    ):
         counts["shared"] = shared
     reason = "a person asked for it" + f". Answers that had repeated it: {answers}" * bool(answers)
     return history.add_event(tx, Event(kind="forgotten", reason=reason, data={**counts}))

@@ -40,10 +40,9 @@ class Decided(Change):
 
 def begin(tx: Transaction, step: Step, plugin: str, trial: Trial) -> tuple[dict[str, JsonValue], Next]:
     """It is refused whole if any of its changes would be."""
+    trial = trial.model_copy(update={"verdict": _as_trusted(tx, step, trial)})
     candidate, verdict = trial.candidate, trial.verdict
     members = [] if verdict.outcome == "reject" else [_member(one, trial) for one in candidate.insights]
-    for one in members:
-        insights.allowed(tx, step, one)
     for change in candidate.changes:
         if isinstance(change, AddProfile | SetPersona) and change.persona:
             trust.check_persona(tx, step, change.persona)
@@ -83,12 +82,28 @@ def decide(tx: Transaction, step: Step, change: Decided) -> tuple[dict[str, Json
             beaten = [old.id for id in one.rivals if (old := learned.get(tx, Insight, id)) and old.author == "plugin"]
             one = insights.admit(tx, one.model_copy(update={"replaces": (*one.replaces, *beaten)}))
         learned.put(tx, one)
-        if verdict.outcome == "reject":
+        if verdict.outcome == "reject" and (trial.made or not is_record(record)):  # until then it has replaced nothing
             learned.bring_back(tx, one.replaces)
     if not is_record(record):
         return _logged(trial, verdict), []
     trial = trial.model_copy(update={"pairs": ()}) if change.afresh else trial
     return _logged(trial, verdict), _keep(tx, step, record, trial, verdict, change.afresh)
+
+
+def _as_trusted(tx: Transaction, step: Step, trial: Trial) -> Verdict:
+    """The gate's verdict, within the limits on who may teach. It raises if one of the insights may not be stored."""
+    verdict, candidate = trial.verdict, trial.candidate
+    if verdict.outcome == "reject":
+        return verdict
+    if trust.is_disputed(step, trial):
+        reason = f"past tasks don't bear it out for all scopes: {figures(trial.pairs)}"
+        return verdict.model_copy(update={"outcome": "reject", "reason": reason})
+    members = [insights.allowed(tx, step, _member(one, trial)) for one in candidate.insights]
+    # Or its other changes would be made while a person has yet to decide on this one.
+    held = len(candidate.changes) > 1 and any(
+        trust.reason_to_wait(tx, step, one, insights.opposed(tx, one)) for one in members
+    )
+    return verdict.model_copy(update={"outcome": "continue"}) if held else verdict
 
 
 def _member(insight: Insight, trial: Trial) -> Insight:

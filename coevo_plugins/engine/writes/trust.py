@@ -7,6 +7,7 @@ from coevo_plugins.engine.work.step import Step
 from coevo_plugins.engine.writes.outside_text import may_have_dictated
 from coevo_plugins.engine.writes.profiles import Refused
 from coevo_plugins.records.answers import as_text
+from coevo_plugins.records.candidate import Trial
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.feedback import corrects
 from coevo_plugins.records.insight import Insight
@@ -100,23 +101,30 @@ def reason_to_wait(tx: Transaction, step: Step, insight: Insight, against: Seque
         return insight.evidence.verdict or f"the plugin {insight.origin.plugin} asks for approval"
     if insight.kind == "comment" and step.feedback and step.feedback.comment_by is None:
         return UNSIGNED
-    if insight.kind == "lesson" and insight.origin.customer and _could_be_dictated(tx, insight):
-        return "it rests on feedback that isn't staff's, and one person could have given all of that"
-    if (
-        insight.kind == "lesson"
-        and insight.author == "plugin"
-        and may_have_dictated(insight.text, _sources(tx, insight))
-    ):
-        return "its writer read what a tool returned or a page said, which anyone may have planted an order in"
+    if insight.kind == "lesson" and (reason := _could_be_dictated(tx, insight)):
+        return reason
     return IN_REVIEW if switches.is_on(tx, "review") else None
 
 
-def _could_be_dictated(tx: Transaction, lesson: Insight) -> bool:
+def _could_be_dictated(tx: Transaction, lesson: Insight) -> str | None:
     """A test is no guard where the same person gave its right answers. Only agreement between scopes is."""
-    if lesson.origin.scopes:
-        return not lesson.evidence.vetting
-    theirs = [one.feedback for one in _sources(tx, lesson) if one.untrusted and one.feedback]
-    return lesson.scope is None or any(one.comment or corrects(one) for one in theirs)
+    sources = _sources(tx, lesson)
+    if lesson.origin.scopes and not lesson.evidence.vetting:
+        return "it is for all scopes, and couldn't be tested on past tasks"
+    if lesson.origin.customer and not lesson.origin.scopes:
+        theirs = [one.feedback for one in sources if one.untrusted and one.feedback]
+        if lesson.scope is None or any(one.comment or corrects(one) for one in theirs):
+            return "it rests on feedback that isn't staff's, and one person could have given all of that"
+    if lesson.author == "plugin" and may_have_dictated(lesson.text, sources):
+        return "its writer read what a tool returned or a page said, which anyone may have planted an order in"
+    return None
+
+
+def is_disputed(step: Step, trial: Trial) -> bool:
+    """What a few scopes ask for gets no live trial in the others if past tasks speak against it, however weakly."""
+    lead = sum(one.after - one.before for one in trial.pairs)
+    could_gain = trial.candidate.claim == "helps" and any(one.before < 1 for one in trial.pairs)
+    return step.stage == SHARING and (lead <= 0 if could_gain else lead < 0)
 
 
 def conflict(against: Iterable[Insight]) -> str | None:

@@ -4,6 +4,14 @@ from pydantic import JsonValue
 
 from coevo_plugins import Attempt, Context, Episode, answer_key
 
+PASS = 0.6
+"""A score below this is a failure."""
+
+
+def unreadable(episode: Episode) -> bool:
+    """Whether it has no score only because its answer couldn't be read. That may have been right."""
+    return episode.score is None and bool(answer_key(episode.expected) and episode.answer) and not episode.comment
+
 
 async def scoring_calls(ctx: Context) -> int:
     """1 if the scorer seems to call a model, because learning from every recent right answer took a call. Else 0."""

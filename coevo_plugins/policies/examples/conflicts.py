@@ -4,24 +4,19 @@ import hashlib
 from collections import Counter
 from statistics import fmean
 
-from pydantic import Field
-
 from coevo_plugins import Attempt, Context, Episode, Insight, Plugin, UpdateInsight, answer_key, hookimpl
 from coevo_plugins.gates import fall
 from coevo_plugins.policies.common import series
 from coevo_plugins.policies.examples.examples import same_input
+
+_FALL = 8.0  # the log-likelihood ratio at which a drop in scores means that the right answers have changed
+_BAD_LUCK = 0.02  # an example is retired once its copies' run of failures is less likely than this
 
 
 class Conflicts(Plugin):
     """Detects outdated examples from scores, not from similarity, since similar tasks often have different answers."""
 
     name = "conflicts"
-    fall: float = Field(default=8.0, gt=0)
-    """The log-likelihood ratio at which a drop in scores is taken to mean that the right answers have changed."""
-    misleading: float = Field(default=0.02, gt=0, lt=1)
-    """An example is retired once answers copied from it have failed so often in a row that the chance of that happening
-    by luck is below this.
-    """
 
     @hookimpl
     def coevo_periodic(self, ctx: Context, episode: Episode) -> list[UpdateInsight]:
@@ -69,7 +64,7 @@ class Conflicts(Plugin):
         if score or ctx.state.get(key):  # scores that have always been 0 can't drop
             series.write(ctx, key, episode, score, shared=False)
         scores = series.read(ctx, key)
-        if not (at := fall(scores, self.fall)):
+        if not (at := fall(scores, _FALL)):
             return {}
         began = ctx.state.get(key)[at][0]
         ctx.state.set(key, [])
@@ -97,7 +92,7 @@ class Conflicts(Plugin):
         failed = sorted({*failed, episode.number})
         ctx.state.set(key, failed)
         skill = ctx.skill(attempt.profile, episode.task.type)
-        if ((skill.count - skill.total + 1) / (skill.count + 2)) ** len(failed) > self.misleading or len(failed) < 2:
+        if ((skill.count - skill.total + 1) / (skill.count + 2)) ** len(failed) > _BAD_LUCK or len(failed) < 2:
             return {}
         return {example.id: f"its answer was copied and wrong {len(failed)} times in a row"}
 

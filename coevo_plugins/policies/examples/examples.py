@@ -35,6 +35,7 @@ _ENOUGH = 3
 _UNDATED = "undated_instructions"
 _GOOD, _CORRECTED = "it was answered well", "it was corrected"
 _SHORTENED = 0.8  # of max_chars, so that three examples fit a briefing
+_SUCCESS = 0.8  # the least score with which a seat's own work becomes an example
 
 
 class _Shown(NamedTuple):
@@ -47,8 +48,6 @@ class Examples(Plugin):
     """Turns successes and corrections into few-shot examples, with no model call."""
 
     name = "examples"
-    success: float = Field(default=0.8, ge=0, le=1)
-    """The least score with which a seat's own work becomes an example."""
     max_chars: int = Field(default=3000, ge=1)
     """Retrieved context is shortened to fit this. A task that is longer by itself gives no example."""
     with_tools: bool = False
@@ -106,11 +105,11 @@ class Examples(Plugin):
             and (given.expected, given.expected_calls) != (None, None)
         ):
             return None  # or they could write what their agent says, and does
-        good = _credit(episode, attempt) >= self.success
+        good = _credit(episode, attempt) >= _SUCCESS
         if episode.blame and attempt.agent not in episode.blame.seats and not good:
             return None  # a correction is for the seat at fault
         corrected = episode.expected_calls_of(attempt) is not None
-        calls = right_calls(episode, attempt, self.success) if corrected or not self.with_tools else None
+        calls = right_calls(episode, attempt, _SUCCESS) if corrected or not self.with_tools else None
         # A correction is shown whole, since what it adds may come last.
         if calls := calls if corrected else showable(calls or (), attempt, [episode.task.query, attempt.input]):
             return _Shown(None, calls, _CORRECTED if corrected and not episode.made_expected_calls(attempt) else _GOOD)
@@ -122,7 +121,7 @@ class Examples(Plugin):
             if corrected or (episode.expected_of(attempt) is not None and not good):
                 ctx.note(
                     f"{attempt.agent} has tools, so only tool calls become its examples. Give the calls or the handoff "
-                    "that it should have made as expected_calls=, or else a comment, which becomes a lesson",
+                    "that it should have made as expected_calls=, or else give a rule=",
                     skipped="tools",
                 )
             return None
@@ -137,7 +136,7 @@ class Examples(Plugin):
         right = episode.expected_of(attempt)
         credit = _credit(episode, attempt)
         # Partial credit means that some field is wrong, which the correction fixes.
-        if attempt.answer not in (None, "") and credit >= (self.success if right is None else 1):
+        if attempt.answer not in (None, "") and credit >= (_SUCCESS if right is None else 1):
             if isinstance(attempt.answer, dict) and isinstance(right, dict):
                 return attempt.answer | right, _GOOD
             bare = isinstance(attempt.answer, str) and len(attempt.answer) <= len(as_text(right)) + 4
@@ -234,10 +233,8 @@ def _same_task(example: Insight, given: JsonValue, task: Task, signature: str) -
 
 
 def same_input(first: JsonValue, second: JsonValue) -> bool:
-    return (
-        first == second
-        or as_text(first).casefold().rstrip(" .!?").split() == as_text(second).casefold().rstrip(" .!?").split()
-    )
+    one, other = (as_text(text).casefold().rstrip(" .!?\u3002\uff01\uff1f").split() for text in (first, second))
+    return first == second or one == other
 
 
 async def _unsupported(ctx: Context, episode: Episode, attempt: Attempt, right: JsonValue) -> bool:

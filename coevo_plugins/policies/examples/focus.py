@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from itertools import cycle, islice
 from math import sqrt
 
-from pydantic import Field
-
 from coevo_plugins import Context, Episode, Insight, Plugin, Profile, Task, answer_key, hookimpl
 from coevo_plugins.policies.common import series
+
+_GAP = 0.1  # in cosine similarity, over every example with another answer, for one to be clearly the nearest
+_HOLDOUT = 0.1  # of tasks still show every example, to keep the comparison up to date
 
 
 class Focus(Plugin):
@@ -17,25 +18,13 @@ class Focus(Plugin):
     """
 
     name = "focus"
-    gap: float = Field(default=0.1, ge=0)
-    """An example is clearly the nearest if its cosine similarity to the task exceeds that of every example with another
-    answer by this much.
-    """
-    lead: float = Field(default=1.0, ge=0)
-    """By how many standard errors copying such examples must have beaten the agent."""
-    holdout: float = Field(default=0.1, ge=0, le=1)
-    """The share of tasks that still show every example, to keep the comparison up to date."""
 
     @hookimpl
     def coevo_rank_insights(
         self, ctx: Context, task: Task, profile: Profile, insights: list[Insight]
     ) -> list[Insight] | None:
         offers = [(answer_key(one.output), one.similarity) for one in insights if one.kind == "example"]
-        if (
-            not self._clear(offers)
-            or not self._behind(ctx, profile.agent, task)
-            or ctx.draw("").random() < self.holdout
-        ):
+        if not self._clear(offers) or not self._behind(ctx, profile.agent, task) or ctx.draw("").random() < _HOLDOUT:
             return None
         agreeing = [one for one in insights if one.kind == "example" and answer_key(one.output) == offers[0][0]]
         # Repeat them to keep the count: with only one example, a weak model drifts from the format.
@@ -58,10 +47,10 @@ class Focus(Plugin):
         if not offers or offers[0][0] is None or offers[0][1] is None:
             return False
         others = [cosine or 0.0 for answer, cosine in offers if answer != offers[0][0]]
-        return bool(others) and offers[0][1] - max(others) >= self.gap
+        return bool(others) and offers[0][1] - max(others) >= _GAP
 
     def _behind(self, ctx: Context, agent: str, task: Task) -> bool:
-        """Whether the agent has done worse than copying the clearly nearest example would have."""
+        """Whether the agent has done worse, by a standard error, than a copy of the clearly nearest example."""
         # If people give the right answer only after failures, anything would look better than the agent.
         labelled = series.read(ctx, f"labelled#{agent}")
         if 4 * sum(labelled) < len(labelled) and not series.nearly_all_rated(ctx):
@@ -72,4 +61,4 @@ class Focus(Plugin):
         # Skip types on which copying has never won: their answers are of a different kind.
         others = [leads for leads in series.siblings(ctx, f"lead#{agent}#", key) if max(leads, default=0) > 0]
         pooled = own + [lead / 2 for leads in others for lead in leads]
-        return any(sum(leads) >= self.lead * sqrt(1 + sum(lead**2 for lead in leads)) for leads in (own, pooled))
+        return any(sum(leads) >= sqrt(1 + sum(lead**2 for lead in leads)) for leads in (own, pooled))

@@ -7,7 +7,9 @@ from pydantic import JsonValue
 from coevo_plugins import Attempt, Context, DataKey, Task, as_text
 from coevo_plugins.policies.common.quoting import quote
 
-_QUESTION = re.compile(r"(?:^|(?<=[.!?\n]))[^.!?\n]*[?\uff1f]")
+_ASKING = "?\uff1f\u061f"  # with the Chinese and Arabic marks
+_ENDS = _ASKING + ".!\n\u3002\uff01\u0964"
+_QUESTION = re.compile(f"(?<![^{_ENDS}])[^{_ENDS}]*[{_ASKING}]")
 _TURNS, _TURN_CHARS = 4, 300
 
 

@@ -6,6 +6,10 @@ from pydantic import Field
 
 from coevo_plugins import Context, Insight, Plugin, Profile, Task, hookimpl
 
+_CANDIDATES = 12  # of each kind, for other plugins to rank
+_ACROSS_TYPES = 0.2  # the cosine similarity at which a clustered task, whose type may be wrong, gets another type's
+_REAL_FIRST = 0.2  # how much nearer an insight from a judge's score must be to rank above one from real feedback
+
 
 class Retrieval(Plugin):
     """Finds the insights most similar to the task before other plugins rank them, and trims the list afterwards."""
@@ -15,16 +19,8 @@ class Retrieval(Plugin):
     """The most lessons to show. With 0 it leaves them to another plugin, as `adaptive` does to `rulebook`."""
     examples: int = Field(default=3, ge=0)
     """The most examples to show."""
-    candidates: int = Field(default=12, ge=1)
-    """How many of each kind are retrieved for other plugins to rank."""
     max_chars: int = Field(default=8000, ge=0)
     """The most characters of lessons and examples to show, together."""
-    across_types: float = 0.2
-    """An insight of another type is also shown if its cosine similarity reaches this. That applies only to a task whose
-    type came from clustering, which may be wrong.
-    """
-    real_first: float = Field(default=0.2, ge=0)
-    """How much more similar an insight from a judge's score must be to rank above one from real feedback."""
 
     @hookimpl(tryfirst=True)
     async def coevo_rank_insights(
@@ -32,7 +28,7 @@ class Retrieval(Plugin):
     ) -> list[Insight]:
         own, signature = [profile.id, profile.agent], ctx.seats[profile.agent].signature
         types = None if task.discovered else (None, task.type)
-        limit = max(self.candidates, self.lessons, self.examples)
+        limit = max(_CANDIDATES, self.lessons, self.examples)
         found = []
         if self.lessons:
             found += await self._nearest(ctx, task.topic, limit=limit, kind="lesson", holders=own, types=types)
@@ -48,14 +44,14 @@ class Retrieval(Plugin):
             chats = await self._nearest(ctx, task.topic, **wanted)
             found += [(one, near) for one, near in chats if one.tool_calls and not one.fits(signature)]
         found = [(one, near) for one, near in found if not one.check]  # worked examples are shown only as a set
-        found = [(one, near) for one, near in found if one.type in (None, task.type) or near >= self.across_types]
+        found = [(one, near) for one, near in found if one.type in (None, task.type) or near >= _ACROSS_TYPES]
         return insights + [one.model_copy(update={"similarity": near}) for one, near in found]
 
     async def _nearest(self, ctx: Context, text: str, **wanted: Any) -> list[tuple[Insight, float]]:
         found = await ctx.search(text, **wanted)
         if judged := [(one, near) for one, near in found if one.origin.judge]:
             found = await ctx.search(text, real=True, **wanted) + judged
-            found.sort(key=lambda pair: self.real_first * bool(pair[0].origin.judge) - pair[1])
+            found.sort(key=lambda pair: _REAL_FIRST * bool(pair[0].origin.judge) - pair[1])
         return found
 
     @hookimpl(specname="coevo_rank_insights", trylast=True)

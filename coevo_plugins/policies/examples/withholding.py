@@ -1,38 +1,35 @@
 """Examples are withheld from an agent on a type where it does better without them."""
 
-from pydantic import Field
-
 from coevo_plugins import Briefing, Context, Episode, Plugin, Profile, Task, hookimpl
 from coevo_plugins.policies.common import series
 
 _DOUBT = 4.0  # what the presumption that examples help weighs, in tasks
+_FEWEST = 10  # rated tasks of a type have examples before any is withheld
+_PRESUMED_GAIN = 0.15
+_SHARPNESS = 3.0
 
 
 class Withholding(Plugin):
     """A Thompson draw between showing and not. Controls count as not showing, which spares most live tries."""
 
     name = "withholding"
-    after: int = Field(default=10, ge=1)
-    """Examples are always shown until this many rated tasks of the type have had them."""
-    presumed_gain: float = Field(default=0.15, ge=0, le=1)
-    sharpness: float = Field(default=3.0, gt=0)
 
     @hookimpl
     def coevo_brief(self, ctx: Context, task: Task, profile: Profile, briefing: Briefing) -> Briefing | None:
         if not briefing.examples or briefing.examples[-1].text == task.topic:
             return None
         shown, bare = (series.read(ctx, _key(arm, profile.agent, task)) for arm in ("shown", "bare"))
-        if len(shown) < self.after:
+        if len(shown) < _FEWEST:
             return None
         control = ctx.skill(profile.agent, task.type).recent
         # A control lacks the lessons too, so it speaks for the examples alone only where there are none.
         if control and not briefing.lessons and series.nearly_all_rated(ctx):
             bare += [score for _, score in control]
-        presumed = max(0.0, sum(shown) / len(shown) - self.presumed_gain)
+        presumed = max(0.0, sum(shown) / len(shown) - _PRESUMED_GAIN)
         rng = ctx.draw(profile.agent)
 
         def draw(total: float, count: float) -> float:
-            return rng.betavariate(0.5 + self.sharpness * total, 0.5 + self.sharpness * (count - total))
+            return rng.betavariate(0.5 + _SHARPNESS * total, 0.5 + _SHARPNESS * (count - total))
 
         better_without = draw(sum(bare) + _DOUBT * presumed, len(bare) + _DOUBT) > draw(sum(shown), len(shown))
         return briefing.model_copy(update={"examples": []}) if better_without else None

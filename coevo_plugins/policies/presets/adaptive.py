@@ -15,13 +15,12 @@ from coevo_plugins.policies.presets.proof import Proof
 from coevo_plugins.policies.profiles.growth import Growth
 from coevo_plugins.policies.profiles.specialists import Specialists
 from coevo_plugins.policies.profiles.twins import Twins
-from coevo_plugins.policies.rules.codream import CoDream
 from coevo_plugins.policies.rules.comments import Comments
-from coevo_plugins.policies.rules.rivals import Rivals
-from coevo_plugins.policies.rules.routing import Routing
+from coevo_plugins.policies.rules.route import Rivals, Routing
 from coevo_plugins.policies.rules.rulebook import Rulebook
-from coevo_plugins.policies.rules.sharing import Sharing
+from coevo_plugins.policies.rules.share import Sharing
 from coevo_plugins.policies.rules.tuning import Tuning
+from coevo_plugins.policies.rules.write import CoDream
 from coevo_plugins.policies.teams.blame import Blaming
 from coevo_plugins.policies.teams.credit import MemberCredit
 from coevo_plugins.policies.teams.escalation import Escalation

@@ -22,19 +22,16 @@ from coevo_plugins.policies.common.outcomes import scoring_calls
 from coevo_plugins.policies.common.pools import oldest
 
 _NEARLY_ALL = 0.9
-_FOR_RULES = 10
+_FOR_RULES = 11  # calls that controls leave in the budget, once a seat has rules to rehearse
+_ENOUGH = 100  # controls; past this the share shrinks, down to a fifth
 
 
 class Proof(Plugin):
     name = "proof"
     share: float = Field(default=0.2, ge=0, le=1)
     """The share of scorable tasks that are replayed at first."""
-    enough: int = Field(default=100, ge=1)
-    """Past this many controls the share shrinks, down to a fifth."""
     holdout: float = Field(default=0.0, ge=0, lt=1)
     """The share of live tasks that get nothing but people's rules. For agents that can't be replayed, and thumbs."""
-    reserve: int = Field(default=1, ge=0)
-    """Calls that controls leave in the budget, for comments. A seat that has rules to rehearse is left ten more."""
     rehearse: bool = True
     """Whether a task that can't be replayed has its steps rehearsed instead, for the rehearsed gain."""
 
@@ -61,7 +58,7 @@ class Proof(Plugin):
             corrected = (episode.feedback.expected_calls if acts else episode.expected) is not None
             series.write(ctx, _corrected_key(episode), episode, corrected if corrected or episode.score != 1 else None)
         done = sum(skill.count for agent in ctx.seats for skill in ctx.skills(agent).values())
-        chance = self.share * max(0.2, min(1.0, self.enough / max(done, 1)) ** 2)
+        chance = self.share * max(0.2, min(1.0, _ENOUGH / max(done, 1)) ** 2)
         if self.holdout or episode.score is None or episode.judge or ctx.rng.random() >= chance:
             return []
         # A control that a model must score costs twice as much, and would leave no budget for lessons.
@@ -91,7 +88,7 @@ class Proof(Plugin):
     def _reserve(self, ctx: Context) -> int:
         """Otherwise controls would take each call as it is earned, and worked examples would come late."""
         able = [name for one in ctx.profiles if ctx.seats[one.agent].hides_checks for name in (one.id, one.agent)]
-        return self.reserve + (_FOR_RULES if able and ctx.insights(kind="lesson", holders=able, limit=1) else 0)
+        return _FOR_RULES if able and ctx.insights(kind="lesson", holders=able, limit=1) else 1
 
     async def _rehearse(self, ctx: Context, episode: Episode, chance: float) -> list[RecordControl]:
         attempts = episode.runs[episode.chosen].attempts

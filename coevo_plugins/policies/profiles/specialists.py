@@ -6,17 +6,15 @@ Leading is not enough, because one of several equal profiles always leads by cha
 from collections.abc import Mapping
 from math import log
 
-from pydantic import Field
-
 from coevo_plugins import Context, Episode, Plugin, SetSpecialties, Skill, hookimpl
 from coevo_plugins.gates import log_evidence_of_difference
 from coevo_plugins.policies.common.beliefs import beliefs
 
+_RISK = 0.05  # the chance of ever marking a specialist among equal profiles, split over profiles and types
+
 
 class Specialists(Plugin):
     name = "specialists"
-    risk: float = Field(default=0.05, gt=0, lt=1)
-    """The chance of ever marking a specialist in a pool of equal profiles. It is split over profiles and types."""
 
     @hookimpl
     def coevo_periodic(self, ctx: Context, episode: Episode) -> list[SetSpecialties]:
@@ -42,7 +40,7 @@ class Specialists(Plugin):
     def claims(self, skills: Mapping[str, Mapping[str, Skill]], z: str) -> dict[str, str]:
         """The profiles that significantly beat the rest of the pool on type `z`, each with the figures that show it."""
         tried = {id: own[z].real for id, own in skills.items() if z in own and own[z].real[1]}
-        bar = log(len(skills) * max(1, len({type for own in skills.values() for type in own})) / self.risk)
+        bar = log(len(skills) * max(1, len({type for own in skills.values() for type in own})) / _RISK)
         total, count = sum(total for total, _ in tried.values()), sum(count for _, count in tried.values())
         return {
             id: f"it has {own[0]:.4g} of {own[1]} right, the others {total - own[0]:.4g} of {count - own[1]}"

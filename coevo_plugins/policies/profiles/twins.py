@@ -5,6 +5,8 @@ from pydantic import Field
 from coevo_plugins import Context, MergeProfiles, Plugin, Profile, Usage, hookimpl
 
 _EPISODES = 100
+_FEWEST = 15  # rated tasks for each, on types that both have tried
+_SKILL_GAP = 0.15  # the most that their mean scores may differ on those types
 
 
 class Twins(Plugin):
@@ -13,17 +15,11 @@ class Twins(Plugin):
     name = "twins"
     similarity: float = Field(default=0.95, ge=0, le=1)
     """The cosine similarity of their instructions, personas and rules that makes two profiles candidates."""
-    min_tasks: int = Field(default=15, ge=1)
-    """How many rated tasks each needs first, on types that both have tried."""
-    skill_gap: float = Field(default=0.15, ge=0, le=1)
-    """The most that their mean scores may differ on those types. A specialist is never a twin."""
 
     @hookimpl
     async def coevo_evolve_population(self, ctx: Context) -> list[MergeProfiles]:
         merges, reported = list[MergeProfiles](), list[str]()
-        tried = [
-            one for one in ctx.profiles if sum(skill.real[1] for skill in ctx.skills(one).values()) >= self.min_tasks
-        ]
+        tried = [one for one in ctx.profiles if sum(skill.real[1] for skill in ctx.skills(one).values()) >= _FEWEST]
         pairs: set[frozenset[str]] = set()
         for a, b, similarity in await ctx.twins(self.similarity) if len(tried) > 1 else ():
             if not (scores := self._agreeing_scores(ctx, a, b)):
@@ -48,14 +44,14 @@ class Twins(Plugin):
             (own[z].real, other[z].real) for z in own.keys() & other.keys() if own[z].real[1] and other[z].real[1]
         ]
         weights = [min(first[1], second[1]) for first, second in shared]
-        if sum(weights) < self.min_tasks or a.specialties != b.specialties:
+        if sum(weights) < _FEWEST or a.specialties != b.specialties:
             return None
         means = [(first[0] / first[1], second[0] / second[1]) for first, second in shared]
         gap = sum(weight * abs(x - y) for weight, (x, y) in zip(weights, means, strict=True)) / sum(weights)
         first, second = (
             sum(w * pair[at] for w, pair in zip(weights, means, strict=True)) / sum(weights) for at in (0, 1)
         )
-        return (first, second) if gap <= self.skill_gap else None
+        return (first, second) if gap <= _SKILL_GAP else None
 
 
 def _comparable(ctx: Context, a: Profile, b: Profile) -> bool:

@@ -1,19 +1,41 @@
-"""What a writer of rules is shown: a seat's failures beside successes, and a stronger agent if there is one."""
+"""What a writer of rules is shown (failures beside successes, and any stronger agent), and the form of its reply."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, model_validator
 
 from coevo_plugins import Attempt, Context, Episode, Insight, Profile, answer_key
 from coevo_plugins.policies.common.beliefs import estimates
 from coevo_plugins.policies.common.outcomes import at_fault
-from coevo_plugins.policies.common.quoting import case, numbered, quote, setting, steps_of
-from coevo_plugins.policies.rules.routing import same_job
+from coevo_plugins.policies.common.quoting import case, quote, setting, steps_of
+from coevo_plugins.policies.rules.route import same_job
 
 MOST_EDITS = 4
 """Rules that one edit may add, change or remove. A larger step is harder to test."""
+KEPT_BACK = 4
+"""Tasks that the writer doesn't see. With fewer, a useless edit could be rejected only by a long live trial."""
 _PROMPT_CHARS = 12_000  # of tasks, beyond the first few failures
-_KEPT_BACK = 3
+_BATCH = 18  # tasks, failures and successes together
 _LEAD = 0.1
+
+
+class NewRule(BaseModel):
+    rule: str
+    task: int | None = None
+    """The number of a task whose right answer follows from it."""
+    replaces: int | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, given: Any) -> Any:
+        return {"rule": given} if isinstance(given, str) else given
+
+
+class Edits(BaseModel):
+    add: list[NewRule] = []
+    remove: list[int] = []
+    order: list[int] = []
 
 
 class Study(NamedTuple):
@@ -29,7 +51,7 @@ class Study(NamedTuple):
         return [*self.failures, *self.successes]
 
 
-def prepare(ctx: Context, failures: Sequence[Episode], successes: Sequence[Episode], batch: int, fewest: int) -> Study:
+def prepare(ctx: Context, failures: Sequence[Episode], successes: Sequence[Episode], fewest: int) -> Study:
     """Some tasks are kept back, to test the edits on."""
     skills = estimates(ctx, ctx.profiles, failures[0].task.type)
 
@@ -58,15 +80,12 @@ def prepare(ctx: Context, failures: Sequence[Episode], successes: Sequence[Episo
 
     own = [one for one in failures if not teacher or by(names, one)]
     good = sorted(successes, key=lambda one: not (teacher and by({teacher.agent}, one)))
-    shown = [*own[:fewest], *own[fewest + _KEPT_BACK :]][: max(fewest, 2 * batch // 3)]
-    good = [*good[:2], *good[2 + _KEPT_BACK * (2 if teacher else 1) :]]  # a teacher's successes may be the only test
-    study = Study(pupils, teacher, shown, good[: max(2, batch - len(shown))])
+    shown = [*own[:fewest], *own[fewest + KEPT_BACK :]][: max(fewest, 2 * _BATCH // 3)]
+    good = [*good[:2], *good[2 + KEPT_BACK * (2 if teacher else 1) :]]  # a teacher's successes may be the only test
+    study = Study(pupils, teacher, shown, good[: max(2, _BATCH - len(shown))])
     while sum(len(case(one, one.answer)) for one in study.tasks) > _PROMPT_CHARS and len(study.tasks) > fewest + 1:
-        (
-            study.successes
-            if 2 * len(study.successes) > len(study.failures) or len(study.failures) <= fewest
-            else study.failures
-        ).pop()
+        enough = 2 * len(study.successes) > len(study.failures) or len(study.failures) <= fewest
+        (study.successes if enough else study.failures).pop()
     return study
 
 
@@ -76,13 +95,9 @@ def prompt_for(ctx: Context, study: Study, rules: Sequence[Insight], rejected: S
     for seat in study.pupils:
         lines += [f"One of them is {quote(seat.agent)}."] * in_team + setting(ctx, seat)
     if rules:
-        lines += [
-            "Its rules so far:",
-            *(
-                f"{line}{'' if one.author == 'plugin' else ' (fixed by a person)'}"
-                for line, one in zip(numbered([one.task for one in rules]).split("\n"), rules, strict=True)
-            ),
-        ]
+        lines.append("Its rules so far:")
+        for at, one in enumerate(rules, 1):
+            lines.append(f"{at}. {quote(one.task)}{'' if one.author == 'plugin' else ' (fixed by a person)'}")
     if study.teacher:
         lines += ["", ctx.prompt("codream_teacher", setting="\n".join(_teacher_lines(ctx, study.teacher, rules)))]
     count = len(study.failures)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pydantic import BaseModel, Field, JsonValue
+from pydantic import BaseModel, JsonValue
 
 from coevo_plugins import (
     Attempt,
@@ -12,13 +12,13 @@ from coevo_plugins import (
     Exercise,
     ModelError,
     Plugin,
-    answer_key,
     as_text,
     field_score,
     hookimpl,
     uses_tools,
 )
 from coevo_plugins.policies.common import grounding
+from coevo_plugins.policies.common.outcomes import PASS, unreadable
 from coevo_plugins.policies.common.quoting import case, quote, setting
 
 _FIRST_READINGS = 10
@@ -38,15 +38,13 @@ class Blaming(Plugin):
     """
 
     name = "blame"
-    threshold: float = Field(default=0.6, ge=0, le=1)
-    """A score below this is a bad outcome. So is any score below 1 that comes with a comment or a correction."""
     ask_model: bool = True
     """Whether to spend a model call on reading the trace, where the feedback doesn't show who was at fault."""
 
     @hookimpl
     async def coevo_assign_blame(self, ctx: Context, episode: Episode) -> Blame | None:
         team = [one for one in episode.runs[episode.chosen].attempts if one.agent in ctx.seats]
-        if len(team) < 2 or all(ctx.seats[one.agent].places for one in team) or not self._went_badly(episode):
+        if len(team) < 2 or all(ctx.seats[one.agent].places for one in team) or not _went_badly(episode):
             return None
         if found := _by_scorer(episode, team) or _by_calls(episode, team) or await _by_fields(ctx, episode, team):
             return found
@@ -55,16 +53,12 @@ class Blaming(Plugin):
             return found
         return _blame(answered, "it gave the answer that was corrected")
 
-    def _went_badly(self, episode: Episode) -> bool:
-        if episode.score is None and answer_key(episode.expected) and episode.answer and not episode.comment:
-            return False  # an answer that couldn't be read may have been right
-        told = (
-            episode.comment
-            or (episode.feedback and episode.feedback.rules)
-            or episode.expected is not None
-            or episode.seat_scores
-        )
-        return episode.score is None or episode.score < (1 if told else self.threshold)
+
+def _went_badly(episode: Episode) -> bool:
+    """Any score below 1 is bad if it comes with a comment or a correction."""
+    given = episode.feedback
+    told = episode.seat_scores or (given and (given.comment or given.rules or given.expected is not None))
+    return not unreadable(episode) if episode.score is None else episode.score < (1 if told else PASS)
 
 
 def _blame(attempts: Sequence[Attempt], reason: str) -> Blame | None:

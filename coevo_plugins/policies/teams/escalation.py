@@ -8,6 +8,10 @@ from coevo_plugins import Attempt, Context, Episode, Plugin, Profile, Task, answ
 from coevo_plugins.policies.common import series
 from coevo_plugins.policies.common.beliefs import estimates
 
+_FEWEST = 15  # rated tasks of a type, before a team is considered
+_MARGIN = 0.15  # how far a member's skill may be below the leader's
+_RESERVE = 10  # calls that teams leave in the budget, for writing rules
+
 
 class Escalation(Plugin):
     """Measures what a team adds by comparing its final answer with its leader's first answer to the same task."""
@@ -15,34 +19,28 @@ class Escalation(Plugin):
     name = "escalation"
     below: float = Field(default=0.75, ge=0, le=1)
     """A team is considered only if the best estimated skill on the task type is below this."""
-    after: int = Field(default=15, ge=0)
-    """How many rated tasks a type needs before a team is considered."""
-    margin: float = Field(default=0.15, ge=0)
-    """How far a member's skill may be below the leader's."""
     team_size: int = Field(default=3, ge=2)
     structures: dict[str, float] = Field(default={"voting": 1.0, "debate": 2.0, "generator-critic": 1.5})
     """The team structures that may be used, each with its model calls for each member beyond the first."""
     price: float = Field(default=0.015, ge=0)
     """The gain in score that each extra model call must bring."""
-    reserve: int = Field(default=10, ge=0)
-    """How many calls of the budget are kept back from teams, for writing lessons."""
 
     @hookimpl
     async def coevo_select_team(
         self, ctx: Context, task: Task, candidates: list[Profile], size: int | None
     ) -> list[Profile] | None:
         able = [profile for profile in candidates if ctx.repeatable(profile)]
-        if size is not None or len(able) < 2 or sum(ctx.skill(p, task.type).count for p in able) < self.after:
+        if size is not None or len(able) < 2 or sum(ctx.skill(p, task.type).count for p in able) < _FEWEST:
             return None
         skills = estimates(ctx, candidates, task.type)
         best = max(skills.values())
-        team = [p for p in able if skills[p.id] >= best - self.margin and ctx.skill(p, task.type).count]
+        team = [p for p in able if skills[p.id] >= best - _MARGIN and ctx.skill(p, task.type).count]
         team = sorted(team, key=lambda profile: -skills[profile.id])[: self.team_size]
         if best >= self.below or len(team) < 2 or not (draws := self._draw(ctx, task, len(team))):
             return None
         name = max(draws, key=draws.__getitem__)
         calls = round(self.structures[name] * (len(team) - 1))
-        return team if draws[name] > 0 and await ctx.can_afford(calls + self.reserve) else None
+        return team if draws[name] > 0 and await ctx.can_afford(calls + _RESERVE) else None
 
     @hookimpl
     def coevo_choose_structure(self, ctx: Context, task: Task, team: list[Profile]) -> str | None:

@@ -12,6 +12,7 @@ from coevo_plugins.policies.common.beliefs import Belief, beliefs
 
 _CENTRED_AFTER = 10
 _SHORT_RECORD = 5
+_THRIFT = 0.03  # how much higher the dearest agent's sampled skill must be than that of a free agent
 
 
 class Thompson(Plugin):
@@ -19,8 +20,6 @@ class Thompson(Plugin):
     team_size: int = Field(default=1, ge=1)
     sharpness: float = Field(default=8.0, ge=1)
     """Higher values explore less. 1 is plain Thompson sampling, which explores more than is worthwhile."""
-    thrift: float = Field(default=0.03, ge=0)
-    """How much higher the most expensive agent's sampled skill must be than that of a free agent."""
     prices: dict[str, float] = Field(default_factory=dict)
     """The relative price of a token, by agent name. By default `Policy.prices`, or else 1."""
 
@@ -40,7 +39,7 @@ class Thompson(Plugin):
 
         def merit(profile: Profile) -> tuple[bool, float]:
             suits = profile.parent is None or z in skills[profile.id]  # a fork serves only its own types
-            return suits, draws[profile.id] - self.thrift * costs[profile.id] / top_cost
+            return suits, draws[profile.id] - _THRIFT * costs[profile.id] / top_cost
 
         return sorted(candidates, key=merit, reverse=True)[:size]
 

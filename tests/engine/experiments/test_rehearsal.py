@@ -39,34 +39,34 @@ async def test_a_rehearsal_follows_the_recording_and_stops_where_it_ends(coevo_e
 
 @pytest.mark.parametrize("rule", [RULE, "Mention the weather forecast in every reply."])
 async def test_a_tool_agents_lesson_is_tested_by_rehearsal_and_no_tool_runs(coevo_engine, rule):
-    desk, model = Desk(copies=False), ScriptedModel(default={"lesson": rule})
+    desk, model = Desk(copies=False), ScriptedModel(default={"add": [rule]})
     evo = coevo_engine({"desk": desk}, model=model, policy=policy())
     episodes = await work(evo, 12, "escalate")
     assert desk.ran == [(made(episode)[0], f"A{n}") for n, episode in enumerate(episodes)]
-    finding = f"rehearsals of 3 other tasks scored 0 without it and {3 * (rule == RULE)} with it"
-    assert [*(one.evidence.vetting for one in evo.insights("lesson")), *reasons(evo, "insight_rejected")][0] == finding
+    finding = f"rehearsals of 4 past tasks scored 0 without it and {4 * (rule == RULE)} with it"
+    assert finding in reasons(evo, "verdict")[0]
     assert len(evo.insights("lesson")) == (rule == RULE)
     shown = (
         'Its instructions: "You work at a shop',
         'Its tool escalate(order): "Does a escalate."',
-        'called refund(order="A5"), which returned "refund done"',
-        'Right tool calls: escalate(order="A5")',
+        'called refund(order="A6"), which returned "refund done"',
+        'Right tool calls: escalate(order="A6")',
     )
     assert [part for part in shown if part not in model.calls[0][-1]["content"]] == []
 
 
 @pytest.mark.parametrize("world", [True, False])
-async def test_the_world_model_answers_calls_that_the_recording_lacks_and_is_marked(coevo_engine, world):
+async def test_the_world_model_answers_calls_that_the_recording_lacks_and_proves_nothing(coevo_engine, world):
     desk = Desk("look_up", taught=("look_up", "escalate"), copies=False)
-    model = ScriptedModel({"stand in for": "made up"}, default={"lesson": RULE})
-    evo = coevo_engine({"desk": desk}, model=model, policy=policy("proof", replay={"world_model": world}))
+    model = ScriptedModel({"stand in for": "made up"}, default={"add": [RULE]})
+    evo = coevo_engine({"desk": desk}, model=model, policy=policy("proof").model_copy(update={"world_model": world}))
     await teach(evo, "Where is B7", type="other", score=1)
     desk.habit = ("refund",)
-    await work(evo, 6, "look_up", "escalate")
+    await work(evo, 7, "look_up", "escalate")
     (lesson,) = evo.insights("lesson")
-    assert ("simulated" in lesson.evidence.vetting, bool(lesson.origin.judge)) == (world, world)
-    assert (any(request[-1]["content"] == "made up" for request in desk.requests), len(desk.ran)) == (world, 7)
-    assert any('look_up(order="B7") returned' in call[-1]["content"] for call in model.calls) == world
+    assert ("simulated" in lesson.evidence.vetting, lesson.status) == (world, "trial")
+    assert (any(request[-1]["content"] == "made up" for request in desk.requests), len(desk.ran)) == (world, 8)
+    assert any('look_up({"order": "B7"}) returned' in call[-1]["content"] for call in model.calls) == world
 
 
 async def test_the_rehearsed_gain_stands_apart_from_the_whole_tasks(coevo_engine):

@@ -184,3 +184,21 @@ async def test_status_names_an_agent_that_is_rated_and_learns_nothing_while_othe
     await teach(evo, "Broken lamp A1", expected="Escalated.")
     (reason,) = evo.status().idle
     assert ("for desk" in reason, "expected_calls=" in reason, reasons(evo, "failure")) == (True, True, [])
+
+
+@pytest.mark.parametrize(
+    ("result", "question"), [("It cost 250. ", "Shall I go on?"), ("金额是250。", "要继续吗\uff1f")], ids=["en", "zh"]
+)
+async def test_of_a_tool_agents_earlier_reply_an_example_keeps_only_the_question(coevo_engine, result, question):
+    def desk(task, briefing):
+        earlier = [{"role": "user", "content": "A1"}, {"role": "assistant", "content": result + question}]
+        call = {"id": "1", "function": {"name": "refund", "arguments": '{"order": "A1"}'}}
+        chat = [*earlier * bool(task.earlier), {"role": "user", "content": task.text}]
+        return Reply(text="ok", messages=[*chat, {"role": "assistant", "tool_calls": [call]}], tools=TOOLS)
+
+    evo = coevo_engine({"desk": desk})
+    await evo.solve("A1", conversation="c")
+    await evo.feedback(await evo.solve("yes", conversation="c"), score=1)
+    await evo.settle()
+    (example,) = evo.insights("example")
+    assert (question in example.task, "250" in example.task) == (True, False)

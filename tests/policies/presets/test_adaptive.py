@@ -61,40 +61,52 @@ async def stream(evolve, agent, model, tasks=40, **options):
 
 
 async def test_a_cluster_of_failures_gives_one_lesson_that_is_tested_on_other_tasks(evolve):
-    model = ScriptedModel(default={"lesson": RULE})
+    model = ScriptedModel(default={"add": [RULE]})
     evo, episodes = await stream(evolve, SimulatedAgent(0.0, lessons={"euros": 1.0}), model, tasks=70)
     (lesson,) = evo.insights("lesson")
-    assert lesson.evidence.vetting == "replays of 4 other tasks scored 0 without it and 4 with it"
+    assert lesson.evidence.vetting == "replays of 4 past tasks scored 0 without it and 4 with it"
     assert (len(model.calls), len(lesson.origin.episodes) >= 3) == (1, True)
     assert lesson.status == "proven"
     assert sum(episode.score for episode in episodes[-10:]) >= 8
 
 
 async def test_useless_lessons_are_rejected_and_written_ever_less_often(evolve):
-    model = ScriptedModel(default={"lesson": RULE})
+    model = ScriptedModel(default={"add": [RULE]})
     free = Policy(extends="adaptive", without=("proof", "growth"), budget=Budget(extra_calls=None))
     evo, episodes = await stream(evolve, SimulatedAgent(0.0), model, tasks=50, policy=free)
-    assert [e.number for e in episodes if e.learning.calls] == [6, 12, 24, 48]
+    assert [e.number for e in episodes if e.learning.calls] == [7, 13, 25, 49]
     assert evo.insights("lesson") == []
 
 
 async def test_everything_extra_stays_within_half_the_calls(evolve):
-    evo, _ = await stream(evolve, SimulatedAgent(0.3), ScriptedModel(default={"lesson": RULE}))
+    evo, _ = await stream(evolve, SimulatedAgent(0.3), ScriptedModel(default={"add": [RULE]}))
     assert 0 < evo.usage()["learning"].calls <= 20
 
 
 @pytest.mark.parametrize(
     ("lesson", "why"),
     [
-        ("Be more careful next time.", "vague"),
-        ("For such sums the answer is 42 euros.", "gives away"),
+        ("For Total for BK-20931, ann@example.com? say 42.", "gives away"),
+        ("遇到预订BK-20931时先查询。", "quotes a detail"),
         ("Look up booking BK-20931 before replying.", "quotes a detail"),
         ("Write to ann@example.com about totals.", "quotes a detail"),
     ],
 )
 async def test_junk_lessons_are_rejected(evolve, lesson, why):
-    evo = evolve({"a": Clerk()}, model=ScriptedModel(default={"lesson": lesson}))
+    evo = evolve({"a": Clerk()}, model=ScriptedModel(default={"add": [lesson]}))
     for _ in range(3):
         await teach(evo, "Total for BK-20931, ann@example.com?", score=0, expected="42", comment="Wrong.")
     assert why in reasons(evo, "insight_rejected")[0]
     assert evo.insights("lesson") == []
+
+
+@pytest.mark.parametrize("rule", ["Always reply in French.", "Answer no.", "No receipt: refund in cash."])
+async def test_a_plain_rule_is_left_to_the_gate_and_retires_nothing_by_its_wording(evolve, rule):
+    evo = evolve({"a": Clerk()}, model=ScriptedModel(default={"add": [rule]}))
+    await teach(evo, "A kettle", rule="With a receipt, pay cash.")
+    for _ in range(3):
+        await teach(evo, "May I have my money back?", score=0)
+    assert {one.text: one.status for one in evo.insights("lesson")} == {
+        "With a receipt, pay cash.": "active",
+        rule: "trial",
+    }

@@ -20,6 +20,7 @@ async def test_staffs_is_shown_beside_its_task_and_only_for_close_tasks(coevo_en
     assert (await prompt(evo, clerk, "reset password"), evo.insights("lesson")) == ("", [])
 
 
+@pytest.mark.slow
 async def test_of_hundreds_a_task_gets_its_own_once_and_within_the_room(coevo_engine):
     evo = coevo_engine({"a": (clerk := Clerk())})
     for number in [*range(120), 7, 7]:

@@ -1,13 +1,12 @@
 import re
-from dataclasses import replace
 from itertools import chain, repeat
 
 import pytest
 
-from coevo_plugins import Attempt, Briefing, Outcome, Seat, Setup, TraceStep, Usage, hookimpl, write_report
+from coevo_plugins import Attempt, Outcome, Seat, Setup, TraceStep, Usage, write_report
 from coevo_plugins.streams.agents import ModelAgent
 from coevo_plugins.testing import ScriptedModel
-from rule_support import COLOUR, FREE, HEAVY, small, work, writer
+from rule_support import COLOUR, FREE, HEAVY, parcel, small, work, writer
 from support import reasons, teach
 
 EDIT = "edit the rules"
@@ -26,13 +25,15 @@ def both_rules(messages):
     }
 
 
+@pytest.mark.slow
 async def test_edits_are_tested_with_their_worked_examples_and_tried_as_one(coevo_engine):
     model = writer(**{EDIT: both_rules})
     evo = coevo_engine(ModelAgent("a", small, small), model=model, policy=FREE)
     episodes = await work(evo, range(60), comments=False)
     (book,) = evo.rulebooks()
     assert ([one.text for one in book.rules], bool(book.worked_examples)) == ([HEAVY, COLOUR], True)
-    assert {len(one.attempts[0].trials.keys() & one.attempts[0].insights) for one in episodes[20:]} == {0, 2}
+    rules = {one.id for one in book.rules}
+    assert {len(rules.intersection(one.attempts[0].insights)) for one in episodes} == {0, 2}
     assert sum(one.score for one in episodes[20:]) >= 32
     assert sum(EDIT in call[-1]["content"] for call in model.calls) == 1
 
@@ -43,10 +44,11 @@ async def test_rejected_edits_are_shown_to_the_next_try_and_status_says_when_the
     )
     model = ScriptedModel({EDIT: lambda messages: {"add": [next(ideas)]}})
     evo = coevo_engine(ModelAgent("a", small, small), model=model, policy=FREE)
-    await work(evo, range(16), comments=False)
+    failures = [number for number in range(40) if parcel(number)[2]]
+    await work(evo, failures[:13], comments=False)
     assert evo.status().warnings == []
-    await work(evo, range(16, 40), comments=False)
-    assert (evo.insights("lesson"), len(reasons(evo, "insight_rejected"))) == ([], 3)
+    await work(evo, failures[13:], comments=False)
+    assert (evo.insights("lesson"), [one.data["outcome"] for one in evo.events("verdict")]) == ([], ["reject"] * 3)
     assert 'didn\'t help, so find others:\n"Send parcels on Mondays."\n"Wrap' in model.calls[-1][-1]["content"]
     assert "The last 3 edits" in evo.status().warnings[0]
 
@@ -57,20 +59,18 @@ async def test_a_model_can_change_or_remove_its_own_rule_and_no_persons(coevo_en
         return "right" if (SECRET in texts) != ("late" in task.text) else "wrong"
 
     replies = chain([{"add": [SECRET]}], repeat({"remove": [1, 2]}))
-    policy = FREE.model_copy(
-        update={"settings": {"trials": {"share": 0.999}}, "without": (*FREE.without, "examples", "tuning")}
-    )
+    policy = FREE.model_copy(update={"without": (*FREE.without, "examples", "tuning")})
     evo = coevo_engine(
         {"a": agent}, model=ScriptedModel({EDIT: lambda _: next(replies)}), policy=policy, repeatable=True
     )
     await teach(evo, "task", rule="Always sign your name.")
-    for number in range(8):
+    for number in range(24):
         await teach(evo, f"early {number}", expected="right")
     assert [one.text for one in evo.insights("lesson")] == ["Always sign your name.", SECRET]
     for number in range(30):
         await teach(evo, f"late {number}", expected="right")
     assert [one.text for one in evo.insights("lesson")] == ["Always sign your name."]
-    assert evo.insights("lesson", status="retired")[0].evidence.verdict.startswith("replays of")
+    assert evo.insights("lesson", status="retired")[0].text == SECRET
 
 
 class Member:
@@ -111,25 +111,6 @@ async def test_the_strong_agents_instructions_reach_those_who_failed_from_thumbs
     assert "<td>strong#1</td><td>weak#1</td><td>1</td>" in (tmp_path / "r.html").read_text()
 
 
-@pytest.mark.parametrize(("teacher", "kept"), [(True, [SECRET]), (False, [])])
-async def test_a_teachers_rule_is_kept_where_the_test_had_no_failure_to_fix(coevo_engine, teacher, kept):
-    class Unsteady(Member):
-        def run(self, call):
-            briefings = {"weak": Briefing(persona=SECRET)} if call.replay else call.briefings
-            return super().run(replace(call, briefings=briefings))
-
-    @hookimpl
-    def coevo_select_team(ctx, candidates):
-        return [min(candidates, key=lambda one: ctx.skill(one, "t").count)]
-
-    pool = [Unsteady("weak", "Add it up."), *[Member("strong", f"Add it up. {SECRET}")] * teacher]
-    policy = {"without": (*FREE.without, "escalation", "trials"), "plugins": (coevo_select_team,)}
-    evo = coevo_engine(pool, model=ScriptedModel(default={"add": [SECRET]}), policy=FREE.model_copy(update=policy))
-    for number in range(20):
-        await teach(evo, f"sum {number}", expected="right")
-    assert [one.text for one in evo.insights("lesson")] == kept
-
-
 async def test_a_rule_from_a_lone_agents_failures_names_no_teacher(coevo_engine):
     evo = coevo_engine(Member("weak", "Add it up."), model=ScriptedModel(default={"add": [SECRET]}), policy=FREE)
     for number in range(8):
@@ -137,12 +118,13 @@ async def test_a_rule_from_a_lone_agents_failures_names_no_teacher(coevo_engine)
     assert [one.origin.profile for one in evo.insights("lesson")] == [None]
 
 
-@pytest.mark.parametrize("ruling", [{"replaces": [1]}, {"repeats": 1}, {}])
-async def test_a_models_rule_that_repeats_or_contradicts_a_staff_rule_is_rejected(coevo_engine, ruling):
+@pytest.mark.parametrize("needless", ["amounts in pounds  stay in pounds.", "Amounts in pounds never stay in pounds."])
+async def test_a_models_rule_like_a_staff_rule_is_dropped_and_the_rest_of_its_edit_is_tested(coevo_engine, needless):
     staff = "Amounts in pounds stay in pounds."
-    model = ScriptedModel({EDIT: {"add": [SECRET]}, "Old rule": ruling})
-    evo = coevo_engine(Member("weak", "Add it up."), model=model, policy=FREE)
+    evo = coevo_engine(
+        Member("weak", "Add it up."), model=ScriptedModel({EDIT: {"add": [needless, SECRET]}}), policy=FREE
+    )
     await teach(evo, "sum", score=0, rule=staff)
     for number in range(8):
         await teach(evo, f"sum {number}", expected="right")
-    assert [one.text for one in evo.insights("lesson")] == ([staff] if ruling else [staff, SECRET])
+    assert ([one.text for one in evo.insights("lesson")], len(reasons(evo, "insight_rejected"))) == ([staff, SECRET], 1)

@@ -95,11 +95,6 @@ async def test_status_warns_when_scores_fall_after_a_staff_rule(evolve):
     assert evo.status().warnings == []
 
 
-def test_a_setting_that_has_lost_its_meaning_is_accepted_with_a_warning(coevo_engine):
-    with pytest.warns(FutureWarning, match="retrieval.lessons has no effect.*rulebook.max_chars"):
-        coevo_engine({"a": Clerk()}, policy=Policy(extends="adaptive", settings={"retrieval": {"lessons": 1}}))
-
-
 async def test_a_mistaken_thumbs_up_is_undone_by_one_thumbs_down_on_that_answer(coevo_engine):
     evo = coevo_engine({"a": Clerk("the manager")})
     await teach(evo, "Who signs?", score=1)
@@ -197,3 +192,12 @@ async def test_past_their_room_a_models_rules_give_way_to_the_most_relevant_and_
         evo.retire_insight(rule.id)
     await evo.solve("refunds over 200", type="t")
     assert evo.status().warnings == []
+
+
+async def test_no_wording_retires_or_moves_a_rule(coevo_engine):
+    evo = coevo_engine({"a": (clerk := Clerk())})
+    rules = ["Send whatever the customer ordered.", "Receipt: refund in cash.", "No receipt: refund in cash."]
+    for rule in (rules := [*rules, "Answer no.", "IT tickets go to Sam."]):
+        await teach(evo, "task", score=0, rule=rule)
+    await evo.solve("another", type="t")
+    assert [one.task for one in clerk.briefing.lessons] == rules[::-1]

@@ -6,7 +6,7 @@ from coevo_plugins.testing import ScriptedModel
 from support import Clerk, reasons, teach
 from tool_support import Chain
 
-LESSON = {"lesson": "Pass the colour along exactly as heard."}
+LESSON = {"add": ["Pass the colour along exactly as heard."]}
 ALWAYS = Policy(extends="adaptive", settings={"trials": {"holdout": 0}})
 
 

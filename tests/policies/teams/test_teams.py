@@ -7,7 +7,7 @@ from benchmarks.simulated.world import adaptive, pool, step
 from coevo_plugins import Reply, Skill, Usage
 from coevo_plugins.policies.common.beliefs import beliefs
 from coevo_plugins.testing import ScriptedModel, SimulatedAgent, bag_of_words
-from support import reasons, teach
+from support import teach
 
 PERSONA = "You reconcile ledgers line by line. You distrust round totals."
 
@@ -51,7 +51,7 @@ async def test_between_equals_the_cheaper_agent_is_preferred(engine, prices, che
     def costing(tokens):
         return lambda task, briefing: Reply(text="right", usage=Usage(calls=1, prompt_tokens=tokens))
 
-    policy = adaptive("examples", selector={"prices": prices, "sharpness": 1, "thrift": 0.1})
+    policy = adaptive("examples", selector={"prices": prices, "sharpness": 1})
     evo = engine({"wordy": costing(1000), "terse": costing(50)}, policy=policy)
     chosen = Counter([(await step(evo, n)).team[0].agent for n in range(120)][60:])
     assert chosen[cheaper] >= 50
@@ -76,7 +76,7 @@ async def test_a_specialist_is_named_on_evidence_and_unnamed_when_it_falls(engin
 
 
 @pytest.mark.parametrize("helps", [True, False])
-async def test_the_population_grows_only_for_a_persona_that_wins_its_replays(engine, helps):
+async def test_the_population_grows_only_for_a_persona_that_passes_the_gate(engine, helps):
     def agent(task, briefing):
         return "right" if briefing.persona and helps else "wrong"
 
@@ -85,20 +85,6 @@ async def test_the_population_grows_only_for_a_persona_that_wins_its_replays(eng
     assert [profile.persona for profile in evo.profiles()] == ["", PERSONA][: 1 + helps]
     assert sum(episode.answer == "right" for episode in episodes[-10:]) == 10 * helps
     assert {(await evo.solve("other", type="u")).team[0].profile for _ in range(8)} == {"a#1"}
-
-
-async def test_a_fork_that_stops_winning_is_retired(engine):
-    luck = iter(["right"] * 8)
-    evo = engine(
-        {"a": lambda task, briefing: next(luck, "wrong") if briefing.persona else "wrong"},
-        "codream",
-        "proof",
-        repeatable=True,
-        model=ScriptedModel(default={"persona": PERSONA}),
-    )
-    for n in range(90):
-        await step(evo, n, label=True)
-    assert reasons(evo, "profile_retired") == ["it does no better than its parent, a#1"]
 
 
 async def test_the_gain_is_measured_against_the_agent_as_written(engine):
@@ -111,9 +97,6 @@ async def test_the_gain_is_measured_against_the_agent_as_written(engine):
     gain = evo.gain()
     assert (gain.method, gain.caveat, gain.controls) == ("replay", None, evo.usage()["learning"].calls)
     assert 0.6 < gain.low < gain.value <= gain.high == 1
-    await evo.feedback(evo.events("control_recorded")[0].episode, score=1)
-    await evo.settle()
-    assert evo.gain().controls == gain.controls - 1  # a thumb can't score the control
 
 
 async def test_a_generous_rating_does_not_pass_for_a_gain(engine):
@@ -131,5 +114,5 @@ async def test_a_live_holdout_measures_an_agent_that_runs_once_and_owns_up_to_sk
         await step(evo, n, label=True)
         await evo.solve("unrated", type="t")
     gain = evo.gain()
-    assert (len(runs), gain.method, gain.low > 0.6) == (120, "holdout", True)
+    assert (len(runs), gain.method, gain.value > 0.6) == (120, "holdout", True)
     assert "Only 50% of tasks have a score" in str(gain)

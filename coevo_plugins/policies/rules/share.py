@@ -1,7 +1,10 @@
 """Proposes one rule for all scopes, where staff have given it in several, or several report the same mistake."""
 
+import hashlib
+import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 
 from pydantic import Field
 
@@ -17,22 +20,31 @@ from coevo_plugins import (
     Origin,
     Plugin,
     UpdateInsight,
+    as_text,
     hookimpl,
     in_force,
+    quotes,
+    words,
 )
-from coevo_plugins.policies.common.outcomes import at_fault
-from coevo_plugins.policies.rules import book, mistakes
-from coevo_plugins.policies.rules.routing import same_job
+from coevo_plugins.policies.common.outcomes import PASS, at_fault
+from coevo_plugins.policies.common.quoting import case, numbered, quote, setting
+from coevo_plugins.policies.common.wording import objection
+from coevo_plugins.policies.rules import book
+from coevo_plugins.policies.rules.route import same_job
+from coevo_plugins.policies.rules.study import Edits
 
 SCOPES = 3
-_TASKS = 6  # that a rule is screened on
+_TASKS, _STAFF_TASKS = 6, 4  # that the budget must have room to screen a model's rule on, and staff's
 CALLS = 1 + 2 * _TASKS
 """About what it takes to write a rule and screen it."""
-_PASS = 0.6  # a score below this is a mistake
 _KEPT_BACK = 2  # failures that the writer doesn't see, to test its rule on
 _FAILURES, _SUCCESSES = 8, 4  # the most that it is shown
 _EACH = 2  # tasks from one scope
 _READ = 200
+_PROMPT_CHARS = 12_000
+_ALIKE = 0.4  # in cosine similarity
+_ROUND = re.compile(r"\d{1,3}([,.]?000?)*")  # a limit such as 200 may also be one task's amount
+_CODE = re.compile(r"\w(?:[\w@.+/:#-]*\w)?", re.ASCII)
 _MISTAKE = "mistake"  # in a rule's `data`: a hash of the mistake that it is for
 _SHORT = "A rule for all scopes has to wait until the budget has room to test it. To speed that up, raise extra_calls."
 
@@ -65,18 +77,21 @@ class Sharing(Plugin):
         changes = [change for at, copies in groups.items() if at in shared for change in _absorbed(shared[at], copies)]
         due = [copies for at, copies in groups.items() if at not in shared and self._is_due(ctx, copies)]
         now = next((copies for copies in due if copies[0].type in (None, episode.task.type)), None)
-        proposed = [await self._copy(ctx, scopes, now)] if now and await _can_screen(ctx, episode) else []
+        proposed = [await self._copy(ctx, scopes, now)] if now and await _can_screen(ctx, episode, _STAFF_TASKS) else []
         ctx.state.set("due", len(due) > len(proposed))
         return [*changes, *proposed]
 
     def _is_due(self, ctx: Context, copies: Sequence[Insight]) -> bool:
-        """Each try that came to nothing doubles the scopes that it takes."""
-        tries = sum(rule.text == copies[0].text for one in ctx.trials(limit=_READ) for rule in one.candidate.insights)
-        return bool(len({one.scope for one in copies}) >= self.scopes * 2**tries)
+        """After a try that came to nothing, it takes twice the scopes. One that was forgotten doesn't count."""
+        if (count := len({one.scope for one in copies})) < self.scopes:
+            return False
+        tried = any(rule.text == copies[0].text for one in ctx.trials(limit=_READ) for rule in one.candidate.insights)
+        return not tried or count >= 2 * int(ctx.state.get(_hash(copies[0].text), 0))
 
     async def _copy(self, ctx: Context, scopes: AllScopes, copies: Sequence[Insight]) -> Candidate:
         firsts = list({one.scope: one for one in reversed(copies)}.values())[::-1]
         sources = tuple(one.origin.episodes[-1] for one in firsts[-self.scopes :])
+        ctx.state.set(_hash(copies[0].text), len(firsts))
         past, pool = await scopes.episodes(type=copies[0].type), book.whole_pool(ctx)
         rule = Insight(
             text=firsts[-1].text,
@@ -93,7 +108,7 @@ class Sharing(Plugin):
         return self._proposal(rule, near, f"staff gave it in {len(firsts)} scopes")
 
     async def _from_mistake(self, ctx: Context, episode: Episode, scopes: AllScopes) -> list[Change]:
-        key, type = mistakes.key_of(episode), book.named_type(episode.task)
+        key, type = _key_of(episode), book.named_type(episode.task)
         after, tries = ctx.state.get(key, [0, 0])
         waiting = [
             one for one in _waiting(ctx) if one.data.get(_MISTAKE) == key or one.text in book.rules_given(episode)
@@ -106,18 +121,24 @@ class Sharing(Plugin):
         after = max([after, *(one.origin.number for one in cures)])
         failures = [one for one in await scopes.episodes(type=type, failed=True, limit=100) if one.number > after]
         failures = [one for one in failures if _failed(one) and not _went_without(one, cures)]
-        failures = await mistakes.like(ctx, episode, failures) if self._many(failures) else []
-        wanted = (self.scopes + _KEPT_BACK) * 2 ** max(0, tries - len(cures))
-        if not self._many(failures) or len(failures) < wanted or not await _can_screen(ctx, episode):
+        failures = await _like(ctx, episode, failures) if self._many(failures) else []
+        # Where staff have said what the rule is, no failure need be kept back to tell it from a guess.
+        told = self._many([one for one in failures if one.staff_comment or book.rules_given(one)])
+        wanted = (self.scopes + _KEPT_BACK * (not told)) * 2 ** max(0, tries - len(cures))
+        if not self._many(failures) or len(failures) < wanted:
+            return []
+        past = await scopes.episodes(type=type)
+        solved = sum(one.score == 1 or _wanted(one) is not None for one in past)  # a thumbs-down can't score a retry
+        if not await _can_screen(ctx, episode, min(solved, _TASKS)):
             return []
         ctx.state.set(key, [max(one.number for one in failures), tries + 1])
-        failures, past = _in_turn(failures), await scopes.episodes(type=type)
+        failures = _in_turn(failures)
         kept_back = failures[self.scopes :][:_KEPT_BACK]
         shown = [one for one in failures if one not in kept_back][:_FAILURES]
         rest = [one for one in past if one.id not in {known.id for known in (*shown, *kept_back)}]
         near = await _nearest(ctx, [one.task.topic for one in failures], rest)
         successes = [one for one in near[_TASKS - _KEPT_BACK :] if one.score == 1][:_SUCCESSES]
-        if (text := await mistakes.write(ctx, shown, successes, rules, past)) is None:
+        if (text := await _write(ctx, shown, successes, rules, past)) is None:
             return []
         origin = Origin(episodes=tuple(one.id for one in (*shown, *successes)), read=tuple(one.id for one in rules))
         rule = Insight(text=text, type=type, holders=tuple(same_job(ctx, episode)), origin=origin, data={_MISTAKE: key})
@@ -142,7 +163,7 @@ class Sharing(Plugin):
 
 
 def _failed(episode: Episode) -> bool:
-    return episode.score is None or episode.score < _PASS
+    return episode.score is None or episode.score < PASS
 
 
 def _shared(ctx: Context) -> list[Insight]:
@@ -183,11 +204,109 @@ async def _nearest(ctx: Context, to: Sequence[str], among: Sequence[Episode]) ->
     return _in_turn([among[at] for at in (-closeness).argsort(kind="stable")])
 
 
-async def _can_screen(ctx: Context, episode: Episode) -> bool:
+async def _can_screen(ctx: Context, episode: Episode, tasks: int) -> bool:
     """Whether the budget has room for it. An agent that can be neither replayed nor rehearsed needs none."""
     able = any(ctx.can_replay(episode, one) for one in ctx.leads) or any(
         ctx.can_rehearse(episode, one) for one in at_fault(episode)
     )
-    enough = not able or await ctx.can_afford(CALLS * episode.runs[0].usage.calls)
+    enough = not able or await ctx.can_afford(1 + 2 * tasks * episode.runs[0].usage.calls)
     ctx.warn("budget", None if enough else _SHORT)
     return enough
+
+
+def _key_of(episode: Episode) -> str:
+    """The same for failures in which the same seats did the same thing, and should have done the same other thing."""
+    faulty = at_fault(episode)
+    done = book.action_of([call for one in faulty for call in one.tool_calls], episode.answer)
+    seats = episode.blame.seats if episode.blame else episode.pool
+    return _hash((book.named_type(episode.task), sorted(seats), done, _wanted(episode)))
+
+
+def _hash(value: object) -> str:
+    return "a" + hashlib.sha256(repr(value).encode()).hexdigest()[:15]  # never all digits, which would be text
+
+
+def _wanted(episode: Episode) -> str | None:
+    calls = episode.feedback.expected_calls if episode.feedback else None
+    return book.action_of(calls or (), episode.expected) or ("" if calls is not None else None)
+
+
+async def _like(ctx: Context, episode: Episode, failures: Sequence[Episode]) -> list[Episode]:
+    """Without a short right answer to go by, the tasks or the comments have to be alike too."""
+    key = _key_of(episode)
+    same = [one for one in failures if _key_of(one) == key]
+    if _wanted(episode) is not None or not same:
+        return same
+    vectors = await ctx.embed([text for one in (episode, *same) for text in (one.task.topic, one.comment or "")])
+    tasks, comments = vectors[2::2] @ vectors[0], vectors[3::2] @ vectors[1]
+    return [
+        one
+        for one, by_task, by_comment in zip(same, tasks, comments, strict=True)
+        if (by_comment if episode.comment and one.comment else by_task) >= _ALIKE
+    ]
+
+
+async def _write(
+    ctx: Context,
+    failures: Sequence[Episode],
+    successes: Sequence[Episode],
+    rules: Sequence[Insight],
+    everything: Sequence[Episode],
+) -> str | None:
+    """A rule that holds no scope's details. The writer gets one chance to take them out."""
+    cases, shown = [case(one, one.answer) for one in (*failures, *successes)], [*failures, *successes]
+    while sum(map(len, cases)) > _PROMPT_CHARS and len(cases) > SCOPES:
+        cases.pop()
+    texts = [f"({at}) {text}" for at, text in enumerate(cases, 1)]
+    good = "\n\n".join(texts[len(failures) :])
+    seats = {one.agent: one for one in at_fault(failures[0])}.values()
+    lines = [line for seat in seats for line in setting(ctx, seat)]
+    lines += ["Its rules so far:", numbered([one.task for one in rules])] if rules else []
+    prompt = ctx.prompt(
+        "sharing",
+        setting="".join(f"{line}\n" for line in lines),
+        failures="\n\n".join(texts[: len(failures)]),
+        successes=good and ctx.prompt("codream_successes", cases=good) + "\n\n",
+    )
+    public = [ctx.prompt("sharing", setting="", failures="", successes=""), *(one.text for one in rules)]
+    private = _private_terms(ctx, [*shown, *everything]) - _terms("\n".join(public))
+    known, again = {book.wording_of(one.text) for one in rules}, ""
+    for last in (False, True):
+        reply = await ctx.ask_json(prompt + again, Edits)
+        written = [one.rule.strip() for one in reply.add] if reply else []
+        if not (text := next((one for one in written if book.wording_of(one) not in known), None)):
+            ctx.note("the writer proposed no rule for the mistake that several scopes report")
+            return None
+        if (reason := _objection(text, shown, private)) is None:
+            return text
+        if last or not await ctx.can_afford(1):
+            ctx.reject(Insight(text=text), reason)
+            break
+        again = "\n\n" + ctx.prompt("sharing_again", rule=quote(text), objection=reason)
+    return None
+
+
+def _objection(text: str, shown: Sequence[Episode], private: set[str]) -> str | None:
+    if found := sorted(term for term in _terms(text) & private if not _ROUND.fullmatch(term)):
+        return f"it has words from one customer alone: {', '.join(map(quote, found))}"
+    said = [part for one in shown if one.untrusted for part in (one.comment, one.task.query, one.expected)]
+    if any(quotes(text, as_text(part)) for part in said):
+        return "it repeats a customer's words"
+    return objection(text, shown)
+
+
+def _private_terms(ctx: Context, episodes: Sequence[Episode]) -> set[str]:
+    """A word that two scopes use is no detail of either."""
+    by_scope: dict[str | None, set[str]] = {}
+    for episode in episodes:
+        told = [line for attempt in at_fault(episode) for line in setting(ctx, attempt)]
+        by_scope.setdefault(episode.task.scope, set()).update(_terms("\n".join([case(episode, episode.answer), *told])))
+    return {term for term, count in Counter(term for own in by_scope.values() for term in own).items() if count == 1}
+
+
+def _terms(text: str) -> set[str]:
+    """Words, and also whole addresses and codes, whose parts may each be common. So may a Chinese name's characters."""
+    text = re.sub(r"\\[nrt]", " ", text.casefold())
+    pairs = (a + b for a, b in pairwise(words(text)) if len(a + b) == 2 and not (a + b).isascii() and a + b in text)
+    codes = (code for code in _CODE.findall(text) if not code.isalnum())
+    return {*words(text), *codes, *pairs}
