@@ -8,7 +8,9 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from coevo_plugins.cli import trials
 from coevo_plugins.cli.shared import Json, Store, opened, table, tell
+from coevo_plugins.cli.terminal import plain
 from coevo_plugins.engine.evolution import Evolution
 from coevo_plugins.engine.writes.trust import TO_ALL
 from coevo_plugins.records.errors import SetupError
@@ -49,12 +51,15 @@ def insights(
         found = evolution.insights(**filters, **{"kind": kind} if kind else {})  # type: ignore[arg-type]
         found = [one for one in found if one.kind == kind or one.kind != "note"]
         waiting = len(evolution.insights(status="pending"))
+        tested = "" if to_json or kind or status or search else trials.latest(evolution, holder, type, scope)
     shown = found[-(limit or (len(found) if to_json else 30)) :]
     table(to_json, shown, ("id", "insight", "for", "origin and evidence"), map(_row, shown))
     if not to_json and len(shown) < len(found):
         print(f"The latest {len(shown)} of {len(found)}. --limit shows more.")
     if not to_json and waiting and status != "pending":
         print(f"{waiting} wait for approval: see --status pending.")
+    if tested:
+        print(plain(f"\n{tested}"))
 
 
 @app.command()

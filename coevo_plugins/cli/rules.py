@@ -7,6 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from coevo_plugins.cli import trials
 from coevo_plugins.cli.shared import Json, Store, opened, store_flag, tell
 from coevo_plugins.engine.evolution import Evolution
 from coevo_plugins.engine.oversight import rules_file
@@ -39,8 +40,10 @@ def rules(
             command = f"coevo rules {store_flag(store)} --load {shlex.quote(str(save))}"
             tell(to_json, {"saved": str(save)}, f"Wrote {save}. Edit it, and then run: {command}")
             return
+        tested = trials.latest(evolution, agent, type, scope)
     facts = [{**dict(book), "text": book.text} for book in books]
-    tell(to_json, facts, describe(books) or "No agent has a rule yet. Give one with rule= in feedback.")
+    text = describe(books) or "No agent has a rule yet. Give one with rule= in feedback."
+    tell(to_json, facts, f"{text}\n\n{tested}".rstrip())
 
 
 def _load(evolution: Evolution, path: Path, store: str, to_json: bool) -> None:

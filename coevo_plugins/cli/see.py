@@ -7,15 +7,17 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from coevo_plugins.cli import trials
 from coevo_plugins.cli.shared import Json, KeyScope, Store, find_episode, opened, table, tell
 from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.base import Usage
+from coevo_plugins.records.describing import reason_of
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.profile import Skill
 from coevo_plugins.records.savings import shortcuts_taken
 from coevo_plugins.records.shortening import shorten
-from coevo_plugins.records.status import Explanation, Health
-from coevo_plugins.report import traces, write_report
+from coevo_plugins.records.status import Explanation, Health, Tested
+from coevo_plugins.report import listing, traces, write_report
 
 _ENTRIES, _ENTRY_CHARS = 100, 2000
 _PENDING, _PENDING_CHARS = 10, 200
@@ -62,31 +64,32 @@ def log(
     """List the changes to what was learned, with their reasons."""
     with opened(store) as evolution:
         events = evolution.events(kind, episode=episode and find_episode(evolution, episode, None), limit=limit)
-    rows = (
-        (
-            e.number,
-            f"{e.created:%Y-%m-%d %H:%M}",
-            e.kind,
-            e.episode or "",
-            " ".join(
-                filter(None, (as_text(e.data.get("insight") or e.data.get("profile") or e.data.get("name")), e.reason))
-            ),
-        )
-        for e in events
-    )
+    rows = []
+    for one in events:
+        about = as_text(one.data.get("insight") or one.data.get("profile") or one.data.get("name"))
+        when = f"{one.created:%Y-%m-%d %H:%M}"
+        rows.append((one.number, when, one.kind, one.episode or "", f"{about} {reason_of(one)}".strip()))
     table(to_json, events, ("event", "time (UTC)", "kind", "episode", "reason"), rows)
 
 
 def explain(
-    episode: Annotated[str, Argument(help="An episode's id or number, or your own key.")],
+    name: Annotated[
+        str, Argument(metavar="ID", help="An episode's id, number or key, or the id of an insight or a candidate.")
+    ],
     store: Store,
     scope: KeyScope = None,
     to_json: Json = False,
 ) -> None:
-    """Show how an episode's team was chosen, exactly what was added to each prompt, and what each seat did."""
+    """Show what was added to a task's prompts and what each seat did, or how an insight or a candidate was tested."""
     with opened(store) as evolution:
-        found = evolution.explain(find_episode(evolution, episode, scope))
-    tell(to_json, found, _explanation(found))
+        if trial := next((one for one in evolution.trials() if one.id == name), None):
+            tell(to_json, trial, "\n".join(trials.describe(trial)))
+        elif insight := next((one for one in evolution.insights(retired=True) if one.id == name), None):
+            tests = [one for one in evolution.trials() if name in one.insights]
+            tell(to_json, {"insight": insight, "trials": tests}, _insight(insight, tests))
+        else:
+            found = evolution.explain(find_episode(evolution, name, scope))
+            tell(to_json, found, _explanation(found))
 
 
 def report(
@@ -143,31 +146,47 @@ def _pending(insight: Insight) -> str:
     return f"{insight.id} {said}{where}: {insight.evidence.verdict or 'review mode was on'}"
 
 
+def _block(label: str, text: str) -> str:
+    """Every line is marked, so that no text can pose as one of ours."""
+    return "\n".join((f"  {label}", *(f"    | {line}" for line in text.split("\n"))))
+
+
+def _remark(text: str) -> str:
+    return f"  {' '.join(text.split())}"
+
+
+def _insight(insight: Insight, tests: list[Tested]) -> str:
+    row = listing.row(insight)
+    lines = [f"{insight.kind.capitalize()} {insight.id}, {row['status']}"]
+    lines += [_block(name, row[name]) for name in ("text", "answer") if row[name]]
+    facts = ("type", "scope", "holders", "origin", "evidence")
+    lines += [_remark(f"{name}: {row[name]}") for name in facts if row[name]]
+    lines += [_remark("A person's rule needs no test.")] * (insight.is_order and not tests)
+    return "\n".join([*lines, *(line for one in tests for line in ("", *trials.describe(one)))])
+
+
 def _explanation(found: Explanation) -> str:
-    def block(label: str, text: str) -> str:
-        # Every line is marked, so that no text can pose as one of ours.
-        return "\n".join((f"  {label}", *(f"    | {line}" for line in text.split("\n"))))
-
-    def remark(text: str) -> str:
-        return f"  {' '.join(text.split())}"
-
     episode = found.episode
-    lines = [f"Episode {episode.id}, number {episode.number}, under {episode.policy}", block("task", episode.task.text)]
-    lines += [remark(reason) for reason in found.why]
+    lines = [
+        f"Episode {episode.id}, number {episode.number}, under {episode.policy}",
+        _block("task", episode.task.text),
+    ]
+    lines += [_remark(reason) for reason in found.why]
     for prompt in found.prompts:
         lines += ["", f"Run {prompt.run} ({prompt.step}), {prompt.profile}"]
         added = prompt.briefing.system(task=episode.task)
-        lines += [block("after its own system prompt", added) if added else "  nothing was added to its system prompt"]
+        lines += [_block("after its own system prompt", added) if added else "  nothing was added to its system prompt"]
         for one in prompt.briefing.examples:
             shown = ("with the tool calls", traces.calls_text(one.tool_calls))
-            lines += [block(f"example {one.id}", one.task)]
-            lines += [block("with the check", one.check)] * bool(one.check)
-            lines += [block(*shown) if one.tool_calls else block("with the answer", one.answer)]
-        lines += [block("withheld for its A/B test", text) for text in prompt.withheld]
+            lines += [_block(f"example {one.id}", one.task)]
+            lines += [_block("with the check", one.check)] * bool(one.check)
+            lines += [_block(*shown) if one.tool_calls else _block("with the answer", one.answer)]
+        lines += [_block("withheld for its A/B test", text) for text in prompt.withheld]
         lines += [f"  {prompt.forgotten} insights have since been forgotten"] * bool(prompt.forgotten)
-        lines += [block(*entry) for entry in traces.entries(prompt.trace, _ENTRIES, _ENTRY_CHARS)]
-        lines += [block("it said", as_text(prompt.answer))]
+        lines += [_block(*entry) for entry in traces.entries(prompt.trace, _ENTRIES, _ENTRY_CHARS)]
+        lines += [_block("it said", as_text(prompt.answer))]
     score = "none" if episode.score is None else f"{episode.score:.2g}"
     score += f", from {episode.judge} and not from real feedback" * bool(episode.judge and episode.feedback)
-    lines += ["", f"Score: {score}", *(block(*entry) for entry in traces.feedback(episode, _ENTRY_CHARS))]
-    return "\n".join([*lines, *(remark(f"{event.kind}: {event.reason}") for event in found.events)])
+    lines += ["", f"Score: {score}", *(_block(*entry) for entry in traces.feedback(episode, _ENTRY_CHARS))]
+    lines += [_remark(f"{event.kind}: {reason_of(event)}") for event in found.events]
+    return "\n".join([*lines, *(line for one in found.trials for line in ("", *trials.describe(one)))])

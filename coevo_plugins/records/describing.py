@@ -1,6 +1,9 @@
-"""An insight's source and evidence, in words."""
+"""An insight's source and evidence, and a verdict, in words."""
 
+from coevo_plugins.records.changes import Event
 from coevo_plugins.records.insight import HISTORY, PERSON, Insight
+
+OUTCOMES = {"accept": "accepted", "reject": "rejected", "continue": "undecided"}
 
 
 def source_of(insight: Insight) -> str:
@@ -37,5 +40,15 @@ def evidence_of(insight: Insight, repeats: int = 0) -> str:
         evidence.judged_shown and f"judges gave {evidence.judged_total:.4g} of {evidence.judged_shown} with it",
         evidence.vetting not in evidence.verdict and evidence.vetting,
         evidence.verdict,
+        insight.candidate and f"candidate {insight.candidate}",
     )
     return "; ".join(part for part in parts if part)
+
+
+def reason_of(event: Event) -> str:
+    """A verdict's reason says "it", so the candidate is named first."""
+    if event.kind != "verdict":
+        return event.reason
+    title, rules = event.data.get("candidate"), event.data.get("rules")
+    quoted = "".join(f' "{rule}"' for rule in (rules if isinstance(rules, list) else ()) if rule != title)
+    return f"{OUTCOMES[str(event.data['outcome'])]} ({title}{quoted and ':'}{quoted}): {event.reason}"

@@ -4,6 +4,7 @@ from pydantic import Field, JsonValue
 
 from coevo_plugins.records.base import Record, Usage
 from coevo_plugins.records.briefing import Briefing
+from coevo_plugins.records.candidate import Pair, Verdict
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.gain import Gain
@@ -77,6 +78,35 @@ class Prompted(Record):
     """The seat's model calls, tool calls and results."""
 
 
+class Tested(Record):
+    """A candidate and its verdict so far, as `Evolution.trials` lists them."""
+
+    id: str
+    """The id that its insights have in `Insight.candidate`, and that `coevo explain` takes."""
+    number: int
+    """The number of the episode at which it was proposed."""
+    plugin: str
+    """The plugin that proposed it."""
+    title: str
+    """That plugin's words for it."""
+    seats: tuple[str, ...]
+    """The agents or profiles that it is tested on."""
+    type: str | None
+    """The task type that it is tested on, or None for all."""
+    scope: str | None
+    """The scope that it is for, or None for all."""
+    changes: list[str]
+    """Each of its changes, in words."""
+    insights: list[str]
+    """The ids of the stored insights that it adds or changes."""
+    pairs: tuple[Pair, ...]
+    """The past tasks that screened it."""
+    scores: str
+    """While live tasks are testing it, its scores so far, in words. The verdict may be older."""
+    verdict: Verdict
+    """The latest verdict."""
+
+
 class Explanation(Record):
     """Why an episode went as it did, as `Evolution.explain` returns it."""
 
@@ -88,6 +118,8 @@ class Explanation(Record):
     """What each seat was given in each run."""
     events: list[Event]
     """The episode's entries in the event log."""
+    trials: list[Tested] = Field(default_factory=list)
+    """The candidates that it helped to test, or that were proposed or decided after it."""
 
 
 class Practiced(Record):

@@ -1,30 +1,36 @@
 """Readable names for discovered types."""
 
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from math import log
+from collections.abc import Iterator, Mapping, Sequence
 
-_COMMON_WORDS = """
-about after again all also and any are been but can could did does for from get give had has have her here him his how
-into its just know let like many may much need not now off one our out please say should some tell than that the their
-them then there these they this too use want was were what when where which who why will with would you your
-"""
-_COMMON = set(_COMMON_WORDS.split())
+_UNSPACED = re.compile(r"([\u0e00-\u0eff\u3040-\u9fff]+)")  # Thai, Lao, Japanese and Chinese
+_LEAD = 3  # times as common as in any other type, which a greeting or an article is not
 
 
 def readable(samples: Mapping[str, Sequence[str]]) -> dict[str, str]:
-    """Each type's name, with the three words that most set its tasks apart from the other types'."""
+    """Each type's name, with up to three words that set its tasks apart from every other type's."""
     counts = {
-        type: Counter(
-            word for text in texts for word in dict.fromkeys(re.findall(r"[^\W\d_]{3,}", text[:500].casefold()))
-        )
+        type: Counter(word for text in texts for word in dict.fromkeys(_words(text[:500])))
         for type, texts in samples.items()
+        if texts
     }
-    spread = Counter(word for own in counts.values() for word in own)
     names = {}
     for type, own in counts.items():
-        weights = {word: n * log(1 + len(counts) / spread[word]) for word, n in own.items() if word not in _COMMON}
-        best = sorted(weights, key=weights.__getitem__, reverse=True)[:3]
+        leads = {}
+        for word in (word for word, count in own.items() if count > 1):
+            # Half a task is added, since a few tasks without a word don't show that it is rare.
+            others = [(counts[name][word] + 0.5) / (len(samples[name]) + 1) for name in counts if name != type]
+            if (share := own[word] / len(samples[type])) >= _LEAD * max(others, default=1):
+                leads[word] = share - max(others), len(word)
+        best = sorted(leads, key=leads.__getitem__, reverse=True)[:3]
         names[type] = f"{', '.join(best)} ({type})" if best else type
     return names
+
+
+def _words(text: str) -> Iterator[str]:
+    """In a script without spaces, each pair of characters stands for a word."""
+    letters = "".join(one if unicodedata.category(one)[0] in "LM" else " " for one in text.casefold())
+    for run in _UNSPACED.sub(r" \1 ", letters).split():
+        yield from (run[at : at + 2] for at in range(len(run) - 1)) if _UNSPACED.match(run) else [run]

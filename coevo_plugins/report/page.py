@@ -9,8 +9,9 @@ from typing import Any
 
 from coevo_plugins.engine.evolution import Evolution
 from coevo_plugins.engine.oversight.api import read_store
+from coevo_plugins.engine.oversight.gain import ENOUGH
 from coevo_plugins.files.writing import write_file
-from coevo_plugins.records.describing import evidence_of, source_of, teacher_of
+from coevo_plugins.records.describing import OUTCOMES, evidence_of, source_of, teacher_of
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.gain import CONTROL
 from coevo_plugins.records.insight import PERSON, Insight
@@ -23,7 +24,7 @@ from coevo_plugins.store import costs, history, summary
 from coevo_plugins.store.database import Transaction
 
 _LESSONS, _COMMENTS, _EXAMPLES, _TYPES, _GRAPHS = 200, 50, 15, 24, 3
-_RULEBOOKS = 12
+_RULEBOOKS, _TRIALS = 12, 40
 _RECENT, _SAMPLES = 200, 40
 _FAILED, _SEATS, _ENTRIES, _ENTRY_CHARS = 5, 8, 20, 400
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # HTML allows none of these, and a terminal would obey them
@@ -81,6 +82,10 @@ def _facts(evolution: Evolution) -> dict[str, Any]:
         "teaching": _teaching(insights),
         "rulebooks": books[:_RULEBOOKS],
         "more_rulebooks": max(0, len(books) - _RULEBOOKS),
+        "trials": (trials := evolution.trials())[::-1][:_TRIALS],
+        "more_trials": max(0, len(trials) - _TRIALS),
+        "outcomes": OUTCOMES,
+        "enough_controls": ENOUGH,
         "from_people": sum(one.in_use and one.author != "plugin" for one in lessons),
         "source_of": source_of,
         "evidence_of": evidence_of,
@@ -119,8 +124,8 @@ def _costs(evolution: Evolution, savings: Savings | None, last: int) -> dict[str
 def _names(tx: Transaction, types: list[str]) -> dict[str, str]:
     """From unscoped tasks alone, since a type's name stands beside every scope's numbers."""
     samples = {type: history.recent_episodes(tx, _SAMPLES, type=type, scopes=[None]) for type in types}
-    found = {type: [e.task.text for e in own if e.task.discovered] for type, own in samples.items()}
-    return names.readable({type: texts for type, texts in found.items() if texts})
+    found = names.readable({type: [one.task.text for one in own] for type, own in samples.items()})
+    return {type: name for type, name in found.items() if any(one.task.discovered for one in samples[type])}
 
 
 def _teaching(insights: list[Insight]) -> list[tuple[str, str, int, int]]:

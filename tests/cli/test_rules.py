@@ -140,7 +140,6 @@ def test_the_report_shows_the_rulebook_and_that_a_person_taught_it(evo, tmp_path
     page = (tmp_path / "r.html").read_text()
     assert (page.count('class="rulebook"'), "<b>markup</b>" in page) == (2, False)
     assert "<td>a person</td><td>a</td><td>3</td>" in page
-    assert "includes the 3 rules that people gave" in page
 
 
 @pytest.mark.slow

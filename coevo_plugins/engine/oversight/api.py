@@ -14,6 +14,7 @@ from coevo_plugins.engine.oversight import (
     rules_file,
     training_export,
     undo,
+    verdicts,
     warm_start,
 )
 from coevo_plugins.engine.oversight.gain import measure, measure_rehearsed
@@ -33,7 +34,7 @@ from coevo_plugins.records.gain import Gain
 from coevo_plugins.records.insight import Insight, Kind, Status
 from coevo_plugins.records.profile import Profile, Skill
 from coevo_plugins.records.rulebook import Rulebook
-from coevo_plugins.records.status import Explanation, Health
+from coevo_plugins.records.status import Explanation, Health, Tested
 from coevo_plugins.records.task import current_tags
 from coevo_plugins.store import checkpoints, history, spending, switches, transfer
 from coevo_plugins.store.database import Transaction
@@ -123,7 +124,7 @@ class Oversight:
         return [
             one
             for one in self._core.knowledge.archive()
-            if (kind == "note" or not is_record(one))
+            if not is_record(one)
             and (one.status == status if status else one.in_use or retired)
             and all(
                 given in (None, own) for given, own in ((kind, one.kind), (type, one.type), (_tag(scope), one.scope))
@@ -131,6 +132,11 @@ class Oversight:
             and (holder is None or any(map(one.held_by, holders)))
             and all(word in f"{one.text} {one.answer}".casefold() for word in words)
         ]
+
+    def trials(self) -> list[Tested]:
+        """List the candidates that are being tested or have been, each with its verdict, oldest first."""
+        self._core.knowledge.refresh()
+        return verdicts.tested(self._core.knowledge)
 
     def rulebooks(self, *, type: str | None = None, scope: str | int | None = None) -> list[Rulebook]:
         """List the rules as each agent is shown them: one rulebook for each type and scope that has rules of its own.

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pydantic import JsonValue
 
 from coevo_plugins.engine.plugins.policy_loading import suggest
+from coevo_plugins.engine.work.trials import is_record
 from coevo_plugins.engine.writes import rules
 from coevo_plugins.engine.writes.insights import admit, ban
 from coevo_plugins.engine.writes.room import check_room
@@ -24,7 +25,7 @@ from coevo_plugins.store.database import Transaction
 
 
 def find(tx: Transaction, id: str) -> Insight:
-    if (insight := learned.get(tx, Insight, id)) is None:
+    if (insight := learned.get(tx, Insight, id)) is None or is_record(insight):
         raise SetupError(f"There is no insight {id!r}. Run `coevo insights` to list their ids.")
     return insight
 

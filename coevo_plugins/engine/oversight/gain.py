@@ -23,7 +23,7 @@ Method = Callable[[Sequence[Served], Sequence[Pair]], list[Estimate]]
 """Gives the estimate, and then what it would be under each extreme reading. Nothing if it has too little data."""
 
 _Z = 1.96
-_ENOUGH = 10
+ENOUGH = 10
 _NEARLY_ALL = 0.9
 _SUCCESS = 0.8
 _SLIGHT = 0.02  # readings that are this close agree, whatever their signs
@@ -53,16 +53,16 @@ _COVERS = {
 def measure(tx: Transaction) -> Gain:
     tasks, pairs, rated = comparisons.served(tx), comparisons.pairs(tx), comparisons.scored_share(tx)
     live = min(len(_scores(tasks, variant)) for variant in (CONTROL, EVOLVED))
-    if (count := max(len(pairs), live)) < _ENOUGH:
+    if (count := max(len(pairs), live)) < ENOUGH:
         scored = round(rated * summary.tasks(tx).served)
-        needs = ceil((_ENOUGH - count) * scored / count) if count else None
+        needs = ceil((ENOUGH - count) * scored / count) if count else None
         early = f"It is too early to state a gain: that needs about {needs} more ratings." if count else _NO_CONTROL
         return Gain(controls=count, rated=rated, needs=needs, caveat=f"{early} {_skew(rated)}".strip())
     methods = [(len(pairs), "replay", _replayed, pairs), (live, "holdout", _held_out, [])]
     gains = [
         _stated(estimate, tasks, own, method=name, controls=count, rated=rated)
         for count, name, estimate, own in methods
-        if count >= _ENOUGH
+        if count >= ENOUGH
     ]
     return max(gains, key=lambda gain: (gain.value is not None, gain.controls))
 
@@ -71,8 +71,8 @@ def measure_rehearsed(tx: Transaction) -> Gain | None:
     if not (pairs := comparisons.pairs(tx, rehearsed=True)):
         return None
     facts: dict[str, Any] = {"method": "rehearsal", "controls": len(pairs), "rated": comparisons.scored_share(tx)}
-    if len(pairs) < _ENOUGH:
-        early = f"It is too early to state a gain: that takes {_ENOUGH} rehearsed steps, and there are {len(pairs)}."
+    if len(pairs) < ENOUGH:
+        early = f"It is too early to state a gain: that takes {ENOUGH} rehearsed steps, and there are {len(pairs)}."
         return Gain(**facts, caveat=early)
     return _stated(_replayed, comparisons.served(tx), pairs, **facts)
 
@@ -126,7 +126,7 @@ def _replayed(tasks: Sequence[Served], pairs: Sequence[Pair]) -> list[Estimate]:
             best += counts[None] * (sum(highs) + 1) / (len(own) + 1)
         else:
             worst += counts[None] * (sum(lows) - 1) / (len(own) + 1)
-    if 2 * len(leads) < _ENOUGH:
+    if 2 * len(leads) < ENOUGH:
         return []
     value, low, high = paired(leads)
     ends = sorted((worst / counts.total(), best / counts.total()))
@@ -137,7 +137,7 @@ def _replayed(tasks: Sequence[Served], pairs: Sequence[Pair]) -> list[Estimate]:
 def _held_out(tasks: Sequence[Served], _: Sequence[Pair]) -> list[Estimate]:
     """Raters can't tell the two groups apart, so they pass over the same kind of task in each."""
     groups = [[_scores(tasks, variant, unrated) for variant in (EVOLVED, CONTROL)] for unrated in (None, 0.0, 1.0)]
-    return [unpaired(*both) for both in groups] if 2 * min(map(len, groups[0])) >= _ENOUGH else []
+    return [unpaired(*both) for both in groups] if 2 * min(map(len, groups[0])) >= ENOUGH else []
 
 
 def _scores(tasks: Sequence[Served], variant: str, unrated: float | None = None) -> list[float]:

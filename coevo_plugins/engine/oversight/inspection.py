@@ -6,13 +6,16 @@ from math import inf
 from statistics import fmean
 
 from coevo_plugins.engine.oversight.gain import measure, measure_rehearsed, unpaired
+from coevo_plugins.engine.oversight.verdicts import tested
 from coevo_plugins.engine.work.scoring import UNREADABLE
+from coevo_plugins.engine.work.trials import is_record
 from coevo_plugins.engine.writes.trust import UNSIGNED
 from coevo_plugins.memory.knowledge import Knowledge
+from coevo_plugins.records.describing import reason_of
 from coevo_plugins.records.episode import Attempt, Episode, Run
 from coevo_plugins.records.gain import CONTROL
 from coevo_plugins.records.insight import ANY, Insight
-from coevo_plugins.records.status import WARNINGS, Explanation, Health, Prompted
+from coevo_plugins.records.status import WARNINGS, Explanation, Health, Prompted, Tested
 from coevo_plugins.store import costs, history, jobs, spending, summary, switches
 from coevo_plugins.store.database import Transaction
 
@@ -85,7 +88,7 @@ def _idle_agents(tx: Transaction, knowledge: Knowledge) -> list[str]:
     for pool, episode in latest.items():
         holders = [*pool, ANY, *(profile.id for profile in knowledge.profiles() if profile.agent in pool)]
         if not knowledge.has(kind=_SHOWN, holder=holders):
-            logged = [event.reason for event in history.read_events(tx, _REASONS, episode.id)]
+            logged = [reason_of(event) for event in history.read_events(tx, _REASONS, episode.id)]
             reasons.append(
                 f"Nothing has been learned for {', '.join(pool)}. {logged[-1] if logged else _what_it_takes(episode)}"
             )
@@ -107,7 +110,7 @@ def _idle(tx: Transaction, found: Health) -> list[str]:
         f"{pending} insights wait for approval.": pending,
         f"{found.waiting} jobs wait for a retry, or for a process that has the agents and is learning.": found.waiting,
     }
-    logged = Counter(event.reason for event in history.read_events(tx, _REASONS, limit=500))
+    logged = Counter(reason_of(event) for event in history.read_events(tx, _REASONS, limit=500))
     reasons = [text for text, holds in plain.items() if holds] + [
         f"{why} ({n} times)" for why, n in logged.most_common(3)
     ]
@@ -167,7 +170,27 @@ def _collapsed(tx: Transaction, knowledge: Knowledge) -> str | None:
 def explanation(tx: Transaction, knowledge: Knowledge, episode: Episode) -> Explanation:
     prompts = [_prompted(knowledge, run, attempt) for run in episode.runs for attempt in run.attempts]
     events = history.read_events(tx, episode=episode.id)
-    return Explanation(episode=episode, why=_why(episode), prompts=prompts, events=events)
+    decided = {str(event.data.get("insight")) for event in events if event.kind == "verdict"}
+    parts = [(one, _part_in(one, episode)) for one in tested(knowledge)]
+    return Explanation(
+        episode=episode,
+        why=_why(episode) + [part for _, part in parts if part],
+        prompts=prompts,
+        events=events,
+        trials=[one for one, part in parts if part or one.id in decided],
+    )
+
+
+def _part_in(trial: Tested, episode: Episode) -> str | None:
+    for attempt in episode.attempts:
+        if (chance := attempt.trials.get(trial.id, 1)) < 1:
+            drawn = "shown" if trial.id in attempt.insights else "withheld"
+            return f"The candidate {trial.id} was {drawn} at random. It had a {chance:.0%} chance of being shown."
+    for pair in trial.pairs:
+        if pair.episode == episode.number:
+            scores = f"{pair.before:.2g} without it and {pair.after:.2g} with it"
+            return f"It was among the {pair.how} that screened the candidate {trial.id}, and scored {scores}."
+    return None
 
 
 def _why(episode: Episode) -> list[str]:
@@ -205,7 +228,7 @@ def _prompted(knowledge: Knowledge, run: Run, attempt: Attempt) -> Prompted:
         step=run.step,
         profile=attempt.profile,
         briefing=attempt.briefing(knowledge.insight),
-        withheld=[one.task for one in left_out if one],
+        withheld=[one.task for one in left_out if one and not is_record(one)],
         forgotten=sum(id not in made and knowledge.insight(id) is None for id in attempt.insights),
         answer=attempt.answer,
         trace=attempt.trace,
