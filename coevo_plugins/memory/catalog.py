@@ -64,6 +64,9 @@ class Catalog:
         row = self._rows.get(id)
         return None if row is None else self.at(row)
 
+    def row_of(self, id: str) -> int | None:
+        return self._rows.get(id)
+
     def find(self, ids: Collection[str]) -> Rows | None:
         """None unless it has them all."""
         rows = [self._rows.get(id) for id in ids]

@@ -4,7 +4,7 @@ import copy
 import json
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ class _Contents:
         self.search = search
         self.revision = 0
         self.catalog = Catalog()
+        self.agents: dict[str, learned.Agent] = {}
         self.profiles: dict[str, Profile] = {}
         self.skills: dict[str, dict[str, Skill]] = defaultdict(dict)
         self.state: dict[tuple[str, str | None], dict[str, learned.Entry]] = defaultdict(dict)
@@ -44,6 +45,8 @@ class _Contents:
                 self.catalog.put(key[2:-2] if "\\" not in key else json.loads(key)[0], facets, body)
             elif isinstance(item := learned.parse(kind, body), Profile):
                 self.profiles[item.id] = item
+            elif isinstance(item, learned.Agent):
+                self.agents[item.name] = item
             elif isinstance(item, Skill):
                 self.skills[item.profile][item.type] = item
             elif isinstance(item, learned.Entry):
@@ -144,6 +147,18 @@ class Knowledge:
     def insight(self, id: str) -> Insight | None:
         return self._now.catalog.get(id)
 
+    def item(self, kind: type[learned.Item], *identity: Any) -> learned.Item | None:
+        """What `learned.get` would read from the store."""
+        if kind is Skill:
+            return self._now.skills.get(identity[0], {}).get(identity[1])
+        finders: dict[type, Callable[..., learned.Item | None]] = {
+            Insight: self.insight,
+            learned.Entry: self.entry,
+            Profile: self._now.profiles.get,
+            learned.Agent: self._now.agents.get,
+        }
+        return finders[kind](*identity)
+
     def archive(self) -> list[Insight]:
         """Every insight, retired ones too."""
         catalog = self._now.catalog
@@ -159,18 +174,18 @@ class Knowledge:
 
     def has(self, **wanted: Filter) -> bool:
         with self._lock:
-            return bool(self._now.catalog.groups(**_widened(wanted)))
+            return bool(self._now.catalog.groups(**widened(wanted)))
 
     def insights(self, limit: int | None = None, /, **wanted: Filter) -> list[Insight]:
         """The insights in use that match one of the values of each filter, oldest first. At most the newest `limit`."""
         now, rows = self._select(**wanted)
         found = map(now.catalog.at, rows[0 if limit is None else max(0, len(rows) - limit) :].tolist())
-        return [one for one in found if _is_held(one, wanted.get("holder"))]
+        return [one for one in found if is_held(one, wanted.get("holder"))]
 
     def nearest(self, text: str, limit: int, wait: bool, wanted: dict[str, Filter]) -> list[tuple[Insight, float]]:
         now, rows = self._select(**wanted)
         found = now.search.nearest(now.catalog, text, rows, limit, wait)
-        return [(one, cosine) for one, cosine in found if _is_held(one, wanted.get("holder"))]
+        return [(one, cosine) for one, cosine in found if is_held(one, wanted.get("holder"))]
 
     def vectors(self, insights: Sequence[Insight]) -> Vectors:
         now = self._now
@@ -196,15 +211,15 @@ class Knowledge:
     def _select(self, **wanted: Filter) -> tuple[_Contents, Rows]:
         with self._lock:
             now = self._now
-            return now, now.catalog.rows(now.catalog.groups(**_widened(wanted)))
+            return now, now.catalog.rows(now.catalog.groups(**widened(wanted)))
 
 
-def _widened(wanted: dict[str, Filter]) -> dict[str, Filter]:
+def widened(wanted: dict[str, Filter]) -> dict[str, Filter]:
     """Any holder also has what is for every agent."""
     return wanted | {"holder": [*holders, learned.EVERY_AGENT]} if (holders := wanted.get("holder")) else wanted
 
 
-def _is_held(insight: Insight, holders: Filter) -> bool:
+def is_held(insight: Insight, holders: Filter) -> bool:
     if not insight.except_for or not holders:
         return True
     return any(str(name).partition("#")[0] not in (*insight.except_for, ANY) for name in holders)

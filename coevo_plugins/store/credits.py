@@ -175,7 +175,7 @@ def _add(
 ) -> None:
     rater, skill = 0 if judge else rater_of(scope, customer), _skill(tx, profile, type)
     row = {"episode": number, "profile": profile, "type": type, "score": score, "judge": judge, "rater": rater}
-    tx.execute(_ADD, row | {"count": 1, "added": tx.revision})
+    tx.later(_ADD, row | {"count": 1, "added": tx.revision})
     if rater and not skill.raters:  # only the ledger knows which of the earlier scores were a judge's
         _recount(tx, profile, type)
     else:

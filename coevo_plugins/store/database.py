@@ -4,9 +4,10 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -19,37 +20,76 @@ _migrating = threading.Lock()  # Alembic keeps its context in module globals
 
 
 class Transaction:
-    """A connection. One that writes holds the store's only write lock, and has a revision of its own."""
+    """A connection. One that writes holds the store's only write lock, and has a revision of its own.
+
+    A writer remembers what it has read, since nobody else can change it, and sends alike writes together.
+    """
 
     def __init__(self, connection: sa.Connection, revision: int = 0) -> None:
         self.connection = connection
-        self.execute = connection.execute
         self.revision = revision
-        self.rows: dict[tuple[str, str], tuple[int, str] | None] = {}
-        """For a writer: the (position, body) of each learned item that it has read or written, by (kind, key)."""
+        self.items: dict[tuple[Any, ...], Any] = {}
+        """The learned items that it has read or written, by kind and identity."""
+        self.known: Callable[..., Any] | None = None
+        """Gives an item as it was when the transaction began, from a copy in memory."""
+        self._counts: dict[str, int] = {}
+        self._waiting: dict[sa.Executable | Callable[..., None], list[Any]] = {}
+
+    def execute(self, statement: sa.Executable, values: Any = None) -> sa.CursorResult[Any]:
+        self.flush()
+        return self.execute_now(statement, values)
+
+    def execute_now(self, statement: sa.Executable, values: Any = None) -> sa.CursorResult[Any]:
+        """Ahead of the writes that wait, for a statement that none of them affects."""
+        return self.connection.execute(statement, values)
+
+    def later(self, write: sa.Executable | Callable[["Transaction", list[Any]], None], *rows: Any) -> None:
+        """Have a statement or a function run once for all its rows, before the next `execute` or the commit."""
+        if rows:
+            self._waiting.setdefault(write, []).extend(rows)
+        if not self.revision:  # a migration
+            self.flush()
+
+    def flush(self) -> None:
+        waiting, self._waiting = self._waiting, {}
+        for write, rows in waiting.items():
+            if callable(write):
+                write(self, rows)
+            else:
+                self.execute_now(write, rows)
+
+    def drop_caches(self) -> None:
+        """Before items or counters are changed by plain SQL."""
+        self.flush()
+        self.items, self.known, self._counts = {}, None, {}
 
     def counters(self, *names: str) -> dict[str, int]:
-        found = self.execute(_COUNTERS, {"names": names})
-        return dict.fromkeys(names, 0) | {row.name: row.value for row in found}
+        if not self.revision or not self._counts.keys() >= set(names):
+            found = self.execute(_COUNTERS, {"names": names})
+            self._counts |= dict.fromkeys(names, 0) | {row.name: row.value for row in found}
+        return {name: self._counts[name] for name in names}
+
+    def add(self, name: str, amount: int) -> None:
+        """Add to a counter."""
+        self.later(_ADD, {"name": name, "amount": amount})
+        if name in self._counts:
+            self._counts[name] += amount
 
     def count(self, name: str, amount: int = 1) -> int:
         """Add to a counter, and return its new value."""
-        value: int | None = self.execute(_COUNT, {"counter": name, "amount": amount}).scalar()
-        if value is None:
-            self.execute(tables.counters.insert(), {"name": name, "value": amount})
-        return amount if value is None else value
+        self.add(name, amount)
+        return self.counters(name)[name]
 
     def raise_to(self, name: str, value: int) -> None:
-        self.count(name, max(0, value - self.counters(name)[name]))
+        self.add(name, max(0, value - self.counters(name)[name]))
 
 
 _COUNTERS = sa.select(tables.counters).where(tables.counters.c.name.in_(sa.bindparam("names", expanding=True)))
-_COUNT = (
-    tables.counters.update()
-    .where(tables.counters.c.name == sa.bindparam("counter"))
-    .values(value=tables.counters.c.value + sa.bindparam("amount"))
-    .returning(tables.counters.c.value)
+_UPSERT = (
+    "INSERT INTO coevo_counters (name, value) VALUES (:name, :amount) "
+    "ON CONFLICT (name) DO UPDATE SET value = coevo_counters.value + excluded.value"
 )
+_ADD, _NEXT = sa.text(_UPSERT), sa.text(f"{_UPSERT} RETURNING value")
 
 
 class Database:
@@ -77,10 +117,10 @@ class Database:
     def write(self, *, durable: bool = True) -> Iterator[Transaction]:
         with self._guard(), self._turn(), self._connect() as connection, connection.begin():
             self._backend.begin_write(connection, durable)
-            transaction = Transaction(connection)
             # This row's lock also serialises the writers on a database server.
-            transaction.revision = transaction.count("revision")
-            yield transaction
+            revision = connection.execute(_NEXT, {"name": "revision", "amount": 1}).scalar_one()
+            yield (transaction := Transaction(connection, revision))
+            transaction.flush()
 
     @contextmanager
     def snapshot(self) -> Iterator[Transaction]:

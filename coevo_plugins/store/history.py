@@ -73,7 +73,7 @@ def add_episode(tx: Transaction, episode: Episode, thread: str, needs: Collectio
 def update_episode(tx: Transaction, episode: Episode) -> None:
     score, judged = (episode.score, None) if episode.rated else (None, episode.score)
     values = {"rated": episode.rated, "score": score, "judge": episode.judge, "judged": judged}
-    tx.execute(_UPDATE, {"at": episode.id, **values, "body": setups.body_of(episode)})
+    tx.later(_UPDATE, {"at": episode.id, **values, "body": setups.body_of(episode)})
 
 
 def get_episode(tx: Transaction, id: str) -> Episode | None:
@@ -102,7 +102,7 @@ def last_in_thread(tx: Transaction, thread: str) -> Episode | None:
 
 def first_time_learned(tx: Transaction, id: str) -> bool:
     """True once for each episode, however often its feedback is revised."""
-    return bool(tx.execute(_LEARN, {"at": id}).rowcount)
+    return bool(tx.execute_now(_LEARN, {"at": id}).rowcount)
 
 
 def needs_of(tx: Transaction, id: str) -> list[str]:
@@ -195,7 +195,7 @@ def add_event(tx: Transaction, event: Event) -> Event:
         "episode": event.episode,
         "body": event.model_dump_json(exclude={"number"}),
     }
-    number = tx.execute(_ADD_EVENT, row).scalar_one()
+    number = tx.execute_now(_ADD_EVENT, row).scalar_one()
     return event.model_copy(update={"number": number})
 
 

@@ -2,10 +2,9 @@
 
 import json
 import time
-from collections.abc import Collection, Container, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Container, Sequence
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -15,12 +14,13 @@ from coevo_plugins.store import history
 from coevo_plugins.store.database import Transaction
 from coevo_plugins.store.tables import feedback, jobs, past_jobs
 
-CREDIT = "credit"
+CREDIT, LEARN = "credit", "learn"
+"""Feedback is scored by one job, and learned from by a second. That has a part for each plugin."""
 LEASE_SECONDS = 20.0
 _ASIDE = "(aside)"
-_FEW = 4
+_FEW = 8
 _RATING = {"feedback", "judge", "score", "critique", "seat_scores", "blame", "credits"}
-_KEPT = ("id", "stage", "plugin", "episode", "needs", "parked", "added", "rating")
+_KEPT = ("id", "stage", "plugin", "episode", "needs", "parked", "added", "rating", "done")
 
 _OPEN = ~jobs.c.parked
 _NOW = sa.bindparam("now", type_=sa.Float)
@@ -32,36 +32,46 @@ _kinds = _first.union_all(sa.select(_after).where(_first.c.needs.is_not(None)))
 _NEEDS = sa.select(_kinds.c.needs).where(_kinds.c.needs.is_not(None))
 # A plugin's jobs run one at a time, so that two processes can't overwrite each other's changes to its state.
 _RUNNING_HERE = sa.bindparam("running", type_=sa.String, expanding=True)
-_BUSY = sa.select(_others.c.plugin).where(
-    _others.c.lease > "", (_others.c.not_before > _NOW) | _others.c.lease.in_(_RUNNING_HERE), _others.c.plugin != _ASIDE
-)
+_TAKEN = (_others.c.lease > "") & ((_others.c.not_before > _NOW) | _others.c.lease.in_(_RUNNING_HERE))
+_BUSY = sa.select(_others.c.plugin).where(_TAKEN, _others.c.plugin != _ASIDE)
 _FREE = (jobs.c.not_before <= _NOW) & sa.func.coalesce(jobs.c.lease, "").not_in(_RUNNING_HERE)
 # The empty suffix keeps the planner off that index, after which it would have to sort the whole queue.
 _MINE = _OPEN & (jobs.c.needs + "").in_(sa.bindparam("met", expanding=True))
 _NEXT = jobs.select().where(_MINE, _FREE, jobs.c.plugin.not_in(_BUSY)).order_by(jobs.c.id).limit(sa.bindparam("most"))
-_NEXT_CREDIT = _NEXT.where(jobs.c.stage == CREDIT)
-_NEXT_PROMPT = _NEXT.where(jobs.c.plugin.not_in(sa.bindparam("behind", expanding=True)))
+_NEXT_AT = _NEXT.where(jobs.c.stage == sa.bindparam("at"))
+# Whoever holds a job to learn from may be running any plugin.
+_NEXT_OWN = _NEXT.where(~sa.exists().where(_TAKEN, _others.c.stage == LEARN))
+_DUE_AT = jobs.c.stage.in_(sa.bindparam("stages", expanding=True)) & _MINE & _FREE
+_BEHIND = sa.union(_BUSY, sa.select(jobs.c.plugin).where(_DUE_AT))
 _PAST = sa.select(jobs.c.id).offset(sa.bindparam("length")).limit(1)
-_HELD = (jobs.c.id == sa.bindparam("job")) & (jobs.c.lease == sa.bindparam("held"))
+_HELD = jobs.c.lease == sa.bindparam("held")
 _ADD, _CHANGE, _KEEP = jobs.insert(), jobs.update().where(_HELD), past_jobs.insert()
 _LEASED = jobs.c.lease.in_(sa.bindparam("leases", expanding=True))
 _REMOVE = jobs.delete().returning(*jobs.c[_KEPT])
-_LEASES, _FINISH = sa.select(jobs.c.lease).where(_LEASED), _REMOVE.where(_LEASED)
+_ROWS, _FINISH = jobs.select().where(_LEASED), jobs.delete().where(_LEASED)
+_GIVE_BACK = jobs.update().where(_LEASED).values(lease=None, not_before=0.0)
 _TAKE = jobs.update().where(jobs.c.id == sa.bindparam("job"))
 _DUE = sa.select(sa.func.min(sa.case((jobs.c.lease.is_(None), jobs.c.not_before), else_=0.0))).where(_MINE)
 _COUNTS = sa.select(jobs.c.parked, sa.func.count()).group_by(jobs.c.parked)
 
 
-@dataclass(frozen=True)
-class Job:
-    id: int
+class Job(NamedTuple):
+    """A row of the queue, or one part of a row."""
+
     stage: str
     plugin: str
     episode: str
-    needs: list[str]
-    failures: int
-    lease: str
+    needs: Sequence[str]
+    failures: int = 0
+    lease: str = ""
     rating: str | None = None
+    done: Sequence[str] = ()
+    parts: Sequence[str] = ()
+    """For a part: the names of all the parts that share its row and its lease."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.stage}/{self.plugin}"
 
     def about(self, episode: Episode) -> Episode:
         """The episode with the feedback that this job is to learn from."""
@@ -70,13 +80,10 @@ class Job:
         return Episode.model_validate(episode.model_dump() | json.loads(self.rating), extra="ignore")
 
 
-def add(
-    tx: Transaction, episode: str, new: Iterable[tuple[str, str, Collection[str]]], *, parked: bool = False
-) -> None:
-    """Each job is a stage, a plugin and its needs."""
-    fresh = {"episode": episode, "failures": 0, "parked": parked, "not_before": 0.0}
-    if rows := [{"stage": at, "plugin": by, "needs": json.dumps(sorted(needs)), **fresh} for at, by, needs in new]:
-        tx.execute(_ADD, rows)
+def add(tx: Transaction, job: Job, *, parked: bool = False) -> None:
+    row = {name: getattr(job, name) for name in ("stage", "plugin", "episode", "failures", "rating")}
+    row |= {"lease": job.lease or None, "not_before": time.time() + LEASE_SECONDS if job.lease else 0.0}
+    tx.later(_ADD, row | {"needs": json.dumps(sorted(job.needs)), "parked": parked})
 
 
 def cancel(tx: Transaction, episode: str, stages: Collection[str]) -> None:
@@ -84,16 +91,11 @@ def cancel(tx: Transaction, episode: str, stages: Collection[str]) -> None:
     _keep(tx, tx.execute(_REMOVE.where(jobs.c.episode == episode, jobs.c.stage.in_(stages))).all())
     if rated := history.get_episode(tx, episode):
         theirs = (past_jobs.c.episode == episode) & past_jobs.c.rating.is_(None)
-        tx.execute(past_jobs.update().where(theirs).values(rating=rated.model_dump_json(include=_RATING)))
+        tx.execute(past_jobs.update().where(theirs).values(rating=rating_of(rated)))
 
 
-def record_scores(tx: Transaction, job: Job, scored: Episode) -> None:
-    """Store what a credit job worked out: on its episode, or on the next jobs if the episode has newer feedback."""
-    if job.rating is None:
-        history.update_episode(tx, scored)
-    else:
-        following = (jobs.c.episode == job.episode) & (jobs.c.added == tx.revision)
-        tx.execute(jobs.update().where(following).values(rating=scored.model_dump_json(include=_RATING)))
+def rating_of(episode: Episode) -> str:
+    return episode.model_dump_json(include=_RATING)
 
 
 def date_from_feedback(tx: Transaction, episode: str) -> None:
@@ -125,44 +127,44 @@ def at_least(tx: Transaction, count: int) -> bool:
 
 
 def claim(
-    tx: Transaction,
-    has: Container[str],
-    running: Collection[str] = (),
-    most: int = 1,
-    alone: Collection[str] = (),
-    behind: Collection[str] = (),
+    tx: Transaction, has: Container[str], running: Collection[str] = (), most: int = 1, alone: Collection[str] = ()
 ) -> list[Job]:
     """The next jobs in order, up to `most`. Credit goes first, so that the rest works from skills that are up to date.
 
+    Plugins' own jobs go last, and a few at a time, so that new feedback passes a backlog of them.
+
     `running` has the leases of this process's own jobs, which it must not claim again if they have run out. A job with
-    one of the needs in `alone` is claimed by itself. So is one that has failed, lest it take others down with it. The
-    plugins in `behind` have a backlog, which goes last, and a few jobs at a time.
+    one of the needs in `alone` is claimed by itself. So is one that has failed, lest it take others down with it.
     """
-    wanted = {"met": _met(tx, has), "now": time.time(), "running": list(running) or ["none"], "most": most}
-    tries = [(_NEXT_CREDIT, wanted), (_NEXT, wanted)]
-    if behind:
-        tries[1:] = [(_NEXT_PROMPT, wanted | {"behind": list(behind)}), (_NEXT, wanted | {"most": min(most, _FEW)})]
+    wanted = _wanted(tx, has, running)
+    tries = [(_NEXT_AT, wanted | {"at": stage, "most": most}) for stage in (CREDIT, LEARN)]
+    tries.append((_NEXT_OWN, wanted | {"most": min(most, _FEW)}))
     if not wanted["met"] or not (rows := next(filter(None, (tx.execute(*one).all() for one in tries)), None)):
         return []
-    # A lease that ran out counts, or a job that kills its process would kill every one.
-    found = [
-        Job(
-            row.id,
-            row.stage,
-            row.plugin.removeprefix(_ASIDE),
-            row.episode,
-            json.loads(row.needs),
-            row.failures + (row.lease is not None),
-            new_id(),
-            row.rating,
-        )
-        for row in rows
+    found = list(takewhile(lambda job: not job.failures and not set(job.needs) & set(alone), map(_leased, rows)))
+    found, until = found or [_leased(rows[0])], time.time() + LEASE_SECONDS
+    taken = [
+        {"job": row.id, "plugin": job.plugin, "lease": job.lease, "failures": job.failures, "not_before": until}
+        for row, job in zip(rows, found, strict=False)
     ]
-    found = list(takewhile(lambda job: not job.failures and not set(job.needs) & set(alone), found)) or found[:1]
-    until = time.time() + LEASE_SECONDS
-    taken = [{"job": j.id, "plugin": j.plugin, "lease": j.lease, "failures": j.failures} for j in found]
-    tx.execute(_TAKE, [row | {"not_before": until} for row in taken])
+    tx.execute(_TAKE, taken)
     return found
+
+
+def behind(tx: Transaction, has: Container[str], running: Collection[str], stages: Collection[str]) -> set[str]:
+    """The plugins that have a job of their own running, or one due at these stages."""
+    return set(tx.execute(_BEHIND, _wanted(tx, has, running) | {"stages": list(stages)}).scalars()) - {""}
+
+
+def _wanted(tx: Transaction, has: Container[str], running: Collection[str]) -> dict[str, Any]:
+    return {"met": _met(tx, has), "now": time.time(), "running": list(running) or ["none"]}
+
+
+def _leased(row: Any) -> Job:
+    # A lease that ran out counts, or a job that kills its process would kill every one.
+    failures, plugin = row.failures + (row.lease is not None), row.plugin.removeprefix(_ASIDE)
+    needs, done = json.loads(row.needs), json.loads(row.done) if row.done else ()
+    return Job(row.stage, plugin, row.episode, needs, failures, new_id(), row.rating, done)
 
 
 def renew(tx: Transaction, job: Job) -> None:
@@ -183,24 +185,32 @@ def postpone(tx: Transaction, job: Job, need: str) -> None:
     _update(tx, job, lease=None, not_before=0.0, needs=json.dumps(sorted({*job.needs, need})))
 
 
-def finish(tx: Transaction, done: Sequence[Job]) -> list[Job]:
-    """Returns the first of them, up to any that was cancelled or claimed by another. Only their results may be kept.
+def finish(tx: Transaction, ended: Sequence[Job]) -> tuple[int, int]:
+    """Returns how many of them count, and how many rows that takes out of the queue.
 
-    The rest go back in the queue, since they may have built on the results of that one.
+    They count up to any that was cancelled or claimed by another, since the rest may have built on its results.
     """
-    held = set(tx.execute(_LEASES, {"leases": [job.lease for job in done]}).scalars()) if len(done) > 1 else None
-    kept = list(takewhile(lambda job: held is None or job.lease in held, done))
-    give_back(tx, done[len(kept) :])
-    return kept if _keep(tx, tx.execute(_FINISH, {"leases": [job.lease for job in kept]}).all()) else []
+    rows = {row.lease: row for row in tx.execute(_ROWS, {"leases": list({job.lease for job in ended})})}
+    kept = list(takewhile(lambda job: job.lease in rows, ended))
+    done = {job.lease: json.loads(rows[job.lease].done or "[]") for job in kept}
+    for job in kept:
+        done[job.lease].append(job.name)
+    over = {job.lease for job in kept if set(job.parts) <= set(done[job.lease])}
+    _keep(tx, [rows[lease] for lease in done])
+    tx.later(
+        _CHANGE, *({"held": one, "done": json.dumps(done[one]), "added": tx.revision} for one in done.keys() - over)
+    )
+    tx.execute(_FINISH, {"leases": list(over)})
+    return len(kept), len(over)
 
 
-def give_back(tx: Transaction, claimed: Sequence[Job]) -> None:
-    if claimed:
-        tx.execute(_CHANGE, [{"job": job.id, "held": job.lease, "lease": None, "not_before": 0.0} for job in claimed])
+def give_back(tx: Transaction, leases: Collection[str]) -> None:
+    if leases:
+        tx.execute(_GIVE_BACK, {"leases": list(leases)})
 
 
 def holds(tx: Transaction, job: Job) -> bool:
-    return tx.execute(jobs.select().where(_HELD), {"job": job.id, "held": job.lease}).first() is not None
+    return tx.execute(_ROWS, {"leases": [job.lease]}).first() is not None
 
 
 def retry(tx: Transaction) -> None:
@@ -235,10 +245,8 @@ def lacking(tx: Transaction, has: Container[str]) -> list[str]:
     return sorted({need for needs in waiting for need in json.loads(needs) if need not in has})
 
 
-def _keep(tx: Transaction, removed: Sequence[Any]) -> bool:
-    if removed:
-        tx.execute(_KEEP, [row._asdict() | {"ended": tx.revision} for row in removed])
-    return bool(removed)
+def _keep(tx: Transaction, removed: Sequence[Any]) -> None:
+    tx.later(_KEEP, *({name: getattr(row, name) for name in _KEPT} | {"ended": tx.revision} for row in removed))
 
 
 def _met(tx: Transaction, has: Container[str]) -> list[str]:
@@ -246,4 +254,4 @@ def _met(tx: Transaction, has: Container[str]) -> list[str]:
 
 
 def _update(tx: Transaction, job: Job, **values: object) -> None:
-    tx.execute(_CHANGE, {"job": job.id, "held": job.lease, **values})
+    tx.execute(_CHANGE, {"held": job.lease, **values})

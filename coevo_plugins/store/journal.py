@@ -24,13 +24,14 @@ _STEPS = (
 )
 
 
-def add(tx: Transaction, item: int, before: str | None, after: str) -> None:
-    cites = CITES in (before or "")
-    tx.execute(_ADD, {"item": item, "revision": tx.revision, "before": _pack(before, after), "cites": cites})
-
-
-def add_new(tx: Transaction, items: Iterable[int]) -> None:
-    tx.execute(_ADD, [{"item": item, "revision": tx.revision, "before": None} for item in items])
+def add(tx: Transaction, changes: Iterable[tuple[int, str | None, str]]) -> None:
+    """Each change is an item's position, its body until now if it had one, and its new body."""
+    rows = [
+        {"item": item, "revision": tx.revision, "before": _pack(before, after), "cites": CITES in (before or "")}
+        for item, before, after in changes
+    ]
+    if rows:
+        tx.execute_now(_ADD, rows)
 
 
 def changed_since(tx: Transaction, revision: int) -> Iterator[tuple[str, str, str | None]]:
@@ -47,7 +48,7 @@ def rewrite(tx: Transaction, kind: str, amend: Callable[[str], str], *, citing: 
 
     With `having`, only items whose body now holds that text are read.
     """
-    tx.rows.clear()
+    tx.drop_caches()
     items = learned.select().where(learned.c.kind == kind)
     if having:
         items = items.where(learned.c.body.contains(having))

@@ -76,25 +76,28 @@ _IDENTITY: dict[type[Item], tuple[str, ...]] = {
     Purge: (),
 }
 KINDS = {kind.__name__: kind for kind in _IDENTITY}
-_ROW = (learned.c.kind == sa.bindparam("of")) & (learned.c.key == sa.bindparam("at"))
-_GET = sa.select(learned.c.body, learned.c.position).where(_ROW)
-_UPDATE = learned.update().where(_ROW)
+_OF_KIND = learned.c.kind == sa.bindparam("of")
+_GET = sa.select(learned.c.body).where(_OF_KIND, learned.c.key == sa.bindparam("at"))
+_SOME = sa.select(*learned.c["key", "position", "body"]).where(
+    _OF_KIND, learned.c.key.in_(sa.bindparam("keys", expanding=True))
+)
+_UPDATE = learned.update().where(learned.c.position == sa.bindparam("at"))
 _SINCE = sa.select(*learned.c["position", "revision", "kind", "key", "facets", "body"]).where(
     learned.c.revision > sa.bindparam("seen")
 )
-_ADD, _ADD_SOURCES = learned.insert().returning(learned.c.position), sources.insert()
+_ADD, _ADD_SOURCES = learned.insert().returning(*learned.c["position", "body"]), sources.insert()
 
 
 def get(tx: Transaction, kind: type[T], *identity: str | None) -> T | None:
-    row = _row(tx, kind.__name__, json.dumps(identity))
-    return None if row is None else load(kind, row[1])
+    if not tx.revision or (kind, *identity) not in tx.items:  # only a writer knows that nobody else has changed it
+        tx.items[kind, *identity] = tx.known(kind, *identity) if tx.known else _read(tx, kind, identity)
+    found: T | None = tx.items[kind, *identity]
+    return found
 
 
-def _row(tx: Transaction, kind: str, key: str) -> tuple[int, str] | None:
-    if not tx.revision or (kind, key) not in tx.rows:  # only a writer knows that nobody else has changed it
-        found = tx.execute(_GET, {"of": kind, "at": key}).first()
-        tx.rows[kind, key] = (found.position, found.body) if found else None
-    return tx.rows[kind, key]
+def _read(tx: Transaction, kind: type[T], identity: Sequence[str | None]) -> T | None:
+    body = tx.execute_now(_GET, {"of": kind.__name__, "at": json.dumps(identity)}).scalar()
+    return None if body is None else load(kind, body)
 
 
 def every(tx: Transaction, kind: type[T], mentioning: str | None = None) -> list[T]:
@@ -114,15 +117,19 @@ def lessons(tx: Transaction) -> list[Insight]:
 
 
 def key_of(item: Item) -> str:
-    return json.dumps([getattr(item, name) for name in _IDENTITY[type(item)]])
+    return json.dumps(_identity(item))
+
+
+def _identity(item: Item) -> list[str | None]:
+    return [getattr(item, name) for name in _IDENTITY[type(item)]]
 
 
 def facets_of(item: Item) -> str | None:
     """The values that an insight has for each filter. Most insights share theirs with many others."""
     if not isinstance(item, Insight):
         return None
-    own = item.model_dump(include={"kind", "status", "pinned", "type", "scope", "signature"})
-    facets = {name: [value] for name, value in own.items()} | {"in_use": [item.in_use], "plugin": [item.origin.plugin]}
+    facets = {name: [getattr(item, name)] for name in ("kind", "type", "scope", "status", "pinned", "signature")}
+    facets |= {"in_use": [item.in_use], "plugin": [item.origin.plugin]}
     facets["real"] = [item.origin.judge is None]
     if item.kind == "note" and DataKey.TRIAL in item.data:
         facets["trial"] = [True]
@@ -139,38 +146,40 @@ def parse(kind: str, body: str) -> Item:
 
 
 def put(tx: Transaction, item: Item) -> None:
-    kind, key, body = type(item).__name__, key_of(item), item.model_dump_json()
-    values = {"revision": tx.revision, "facets": facets_of(item), "body": body}
-    if old := _row(tx, kind, key):
-        if old[1] != body:
-            tx.execute(_UPDATE, {"of": kind, "at": key, **values})
-            journal.add(tx, *old, body)
-            tx.rows[kind, key] = old[0], body
-        return
-    position = tx.execute(_ADD, {"kind": kind, "key": key, **values}).scalar_one()
-    journal.add(tx, position, None, body)
-    tx.rows[kind, key] = position, body
-    if isinstance(item, Insight) and item.origin.episodes:
-        tx.execute(_ADD_SOURCES, [{"episode": e, "insight": item.id} for e in set(item.origin.episodes)])
+    """An item that changes many times in a transaction is written once."""
+    tx.items[place := (type(item), *_identity(item))] = item
+    tx.later(_write, place)
 
 
-def put_insights(tx: Transaction, insights: Sequence[Insight]) -> None:
-    """Like `put` for each, in a few statements. They must not come from episodes."""
-    stored = insights_among(tx, [one.id for one in insights])
-    for one in (one for one in insights if one.id in stored):
-        put(tx, one)
-    place = {"kind": Insight.__name__, "revision": tx.revision}
-    new = [one for one in insights if one.id not in stored]
-    if rows := [place | {"key": key_of(one), "facets": facets_of(one), "body": one.model_dump_json()} for one in new]:
-        journal.add_new(tx, tx.execute(_ADD, rows).scalars().all())
-        tx.rows.clear()
+def _write(tx: Transaction, places: list[tuple[Any, ...]]) -> None:
+    changed: list[Item] = [tx.items[place] for place in dict.fromkeys(places)]
+    for kind in dict.fromkeys(map(type, changed)):
+        items = {key_of(item): item for item in changed if type(item) is kind}
+        stored, new, updates, cited = _stored(tx, kind, items), [], [], []
+        for key, item in items.items():
+            row = {"revision": tx.revision, "facets": facets_of(item), "body": item.model_dump_json()}
+            if (old := stored.get(key)) is None:
+                new.append(row | {"kind": kind.__name__, "key": key})
+                if isinstance(item, Insight):
+                    cited += [{"episode": id, "insight": item.id} for id in set(item.origin.episodes)]
+            elif old.body != row["body"]:
+                updates.append((old, row))
+        for statement, rows in ((_UPDATE, [row | {"at": old.position} for old, row in updates]), (_ADD_SOURCES, cited)):
+            if rows:
+                tx.execute_now(statement, rows)
+        added = [(position, None, body) for position, body in tx.execute_now(_ADD, new)] if new else []
+        journal.add(tx, [*((old.position, old.body, str(row["body"])) for old, row in updates), *added])
+
+
+def _stored(tx: Transaction, kind: type[Item], keys: Collection[str]) -> dict[str, Any]:
+    return {
+        row.key: row for batch in batches(keys) for row in tx.execute(_SOME, {"of": kind.__name__, "keys": batch}).all()
+    }
 
 
 def insights_among(tx: Transaction, ids: Collection[str]) -> dict[str, Insight]:
-    query = sa.select(learned.c.body).where(learned.c.kind == Insight.__name__)
-    keys = batches([json.dumps([id]) for id in ids])
-    bodies = (body for batch in keys for body in tx.execute(query.where(learned.c.key.in_(batch))).scalars())
-    return {one.id: one for one in (load(Insight, body) for body in bodies)}
+    rows = _stored(tx, Insight, [json.dumps([id]) for id in ids]).values()
+    return {one.id: one for one in (load(Insight, row.body) for row in rows)}
 
 
 def since(tx: Transaction, revision: int) -> list[Any]:
@@ -180,7 +189,7 @@ def since(tx: Transaction, revision: int) -> list[Any]:
 
 def drop(tx: Transaction, kind: type[Item], keys: Collection[str]) -> None:
     """With every earlier version. Other processes notice only a `Purge`."""
-    tx.rows.clear()
+    tx.drop_caches()
     for batch in batches(keys):
         wanted = (learned.c.kind == kind.__name__) & learned.c.key.in_(batch)
         journal.drop(tx, sa.select(learned.c.position).where(wanted))

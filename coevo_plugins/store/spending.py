@@ -2,8 +2,6 @@
 
 from datetime import UTC, datetime
 
-import sqlalchemy as sa
-
 from coevo_plugins.records.base import Usage
 from coevo_plugins.records.policy import Budget
 from coevo_plugins.store.database import Transaction
@@ -12,10 +10,6 @@ PURPOSES = ("serving", "learning")
 GRANTED = "granted.calls"  # granted explicitly with calls=, so not counted against the budget
 # Without it, a new store couldn't afford to reflect on its first comment.
 _FIRST_CALLS = 2
-_ADD = sa.text(
-    "INSERT INTO coevo_counters (name, value) VALUES (:name, :amount) "
-    "ON CONFLICT (name) DO UPDATE SET value = coevo_counters.value + excluded.value"
-)
 
 
 def add(tx: Transaction, purpose: str, usage: Usage, base: Usage | None = None) -> None:
@@ -23,8 +17,9 @@ def add(tx: Transaction, purpose: str, usage: Usage, base: Usage | None = None) 
     base = base or Usage()
     amounts = {f"{purpose}.{name}": amount for name, amount in usage.model_dump().items()}
     amounts |= {"base.calls": base.calls, _today(): usage.tokens - base.tokens}
-    if rows := [{"name": name, "amount": amount} for name, amount in amounts.items() if amount]:
-        tx.execute(_ADD, rows)
+    for name, amount in amounts.items():
+        if amount:
+            tx.add(name, amount)
 
 
 def totals(tx: Transaction) -> dict[str, Usage]:

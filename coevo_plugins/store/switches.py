@@ -12,4 +12,4 @@ def is_on(tx: Transaction, switch: Switch) -> bool:
 
 
 def turn(tx: Transaction, switch: Switch, on: bool) -> None:
-    tx.count(switch, on - is_on(tx, switch))
+    tx.add(switch, on - is_on(tx, switch))

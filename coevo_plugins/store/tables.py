@@ -153,6 +153,7 @@ costs = sa.Table(
 )
 
 # A job has a `rating` if it is to learn from earlier feedback than its episode now has, as after a rollback.
+# `done` lists the parts of it that have been committed, if it was interrupted.
 jobs = sa.Table(
     "coevo_jobs",
     metadata,
@@ -167,6 +168,7 @@ jobs = sa.Table(
     sa.Column("lease", sa.String, index=True),
     sa.Column("added", sa.BigInteger, nullable=False, default=_THIS_REVISION, server_default="0"),
     sa.Column("rating", sa.Text),
+    sa.Column("done", sa.Text),
 )
 
 # The jobs that have left the queue, so that the queue of any revision can be brought back.
@@ -183,6 +185,7 @@ past_jobs = sa.Table(
     sa.Column("added", sa.BigInteger, nullable=False),
     sa.Column("ended", sa.BigInteger, nullable=False),
     sa.Column("rating", sa.Text),
+    sa.Column("done", sa.Text),
 )
 
 # What has been forgotten, and when: episodes' ids, and short hashes of scopes and turns.

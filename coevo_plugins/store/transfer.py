@@ -52,7 +52,7 @@ def load(tx: Transaction, data: Any) -> None:
     if any(tx.execute(query.limit(1)).first() for query in (taught, tables.episodes.select())):
         raise StoreError("The store has episodes or insights, which an import would overwrite. Import into a new one.")
     agents, profiles = learned.every(tx, learned.Agent), learned.every(tx, Profile)
-    tx.rows.clear()
+    tx.drop_caches()
     tx.execute(tables.counters.delete())
     for name, table in _TABLES.items():
         tx.execute(table.delete())

@@ -1,29 +1,95 @@
-"""The main lane's jobs, which are claimed many at a time and share a transaction where no result depends on that."""
+"""The main lane's jobs. They are claimed together, see each other's results in memory, and share one commit."""
 
+import time
 from collections import deque
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, NoReturn
 
 from coevo_plugins.engine.learning.running import Ended
-from coevo_plugins.engine.work.step import StateKey
+from coevo_plugins.engine.writes import insights
+from coevo_plugins.engine.writes.prepared import Prepared
+from coevo_plugins.engine.writes.profiles import Refused
+from coevo_plugins.memory.knowledge import Knowledge
+from coevo_plugins.memory.overlay import Overlay
+from coevo_plugins.records.changes import AddInsight, UpdateInsight
 from coevo_plugins.records.episode import Episode
-from coevo_plugins.store.jobs import Job
-from coevo_plugins.store.learned import Entry
+from coevo_plugins.records.insight import Insight
+from coevo_plugins.store import learned
+from coevo_plugins.store.database import Transaction
+from coevo_plugins.store.jobs import CREDIT, Job
 
 SIZE = 64
+_SECONDS = 1.0  # after which what it has learned is committed, and newer feedback gets its turn
 
 
-@dataclass
 class Batch:
-    ahead: deque[tuple[Job, Episode]] = field(default_factory=deque)
-    """Claimed, and not begun."""
-    ended: list[Ended] = field(default_factory=list)
-    state: dict[StateKey, Entry] = field(default_factory=dict)
-    """What the ended jobs have set in their plugins' state, which the jobs after them read."""
+    def __init__(self, knowledge: Knowledge) -> None:
+        self.ahead = deque[tuple[Job, Episode]]()
+        """Claimed, and not begun."""
+        self.ended: list[Ended] = []
+        self.overlay = Overlay(knowledge)
+        """What its hooks read. It has the results of the ended jobs."""
+        self.behind = set[str]()
+        """The plugins that have jobs of their own, which their parts must queue behind."""
+        self.counters: dict[str, int] = {}
+        self.singly = False
+        """Whether each job is committed by itself, to find one that can't be."""
+        self._until = 0.0
+
+    def start(self, claimed: Iterable[tuple[Job, Episode]]) -> None:
+        self.ahead.extend(claimed)
+        self._until = time.monotonic() + _SECONDS
+
+    @property
+    def overdue(self) -> bool:
+        return time.monotonic() > self._until
 
     def can_hold(self, one: Ended) -> bool:
-        """Whether a job's write can wait for the next job's. One that changed more than state must be seen first."""
-        return bool(self.ahead) and not one.step.staged.changes and not one.step.meter.usage.calls
+        """Whether a job's commit can wait for the next job's. If so, the overlay now has its results."""
+        if not self.ahead or self.singly or self.overdue or (one.step and one.step.meter.usage.calls):
+            return False
+        if isinstance(one.write, Prepared):
+            return self._preview(one.write)
+        return one.step is None or one.job.stage == CREDIT  # no hook reads what those write before the batch ends
 
-    def hold(self, one: Ended) -> None:
-        self.ended.append(one)
-        self.state |= {(entry.plugin, entry.scope, entry.key): entry for entry in one.step.staged.entries}
+    def _preview(self, writes: Prepared) -> bool:
+        """Run the engine's own checks on a draft, so that the overlay has what the commit will write."""
+        draft = _Draft(self.overlay, self.counters)
+        try:
+            for _, change in writes.changes:
+                with suppress(Refused):
+                    if isinstance(change, AddInsight):
+                        insights.add(draft, writes.step, change.insight)
+                    elif isinstance(change, UpdateInsight):
+                        insights.update(draft, writes.step, change)
+                    else:
+                        return False
+        except _NeedsStore:
+            return False
+        for item in (*draft.written, *writes.entries):
+            self.overlay.put(item)
+        return True
+
+
+class _NeedsStore(Exception):
+    pass
+
+
+class _Draft(Transaction):
+    """Reads from memory, and only notes what it would write."""
+
+    def __init__(self, knowledge: Knowledge, counters: dict[str, int]) -> None:
+        self.revision, self.items, self.known, self._counts = -1, {}, knowledge.item, counters
+        self.written: list[Insight | learned.Entry] = []
+
+    def execute(self, *_: Any, **__: Any) -> NoReturn:
+        raise _NeedsStore
+
+    execute_now = execute
+
+    def later(self, write: Any, *rows: Any) -> None:
+        for row in rows:
+            if not isinstance(row, tuple) or not isinstance(item := self.items[row], Insight | learned.Entry):
+                raise _NeedsStore
+            self.written.append(item)

@@ -4,7 +4,6 @@ import inspect
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 
 import pluggy
 
@@ -13,14 +12,16 @@ from coevo_plugins.engine.plugins.hooks import Hooks, PluginError
 from coevo_plugins.engine.plugins.redaction import redacted
 from coevo_plugins.engine.runtime.threads import is_async
 from coevo_plugins.engine.services.core import Core
-from coevo_plugins.engine.services.stages import INSIGHTS, JUDGE, PERIODIC, POPULATION, SHARING, TRIM
+from coevo_plugins.engine.services.job_requirements import BUDGET, ROOM
+from coevo_plugins.engine.services.stages import IN_PASS, INSIGHTS, JUDGE, PERIODIC, POPULATION, SHARING, TRIM
 from coevo_plugins.engine.work.all_scopes import AllScopes
 from coevo_plugins.engine.work.context import Context
 from coevo_plugins.engine.work.scoring import UNREADABLE, is_comparable, score_answer
 from coevo_plugins.engine.work.step import Step
 from coevo_plugins.engine.writes import ratings, trust
 from coevo_plugins.engine.writes.changes import commit
-from coevo_plugins.engine.writes.prepared import prepare
+from coevo_plugins.engine.writes.prepared import Prepared, prepare
+from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.candidate import Candidate
 from coevo_plugins.records.changes import AddInsight, Change, Event
 from coevo_plugins.records.episode import Blame, Episode, Score
@@ -42,11 +43,11 @@ _HOOKS = {
 _WAITERS: weakref.WeakKeyDictionary[Hooks, set[str]] = weakref.WeakKeyDictionary()
 
 
-def step_for(core: Core, job: jobs.Job, episode: Episode) -> Step:
+def step_for(core: Core, job: jobs.Job, episode: Episode, knowledge: Knowledge) -> Step:
     # Personas are shown in every scope, so population changes work from unscoped text alone.
     scope = None if job.stage in (POPULATION, SHARING) else episode.task.scope
     agents = core.agents.for_all_scopes(episode) if job.stage == SHARING else core.agents.for_episode(episode, scope)
-    step = Step(core, agents, job.stage, episode.id, scope, Context)
+    step = Step(core, agents, job.stage, episode.id, scope, Context, knowledge)
     step.number, step.variant = episode.number, episode.variant
     step.task = None if job.stage == POPULATION else episode.task
     if job.stage not in (POPULATION, JUDGE, TRIM):
@@ -56,28 +57,26 @@ def step_for(core: Core, job: jobs.Job, episode: Episode) -> Step:
     return step
 
 
-async def perform(step: Step, job: jobs.Job, episode: Episode) -> Commit:
-    """Ask the plugins. Nothing is written until the returned function is called."""
+async def perform(step: Step, job: jobs.Job, episode: Episode) -> Commit | Prepared:
+    """Ask the plugins. Nothing is written until the result is committed, or called."""
     if job.stage == jobs.CREDIT:
         return await _credit(step, job, episode)
     if job.stage == JUDGE:
         return await _judge(step, episode)
     if job.stage == TRIM:
-        step.staged.changes = True
         return lambda tx: _trim(tx, step, job)
     if not job.plugin:
         return await _run_sync_periodic_hooks(step, job, episode)
-    return partial(commit, writes=await prepare(step, await _ask(step, job.plugin, episode)))
+    return await prepare(step, await _ask(step, job.plugin, episode))
 
 
-async def _judge(step: Step, episode: Episode) -> Commit:
+async def _judge(step: Step, episode: Episode) -> Commit | Prepared:
     result = None if episode.feedback else await step.caller.first("coevo_judge", episode=episode)
     verdict = await redacted(step.core.hooks, result if isinstance(result, Score) else Score(value=result))
     step.meter.usage += verdict.usage
     writes = await prepare(step)
     if verdict.value is None:
-        return partial(commit, writes=writes)
-    step.staged.changes = True
+        return writes
     name = verdict.judge or step.caller.deciders["coevo_judge"]
     return lambda tx: ratings.judge(tx, episode.id, verdict, name) + commit(tx, writes)
 
@@ -86,7 +85,7 @@ def _trim(tx: Transaction, step: Step, job: jobs.Job) -> list[Event]:
     assert step.core.retention is not None
     event, more = retention.trim(tx, step.core.retention)
     if more and (latest := history.recent_episodes(tx, 1)):
-        jobs.add(tx, latest[0].id, [(TRIM, TRIM, job.needs)])
+        jobs.add(tx, jobs.Job(TRIM, TRIM, latest[0].id, job.needs))
     return [history.add_event(tx, event)]
 
 
@@ -101,7 +100,7 @@ async def _ask(step: Step, plugin: str, episode: Episode) -> list[tuple[str, Cha
     return [(plugin, change) for change in changes]
 
 
-async def _run_sync_periodic_hooks(step: Step, job: jobs.Job, episode: Episode) -> Commit:
+async def _run_sync_periodic_hooks(step: Step, job: jobs.Job, episode: Episode) -> Commit | Prepared:
     changes, failed = list[tuple[str, Change]](await lab.review(step, episode)), []
     for plugin in step.caller.hooks.plugins(_HOOKS[PERIODIC]):
         if f"plugin:{plugin}" in job.needs:
@@ -114,28 +113,50 @@ async def _run_sync_periodic_hooks(step: Step, job: jobs.Job, episode: Episode) 
     writes = await prepare(step, changes)
 
     def write(tx: Transaction) -> list[Event]:
-        jobs.add(tx, episode.id, [(PERIODIC, plugin, job.needs) for plugin in failed], parked=True)
+        for plugin in failed:
+            jobs.add(tx, job._replace(plugin=plugin, lease=""), parked=True)
         return commit(tx, writes)
 
-    return write
+    return write if failed else writes
 
 
-def _queue(tx: Transaction, step: Step, stages: list[str], in_trial: bool) -> None:
-    """A job for each plugin, so that one whose model is down holds up no other.
+def parts_of(core: Core, job: jobs.Job, episode: Episode) -> list[jobs.Job]:
+    """What is left of learning from an episode: a part for each plugin and stage. Any other job is its only part.
 
-    Synchronous periodic hooks make no model calls, so they run together in one job.
+    Synchronous periodic hooks make no model calls, so they run together in one part.
     """
-    redactors = [f"plugin:{name}" for name in step.core.hooks.plugins("coevo_redact")]
-    needs = [need for need in history.needs_of(tx, step.episode) if not need.startswith("plugin:") or need in redactors]
-    usual, waits, rows = step.core.hooks.names, _waiters(step.caller.hooks), []
-    for stage in stages:
-        plugins = (step.core.hooks if stage == POPULATION else step.caller.hooks).plugins(_HOOKS[stage])
-        quick = [plugin for plugin in plugins if stage == PERIODIC and plugin not in waits and plugin in usual]
-        if quick or (stage == PERIODIC and in_trial):
-            rows.append((stage, "", [*needs, *(f"plugin:{plugin}" for plugin in quick)]))
-        # One that an amendment added is loaded by name wherever the job runs.
-        rows += [(stage, one, needs + [f"plugin:{one}"] * (one in usual)) for one in plugins if one not in quick]
-    jobs.add(tx, step.episode, rows)
+    if job.stage != jobs.LEARN:
+        return [job]
+    hooks, usual = core.hooks, core.hooks.names
+    with suppress(SetupError):
+        hooks = core.hooks_for(episode.plan.amendment)
+    quick = [one for one in hooks.plugins(_HOOKS[PERIODIC]) if one not in _waiters(hooks) and one in usual]
+    wanted = [(PERIODIC, "", quick)] + [
+        (stage, one, [one] * (one in usual))  # one that an amendment added is loaded by name wherever the job runs
+        for stage in IN_PASS
+        if stage != SHARING or (episode.rated and episode.task.scope is not None)
+        for one in hooks.plugins(_HOOKS[stage])
+        if one not in quick
+    ]
+    wanted = [part for part in wanted if f"{part[0]}/{part[1]}" not in job.done]
+    names = [f"{stage}/{plugin}" for stage, plugin, _ in wanted]
+    return [
+        job._replace(stage=stage, plugin=plugin, needs=[*job.needs, *(f"plugin:{one}" for one in own)], parts=names)
+        for stage, plugin, own in wanted
+    ] or [job._replace(stage=PERIODIC)]  # the policy has lost the plugins that were left
+
+
+def _queue(tx: Transaction, core: Core, job: jobs.Job, rated: Episode) -> None:
+    """Store what a credit job worked out: on its episode, or on the next jobs if the episode has newer feedback."""
+    if job.rating is None:
+        history.update_episode(tx, rated)
+    redactors = [f"plugin:{name}" for name in core.hooks.plugins("coevo_redact")]
+    needs = [one for one in job.needs if one in redactors or not one.startswith(("plugin:", BUDGET, ROOM))]
+    following = jobs.Job(jobs.LEARN, "", job.episode, needs, rating=job.rating and jobs.rating_of(rated))
+    jobs.add(tx, following)
+    if history.first_time_learned(tx, job.episode) and tx.count("rated") % core.policy.evolve_every == 0:
+        for plugin in core.hooks.plugins(_HOOKS[POPULATION]):
+            jobs.add(tx, following._replace(stage=POPULATION, plugin=plugin, needs=[*needs, f"plugin:{plugin}"]))
 
 
 def _waiters(hooks: Hooks) -> set[str]:
@@ -188,13 +209,7 @@ async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
 
     def write(tx: Transaction) -> list[Event]:
         credits.grant(tx, rated)
-        core = step.core
-        # Periodic hooks go first, so that whether the budget allows a control never depends on its task's outcome.
-        stages = [PERIODIC, INSIGHTS, *[SHARING] * (episode.rated and step.scope is not None)]
-        if history.first_time_learned(tx, episode.id) and tx.count("rated") % core.policy.evolve_every == 0:
-            stages.append(POPULATION)
-        _queue(tx, step, stages, any(one.trials for one in episode.attempts))
-        jobs.record_scores(tx, job, rated)
+        _queue(tx, step.core, job, rated)
         return commit(tx, writes)
 
     return write

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ from coevo_plugins.store.database import Transaction
 BACK_OFF = (0.5, 2.0, 15.0, 60.0, 300.0)
 
 
-async def perform(step: Step, job: jobs.Job, episode: Episode) -> handlers.Commit:
+async def perform(step: Step, job: jobs.Job, episode: Episode) -> handlers.Commit | Prepared:
     if job.failures > len(BACK_OFF):
         raise CoevoError(f"A job ({job.stage} {job.plugin}) keeps failing, or its process keeps dying.")
     try:
@@ -32,36 +32,52 @@ async def perform(step: Step, job: jobs.Job, episode: Episode) -> handlers.Commi
     except OverBudget as error:
         step.staged.note("note", str(error), job.plugin)
         step.staged.entries.clear()
-        return partial(commit, writes=await prepare(step))
+        return await prepare(step)
 
 
 class Ended(NamedTuple):
     """A job whose hooks have run, and whose results are ready to be written."""
 
     job: jobs.Job
-    step: Step
-    write: handlers.Commit
+    write: handlers.Commit | Prepared
+    step: Step | None = None
 
 
-def finish(tx: Transaction, ended: Sequence[Ended]) -> tuple[list[Event], int]:
-    """Also returns how many were done. Others were cancelled or reassigned meanwhile."""
-    done = len(jobs.finish(tx, [one.job for one in ended])) if ended else 0
-    events = [event for one in ended[:done] for event in one.write(tx)]
+def split_off(part: jobs.Job, lease: str = "") -> Ended:
+    """End a part by giving it a job of its own."""
+
+    def write(tx: Transaction) -> list[Event]:
+        jobs.add(tx, part._replace(lease=lease))
+        return []
+
+    return Ended(part, write)
+
+
+def finish(tx: Transaction, ended: Sequence[Ended]) -> tuple[list[Event], int, bool]:
+    """Also returns how many jobs left the queue, and whether none had been cancelled or reassigned meanwhile."""
+    kept, done = jobs.finish(tx, [one.job for one in ended]) if ended else (0, 0)
+    events: list[Event] = []
+    for _, write, _ in ended[:kept]:
+        if not isinstance(write, Prepared):
+            events += write(tx)
+        elif write.changes or write.entries or write.events:
+            events += commit(tx, write)
     for one in ended:
-        _charge(tx, one.step)
-    return events, done
+        if one.step:
+            _charge(tx, one.step)
+    return events, done, kept == len(ended)
 
 
-async def give_up(step: Step, job: jobs.Job, error: BaseException, closing: bool) -> handlers.Commit:
-    """The write that puts an unfinished job back in the queue."""
-    return partial(_put_back, job=job, writes=await _log(step, error, closing), error=error, closing=closing)
+async def give_up(step: Step, error: BaseException, closing: bool) -> Callable[..., list[Event]]:
+    """The write that puts an unfinished job back in the queue, given the transaction and the job."""
+    return partial(_put_back, writes=await _log(step, error, closing), error=error, closing=closing)
 
 
 class LeaseKeeper:
-    """Renews a job's lease until it is stopped. It costs only a timer for the many jobs that end before that."""
+    """Renews the running job's lease until it is stopped. It costs only a timer if that comes first."""
 
-    def __init__(self, core: Core, job: jobs.Job) -> None:
-        self._renew = partial(core.write_now, partial(jobs.renew, job=job))
+    def __init__(self, core: Core, job: Callable[[], jobs.Job]) -> None:
+        self._renew = partial(core.write_now, lambda tx: jobs.renew(tx, job()))
         self._wait()
 
     def stop(self) -> None:
@@ -113,5 +129,5 @@ def _charge(tx: Transaction, step: Step) -> None:
         spending.add(tx, "learning", step.meter.usage)
         costs.add_learning(tx, episode, step.meter.usage, step.core.policy)
         if step.meter.granted:
-            tx.count(spending.GRANTED, step.meter.granted)
+            tx.add(spending.GRANTED, step.meter.granted)
         history.update_episode(tx, episode.model_copy(update={"learning": episode.learning + step.meter.usage}))

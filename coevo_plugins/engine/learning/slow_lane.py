@@ -1,7 +1,7 @@
 """The jobs that call a model. They step aside for cheap ones, and run side by side up to a limit."""
 
 import asyncio
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from coevo_plugins.engine.runtime.hook_timeout import paused
 from coevo_plugins.engine.runtime.loops import JobDeferred
@@ -17,7 +17,7 @@ class Place:
 
     job: Job
     meter: Meter
-    aside: asyncio.Future[None] = field(default_factory=asyncio.Future)
+    aside: asyncio.Future[None]
     """Done once the job has left the main lane."""
     started: bool = False
     ending: bool = False
@@ -42,11 +42,10 @@ class SlowLane:
     def has_room(self) -> bool:
         return sum(one.job.stage == CREDIT for one in self._places) < self._core.policy.model_jobs
 
-    def admit(self, job: Job, meter: Meter) -> Place:
+    def admit(self, place: Place) -> None:
         """For each job as it begins, in the main lane."""
-        self._every.append(place := Place(job, meter))
-        self._wake()
-        return place
+        self._every.append(place)
+        self._core.spending_now += (place.meter,)
 
     def main_lane(self, *, busy: bool) -> None:
         self._main_busy = busy
@@ -76,9 +75,10 @@ class SlowLane:
 
     def leave(self, place: Place) -> None:
         self._every.remove(place)
+        self._core.spending_now = tuple(one.meter for one in self._every)  # other threads read it, so it is replaced
         if place in self._places:
             self._places.remove(place)
-        self._wake()
+            self._wake()
 
     def _enter(self, place: Place) -> None:
         self._places.append(place)
@@ -96,8 +96,6 @@ class SlowLane:
         return room and not self._main_busy and next(ready, None) is place
 
     def _wake(self) -> None:
-        # Read from other threads, so each is replaced whole.
-        self._core.spending_now = tuple(one.meter for one in self._every)
         self._core.has_room = self.has_room
         self._changed.set()
         self._changed = asyncio.Event()

@@ -20,8 +20,9 @@ from coevo_plugins.engine.runtime.telemetry import Span
 from coevo_plugins.engine.runtime.threads import in_thread
 from coevo_plugins.engine.services.core import Core, log
 from coevo_plugins.engine.services.job_requirements import BUDGET, ROOM, Capabilities
+from coevo_plugins.engine.services.stages import IN_PASS
 from coevo_plugins.engine.work.step import Step
-from coevo_plugins.records.base import Record
+from coevo_plugins.records.base import Record, new_id
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import ModelError, StoreError, StoreUnavailable
@@ -64,12 +65,12 @@ class Worker:
         self._polling: Future[None] | None = None
         self._draining: asyncio.Task[None] | None = None
         self._woken = self._paused = False
-        self._held: dict[str, jobs.Job] = {}
-        """The jobs that this process has claimed and not given back, by lease."""
-        self._running: dict[asyncio.Task[None], str] = {}
-        self._batch, self._flushing = Batch(), asyncio.Lock()
-        self._behind = set[str]()
-        """The plugins whose jobs have piled up behind a slow one. Two threads change it, so always in place."""
+        self._held = set[str]()
+        """The leases of the jobs that this process has claimed and not given back."""
+        self._apart = set[str]()
+        """Those of the jobs that run on after their batch has been committed."""
+        self._running = set[asyncio.Task[None]]()
+        self._batch, self._flushing = Batch(self._core.knowledge), asyncio.Lock()
         self._singly = 0
         """How many more times jobs are to be claimed one by one."""
         self._slow = SlowLane(self._core)
@@ -146,27 +147,21 @@ class Worker:
             for task in busy:
                 task.cancel()
             await asyncio.wait(busy)
-        if self._held:
+        if self._held:  # jobs that were claimed just before closing, or couldn't be put back while the store was down
             with suppress(StoreError):
-                await in_thread(self._release, list(self._held))
-
-    def _release(self, leases: list[str]) -> None:
-        """For jobs that were claimed just before closing, or couldn't be put back while the store was down."""
-        with self._core.database.write() as tx:
-            jobs.give_back(tx, list(filter(None, map(self._held.get, leases))))
-        for lease in leases:
-            self._held.pop(lease, None)
+                await self._core.write(lambda tx: jobs.give_back(tx, self._held))
 
     async def _drain(self) -> None:
         """The main lane, which runs one job at a time."""
+        core = self._core
         try:
             while self._woken and not self._closed:
-                self._woken, self._seen, self._batch = False, self._news, Batch()
-                if stranded := [lease for lease in list(self._held) if lease not in self._running.values()]:
-                    await in_thread(self._release, stranded)
-                await in_thread(self._look)
+                self._woken, self._seen = False, self._news
+                # A read comes first, so that an idle process never takes the write lock.
+                if self._held - self._apart or await core.read(lambda tx: jobs.due_in(tx, Capabilities(core, tx))) == 0:
+                    await self._commit()
                 while self._batch.ahead and not self._closed:
-                    await self._follow(*self._batch.ahead.popleft())
+                    await self._follow()
             self._paused = False
         except StoreError as error:
             self._pause(error)
@@ -178,127 +173,155 @@ class Worker:
             log.warning("Learning has paused: %s", error)
         self._paused = True
 
-    def _look(self) -> None:
-        core = self._core
-        # So that an idle process never takes the write lock.
-        if core.read_now(lambda tx: jobs.due_in(tx, Capabilities(core, tx))) == 0:
-            self._write([], claim_into=self._batch)
-
-    def _write(
-        self,
-        ended: Sequence[Ended],
-        also: handlers.Commit | None = None,
-        unwanted: Sequence[jobs.Job] = (),
-        claim_into: Batch | None = None,
-    ) -> list[Event]:
-        """End jobs, give back others and claim the next, in one transaction."""
-        core, claimed, episodes = self._core, list[jobs.Job](), dict[str, Episode]()
-        over = {job.lease for job in (*unwanted, *(one.job for one in ended))}
-        with core.database.write(durable=False) as tx:  # what a power cut undoes is still queued
-            events, done = running.finish(tx, ended)
-            events += also(tx) if also else []
-            jobs.give_back(tx, unwanted)
-            if claim_into is not None and not self._closed:
-                most, self._singly = 1 if self._singly else SIZE, max(0, self._singly - 1)
-                held = {lease: job.plugin for lease, job in self._held.copy().items() if lease not in over}
-                claimed = jobs.claim(tx, Capabilities(core, tx), held, most, (BUDGET, ROOM), self._behind.copy())
-                if not claimed:  # caught up, except where a job that is still running hides its plugin's backlog
-                    self._behind.intersection_update(held.values())
-                episodes = history.get_episodes(tx, {job.episode for job in claimed}) if claimed else {}
-                self._held |= {job.lease: job for job in claimed}
-        self._done += done
-        for lease in over:
-            self._held.pop(lease, None)
-        core.knowledge.refresh()
-        if core.knowledge.searched and any(event.kind == "insight_added" for event in events):
-            with suppress(ModelError):
-                core.knowledge.index()  # here, so that no serving process has to
-        if claim_into is not None:
-            claim_into.ahead += [(job, job.about(episodes[job.episode])) for job in claimed if job.episode in episodes]
-        return events
-
-    async def _flush(self, also: handlers.Commit | None = None, *, go_on: bool, claim: bool = True) -> list[Event]:
-        """Write the batch's ended jobs. Unless it is to go on with those ahead, they go back in the queue."""
-        async with self._flushing:
-            old = self._batch
-            self._batch = new = Batch(old.ahead if go_on else deque())
-            unwanted = [] if go_on else [job for job, _ in old.ahead]
-            try:
-                return await in_thread(self._write, old.ended, also, unwanted, new if claim and not new.ahead else None)
-            except Exception as error:
-                self._batch, self._woken = Batch(), True  # the main lane starts again, and gives its claims back
-                if isinstance(error, StoreUnavailable) or len(old.ended) + bool(also or not claim) < 2:
-                    raise
-                self._singly = len(old.ended) + 1  # to find the one that can't be written
-                return []
-
-    async def _follow(self, job: jobs.Job, episode: Episode) -> None:
-        """Stay with a job until it ends or moves to the slow lane."""
-        step = handlers.step_for(self._core, job, episode)
-        step.unwritten = self._batch.state
-        place = (slow := self._slow).admit(job, step.meter)
-        step.meter.wait_for_turn = partial(slow.wait_for_turn, place)
-        self._running[task := asyncio.create_task(self._work(step, place, episode))] = job.lease
-        task.add_done_callback(self._running.pop)
-        either: list[asyncio.Future[Any]] = [task, place.aside]
-        while not task.done() and not place.aside.done():
-            await asyncio.wait(either, timeout=_PATIENCE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
-            if task.done() or place.aside.done() or place.ending:
+    async def _follow(self) -> None:
+        """Stay with the jobs until they have all ended, or one has moved to the slow lane."""
+        aside, latest = asyncio.Future[None](), deque[Place](maxlen=1)
+        self._running.add(task := asyncio.create_task(self._work_through(aside, latest)))
+        task.add_done_callback(self._running.discard)
+        while not task.done() and not aside.done():
+            watched = list(latest)
+            await asyncio.wait([task, aside], timeout=_PATIENCE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+            if task.done() or aside.done() or not watched or (place := latest[0]) is not watched[0] or place.ending:
                 continue
             # Only if other feedback is waiting, so that a run with one task at a time doesn't depend on timing.
             if self._news > self._seen:
-                slow.take(place)
-            if not place.aside.done() and (self._batch.ended or self._batch.ahead):
-                await self._core.announce(await self._flush(go_on=False, claim=False))
-        if not place.aside.done():
+                self._slow.take(place)
+            if not aside.done() and (self._batch.ended or self._batch.ahead or place.job.parts):
+                self._set_apart(place)
+                await self._core.announce(await self._commit(claim=False))
+        if not aside.done():
             return task.result()
+        job = self._set_apart(latest[0])
 
         def set_aside(tx: Transaction) -> list[Event]:
             if not job.plugin:
                 jobs.set_aside(tx, job)
             return []
 
-        return await self._core.announce(await self._flush(set_aside, go_on=False))
+        return await self._core.announce(await self._commit(set_aside))
 
-    async def _work(self, step: Step, place: Place, episode: Episode) -> None:
-        job, span, news = place.job, Span("coevo.learn"), self._news
-        heartbeat = running.LeaseKeeper(self._core, job)
+    def _set_apart(self, place: Place) -> jobs.Job:
+        """A part that is slow, or has failed, gets a job of its own, so that it holds up no other plugin."""
+        if place.job.parts:
+            self._batch.ended.append(running.split_off(place.job, lease := new_id()))
+            place.job = place.job._replace(lease=lease, parts=())
+            self._held.add(lease)
+        if not place.ending:
+            self._apart.add(place.job.lease)
+        return place.job
+
+    async def _work_through(self, aside: "asyncio.Future[None]", latest: deque[Place]) -> None:
+        """Run the jobs that are ahead. If one steps aside, this stays with it, and the main lane starts another."""
+        heartbeat = running.LeaseKeeper(self._core, lambda: latest[0].job)
         try:
-            try:
-                ended = Ended(job, step, await running.perform(step, job, episode))
-                if place.aside.done() and job.plugin and self._news > news:
-                    self._behind.add(job.plugin)
-                events = await self._end(place, ended)
-            except (Exception, asyncio.CancelledError) as error:
-                events = await self._put_back(place, await running.give_up(step, job, error, self._closed))
+            while not aside.done() and self._batch.ahead and not self._closed:
+                job, episode = self._batch.ahead.popleft()
+                # If its process has died on it, each part goes by itself, so that only the one at fault is parked.
+                if job.parts and (job.failures or job.plugin in self._batch.behind):
+                    events = await self._end(running.split_off(job))
+                else:
+                    step = handlers.step_for(self._core, job, episode, self._batch.overlay)
+                    latest.append(place := Place(job, step.meter, aside))
+                    events = await self._work(step, place, episode)
+                if aside.done() and not self._closed:
+                    await self._kick()  # for its plugin's next job, and those that it has queued
+                if events and not self._closed:
+                    await self._core.announce(events)
         except StoreError as error:
-            if not place.aside.done():
+            if not aside.done():
                 raise
             self._pause(error)
-            return
         finally:
             heartbeat.stop()
+
+    async def _work(self, step: Step, place: Place, episode: Episode) -> list[Event]:
+        span = Span("coevo.learn")
+        self._slow.admit(place)
+        step.meter.wait_for_turn = partial(self._slow.wait_for_turn, place)
+        try:
+            write = await running.perform(step, place.job, episode)
+            place.ending = True
+            ended = Ended(place.job, write, step)
+            return await (self._commit_apart(place, [ended]) if place.aside.done() else self._end(ended))
+        except (Exception, asyncio.CancelledError) as error:
+            put_back = await running.give_up(step, error, self._closed)
+            place.ending = True
+            also = partial(put_back, job=self._set_apart(place))
+            return await (self._commit_apart(place, [], also) if place.aside.done() else self._commit(also))
+        finally:
+            self._apart.discard(place.job.lease)
             self._slow.leave(place)
-            span.end(step.meter.usage, episode=episode.id, stage=job.stage, plugin=job.plugin or None)
-        if not self._closed:
-            if place.aside.done():
-                await self._kick()  # for its plugin's next job, and those that it has queued
-            await self._core.announce(events)
+            span.end(step.meter.usage, episode=episode.id, stage=place.job.stage, plugin=place.job.plugin or None)
 
-    async def _end(self, place: Place, ended: Ended) -> list[Event]:
-        place.ending = True
-        if place.aside.done():
-            async with self._flushing:
-                return await in_thread(self._write, [ended])
-        can_wait = self._batch.can_hold(ended) and not self._closed
-        self._batch.hold(ended)
-        return [] if can_wait else await self._flush(go_on=True)
+    async def _end(self, ended: Ended) -> list[Event]:
+        async with self._flushing:
+            self._apart.discard(ended.job.lease)
+            batch = self._batch
+            can_wait = not self._closed and batch.can_hold(ended)
+            batch.ended.append(ended)
+        return [] if can_wait else await self._commit(go_on=not batch.overdue)
 
-    async def _put_back(self, place: Place, write: handlers.Commit) -> list[Event]:
-        place.ending = True
-        events = await (in_thread(self._write, [], write) if place.aside.done() else self._flush(write, go_on=False))
-        self._held.pop(place.job.lease, None)
-        return events
+    async def _commit_apart(self, place: Place, ended: list[Ended], also: handlers.Commit | None = None) -> list[Event]:
+        async with self._flushing:
+            return (await in_thread(self._write, ended, also, {place.job.lease}))[0]
+
+    async def _commit(
+        self, also: handlers.Commit | None = None, *, go_on: bool = False, claim: bool = True
+    ) -> list[Event]:
+        """Write the batch's ended jobs. Unless it is to go on with those ahead, the next batch is claimed."""
+        async with self._flushing:
+            old, self._batch = self._batch, Batch(self._core.knowledge)
+            go_on = go_on and bool(old.ahead)
+            over = self._held - self._apart - {job.lease for job, _ in old.ahead if go_on}
+            into = self._batch if claim and not go_on else None
+            try:
+                events, whole = await in_thread(self._write, old.ended, also, over, into)
+            except Exception as error:
+                self._batch, self._woken = Batch(self._core.knowledge), True  # the main lane gives its claims back
+                suspects = [one.job.lease for one in old.ended if one.step]
+                if isinstance(error, StoreUnavailable) or len(suspects) + bool(also or not claim) < 2:
+                    raise
+                self._singly = len(set(suspects)) + 1
+                return []
+            finally:
+                old.overlay.clear()  # a job that runs on reads what was really written
+            if go_on and whole:
+                old.ended, self._batch = [], old
+            self._woken |= not whole
+            return events
+
+    def _write(
+        self, ended: Sequence[Ended], also: handlers.Commit | None, over: set[str], into: Batch | None = None
+    ) -> tuple[list[Event], bool]:
+        """End jobs, give back what is left of the leases that are over, and claim the next, in one transaction."""
+        core = self._core
+        with core.database.write(durable=False) as tx:  # what a power cut undoes is still queued
+            core.knowledge.catch_up(tx)
+            tx.known = core.knowledge.item
+            events, done, whole = running.finish(tx, ended)
+            events += also(tx) if also else []
+            jobs.give_back(tx, over)
+            claimed = self._claim(tx, into, self._held - over) if into and not self._closed else []
+        self._done += done
+        self._held -= over
+        core.knowledge.refresh()
+        if core.knowledge.searched and any(event.kind == "insight_added" for event in events):
+            with suppress(ModelError):
+                core.knowledge.index()  # here, so that no serving process has to
+        if into:
+            into.start((part, episode) for job, episode in claimed for part in handlers.parts_of(core, job, episode))
+        return events, whole
+
+    def _claim(self, tx: Transaction, into: Batch, held: set[str]) -> list[tuple[jobs.Job, Episode]]:
+        able, into.singly, self._singly = Capabilities(self._core, tx), self._singly > 0, max(0, self._singly - 1)
+        if not (claimed := jobs.claim(tx, able, held, 1 if into.singly else SIZE, (BUDGET, ROOM))):
+            return []
+        self._held |= {job.lease for job in claimed}
+        into.counters = tx.counters("review")
+        if claimed[0].stage == jobs.LEARN:
+            into.behind = jobs.behind(tx, able, held, IN_PASS)
+        episodes = history.get_episodes(tx, {job.episode for job in claimed})
+        return [(job, job.about(episodes[job.episode])) for job in claimed if job.episode in episodes]
 
 
 async def _poll(reference: "weakref.ref[Worker]") -> None:

@@ -167,6 +167,7 @@ def add(tx: Transaction, examples: Sequence[Insight], vectors: Mapping[str, byte
     fresh = news(tx, examples)
     data: dict[str, JsonValue] = {"added": len(fresh), "known": len(examples) - len(fresh)}
     data["undo"] = undo.checkpoint_before(tx, "teach") if fresh else None
-    learned.put_insights(tx, fresh)
+    for one in fresh:
+        learned.put(tx, one)
     embeddings.put(tx, embedder, {one.id: vectors[one.id] for one in fresh if one.id in vectors})
     return history.add_event(tx, Event(kind="examples_loaded", reason=f"a person loaded {HISTORY}", data=data))

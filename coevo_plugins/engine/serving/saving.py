@@ -115,6 +115,6 @@ def _write(tx: Transaction, writes: Prepared, episode: Episode | None, thread: s
     queued = early or ratings.queue_judging(tx, core.hooks, added.id)
     if core.retention and retention.is_due(added.number, core.retention):
         jobs.drop_stage(tx, stages.TRIM)
-        jobs.add(tx, added.id, [(stages.TRIM, stages.TRIM, [same_retention(core.retention)])])
+        jobs.add(tx, jobs.Job(stages.TRIM, stages.TRIM, added.id, [same_retention(core.retention)]))
         queued = True
     return _Saved(added.number, queued, commit(tx, writes))

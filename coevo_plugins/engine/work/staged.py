@@ -21,8 +21,6 @@ class StagedWrites:
     events: list[Event] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
     """Changes to plugins' state."""
-    changes: bool = False
-    """Whether it writes anything but those, its events and its credits."""
     data: dict[str, list[dict[str, JsonValue]]] = field(default_factory=dict)
     """By plugin, what `ctx.record` adds to the episode."""
 

@@ -80,8 +80,7 @@ class State:
                 for e in reversed(self._step.staged.entries)
                 if (e.plugin, e.scope, e.key) == (self._plugin, scope, key)
             )
-            at = (self._plugin, scope, key)
-            if entry := next(staged, None) or self._step.unwritten.get(at) or self._step.knowledge.entry(*at):
+            if entry := next(staged, None) or self._step.knowledge.entry(self._plugin, scope, key):
                 return entry
         return None
 
@@ -89,6 +88,5 @@ class State:
         entries: dict[str, Entry] = {}
         for scope in dict.fromkeys((None, self._step.scope)):
             entries |= self._step.knowledge.state(self._plugin, scope)
-            newer = (*self._step.unwritten.values(), *self._step.staged.entries)
-            entries |= {e.key: e for e in newer if (e.plugin, e.scope) == (self._plugin, scope)}
+            entries |= {e.key: e for e in self._step.staged.entries if (e.plugin, e.scope) == (self._plugin, scope)}
         return entries

@@ -1,7 +1,7 @@
 """One unit of work: a served task or a learning job."""
 
 import asyncio
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from typing import Any, TypeVar
@@ -25,14 +25,10 @@ from coevo_plugins.records.insight import ANY, Insight
 from coevo_plugins.records.profile import Profile
 from coevo_plugins.records.rulebook import in_force
 from coevo_plugins.records.task import Task
-from coevo_plugins.store.learned import Entry
 
 T = TypeVar("T")
 
 SERVE = "serve"
-
-StateKey = tuple[str, str | None, str]
-"""A plugin, a scope and a key."""
 
 
 @dataclass
@@ -74,8 +70,6 @@ class Step:
         self.task: Task | None = None
         self.feedback: Feedback | None = None
         """The feedback that is being learned from."""
-        self.unwritten: Mapping[StateKey, Entry] = {}
-        """State that earlier jobs of the same batch have set."""
         self.bindings = {seat.name: binding for binding in bindings for seat in binding.adapter.seats}
         self.seats = {seat.name: seat for binding in bindings for seat in binding.visible_seats}
         self.runs, self.provenance = Runs(), Provenance()

@@ -19,7 +19,6 @@ class Prepared(NamedTuple):
 
 async def prepare(step: Step, changes: Sequence[tuple[str, Change]] = ()) -> Prepared:
     staged = step.staged
-    staged.changes |= bool(changes)
     if not step.core.hooks.impls("coevo_redact"):
         return Prepared(step, staged.events, staged.entries, changes)
     clean = Redactor(step.core.hooks, step.names).clean

@@ -39,7 +39,7 @@ def rate(tx: Transaction, episode: Episode, given: Feedback, **more: str | None)
     score = None if given.corrected_later else given.score
     afresh = _UNRATED | {"feedback": given, "score": score, "judge": None} | more
     history.update_episode(tx, episode.model_copy(update=afresh))
-    jobs.add(tx, episode.id, [(jobs.CREDIT, "", history.needs_of(tx, episode.id))])
+    jobs.add(tx, jobs.Job(jobs.CREDIT, "", episode.id, history.needs_of(tx, episode.id)))
     return events
 
 
@@ -92,7 +92,7 @@ def queue_judging(tx: Transaction, hooks: Hooks, episode: str, *needs: str) -> b
         return False
     # Under the judge's name, so that it isn't replaced in the middle of a verdict.
     wants = {*history.needs_of(tx, episode), *needs, *(f"plugin:{name}" for name in judges)}
-    jobs.add(tx, episode, [(stages.JUDGE, judges[0], wants)])
+    jobs.add(tx, jobs.Job(stages.JUDGE, judges[0], episode, [*wants]))
     return True
 
 

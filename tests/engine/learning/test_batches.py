@@ -1,13 +1,14 @@
 import asyncio
 import threading
+from collections import Counter
 
 import pytest
 import sqlalchemy as sa
 
 from coevo_plugins import AddInsight, Insight, hookimpl
-from coevo_plugins.engine.learning.worker import Worker
-from coevo_plugins.store import learned
-from support import Clerk, Tally
+from coevo_plugins.engine.learning import batch, worker
+from coevo_plugins.store import learned, tables
+from support import Clerk, Tally, teach
 
 
 async def backlog(evo, count):
@@ -76,17 +77,8 @@ async def test_a_job_that_cant_be_written_takes_no_other_with_it(coevo_engine, m
     assert (notes(evo, "Marking"), settled.parked, settled.waiting) == (["1", "3", "4"], 1, 0)
 
 
-@pytest.mark.parametrize("polled_as_it_ends", [False, True])
-async def test_jobs_that_piled_up_behind_a_slow_one_let_new_feedback_pass(coevo_engine, monkeypatch, polled_as_it_ends):
+async def test_jobs_that_piled_up_behind_a_slow_one_let_new_feedback_pass(coevo_engine):
     order, asked, replied = [], threading.Event(), threading.Event()
-
-    async def poll_then_end(worker, place, ended, end=Worker._end):
-        if place.aside.done():
-            await (await worker._kick())
-        return await end(worker, place, ended)
-
-    if polled_as_it_ends:
-        monkeypatch.setattr(Worker, "_end", poll_then_end)
 
     async def model(messages):
         asked.set()
@@ -119,4 +111,66 @@ async def test_jobs_that_piled_up_behind_a_slow_one_let_new_feedback_pass(coevo_
         await asyncio.sleep(0.01)
     replied.set()
     await evo.settle()
-    assert order.index(("quick", 22)) < order.index(("slow", 10))
+    assert order.index(("quick", 22)) < order.index(("slow", 15))
+    assert [number for name, number in order if name == "slow"] == [*range(1, 23)]
+
+
+async def test_a_batch_is_scored_in_one_commit_and_learned_from_in_one(coevo_engine, monkeypatch):
+    monkeypatch.setattr(batch, "_SECONDS", 60)
+    monkeypatch.setattr(worker, "_PATIENCE_SECONDS", 60)
+    await backlog(evo := coevo_engine(Clerk()), 9)
+    await evo.settle()
+    rows = evo._core.read_now(lambda tx: tx.execute(tables.events.select()).all())
+    for kind in ("credited", "insight_added"):
+        assert list(Counter(row.revision for row in rows if row.kind == kind).values()) == [9]
+
+
+@pytest.mark.parametrize("review", [False, True])
+async def test_a_backlog_teaches_what_its_feedback_would_one_at_a_time(coevo_engine, review):
+    async def taught(at_once):
+        evo = coevo_engine(Clerk())
+        await teach(evo, "task 0", expected="first")
+        evo.review(review)
+        episodes = [await evo.solve(f"task {at % 3}", type="t", scope=[None, "ann"][at % 2]) for at in range(14)]
+        for at, episode in enumerate(episodes):
+            await evo.feedback(episode, expected=f"label {at}")
+            if not at_once:
+                await evo.settle()
+        await evo.settle()
+        every = {one.id: one for one in evo.insights(retired=True)}
+        return [(one.answer, one.status, [every[id].answer for id in one.replaces]) for one in every.values()]
+
+    together = await taught(at_once=True)
+    assert together == await taught(at_once=False)
+    assert ("label 6", "pending" if review else "retired", ["first" if review else "label 0"]) in together
+
+
+@pytest.mark.parametrize("trouble", ["calls a model", "fails"])
+async def test_a_hook_that_gets_its_own_job_makes_no_hook_run_twice(coevo_engine, trouble):
+    runs = []
+
+    def plugin(own):
+        class Counting:
+            name = own
+
+            @hookimpl
+            async def coevo_propose_insights(self, ctx, episode):
+                runs.append((own, episode.number))
+                if (own, episode.number) == ("middle", 2):
+                    await ctx.ask("Think.") if trouble == "calls a model" else {}["oops"]
+                ctx.note(str(episode.number))
+
+        return Counting()
+
+    names = ("first", "middle", "last")
+    evo = coevo_engine(Clerk(), policy="none", plugins=[*map(plugin, names)], model=lambda _: "ok", may_fail=True)
+    await backlog(evo, 3)
+    settled = await evo.settle()
+    assert sorted(runs) == sorted((name, number) for name in names for number in (1, 2, 3))
+    assert (settled.waiting, settled.parked) == (0, trouble == "fails")
+    assert [notes(evo, name) for name in names] == [[*"123"], [*"13"] if trouble == "fails" else [*"123"], [*"123"]]
+    if trouble == "calls a model":  # to when its second episode was half learned from
+        evo.rollback([one for one in evo.events("note") if one.plugin == "first"][1].number)
+        runs.clear()
+        await evo.settle()
+        assert sorted(runs) == [("first", 3), ("last", 2), ("last", 3), ("middle", 2), ("middle", 3)]

@@ -23,7 +23,8 @@ def upgrade() -> None:
     op.add_column("coevo_credits", sa.Column("rater", sa.Integer, nullable=False, server_default="0"))
     for table in ("coevo_feedback", "coevo_jobs"):
         op.add_column(table, sa.Column("added", sa.BigInteger, nullable=False, server_default="0"))
-    op.add_column("coevo_jobs", sa.Column("rating", sa.Text))
+    for column in ("rating", "done"):
+        op.add_column("coevo_jobs", sa.Column(column, sa.Text))
     op.execute(f"UPDATE coevo_jobs SET added = COALESCE(({_FIRST_CHECKPOINT}), ({_NOW}), 0)")
     with op.batch_alter_table("coevo_controls") as controls:
         controls.alter_column("control", existing_type=sa.Float, nullable=True)
@@ -41,6 +42,7 @@ def upgrade() -> None:
         sa.Column("added", sa.BigInteger, nullable=False),
         sa.Column("ended", sa.BigInteger, nullable=False),
         sa.Column("rating", sa.Text),
+        sa.Column("done", sa.Text),
     )
     op.create_table(
         "coevo_tombstones",
