@@ -13,7 +13,18 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from benchmarks.overhead import corpus, keeping_up, learning, report, scaling, serving, soak, versions
+from benchmarks.overhead import (
+    checkouts,
+    corpus,
+    growth,
+    keeping_up,
+    learning,
+    report,
+    scaling,
+    serving,
+    soak,
+    versions,
+)
 from benchmarks.real import arms, comments, recall, tables
 from benchmarks.real.work import Outcome, Work
 from benchmarks.simulated import situations
@@ -27,6 +38,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 
 Out = Annotated[Path, Option(help="Where replies and results are kept.")]
 BaseUrl = Annotated[str | None, Option(help="An OpenAI-compatible endpoint. The key is OPENAI_API_KEY.")]
+Checkout = Annotated[str, Argument(help="The path of another checkout of this repository, or a git revision.")]
 Again = Annotated[str, Option(help="Run the arms that match this pattern again, from cached replies where they can.")]
 _OUT = Path("benchmark-results")
 _SUITE = Path(__file__).with_name("suite.toml")
@@ -149,23 +161,31 @@ def overhead(
 
 @app.command()
 def overhead_against(
-    checkout: Path, size: int = 10_000, tasks: Annotated[int, Option(max=500)] = 300, out: Out = _OUT
+    checkout: Checkout, size: int = 10_000, tasks: Annotated[int, Option(max=500)] = 300, out: Out = _OUT
 ) -> None:
     """Serving time against another checkout of this repository, such as the last release's."""
     corpus.embedded(size + 1000, cache := out / f"corpus-{size}.npz")
     with tempfile.TemporaryDirectory(dir=out) as folder:
-        _figures(versions.measure(checkout, cache, Path(folder), size, tasks))
+        _figures(versions.measure(checkouts.find(checkout, Path(folder)), cache, Path(folder), size, tasks))
 
 
 @app.command()
 def learning_against(
-    checkout: Path,
-    tasks: int = 500,
+    checkout: Checkout,
+    tasks: int = 300,
     store: Annotated[str | None, Option(help="A PostgreSQL URL. By default, a SQLite file.")] = None,
 ) -> None:
-    """Rated tasks a second, against another checkout of this repository."""
+    """The time to serve tasks and to learn from their backlog, against another checkout of this repository."""
     with tempfile.TemporaryDirectory() as folder:
-        _figures(learning.measure(checkout, Path(folder), tasks, store))
+        _figures(learning.measure(checkouts.find(checkout, Path(folder)), Path(folder), tasks, store))
+
+
+@app.command("growth")
+def as_it_grows(episodes: int = 1_000, comments: int = 500) -> None:
+    """How the time of `forget` grows with the store, and a task's time with the comments on its seat."""
+    with tempfile.TemporaryDirectory() as folder:
+        _figures(asyncio.run(growth.forgetting(Path(folder), episodes)))
+        _figures(asyncio.run(growth.commenting(Path(folder), comments)))
 
 
 @app.command("keeping-up")

@@ -1,40 +1,42 @@
-"""Rated tasks a second, against another checkout of the library. The agent and the embedder cost nothing."""
+"""The cost of serving and of learning, against another checkout of the library. The agent and the embedder cost nothing."""
 
 import asyncio
 import json
-import os
 import random
-import subprocess
 import sys
 import time
 import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import numpy as np
 
-_ROUNDS, _LABELS = 3, 20
+_ROUNDS, _LABELS, _AT_A_TIME = 5, 20, 20
 
 
 def measure(other: Path, folder: Path, tasks: int, url: str | None) -> dict[str, float]:
-    """The two take turns, on new stores. With `url`, each store is a new schema of that PostgreSQL database."""
-    found: tuple[list[dict[str, float]], ...] = ([], [])
-    for turn in range(_ROUNDS):
-        for at, root in enumerate((Path(__file__).parents[2], other.resolve())):
-            store = _new_schema(url, f"{folder.name}_{turn}_{at}") if url else str(folder / f"{turn}-{at}.db")
-            command = [sys.executable, "-P", __file__, store, str(tasks)]
-            done = subprocess.run(
-                command, env=os.environ | {"PYTHONPATH": str(root)}, stdout=subprocess.PIPE, check=True
-            )
-            found[at].append(json.loads(done.stdout))
-    ours, theirs = ({name: median(one[name] for one in own) for name in own[0]} for own in found)
-    figures: dict[str, float] = {}
-    for name in ours:
-        figures |= {
-            f"{name}, this checkout": ours[name],
-            f"{name}, this checkout / the other": ours[name] / theirs[name],
-        }
+    """In each round the two take turns to serve and rate `tasks` tasks, and then each learns from its backlog.
+
+    With `url`, each store is a new schema of that PostgreSQL database. CPU time leaves out the server's.
+    """
+    from benchmarks.overhead.checkouts import side_by_side  # which the other checkout may lack
+
+    stores = [_new_schema(url, f"{folder.name}_{side}") if url else folder / f"{side}.db" for side in (0, 1)]
+    rounds = [(Counter[str](), Counter[str]()) for _ in range(_ROUNDS)]
+    with side_by_side(__file__, other, lambda side: [stores[side]]) as ask:
+        for number, spent in enumerate(rounds):
+            steps = [min(_AT_A_TIME, tasks - start) for start in range(0, tasks, _AT_A_TIME)]
+            for turn, count in enumerate([*steps, 0], number):
+                for side in (0, 1) if turn % 2 else (1, 0):
+                    spent[side].update(ask(side, count))
+    figures = {}
+    for name in sorted(rounds[0][0]):
+        figures[f"{name} a task, this checkout"] = median(ours[name] for ours, _ in rounds) / tasks
+        figures["the other checkout / this one, " + name] = median(theirs[name] / ours[name] for ours, theirs in rounds)
     return figures
 
 
@@ -46,7 +48,7 @@ def _new_schema(url: str, name: str) -> str:
     return sa.make_url(url).update_query_dict({"options": f"-csearch_path={name}"}).render_as_string(False)
 
 
-async def _learn(store: str, tasks: int) -> dict[str, float]:
+async def _work(store: str) -> None:
     """Runs under either checkout, so it uses only what the first release has."""
     import sqlalchemy as sa
 
@@ -64,30 +66,40 @@ async def _learn(store: str, tasks: int) -> dict[str, float]:
     def count(*_: Any) -> None:
         statements[0] += 1
 
+    @contextmanager
+    def timed(name: str) -> Iterator[None]:
+        wall, cpu, sent = time.perf_counter(), time.process_time(), statements[0]
+        yield
+        spent[f"{name}, ms"] += 1000 * (time.perf_counter() - wall)
+        spent[f"{name}, CPU ms"] += 1000 * (time.process_time() - cpu)
+        spent[f"{name}, SQL statements"] += statements[0] - sent
+
     async def serve(count: int) -> None:
         for _ in range(count):
             label = rng.randrange(_LABELS)
             words = [f"w{label}-{rng.randrange(6)}" for _ in range(4)] + [f"x{rng.randrange(999)}" for _ in range(3)]
-            await evolution.feedback(await evolution.solve(" ".join(words), type="t"), expected=f"label {label}")
+            with timed("serving"):
+                episode = await evolution.solve(" ".join(words), type="t")
+            with timed("feedback"):
+                await evolution.feedback(episode, expected=f"label {label}")
 
+    async def learn() -> None:
+        with timed("learning"):
+            settled = await evolution.settle()
+        if settled.waiting or evolution.events("failure"):
+            raise RuntimeError(f"Learning didn't finish: {settled}")
+
+    spent = defaultdict[str, float](float)
+    sa.event.listen(sa.Engine, "after_cursor_execute", count)
     async with Evolution(clerk, store=store, embedder=embed, learning="manual") as evolution:
         for _ in range(10):  # so that the timed tasks are shown examples
             await serve(10)
-            await evolution.settle()
-        sa.event.listen(sa.Engine, "after_cursor_execute", count)
-        started = time.perf_counter()
-        await serve(tasks)
-        served = time.perf_counter()
-        settled = await evolution.settle()
-        ended = time.perf_counter()
-        if settled.waiting or evolution.events("failure"):
-            raise RuntimeError(f"Learning didn't finish: {settled}")
-    return {
-        "tasks learned from a second": tasks / (ended - served),
-        "tasks served, rated and learned from a second": tasks / (ended - started),
-        "SQL statements a task": statements[0] / tasks,
-    }
+            await learn()
+        while line := await asyncio.to_thread(sys.stdin.readline):
+            spent.clear()
+            await (serve(tasks) if (tasks := json.loads(line)) else learn())
+            print(json.dumps(spent), flush=True)
 
 
 if __name__ == "__main__":
-    print(json.dumps(asyncio.run(_learn(sys.argv[1], int(sys.argv[2])))))
+    asyncio.run(_work(sys.argv[1]))

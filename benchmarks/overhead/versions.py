@@ -3,14 +3,10 @@
 import asyncio
 import json
 import logging
-import os
-import subprocess
 import sys
 import time
-from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 import numpy as np
 
@@ -19,18 +15,14 @@ _WAYS = ("a function", "an AutoGen agent that calls a tool")
 
 def measure(other: Path, corpus: Path, folder: Path, size: int, tasks: int) -> dict[str, float]:
     """The ratio of this checkout's median time to the other's, for each kind of agent."""
+    from benchmarks.overhead.checkouts import side_by_side  # which the other checkout may lack
+
     seconds: dict[tuple[str, int], list[float]] = {(way, at): [] for way in _WAYS for at in (0, 1)}
-    with ExitStack() as stack:
-        workers: list[Any] = []
-        for at, root in enumerate((Path(__file__).parents[2], other.resolve())):
-            env = os.environ | {"PYTHONPATH": os.pathsep.join((str(root), str(root / "integrations")))}
-            command = [sys.executable, "-P", __file__, str(corpus), str(folder / f"{at}.db"), str(size)]
-            pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-            workers.append(stack.enter_context(subprocess.Popen(command, env=env, **pipes)))
+    with side_by_side(__file__, other, lambda at: (corpus, folder / f"{at}.db", size)) as ask:
         for number in range(2 * tasks):
             for at in (0, 1) if number % 4 < 2 else (1, 0):
-                print(json.dumps([way := _WAYS[number % 2], number]), file=workers[at].stdin, flush=True)
-                seconds[way, at].append(float(workers[at].stdout.readline()))
+                way = _WAYS[number % 2]
+                seconds[way, at].append(ask(at, [way, number]))
     typical = {key: median(own[len(own) // 10 :]) for key, own in seconds.items()}
     return {
         **{f"{way}, the other checkout, ms": 1000 * typical[way, 1] for way in _WAYS},

@@ -40,7 +40,7 @@ _HOOKS = {
     POPULATION: "coevo_evolve_population",
     SHARING: "coevo_share_insights",
 }
-_WAITERS: weakref.WeakKeyDictionary[Hooks, set[str]] = weakref.WeakKeyDictionary()
+_PARTS: weakref.WeakKeyDictionary[Hooks, list[jobs.Job]] = weakref.WeakKeyDictionary()
 
 
 def step_for(core: Core, job: jobs.Job, episode: Episode, knowledge: Knowledge) -> Step:
@@ -121,29 +121,34 @@ async def _run_sync_periodic_hooks(step: Step, job: jobs.Job, episode: Episode) 
 
 
 def parts_of(core: Core, job: jobs.Job, episode: Episode) -> list[jobs.Job]:
-    """What is left of learning from an episode: a part for each plugin and stage. Any other job is its only part.
-
-    Synchronous periodic hooks make no model calls, so they run together in one part.
-    """
+    """What is left of learning from an episode: a part for each plugin and stage. Any other job is its only part."""
     if job.stage != jobs.LEARN:
         return [job]
-    hooks, usual = core.hooks, core.hooks.names
+    hooks = core.hooks
     with suppress(SetupError):
         hooks = core.hooks_for(episode.plan.amendment)
-    quick = [one for one in hooks.plugins(_HOOKS[PERIODIC]) if one not in _waiters(hooks) and one in usual]
-    wanted = [(PERIODIC, "", quick)] + [
-        (stage, one, [one] * (one in usual))  # one that an amendment added is loaded by name wherever the job runs
+    if hooks not in _PARTS:
+        _PARTS[hooks] = _parts(hooks, core.hooks.names)
+    shares = episode.rated and episode.task.scope is not None
+    wanted = [one for one in _PARTS[hooks] if (shares or one.stage != SHARING) and one.name not in job.done]
+    names = [one.name for one in wanted]
+    return [
+        jobs.Job(stage, plugin, job.episode, [*job.needs, *needs], job.failures, job.lease, job.rating, parts=names)
+        for stage, plugin, _, needs, *_ in wanted
+    ] or [job._replace(stage=PERIODIC)]  # the policy has lost the plugins that were left
+
+
+def _parts(hooks: Hooks, usual: list[str]) -> list[jobs.Job]:
+    """Synchronous periodic hooks make no model calls, so they run together in one part."""
+    waits = {impl.plugin_name for hook in _HOOKS.values() for impl in hooks.impls(hook) if _may_wait(hook, impl)}
+    quick = [one for one in hooks.plugins(_HOOKS[PERIODIC]) if one not in waits and one in usual]
+    # One that an amendment added is loaded by name wherever the job runs.
+    return [jobs.Job(PERIODIC, "", "", [f"plugin:{one}" for one in quick])] + [
+        jobs.Job(stage, one, "", [f"plugin:{one}"] * (one in usual))
         for stage in IN_PASS
-        if stage != SHARING or (episode.rated and episode.task.scope is not None)
         for one in hooks.plugins(_HOOKS[stage])
         if one not in quick
     ]
-    wanted = [part for part in wanted if f"{part[0]}/{part[1]}" not in job.done]
-    names = [f"{stage}/{plugin}" for stage, plugin, _ in wanted]
-    return [
-        job._replace(stage=stage, plugin=plugin, needs=[*job.needs, *(f"plugin:{one}" for one in own)], parts=names)
-        for stage, plugin, own in wanted
-    ] or [job._replace(stage=PERIODIC)]  # the policy has lost the plugins that were left
 
 
 def _queue(tx: Transaction, core: Core, job: jobs.Job, rated: Episode) -> None:
@@ -157,12 +162,6 @@ def _queue(tx: Transaction, core: Core, job: jobs.Job, rated: Episode) -> None:
     if history.first_time_learned(tx, job.episode) and tx.count("rated") % core.policy.evolve_every == 0:
         for plugin in core.hooks.plugins(_HOOKS[POPULATION]):
             jobs.add(tx, following._replace(stage=POPULATION, plugin=plugin, needs=[*needs, f"plugin:{plugin}"]))
-
-
-def _waiters(hooks: Hooks) -> set[str]:
-    if hooks not in _WAITERS:
-        _WAITERS[hooks] = {i.plugin_name for hook in _HOOKS.values() for i in hooks.impls(hook) if _may_wait(hook, i)}
-    return _WAITERS[hooks]
 
 
 def _may_wait(hook: str, impl: pluggy.HookImpl) -> bool:

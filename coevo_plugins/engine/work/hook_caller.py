@@ -18,11 +18,17 @@ from coevo_plugins.records.errors import ModelError, StoreError
 class HookCaller:
     hooks: Hooks
     staged: StagedWrites
-    context: Callable[[str], object]
-    """From a plugin's name to its `ctx`."""
+    make_context: Callable[[str], object]
     serving: bool
     deciders: dict[str, str] = field(default_factory=dict)
     """By hook, the plugin whose result was used."""
+    _contexts: dict[str, object] = field(default_factory=dict)
+
+    def context(self, plugin: str) -> object:
+        """The plugin's `ctx`, which is the same one throughout the step."""
+        if plugin not in self._contexts:
+            self._contexts[plugin] = self.make_context(plugin)
+        return self._contexts[plugin]
 
     async def call(self, hook: str, impl: pluggy.HookImpl, **arguments: Any) -> Any:
         """Call one plugin. If it fails, its changes to its state are dropped."""

@@ -53,6 +53,11 @@ class State:
                 detail or comes from the task, and not if it is a fixed name, or an agent's or a type's.
         """
         step, earlier = self._step, self._entry(key)
+        if earlier and not earlier.episodes and b'"' not in (numbers := to_json(value, fallback=str)):
+            # Most writes update a list of numbers, which needs none of the checks below.
+            own = {"scope": None if shared else step.scope, "value": from_json(numbers)}
+            step.staged.entries.append(Entry.model_construct(plugin=self._plugin, key=key, episodes=(), **own))
+            return
         text = has_text(value) or has_text_in_keys(step, None if earlier else key, value, earlier and earlier.value)
         if text and shared:
             raise CoevoError(_ONLY_NUMBERS)

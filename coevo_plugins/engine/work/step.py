@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from pydantic import JsonValue
@@ -75,7 +75,7 @@ class Step:
         self.runs, self.provenance = Runs(), Provenance()
         self.meter = Meter(core, self.serving, recorded=not self.knowledge.frozen)
         self.staged = StagedWrites(episode, stage, self.provenance)
-        self.caller = HookCaller(core.hooks, self.staged, cache(partial(context, self)), self.serving)
+        self.caller = HookCaller(core.hooks, self.staged, partial(context, self), self.serving)
 
     def amend(self, amendment: dict[str, JsonValue] | None) -> None:
         """Use the policy with these changes for the rest of the step."""

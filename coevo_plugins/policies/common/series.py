@@ -16,11 +16,13 @@ def read(ctx: Context, key: str) -> list[float]:
 def write(ctx: Context, key: str, episode: Episode, value: float | None, *, shared: bool = True) -> None:
     """Set this episode's value, or remove it if `value` is None."""
     old = ctx.state.get(key, [])
-    history = _as_skill([row for row in old if row[0] != episode.number])
-    if value is not None:
-        scope, customer = (episode.task.scope, episode.from_customer) if shared else (None, False)
-        history = history.credited(episode.number, value, scope=scope, customer=customer, keep=_KEPT)
-    new = [[*pair, *history.raters[at : at + 1]] for at, pair in enumerate(history.recent)]
+    new = [row for row in old if row[0] != episode.number]
+    scope, customer = (episode.task.scope, episode.from_customer) if shared else (None, False)
+    if value is not None and (scope is not None or customer or (new and len(new[0]) > 2)):
+        history = _as_skill(new).credited(episode.number, value, scope=scope, customer=customer, keep=_KEPT)
+        new = [[*pair, rater] for pair, rater in zip(history.recent, history.raters, strict=True)]
+    elif value is not None:  # with one rater, the latest are kept
+        new = sorted([*new, [episode.number, value]])[-_KEPT:]
     if new != old:
         ctx.state.set(key, new, shared=shared)
 
