@@ -14,7 +14,11 @@ from coevo_plugins import AddInsight, Briefing, Context, Episode, Insight, Plugi
 _SHARPNESS = 10.0  # of the softmax over path scores
 _SAME_TASK = 0.95
 _EDGES_KEPT = 100
-_REAL_FIRST = 0.2  # the default of retrieval.real_first, since this ranking replaces retrieval's
+_REAL_FIRST = 0.2  # what a judge's insight loses in similarity, as in plain retrieval
+_TRUST = {"lesson": 3.0, "example": 100.0}  # the weight of plain similarity, which ranks until something is learned
+_ALIKE = 0.6  # the similarity at which a solved task joins a past task's analysis
+_SOLVED = 0.8  # the score at which a task joins the graph
+_MAX_NODES = 2000  # in one agent's graph
 
 
 class Solvita(Plugin):
@@ -27,21 +31,11 @@ class Solvita(Plugin):
     """The learning rate."""
     places: int = Field(default=3, ge=1)
     """How many insights of each kind the agent is shown."""
-    trust: dict[str, float] = Field(default={"lesson": 3.0, "example": 100.0})
-    """For each kind of insight that it ranks, the weight of plain cosine similarity to the task. That alone sets the
-    ranking until something is learned.
-    """
-    alike: float = Field(default=0.6, ge=0, le=1)
-    """A solved task joins a past task's analysis if their cosine similarity reaches this."""
-    solved: float = Field(default=0.8, ge=0, le=1)
-    """The score at which a task counts as solved, and is added to the graph."""
     replays: float = Field(default=0.1, ge=0, le=1)
     """The share of rated tasks that are answered again without insights, as a baseline.
 
     The others use a running mean.
     """
-    max_nodes: int = Field(default=2000, ge=1)
-    """The most past tasks in one agent's graph."""
 
     @hookimpl
     async def coevo_rank_insights(
@@ -55,9 +49,9 @@ class Solvita(Plugin):
         nominated = {one.id for one in insights}
         further = (ctx.insight(id) for id, score in scores.items() if score > 0 and id not in nominated)
         insights = insights + [one for one in further if one and _fits(ctx, one, task, profile)]
-        ranked = [one for one in insights if one.kind not in self.trust or one.is_order]
+        ranked = [one for one in insights if one.kind not in _TRUST or one.is_order]
         gradient = dict[str, float]()
-        for kind, trust in self.trust.items():
+        for kind, trust in _TRUST.items():
             own = [one for one in insights if one.kind == kind and one not in ranked]
             logits = {one.id: trust * _nearness(one) + _SHARPNESS * scores.get(one.id, 0.0) for one in own}
             # Adding Gumbel noise and sorting draws from the softmax without replacement.
@@ -81,7 +75,7 @@ class Solvita(Plugin):
             if record["profile"] in episode.credits and (profile := ctx.profile(record["profile"])):
                 without = await self._baseline(ctx, episode, profile, record["paths"][0][1], record["profile"])
                 self._reinforce(ctx, profile.agent, record, episode.credits[record["profile"]] - without)
-        solvers = dict.fromkeys(m.agent for m in episode.team if episode.credits.get(m.profile, 0) >= self.solved)
+        solvers = dict.fromkeys(m.agent for m in episode.team if episode.credits.get(m.profile, 0) >= _SOLVED)
         return [change for agent in solvers if (change := await self._node(ctx, episode, agent))]
 
     async def _paths(self, ctx: Context, task: Task, agent: str) -> list[tuple[int, int, float]]:
@@ -115,14 +109,10 @@ class Solvita(Plugin):
 
     async def _node(self, ctx: Context, episode: Episode, agent: str) -> AddInsight | None:
         _, analysis, cosine = next(iter(await self._paths(ctx, episode.task, agent)), (0, 0, 0.0))
-        if (
-            cosine >= _SAME_TASK
-            or ctx.state.get(f"nodes#{agent}", 0) >= self.max_nodes
-            or not episode.task.text.strip()
-        ):
+        if cosine >= _SAME_TASK or ctx.state.get(f"nodes#{agent}", 0) >= _MAX_NODES or not episode.task.text.strip():
             return None
         ctx.state.add(f"nodes#{agent}")
-        data = {"analysis": analysis if cosine >= self.alike else episode.number}
+        data = {"analysis": analysis if cosine >= _ALIKE else episode.number}
         node = Insight(kind="note", text=episode.task.query, holders=(agent,), data=dict(data))
         return AddInsight(insight=node, reason="a solved task joins the network")
 

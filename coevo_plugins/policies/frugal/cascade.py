@@ -28,6 +28,7 @@ from coevo_plugins.policies.teams.selector import Thompson
 _FIRST_TRIES = 15  # on each type, before a cheap agent may be passed over
 _RATED_FIRST = 5  # scores that the most expensive agent needs, before another may answer unchecked
 _CONFIDENT = 0.3
+_EXPLORE = 0.04  # spent on a cheap agent that hasn't paid, as a share of the most expensive one's price
 
 
 class Cascade(Plugin):
@@ -38,8 +39,6 @@ class Cascade(Plugin):
     """How much lower a cheap answer's expected score may be than that of the most expensive agent."""
     audit: float = Field(default=0.04, ge=0, le=1)
     """The share of acceptable cheap answers that are moved up anyway, to compare the two."""
-    explore: float = Field(default=0.04, ge=0, le=1)
-    """What may be spent on trying a cheap agent that hasn't paid, as a share of the most expensive one's price."""
 
     @hookimpl
     def coevo_register_structures(self) -> dict[str, Structure]:
@@ -104,7 +103,7 @@ class Cascade(Plugin):
         if _is_new(ctx, task, cheap):
             return True
         accepted = Ledger(ctx, cheap.agent, task.type).share_accepted(self.max_loss)
-        return accepted > share or ctx.rng.random() * share < self.explore
+        return accepted > share or ctx.rng.random() * share < _EXPLORE
 
     async def _climb(self, ctx: Context, task: Task, team: Sequence[Profile]) -> Run:
         *cheaper, top = team

@@ -13,13 +13,14 @@ from coevo_dspy import coevolve as wrap_dspy
 from coevo_plugins import Budget, Policy, Profile, Reply, Score, SetupError, Usage
 from coevo_plugins.policies.papers.tacomas import edits
 from coevo_plugins.policies.papers.tacomas.graph import ROLES, Graph
+from coevo_plugins.policies.papers.tacomas.settings import Settings
 from coevo_plugins.policies.papers.tacomas.structure import TacoMAS
 from coevo_plugins.testing import ScriptedModel, bag_of_words
 from dspy_support import TwoStep, parrot, scripted
 from support import Changes, lesson, teach
 
 START = Graph.of_roles([Profile(id="a#1", agent="a")])
-BOUNDS = edits.Bounds(min_nodes=2, max_nodes=7, node_changes=2, edge_changes=8)
+BOUNDS = Settings(max_nodes=7)
 POOR = {"score": 0.2, "memory": "a note", "instructions": "Try harder."}
 AUDITOR = {"add": [{"name": "auditor", "role": "Audit it."}], "connect": [["auditor", "verifier"]]}
 

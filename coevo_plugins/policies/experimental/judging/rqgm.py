@@ -18,6 +18,8 @@ from coevo_plugins.policies.experimental.judging.verdicts import can_test, is_go
 
 _READ = 400
 _JUDGE = "judge"  # the key that an accepted candidate sets, to the checksum of its guidance
+_STUDIED = 8  # rated answers that the parent is run on, to find its mistakes
+_LEAST = 8  # held-out ratings that it takes to replace the judge
 
 
 class _Guidance(BaseModel):
@@ -72,10 +74,6 @@ class RedQueen(Judge):
     """The first epoch's length, in unscoped episodes with a real score. Each epoch is twice as long as the last."""
     held_out: int = Field(default=20, ge=1)
     """How many of the latest held-out ratings the two versions are compared on."""
-    least: int = Field(default=8, ge=1)
-    """The fewest held-out ratings that are needed to replace the judge."""
-    studied: int = Field(default=8, ge=1)
-    """How many rated answers the version being rewritten is run on, to find its mistakes."""
     quantile: float = Field(default=0.05, gt=0, lt=1)
     """The versions are compared by this lower quantile of their estimated accuracy."""
 
@@ -92,11 +90,11 @@ class RedQueen(Judge):
     async def coevo_evolve_population(self, ctx: Context) -> list[Candidate]:
         lineage = _load(ctx)
         over = ctx.state.get("ratings", 0) - lineage.began >= self.first_epoch * 2**lineage.epoch
-        if not over or not ctx.has_model or not await ctx.can_afford(2 if lineage.waiting else self.studied + 1):
+        if not over or not ctx.has_model or not await ctx.can_afford(2 if lineage.waiting else _STUDIED + 1):
             return []
         open, held = await _rated(ctx)
         if not lineage.waiting:
-            if len(held) < self.least:
+            if len(held) < _LEAST:
                 return []
             await self._challenge(ctx, lineage, open, list(held))
         if (contest := lineage.contest) is None:
@@ -132,7 +130,7 @@ class RedQueen(Judge):
         pairs, count = [one for one in seen if isinstance(one, Pair)], len(candidate.tasks)
         rights = sum(one.before for one in pairs), sum(one.after for one in pairs)
         before, after = (beta.ppf(self.quantile, 1 + right, 1 + len(pairs) - right) for right in rights)
-        outcome = "continue" if len(pairs) < count else "accept" if after > before and count >= self.least else "reject"
+        outcome = "continue" if len(pairs) < count else "accept" if after > before and count >= _LEAST else "reject"
         reason = f"of {len(pairs)} held-out ratings, the judge matched {rights[0]:g} and the new one {rights[1]:g}"
         figures = SequentialGate().decide(candidate, seen)
         return figures.model_copy(update={"outcome": outcome, "reason": reason, "chance": 0})
@@ -148,7 +146,7 @@ class RedQueen(Judge):
             lineage.contest, lineage.fooled = None, [id for id, marks in last.marks.items() if not all(marks)]
         parent = _draw_parent(ctx, lineage.versions)
         guidance = lineage.versions[parent].guidance
-        missed = [one for one in open[: self.studied] if not await self.agrees(ctx, one, guidance)]
+        missed = [one for one in open[:_STUDIED] if not await self.agrees(ctx, one, guidance)]
         if not missed:
             ctx.note("the judge stays: it agreed with every rating that it was tried on")
             return

@@ -15,7 +15,6 @@ _UNREADABLE = 5
 
 @dataclass(frozen=True)
 class Verdict:
-    prompt: str
     reply: str
     score: float | None
     """From 0 to 1, or None if the reply gave none."""
@@ -110,7 +109,7 @@ async def ask(ctx: Context, prompt: str) -> Verdict:
     if (score := _score_in(reply)) is None:
         ctx.note("the judge's reply gave no score from 1 to 10", reply=reply[:200])
     _count_unreadable(ctx, score is None)
-    return Verdict(prompt, reply, score)
+    return Verdict(reply, score)
 
 
 def is_unreadable(ctx: Context) -> bool:

@@ -15,6 +15,8 @@ from coevo_plugins.policies.common.outcomes import answers, disagreed
 from coevo_plugins.policies.common.quoting import quote
 from coevo_plugins.policies.papers.evochamber.cases import member_case
 
+_MOST = 2  # lessons from one task
+
 
 class _Verdict(BaseModel):
     keep: list[int]
@@ -33,8 +35,6 @@ class CoDream(Plugin):
     name = "codream"
     threshold: float = Field(default=0.6, ge=0, le=1)
     """A score below this is a failure."""
-    max_insights: int = Field(default=2, ge=1)
-    """The most lessons to write from one task."""
 
     def triggered(self, episode: Episode) -> bool:
         return (episode.score is not None and episode.score < self.threshold) or disagreed(episode)
@@ -102,7 +102,7 @@ class CoDream(Plugin):
     async def _crystallize(
         self, ctx: Context, episode: Episode, teacher: Profile, strategies: list[str]
     ) -> list[Insight]:
-        task, most = episode.task, min(self.max_insights, len(strategies))  # given room, a model pads
+        task, most = episode.task, min(_MOST, len(strategies))  # given room, a model pads
         prompt = ctx.prompt(
             "evochamber_crystallize", type=quote(task.type), strategies=_numbered(strategies), count=most
         )

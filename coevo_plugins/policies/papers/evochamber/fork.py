@@ -9,23 +9,21 @@ from pydantic import Field
 
 from coevo_plugins import AddProfile, Context, hookimpl
 from coevo_plugins.policies.common.personas import write_persona
-from coevo_plugins.policies.papers.evochamber.skill import SkillReader, recent_rewards
+from coevo_plugins.policies.papers.evochamber.skill import CEILING, SkillReader, recent_rewards
+
+_WINDOW = 10  # of a profile's latest rewards
 
 
 class Fork(SkillReader):
     name = "fork"
     share: float = Field(default=0.1, ge=0, le=1)
     """The share of the pool that is copied."""
-    window: int = Field(default=10, ge=1)
-    """How many of a profile's latest rewards are averaged."""
-    ceiling: int = Field(default=50, ge=1)
-    """The pool doesn't grow beyond this many profiles."""
 
     @hookimpl
     async def coevo_evolve_population(self, ctx: Context) -> list[AddProfile]:
-        pool, recent = ctx.profiles, recent_rewards(ctx, self.window)
+        pool, recent = ctx.profiles, recent_rewards(ctx, _WINDOW)
         ranked = sorted((p for p in pool if recent.get(p.id)), key=lambda p: -recent[p.id])
-        places = min(math.ceil(round(self.share * len(pool), 9)), max(0, self.ceiling - len(pool)))
+        places = min(math.ceil(round(self.share * len(pool), 9)), max(0, CEILING - len(pool)))
         forks = []
         for parent in ranked[:places]:
             q = self.vector(ctx, parent)

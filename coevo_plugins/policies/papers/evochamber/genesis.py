@@ -6,7 +6,9 @@ from pydantic import Field
 
 from coevo_plugins import AddProfile, Context, hookimpl
 from coevo_plugins.policies.common.personas import write_persona
-from coevo_plugins.policies.papers.evochamber.skill import SkillReader
+from coevo_plugins.policies.papers.evochamber.skill import CEILING, SkillReader
+
+_RECURRING = 5  # tasks of a type
 
 
 class Genesis(SkillReader):
@@ -15,19 +17,15 @@ class Genesis(SkillReader):
     """A profile is added while the pool is smaller than this."""
     competent: float = Field(default=0.4, ge=0, le=1)
     """A profile is added if no skill on a recurring type is above this."""
-    recurring: int = Field(default=5, ge=1)
-    """A type counts as recurring once it has had this many tasks."""
-    ceiling: int = Field(default=50, ge=1)
-    """The pool doesn't grow beyond this many profiles."""
 
     @hookimpl
     async def coevo_evolve_population(self, ctx: Context) -> list[AddProfile]:
         pool = ctx.profiles
         tasks = {(z, number) for p in pool for z, skill in ctx.skills(p).items() for number, _ in skill.recent}
-        recurring = sorted(z for z, count in Counter(z for z, _ in tasks).items() if count >= self.recurring)
+        recurring = sorted(z for z, count in Counter(z for z, _ in tasks).items() if count >= _RECURRING)
         best = {z: max(self.q(ctx.skill(profile, z)) for profile in pool) for z in recurring}
         hardest = min(best, key=best.__getitem__, default=None)
-        if len(pool) >= self.ceiling:
+        if len(pool) >= CEILING:
             return []
         if hardest is not None and best[hardest] <= self.competent:
             reason = f"nobody is above {self.competent} on a recurring type"

@@ -2,7 +2,7 @@
 
 from typing import Literal, get_args
 
-from pydantic import BaseModel, Field, JsonValue, field_validator
+from pydantic import BaseModel, JsonValue, field_validator
 
 from coevo_plugins import Context, Episode, Insight, Origin, Plugin, Profile, Task, hookimpl
 from coevo_plugins.policies.common.quoting import quote
@@ -10,6 +10,7 @@ from coevo_plugins.policies.common.wording import flaw
 from coevo_plugins.policies.papers.evochamber.cases import member_case
 
 _Name = Literal["voting", "debate", "generator-critic", "decompose"]
+_ENTRIES = 5  # past outcomes that the leader reads
 
 
 class _Choice(BaseModel):
@@ -23,22 +24,18 @@ class _Choice(BaseModel):
 
 class LeadLearn(Plugin):
     name = "leadlearn"
-    entries: int = Field(default=5, ge=0)
-    """How many past outcomes the leader reads."""
-    fallback: str = "voting"
-    """The structure to use if the leader's reply can't be parsed."""
 
     @hookimpl
     async def coevo_choose_structure(self, ctx: Context, task: Task, team: list[Profile]) -> str | None:
         if len(team) < 2 or not set(get_args(_Name)) <= set(ctx.structures):
             return None
-        similar = await ctx.search(task.query, limit=self.entries, kind="note", plugin=self.name)
+        similar = await ctx.search(task.query, limit=_ENTRIES, kind="note", plugin=self.name)
         bank = "\n".join(f"- task {quote(entry.text, 200)}: {quote(entry.data)}" for entry, _ in similar)
         prompt = ctx.prompt(
             "evochamber_choose_structure", size=len(team), task=quote(task.query), bank=bank or "(none yet)"
         )
         choice = await ctx.ask_json(prompt, _Choice, system=team[0].persona, by=team[0])
-        return choice.structure if choice else self.fallback
+        return choice.structure if choice else "voting"
 
     @hookimpl
     async def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Insight]:

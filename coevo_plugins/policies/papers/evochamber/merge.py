@@ -5,6 +5,8 @@ from pydantic import Field
 from coevo_plugins import Context, MergeProfiles, Profile, hookimpl
 from coevo_plugins.policies.papers.evochamber.skill import SkillReader, overlap
 
+_SKILL_GAP = 0.15  # on any type; cosine similarity ignores scale, so it takes 0.9 and 0.1 on one type as identical
+
 
 class Merge(SkillReader):
     name = "merge"
@@ -12,10 +14,6 @@ class Merge(SkillReader):
     """The cosine similarity that both their embeddings and their skill vectors must exceed."""
     min_tasks: int = Field(default=10, ge=0)
     """How many rated tasks each profile needs first."""
-    skill_gap: float = Field(default=0.15, ge=0, le=1)
-    """The most that their skills may differ on any type. Cosine similarity ignores scale, so alone it would treat 0.9
-    and 0.1 on a single type as identical.
-    """
     floor: int = Field(default=15, ge=1)
     """Merging doesn't shrink the pool below this many profiles."""
 
@@ -39,7 +37,7 @@ class Merge(SkillReader):
             return False
         qa, qb = self.vector(ctx, a), self.vector(ctx, b)
         return overlap(qa, qb) > self.similarity and all(
-            abs(qa[z] - qb[z]) <= self.skill_gap for z in qa.keys() & qb.keys()
+            abs(qa[z] - qb[z]) <= _SKILL_GAP for z in qa.keys() & qb.keys()
         )
 
     def _report(self, ctx: Context, a: str, b: str) -> None:

@@ -10,6 +10,9 @@ from pydantic import Field
 
 from coevo_plugins import Context, Episode, Plugin, Profile, Skill, hookimpl
 
+CEILING = 50
+"""The pool doesn't grow beyond this many profiles. The paper gives no limit."""
+
 
 class SharedCredit(Plugin):
     """Gives every member the team's score."""

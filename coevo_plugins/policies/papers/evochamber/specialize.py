@@ -1,18 +1,15 @@
 """Shifts the strongest profile's persona toward its best task type. This happens once for each profile and type."""
 
-from pydantic import Field
-
 from coevo_plugins import Context, SetPersona, hookimpl
 from coevo_plugins.policies.common.personas import write_persona
 from coevo_plugins.policies.papers.evochamber.skill import SkillReader
 
+_MIN_TASKS = 5
+_STRONG = 0.8  # the skill that the profile needs on the type
+
 
 class Specialize(SkillReader):
     name = "specialize"
-    strong: float = Field(default=0.8, ge=0, le=1)
-    """The skill that the profile needs on the type."""
-    min_tasks: int = Field(default=5, ge=1)
-    """How many rated tasks of the type it needs."""
 
     @hookimpl
     async def coevo_evolve_population(self, ctx: Context) -> list[SetPersona]:
@@ -20,7 +17,7 @@ class Specialize(SkillReader):
             (self.q(skill), profile, z)
             for profile in ctx.profiles
             for z, skill in ctx.skills(profile).items()
-            if skill.count >= self.min_tasks and self.q(skill) >= self.strong and not ctx.state.get(f"{profile.id}/{z}")
+            if skill.count >= _MIN_TASKS and self.q(skill) >= _STRONG and not ctx.state.get(f"{profile.id}/{z}")
         ]
         if not due:
             return []

@@ -3,11 +3,10 @@
 Invalid edits are dropped with a reason, so the result is always a valid graph.
 """
 
-from dataclasses import dataclass
-
 from pydantic import BaseModel, Field
 
 from coevo_plugins.policies.papers.tacomas.graph import Edge, Graph, Node
+from coevo_plugins.policies.papers.tacomas.settings import Settings
 
 _NAME_CHARS, _ROLE_CHARS = 40, 400
 
@@ -32,15 +31,7 @@ class Edit(BaseModel):
     disconnect: list[Edge] = Field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class Bounds:
-    min_nodes: int
-    max_nodes: int
-    node_changes: int
-    edge_changes: int
-
-
-def apply(graph: Graph, edit: Edit, bounds: Bounds) -> tuple[Graph, list[str], list[str]]:
+def apply(graph: Graph, edit: Edit, bounds: Settings) -> tuple[Graph, list[str], list[str]]:
     """Returns the new graph, the changes that were made, and those that were dropped with their reasons."""
     draft = _Draft(graph, bounds)
     for birth in edit.add:
@@ -63,7 +54,7 @@ def apply(graph: Graph, edit: Edit, bounds: Bounds) -> tuple[Graph, list[str], l
 class _Draft:
     """A graph being edited. Each editing method makes its change and returns None, or returns why it can't."""
 
-    def __init__(self, graph: Graph, bounds: Bounds) -> None:
+    def __init__(self, graph: Graph, bounds: Settings) -> None:
         self.nodes, self.edges = dict(graph.nodes), list(graph.edges)
         self.done: list[str] = []
         self.dropped: list[str] = []
@@ -129,10 +120,6 @@ class _Draft:
         return "too many node changes" if self._node_changes >= self._bounds.node_changes else None
 
     def _cannot_remove(self, name: str) -> str | None:
-        return (
-            "the sink can't be removed"
-            if name == self._sink
-            else None
-            if name in self.nodes
-            else "there is no such node"
-        )
+        if name == self._sink:
+            return "the sink can't be removed"
+        return None if name in self.nodes else "there is no such node"

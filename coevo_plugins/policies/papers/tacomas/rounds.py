@@ -20,6 +20,7 @@ from coevo_plugins.policies.papers.tacomas.settings import Settings
 T = TypeVar("T", bound=BaseModel)
 
 _NOTE_CHARS = 500
+_BLIND_ROUNDS = 2  # in a row, in which the judge couldn't score the answer
 
 
 class _Verdict(BaseModel):
@@ -198,8 +199,7 @@ class Rounds:
             return None, {"done": [], "dropped": ["the controller gave no edit that could be read"]}
         if edit.stop:
             return "the controller chose to stop", None
-        bounds = edits.Bounds(settings.min_nodes, settings.max_nodes, settings.node_changes, settings.edge_changes)
-        self._graph, done, dropped = edits.apply(graph, edit, bounds)
+        self._graph, done, dropped = edits.apply(graph, edit, settings)
         self._outputs = {
             name: run for name, run in self._outputs.items() if self._graph.nodes.get(name) == graph.nodes[name]
         }
@@ -218,7 +218,7 @@ class Rounds:
     def _ending(self, number: int, quality: float | None, blind: int) -> str | None:
         if quality is not None and quality >= self._settings.threshold:
             return "the answer is good enough"
-        if blind >= self._settings.blind_rounds:
+        if blind >= _BLIND_ROUNDS:
             return "the judge gave no score that could be read"
         return "the last round" if number == self._settings.rounds else None
 

@@ -32,8 +32,6 @@ class Settings(Plugin):
     rounds: int = Field(default=10, ge=1)
     threshold: float = Field(default=0.9, ge=0, le=1)
     """It stops once an answer scores this high."""
-    blind_rounds: int = Field(default=2, ge=1)
-    """It stops after this many rounds in a row in which the judge couldn't score the answer."""
     fast_loop: bool = True
     """Let the judge rewrite each node's instructions and memory between rounds."""
     slow_loop: bool = True
@@ -43,8 +41,6 @@ class Settings(Plugin):
     edge_changes: int = Field(default=8, ge=0)
     min_nodes: int = Field(default=2, ge=2)
     max_nodes: int = Field(default=20, ge=5)
-    worked: float = Field(default=0.8, ge=0, le=1)
-    """With `remember`, a graph is kept if feedback scores its answer at least this high."""
 
     @field_validator("checker")
     @classmethod

@@ -9,6 +9,7 @@ from coevo_plugins.policies.papers.tacomas.rounds import Rounds
 from coevo_plugins.policies.papers.tacomas.settings import Settings
 
 _ROLE_CHARS = 300
+_WORKED = 0.8  # the score at which a graph is remembered
 
 
 class TacoMAS(Settings):
@@ -45,7 +46,7 @@ class TacoMAS(Settings):
         if not self.remember or best is None:
             return
         key = _key(ctx, episode.task)
-        if (episode.score or 0) >= self.worked:
+        if (episode.score or 0) >= _WORKED:
             graph = Graph.model_validate(best["graph"]).without_memory()
             ctx.state.set(key, {"episode": episode.number, "graph": graph.model_dump(mode="json")})
         elif ctx.state.get(key, {}).get("episode") == episode.number:  # the feedback was revised
