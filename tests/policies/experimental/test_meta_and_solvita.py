@@ -7,7 +7,7 @@ from coevo_plugins import Policy, SetupError, hookimpl
 from coevo_plugins.policies.experimental.meta import _code
 from coevo_plugins.policies.experimental.solvita import _gradient
 from coevo_plugins.store import learned, upgrades
-from support import Clerk, reasons, teach
+from support import Changes, Clerk, lesson, reasons, teach
 
 
 def amending(*policies):
@@ -168,14 +168,18 @@ def test_solvitas_gradient_is_that_of_its_draw():
 
 
 async def test_solvita_never_brings_back_what_was_retired_or_is_another_scopes(coevo_engine):
-    clerk = Clerk()
-    evo = coevo_engine({"a": clerk}, policy=Policy(extends="solvita", without=["examples", "codream"]))
-    lessons = [evo.add_insight(f"Rule {n}.", scope="ann" if n < 2 else None) for n in range(6)]
+    clerk, changes = Clerk(), Changes()
+    policy = Policy(extends="solvita", without=["examples", "codream"])
+    evo = coevo_engine({"a": clerk}, policy=policy, plugins=[changes])
+    for scope, numbers in (("ann", range(2)), (None, range(2, 6))):
+        changes.pending = [lesson(f"Rule {n}.", "a") for n in numbers]
+        await teach(evo, "another", scope=scope, score=0)
+    lessons = evo.insights("lesson")
     for _ in range(25):
         episode = await evo.solve("task", type="t", scope="ann")
         await evo.feedback(episode, score=any(one.id == lessons[0].id for one in clerk.briefing.lessons))
         await evo.settle()
-    assert lessons[0].id in episode.attempts[0].insights
+    assert (lessons[0].id in episode.attempts[0].insights, len(clerk.briefing.lessons)) == (True, 3)
     assert not {one.id for one in lessons[:2]} & set(
         (await evo.solve("task", type="t", scope="bob")).attempts[0].insights
     )
