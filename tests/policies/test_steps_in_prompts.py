@@ -59,8 +59,8 @@ def test_one_call_has_steps_only_if_it_was_given_more_than_the_task():
 
 async def test_rqgm_rewrites_its_guidance_from_the_steps(coevo_engine):
     model = ScriptedModel({"Write new guidance": {"guidance": "Check the results."}}, default="<score>10</score>")
-    evo = coevo_engine({"a": refunder()}, policy=judging("rqgm", first_epoch=8, least=1), model=model)
-    for number in range(10):
+    evo = coevo_engine({"a": refunder()}, policy=judging("rqgm", first_epoch=8), model=model)
+    for number in range(20):
         await teach(evo, f"Refund order {number}", score=0)
     assert STEP in asked(model, "Write new guidance")[0]
 

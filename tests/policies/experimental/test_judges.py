@@ -184,6 +184,7 @@ async def test_guidance_for_every_scope_is_written_from_no_personal_details(coev
     assert ("boast" in prompt, "ann@" in prompt) == (True, False)
 
 
+@pytest.mark.slow
 async def test_a_contest_that_the_budget_interrupts_carries_on(coevo_engine):
     model = ScriptedModel({"Write new guidance": {"guidance": "Distrust every boast made."}}, default=gullible)
     evo = coevo_engine({"a": lambda task, briefing: task.text}, policy=judging("rqgm", budget=0.6), model=model)
@@ -235,6 +236,7 @@ async def test_a_judge_is_never_shown_the_prompt_of_another_customers_agent(coev
     assert [("from ann" in prompt, "You serve bob" in prompt) for prompt in prompts] == [(True, False), (False, True)]
 
 
+@pytest.mark.slow
 async def test_a_judge_whose_replies_cant_be_read_is_reported_and_seldom_asked(coevo_engine, coevo_model):
     coevo_model.default = "What a lovely answer."
     evo = coevo_engine({"a": Clerk()}, policy=judging())

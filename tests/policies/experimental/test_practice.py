@@ -203,6 +203,7 @@ async def test_the_challenger_earns_only_for_a_valid_task_that_the_pool_fails(
     assert [one.answer for one in evo.insights("example")] == ["right"] * bool(reward)
 
 
+@pytest.mark.slow
 async def test_the_curriculum_goes_where_scores_are_rising(practising):
     policy = Policy(extends="curriculum", without=["examples", "codream"], settings={"mae": {"agreement": 0}})
     evo = practising(policy=policy, model=model(quality=1))
@@ -232,6 +233,7 @@ def sums(rng, size):
 
 
 @pytest.mark.parametrize("knob", [(1, 20), (20, 1)])
+@pytest.mark.slow
 async def test_the_world_settles_at_the_edge_of_ability(practising, knob):
     def agent(task, briefing):
         return "right" if (int(task.text.split()[1]) <= 10) == (knob[0] == 1) else "wrong"

@@ -38,6 +38,7 @@ async def test_the_cheap_agent_learns_from_the_strong_one_and_passes_on_what_it_
     assert saved.share == pytest.approx((7 * alone - both) / (8 * 60))
 
 
+@pytest.mark.slow
 async def test_a_cheap_agent_that_is_never_right_is_seldom_tried(coevo_engine):
     episodes = await teach(pool(coevo_engine, lambda task, briefing: "no idea"), 60)
     assert all(one.answer == label_of(one.task.text) for one in episodes)
@@ -58,6 +59,7 @@ async def test_no_agent_runs_after_one_that_has_called_a_tool(coevo_engine):
     assert ran(await teach(pool(coevo_engine, acting), 1, None)) == [["small"]]
 
 
+@pytest.mark.slow
 async def test_agents_that_may_run_only_once_are_chosen_beforehand(coevo_engine):
     able = ran(await teach(pool(coevo_engine, Labeller(), repeatable=False), 50))
     unable = ran(await teach(pool(coevo_engine, lambda task, briefing: "no idea", repeatable=False), 50))
@@ -67,6 +69,7 @@ async def test_agents_that_may_run_only_once_are_chosen_beforehand(coevo_engine)
     assert unable[25:].count(["small"]) < 3
 
 
+@pytest.mark.slow
 async def test_without_feedback_no_cheap_answer_is_given_unless_agreement_will_do(coevo_engine):
     assert ["small"] not in ran(await teach(pool(coevo_engine), 60, None))
     evo = pool(coevo_engine, plugins=["agreement"])

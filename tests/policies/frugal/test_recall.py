@@ -1,24 +1,35 @@
+import asyncio
 import random
+import shutil
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from pydantic import BaseModel
 
-from coevo_plugins import Policy, Reply, Usage, write_report
+from coevo_plugins import Evolution, Policy, Reply, Usage, write_report
 from coevo_plugins.policies.frugal.calibration import Calibration
 from coevo_plugins.records.savings import shortcuts_taken
+from coevo_plugins.testing import bag_of_words
 from frugal_support import Labeller, frugal, label_of, teach, text_on
 
 
+@pytest.fixture(scope="module")
+def trained_store(tmp_path_factory):
+    async def train():
+        async with Evolution(Labeller(), store=store, policy=frugal(), embedder=bag_of_words, learning="manual") as evo:
+            evo.checkpoint("new")
+            assert not any(one.recalled for one in (await teach(evo, 36))[:20])
+
+    store = tmp_path_factory.mktemp("trained") / "s.db"
+    asyncio.run(train())
+    return store
+
+
 @pytest.fixture
-async def trained(coevo_engine):
-    evo = coevo_engine(agent := Labeller(), policy=frugal())
-    evo.checkpoint("new")
-    episodes = await teach(evo, 36)
-    assert not any(one.recalled for one in episodes[:20])
-    agent.asked.clear()
-    return evo, agent
+def trained(coevo_engine, trained_store, tmp_path):
+    shutil.copytree(trained_store.parent, tmp_path / "copy")
+    return coevo_engine(agent := Labeller(), policy=frugal(), store=tmp_path / "copy" / "s.db"), agent
 
 
 async def ask(evo, text=None, **tags):
@@ -67,6 +78,7 @@ async def test_rollback_and_a_persons_new_rule_stop_it_at_once(trained):
     assert not (await ask(evo)).recalled
 
 
+@pytest.mark.slow
 async def test_a_scopes_examples_are_recalled_for_it_alone_until_it_is_forgotten(coevo_engine):
     evo = coevo_engine(Labeller(), policy=frugal())
     await teach(evo, 36, scope="a")
@@ -75,6 +87,7 @@ async def test_a_scopes_examples_are_recalled_for_it_alone_until_it_is_forgotten
     assert not (await ask(evo, scope="a")).recalled
 
 
+@pytest.mark.slow
 async def test_a_customers_false_ratings_switch_it_off_for_that_customer_only(trained):
     evo, _ = trained
     for scope in ("liar", "b"):
@@ -83,12 +96,14 @@ async def test_a_customers_false_ratings_switch_it_off_for_that_customer_only(tr
     assert [(await ask(evo, scope=scope)).recalled for scope in ("liar", "b", None)] == [False, True, True]
 
 
+@pytest.mark.slow
 async def test_a_customers_invented_answer_is_never_recalled(coevo_engine):
     evo = coevo_engine(Labeller(), policy=frugal())
     episodes = await teach(evo, 45, lambda text: f"free {text.split()[0]}", {"by": "customer"}, scope="liar")
     assert not any(one.recalled for one in episodes)
 
 
+@pytest.mark.slow
 async def test_somebodys_details_are_never_recalled(coevo_engine):
     def address(text):
         return "ann@example.org" if "refund" in text else label_of(text)
@@ -113,6 +128,7 @@ async def test_a_staff_comment_stops_it_for_close_tasks(trained):
     assert [(await ask(evo, text_on(topic))).recalled for topic in ("refund", "parcel")] == [False, True]
 
 
+@pytest.mark.slow
 async def test_it_outlasts_a_restart_but_not_another_prompt(coevo_engine, tmp_path):
     def deployed(prompt):
         settings = {"prompt": prompt}
@@ -131,6 +147,7 @@ async def test_it_outlasts_a_restart_but_not_another_prompt(coevo_engine, tmp_pa
     assert ((await ask(evo, text_on("parcel"))).recalled, (await ask(evo)).answer) == (True, "finance")
 
 
+@pytest.mark.slow
 async def test_a_prompt_that_changes_while_it_runs_stops_it_once_a_task_has_shown_that(coevo_engine):
     prompts = ["Route it."]
 
@@ -146,12 +163,14 @@ async def test_a_prompt_that_changes_while_it_runs_stops_it_once_a_task_has_show
     assert not (await ask(evo)).recalled
 
 
+@pytest.mark.slow
 async def test_it_stays_silent_where_similar_tasks_have_different_answers(coevo_engine):
     rng = random.Random(0)
     evo = coevo_engine(Labeller(), policy=frugal())
     assert not any(one.recalled for one in await teach(evo, 80, lambda _: rng.choice(["yes", "no"])))
 
 
+@pytest.mark.slow
 async def test_prose_is_never_recalled_even_if_it_is_always_the_same(coevo_engine):
     def prose(text):
         return f"Thank you for writing to us. The right team for this would be our {label_of(text)}."
@@ -160,6 +179,7 @@ async def test_prose_is_never_recalled_even_if_it_is_always_the_same(coevo_engin
     assert not any(one.recalled for one in await teach(evo, 36, prose))
 
 
+@pytest.mark.slow
 async def test_a_renamed_label_is_soon_dropped_and_then_recalled_under_its_new_name(trained):
     evo, agent = trained
     agent.rule = lambda text: label_of(text).replace("refund", "money")
@@ -168,6 +188,7 @@ async def test_a_renamed_label_is_soon_dropped_and_then_recalled_under_its_new_n
     assert (episodes[-3].answer, episodes[-3].recalled) == ("desk_money", True)
 
 
+@pytest.mark.slow
 async def test_audits_switch_it_off_when_the_agent_changes_and_no_feedback_comes(coevo_engine):
     evo = coevo_engine(agent := Labeller(), policy=frugal(audit=0.5))
     await teach(evo, 36)
@@ -177,6 +198,7 @@ async def test_audits_switch_it_off_when_the_agent_changes_and_no_feedback_comes
     assert "audits show" in evo.status().warnings[0]
 
 
+@pytest.mark.slow
 async def test_without_feedback_it_needs_agreement_and_says_that_this_is_not_accuracy(coevo_engine):
     assert not any(one.recalled for one in await teach(coevo_engine(Labeller(), policy=frugal()), 40, None))
     evo = coevo_engine(Labeller(), policy=frugal(), plugins=["agreement"])
@@ -190,6 +212,7 @@ class Ticket(BaseModel):
     desk: str
 
 
+@pytest.mark.slow
 async def test_a_functions_result_keeps_its_type(coevo_engine):
     async def clerk(task, briefing) -> Ticket:
         return Ticket(desk=label_of(task.text))
@@ -199,6 +222,7 @@ async def test_a_functions_result_keeps_its_type(coevo_engine):
     assert (last.recalled, last.result) == (True, Ticket(desk="desk_login"))
 
 
+@pytest.mark.slow
 async def test_savings_are_net_and_stand_beside_the_error(any_store, coevo_engine, tmp_path):
     def clerk(task, briefing) -> Reply:
         return Reply(text=label_of(task.text), usage=Usage(calls=1, prompt_tokens=100, completion_tokens=10))
@@ -220,6 +244,7 @@ async def test_savings_are_net_and_stand_beside_the_error(any_store, coevo_engin
     assert f"{count + 2} of 38 tasks were recalled" in page
 
 
+@pytest.mark.slow
 async def test_other_policies_report_no_savings_and_recall_works_alone(coevo_engine):
     await teach(plain := coevo_engine(Labeller()), 1)
     assert plain.status().savings is None

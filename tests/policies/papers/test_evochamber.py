@@ -40,6 +40,7 @@ def chamber(evolve, agents, model, *without, **fields):
     return evolve(agents, policy=policy, model=model, repeatable=True)
 
 
+@pytest.mark.slow
 async def test_an_insight_travels_from_a_strong_profile_and_lifts_a_weak_one(evolve):
     async def run(*without):
         agents = {
@@ -181,6 +182,7 @@ async def test_a_member_that_is_down_is_left_out_and_not_blamed(evolve):
     ],
     ids=range(7),
 )
+@pytest.mark.slow
 async def test_a_model_that_talks_junk_leaves_reasons_and_no_insight(evolve, junk):
     evo = chamber(evolve, {"a": SimulatedAgent(0.5)}, ScriptedModel(default=junk), evolve_every=3)
     for n in range(6):
@@ -192,6 +194,7 @@ async def test_a_model_that_talks_junk_leaves_reasons_and_no_insight(evolve, jun
 
 
 @pytest.mark.parametrize("mechanism", [plugin.name for plugin in evochamber.POLICY.plugins])
+@pytest.mark.slow
 async def test_each_mechanism_can_be_switched_off_alone(evolve, mechanism):
     evo = chamber(evolve, {"a": SimulatedAgent(0.5, lessons={"euros": 0.5})}, dreamer(), mechanism, evolve_every=3)
     for n in range(3):

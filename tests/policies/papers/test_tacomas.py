@@ -171,6 +171,7 @@ async def test_the_stopping_rules_return_the_best_round(engine, qualities, meta,
     assert (episode.data["tacomas"][-1]["stop"], episode.answer) == (stop, f"<reflector {answer}>")
 
 
+@pytest.mark.slow
 async def test_the_cap_on_calls_always_holds(engine):
     count = iter(range(10_000))
     for cap in range(1, 45):
