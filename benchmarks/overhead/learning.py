@@ -1,4 +1,4 @@
-"""The cost of serving and of learning, against another checkout of the library. The agent and the embedder cost nothing."""
+"""The cost of serving and of learning, against another checkout. The agent and the embedder cost nothing."""
 
 import asyncio
 import json

@@ -118,7 +118,7 @@ async def test_jobs_that_piled_up_behind_a_slow_one_let_new_feedback_pass(coevo_
 async def test_a_batch_is_scored_in_one_commit_and_learned_from_in_one(coevo_engine, monkeypatch):
     monkeypatch.setattr(batch, "_SECONDS", 60)
     monkeypatch.setattr(worker, "_PATIENCE_SECONDS", 60)
-    await backlog(evo := coevo_engine(Clerk(), policy=Policy(extends="adaptive", without=("proof",))), 9)
+    await backlog(evo := coevo_engine(Clerk(), policy=Policy(extends="adaptive", without=("proof", "codream"))), 9)
     await evo.settle()
     rows = evo._core.read_now(lambda tx: tx.execute(tables.events.select()).all())
     for kind in ("credited", "insight_added"):
