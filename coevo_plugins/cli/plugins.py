@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel
 from typer import Option
 
-from coevo_plugins.cli.terminal import plain
+from coevo_plugins.cli.shared import Json, tell
 from coevo_plugins.engine.plugins import policy_loading
 from coevo_plugins.engine.plugins.hooks import Hooks, name_of
 from coevo_plugins.engine.plugins.specs import SPECS
@@ -18,7 +18,7 @@ from coevo_plugins.records.policy import Policy
 def plugins(
     policy: Annotated[str, Option(help="The policy to show: a name or a TOML file.")] = "adaptive",
     plugin: Annotated[list[str] | None, Option(help="An installed plugin to add to it. Repeat it for more.")] = None,
-    to_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    to_json: Json = False,
 ) -> None:
     """List the policies and installed plugins, and one policy's hooks in call order with its settings."""
     policies, problems = policy_loading.policies()
@@ -28,7 +28,7 @@ def plugins(
         "problems": problems,
         **_describe(policy_loading.resolve_policy(policy, plugin or [])),
     }
-    print(json.dumps(facts) if to_json else plain(_text(facts)))
+    tell(to_json, facts, _text(facts))
 
 
 def _describe(policy: Policy) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from coevo_plugins.cli.shared import Agent, BaseUrl, Encoding, Models, Named, Part, named_columns, tell
-from coevo_plugins.cli.terminal import plain, progress, warn
+from coevo_plugins.cli.shared import Agent, BaseUrl, Encoding, Json, Models, Named, Part, named_columns, tell
+from coevo_plugins.cli.terminal import progress, warn
 from coevo_plugins.files.columns import COLUMNS
 from coevo_plugins.files.rows import Reading
 from coevo_plugins.records.answers import as_text
@@ -30,14 +30,7 @@ from coevo_plugins.streams.runner import FeedbackKind, Player, Result, run_strea
 _AGAIN = "Finished tasks are saved: the same command resumes."
 
 
-class ScorerName(StrEnum):
-    exact = "exact"
-    json = "json"
-    number = "number"
-    contains = "contains"
-    yesno = "yesno"
-    code = "code"
-    calls = "calls"
+ScorerName = StrEnum("ScorerName", list(scoring.SCORERS))  # type: ignore[misc]
 
 
 def run(
@@ -85,12 +78,11 @@ def run(
     encoding: Encoding = None,
     part: Part = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Print what was read, and stop.")] = False,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    to_json: Json = False,
 ) -> None:
     """Answer each task in a file, then score it and learn from it. Run it again to resume."""
-    items = read_stream(
-        stream, Reading(named_columns(column, COLUMNS), encoding, part), numbers=scorer is ScorerName.number
-    )[:limit]
+    reading = Reading(named_columns(column, COLUMNS), encoding, part)
+    items = read_stream(stream, reading, numbers=scorer == "number")[:limit]
     scorer = scorer or ScorerName(scoring.default_for(items))
     scoring.check(items, scorer)
     for doubt in scoring.doubts(items, scorer):
@@ -100,12 +92,12 @@ def run(
     if dry_run:
         read = [item.as_row() for item in items]
         tell(
-            as_json, {"tasks": len(read), "read": read}, "\n".join(json.dumps(one, ensure_ascii=False) for one in read)
+            to_json, {"tasks": len(read), "read": read}, "\n".join(json.dumps(one, ensure_ascii=False) for one in read)
         )
         return
     if store is None:
         raise SetupError("No store was given. Pass --store to say where to keep what is learned.")
-    if scorer is ScorerName.code:
+    if scorer == "code":
         warn(code.WARNING)
     if writer_url is not None and not writer:
         raise SetupError("--writer-url needs --writer.")
@@ -124,7 +116,7 @@ def run(
         "repeatable": repeatable or None,
         **({"embedder": embedder} if embedder else {}),
     }
-    short = scorer is ScorerName.exact and not any(item.tools or len(as_text(item.expected)) > 80 for item in items)
+    short = scorer == "exact" and not any(item.tools or len(as_text(item.expected)) > 80 for item in items)
     build: Callable[[], tuple[Any, Chat | None]] = partial(
         choose_agents, agent, model or [], base_url, max_tokens, short
     )
@@ -157,7 +149,7 @@ def run(
         )
     for reason, count in Counter(result.failures).most_common(3):
         warn(f"Failed {count} times: {reason}")
-    print(json.dumps(result.summary) if as_json else _describe(result))
+    tell(to_json, result.summary, _describe(result))
 
 
 def _player(build: Callable[[], tuple[Any, Chat | None]], items: list[Item], scorer: str, **options: Any) -> Player:
@@ -168,7 +160,7 @@ def _player(build: Callable[[], tuple[Any, Chat | None]], items: list[Item], sco
 def _describe(result: Result) -> str:
     facts = result.summary
     resumed = f" ({facts['resumed']} from an earlier run)" if facts["resumed"] else ""
-    return plain(
+    return (
         f"{facts['tasks']} tasks under {facts['policy']}{resumed}\n"
         f"score    {facts['score']:.2f}, second half {facts['score_second_half']:.2f}\n"
         f"calls    {facts['calls']} ({facts['serving']['calls']} serving, {facts['learning']['calls']} learning)\n"

@@ -18,12 +18,13 @@ def readable(samples: Mapping[str, Sequence[str]]) -> dict[str, str]:
     }
     names = {}
     for type, own in counts.items():
+        rest = {name: len(samples[name]) for name in counts if name != type}
         leads = {}
-        for word in (word for word, count in own.items() if count > 1):
-            # Half a task is added, since a few tasks without a word don't show that it is rare.
-            others = [(counts[name][word] + 0.5) / (len(samples[name]) + 1) for name in counts if name != type]
-            if (share := own[word] / len(samples[type])) >= _LEAD * max(others, default=1):
-                leads[word] = share - max(others), len(word)
+        for word, count in own.items():
+            # A few tasks without a word don't show that it is rare.
+            elsewhere = max([1 / (sum(rest.values()) + 1), *(counts[name][word] / size for name, size in rest.items())])
+            if count > 1 and (share := count / len(samples[type])) >= _LEAD * elsewhere:
+                leads[word] = share - elsewhere, len(word)
         best = sorted(leads, key=leads.__getitem__, reverse=True)[:3]
         names[type] = f"{', '.join(best)} ({type})" if best else type
     return names

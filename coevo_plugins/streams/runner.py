@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Sequence
 from enum import StrEnum
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import JsonValue, ValidationError
 
@@ -15,6 +15,9 @@ from coevo_plugins.hookspecs import hookimpl
 from coevo_plugins.records.base import Usage
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import FeedbackError, StoreError
+from coevo_plugins.records.gain import Gain
+from coevo_plugins.records.insight import Insight
+from coevo_plugins.records.profile import Skill
 from coevo_plugins.streams.reader import Item
 from coevo_plugins.streams.scoring import Scorer, calls, code, right_answer, score_run
 
@@ -69,6 +72,19 @@ def gets_feedback(item: Item, rate: float, seed: int) -> bool:
     return random.Random(f"{seed}/{item.key}").random() < rate
 
 
+class Result(NamedTuple):
+    """A finished run, the resumed part included."""
+
+    episodes: list[Episode]
+    scores: list[float]
+    failures: list[str]
+    skills: list[Skill]
+    insights: list[Insight]
+    gain: Gain
+    rehearsed_gain: Gain | None
+    summary: dict[str, Any]
+
+
 class Player:
     """An engine on a stream's store."""
 
@@ -115,15 +131,33 @@ class Player:
                 raise StreamError(f"Line {item.line}: {error}") from None
         return score or 0.0
 
-    async def result(self, scores: list[float], resumed: int) -> "Result":
+    async def result(self, scores: list[float], resumed: int) -> Result:
         settled, episodes = await self.evolution.settle(), self.served()
         ids = {episode.id for episode in episodes}
         failures = [event.reason for event in self.evolution.events("failure") if event.episode in ids]
-        result = Result(self.evolution, episodes, scores, resumed, failures, settled.waiting + settled.parked)
-        answers = {one.task.key: one.answer for one in episodes if one.score is None}
+        evolution, answers = self.evolution, {one.task.key: one.answer for one in episodes if one.score is None}
         read = [] if self._scorer in (calls, code) else [item for item in self._items if item.key in answers]
-        result.summary["unscored"] = sum(self._scorer(item, answers[item.key]) is None for item in read)
-        return result
+        serving = sum((episode.usage for episode in episodes), Usage())
+        learning = sum((episode.learning for episode in episodes), Usage())
+        gain, rehearsed, insights = evolution.gain(), evolution.rehearsed_gain(), evolution.insights()
+        summary = {
+            "policy": evolution.policy.name,
+            "tasks": len(scores),
+            "score": round(fmean(scores), 4),
+            "score_second_half": round(fmean(scores[len(scores) // 2 :]), 4),
+            "unscored": sum(self._scorer(item, answers[item.key]) is None for item in read),
+            "calls": serving.calls + learning.calls,
+            "serving": serving.model_dump(),
+            "learning": learning.model_dump(),
+            "gain": gain.model_dump(),
+            "rehearsed_gain": rehearsed and rehearsed.model_dump(),
+            "examples": sum(insight.kind == "example" for insight in insights),
+            "lessons": sum(insight.kind == "lesson" for insight in insights),
+            "resumed": resumed,
+            "failures": len(failures),
+            "jobs_left": settled.waiting + settled.parked,
+        }
+        return Result(episodes, scores, failures, evolution.skills(), insights, gain, rehearsed, summary)
 
 
 async def run_stream(
@@ -134,7 +168,7 @@ async def run_stream(
     progress: Callable[[Sequence[float]], None] = lambda scores: None,
     finished: Callable[[Evolution], None] = lambda evolution: None,
     **options: Any,
-) -> "Result":
+) -> Result:
     """Run the tasks that the store hasn't seen, in order, and learn from each before the next."""
     player = Player(agents, items, scorer, learning="manual", **options)
     async with player.evolution as evolution:
@@ -159,42 +193,3 @@ async def _answer(evolution: Evolution, item: Item) -> Episode:
     if (episode := await in_thread(evolution.episode, key=item.key)) is None:
         raise StoreError(f"The task on line {item.line} was answered, but the store couldn't record it.")
     return episode
-
-
-class Result:
-    """A finished run, the resumed part included."""
-
-    def __init__(
-        self,
-        evolution: Evolution,
-        episodes: list[Episode],
-        scores: list[float],
-        resumed: int,
-        failures: list[str],
-        queued: int,
-    ) -> None:
-        self.episodes = episodes
-        self.scores = scores
-        self.failures = failures
-        self.skills = evolution.skills()
-        self.gain = evolution.gain()
-        self.rehearsed_gain = evolution.rehearsed_gain()
-        self.insights = evolution.insights()
-        serving = sum((episode.usage for episode in episodes), Usage())
-        learning = sum((episode.learning for episode in episodes), Usage())
-        self.summary: dict[str, Any] = {
-            "policy": evolution.policy.name,
-            "tasks": len(scores),
-            "score": round(fmean(scores), 4),
-            "score_second_half": round(fmean(scores[len(scores) // 2 :]), 4),
-            "calls": serving.calls + learning.calls,
-            "serving": serving.model_dump(),
-            "learning": learning.model_dump(),
-            "gain": self.gain.model_dump(),
-            "rehearsed_gain": self.rehearsed_gain and self.rehearsed_gain.model_dump(),
-            "examples": sum(insight.kind == "example" for insight in self.insights),
-            "lessons": sum(insight.kind == "lesson" for insight in self.insights),
-            "resumed": resumed,
-            "failures": len(failures),
-            "jobs_left": queued,
-        }

@@ -14,8 +14,8 @@ from pydantic import BaseModel, JsonValue, TypeAdapter
 
 from coevo_plugins import as_json, as_text, word_count
 
-_CONTEXT = {"context", "contexts", "docs", "documents", "evidence", "history", "passages", "retrieved", "trajectory"}
-_LONG = 1000
+_LONG = 1000  # characters
+_OPTION_WORDS = 2
 _EMBEDDED_MEDIA = re.compile(f"{CUSTOM_TYPE_START_IDENTIFIER}.*?{CUSTOM_TYPE_END_IDENTIFIER}", re.DOTALL)
 
 
@@ -70,11 +70,17 @@ def validator(annotation: Any) -> TypeAdapter[Any]:
 
 def task_text(inputs: Mapping[str, Any]) -> str:
     """What sets this task apart from others. History and retrieved context would drown it."""
-    texts = {name: text for name, value in encode(inputs).items() if (text := as_text(value))}
-    asked = {name: text for name, text in texts.items() if name.lower() not in _CONTEXT} or texts
-    short = {name: text for name, text in asked.items() if len(text) <= _LONG}
+    values = [value for value in encode(inputs).values() if as_text(value)]
+    short = [as_text(value) for value in values if not _is_material(value)]
     # A long document beside a one-word option is the task. Beside a question, it is context.
-    return "\n".join((short if any(word_count(text) > 2 for text in short.values()) else asked).values())
+    return "\n".join(short if any(word_count(text) > _OPTION_WORDS for text in short) else map(as_text, values))
+
+
+def _is_material(value: JsonValue) -> bool:
+    """Long, or a list of passages, as a retriever returns."""
+    if isinstance(value, list) and all(isinstance(one, str) and word_count(one) > _OPTION_WORDS for one in value):
+        return True
+    return len(as_text(value)) > _LONG
 
 
 @lru_cache(maxsize=256)

@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from pydantic import JsonValue
 
-from coevo_plugins import Attempt, Context, Episode, answer_key, as_text, shorten, words
+from coevo_plugins import Attempt, Context, Episode, answer_key, as_text, shorten, word_count, words
 
-_CONTEXT = re.compile(r"context|passage|doc|evidence|retriev|source|result|snippet|chunk|hits|facts|knowledge", re.I)
 _SENTENCE = re.compile(r"(?<=[.!?\u3002\n])\s+|(?<=\u3002)")
-_VERDICTS = {"yes", "no", "true", "false", "unknown"}
+_QUESTION_MARKS = tuple("?\uff1f\u061f")
+_VALUE_WORDS, _ITEM_WORDS = 8, 2  # the most in a name, a date or an option, alone and in a list
 _SUPPORT = 0.6  # of an answer's words
 _LABEL_TASKS = 2
 _SHORT, _PIECE = 200, 300  # characters
@@ -25,11 +25,24 @@ def has_context(episode: Episode, attempt: Attempt) -> bool:
     before = before[: before.index(attempt)] if attempt in before else ()
     made = [value for one in before for value in _parts(one.answer)]
     given = _parts(episode.task.data)
-    return any(
-        _CONTEXT.search(name) or (before and value not in given)
-        for name, value in attempt.input.items()
-        if value not in made and (not as_text(value) or as_text(value) not in episode.task.text)
-    )
+    asks = [value for value in attempt.input.values() if as_text(value).rstrip().endswith(_QUESTION_MARKS)]
+
+    def is_context(value: JsonValue) -> bool:
+        apart = not as_text(value) or as_text(value) not in episode.task.text
+        if apart and value not in given and (before or value == ""):
+            return True  # the program fetched it, or found nothing
+        return _is_passages(value) and (apart or bool(asks and value not in asks))
+
+    return any(is_context(value) for value in attempt.input.values() if value not in made)
+
+
+def _is_passages(value: JsonValue) -> bool:
+    """Sentences, as against values and tables. An empty list is a search that found nothing."""
+    if isinstance(value, list) and all(isinstance(one, str) and word_count(one) > _ITEM_WORDS for one in value):
+        return True
+    if isinstance(value, list | dict):
+        return any(map(_is_passages, filter(None, value if isinstance(value, list) else value.values())))
+    return word_count(as_text(value)) > _VALUE_WORDS
 
 
 def holds(material: JsonValue, answer: JsonValue) -> bool:
@@ -51,7 +64,7 @@ async def is_label(ctx: Context, episode: Episode, attempt: Attempt, answer: Jso
         episode.task.instructions,
         ctx.seats[attempt.agent].description,
     ]
-    if set(words(_flat(answer))) <= _VERDICTS or holds(list(told), answer):
+    if all(isinstance(one, bool) for one in _parts(answer)) or holds(list(told), answer):
         return True
     key, past = answer_key(episode.expected), await ctx.episodes(limit=100, real=True)
     alike = {one.task.text for one in past if key is not None and answer_key(one.expected) == key}

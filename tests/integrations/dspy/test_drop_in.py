@@ -263,6 +263,7 @@ def test_a_predictor_made_inside_forward_gets_a_warning(wrap):
         assert wrap(Late())(question="q").answer == "no idea"
 
 
+@pytest.mark.slow
 def test_compile_warm_starts_and_bake_gives_a_program_that_needs_no_library(engine, tmp_path):
     trainset = [example("refund?", "refund"), example("my refund?", "refund"), example("password?", "login")]
     program = CoEvolve(metric=matches).compile(dspy.Predict("question -> answer"), trainset=trainset)

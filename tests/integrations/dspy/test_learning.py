@@ -140,6 +140,45 @@ def test_retrieved_context_is_not_embedded_and_is_shortened_in_an_example(wrap):
     assert [(e.task.text, e.answer) for e in chosen.evolution.episodes()] == [("T", {"answer": "no idea"})]
 
 
+PASSAGE = "The depot opens at nine and closes at five on working days."
+ASKED = "Where is the depot?"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "taught"),
+    [
+        ("doctor", "Dr Rao", True),
+        ("source", "the web form", True),
+        ("evidence", ["rash", "fever"], True),
+        ("results", [{"test": "blood sugar", "value": 5}] * 4, True),
+        ("context", PASSAGE, False),
+        ("Auszuege", [PASSAGE], False),
+        ("ziliao", "仓库在工作日九点开门五点关门周末和节假日都不开门", False),
+        ("found", [], False),
+    ],
+)
+@pytest.mark.parametrize("task_text", [None, "question"])
+def test_context_is_known_by_its_size_and_not_by_its_name(wrap, name, value, taught, task_text):
+    program = wrap(dspy.Predict(f"{name}, question -> answer"), task_text=task_text)
+    program.feedback(program(**{name: value}, question=ASKED), expected="Tromso")
+    program.evolution.settle_sync()
+    assert [one.answer for one in program.evolution.insights("example")] == ["Tromso"] * taught
+    if not task_text:
+        assert (program.evolution.episodes()[0].task.text == ASKED) == (isinstance(value, list) and not taught)
+
+
+@pytest.mark.parametrize(
+    ("output", "right", "examples"), [("bool", False, 3), ("Literal['ja', 'nein']", "nein", 3), ("str", "nein", 1)]
+)
+def test_a_label_needs_no_support_from_the_context(wrap, engine, output, right, examples):
+    engine.reply = {"answer": "True" if output == "bool" else "ja"}
+    program = wrap(dspy.Predict(f"passages: list[str], question -> answer: {output}"))
+    for day in ("Monday", "Friday", "Sunday"):
+        program.feedback(program(passages=[PASSAGE], question=f"Is it open at six on {day}?"), expected=right)
+        program.evolution.settle_sync()
+    assert len(program.evolution.insights("example")) == examples
+
+
 def test_an_image_is_served_but_neither_stored_nor_replayed(wrap, engine):
     engine.reply = {"answer": "a dot"}
     program = wrap(dspy.Predict("question, picture: dspy.Image -> answer"))
