@@ -18,7 +18,8 @@ from coevo_plugins.records.thinking import without_thinking
 _SHORT_WORDS = 8
 _SHORT_CHARS = 80
 _LONGEST_NUMBER = 400
-_ENDS = " .,;:!?\"'`*\u2018\u2019\u201c\u201d\u3002\u300c\u300d"
+_QUOTES = "\"'`\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb\u2039\u203a\u300c\u300d\u300e\u300f"
+_ENDS = f" .,;:!?*\u00a1\u00bf\u060c\u061f\u0964\u3001\u3002{_QUOTES}"
 _NUMBER = re.compile(r"(?:(?<![A-Za-z\d)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<![A-Za-z\d.])(?=\.\d))(?:\.\d+)?")
 _WHOLE = re.compile(r"\A(-?\d+)\.0+\Z")
 _BRACKETED = re.compile(r"\(([^][(),]*)\)|\[([^][(),]*)\]|(\w+)\)")  # as a choice is, and not an interval or a list

@@ -197,8 +197,8 @@ def test_it_neither_configures_dspy_nor_walks_the_tree_for_each_call(wrap, monke
 
 def test_evaluate_and_batch_use_what_was_learned_and_teach_nothing(wrap):
     program = wrap(dspy.Predict("question -> answer"))
-    rate(program, "refund?", expected="refund")
-    rate(program, "password?", expected="login")
+    rate(program, "a refund", expected="refund")
+    rate(program, "a password", expected="login")
     devset = [example("my refund", "refund"), example("my password", "login")] * 4
     assert dspy.Evaluate(devset=devset, metric=matches, num_threads=4)(program).score == 100
     assert [one.answer for one in program.batch(devset, num_threads=4, disable_progress_bar=True)] == [
