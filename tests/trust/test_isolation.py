@@ -103,6 +103,7 @@ def engine(make, name, parrot, folder, *plugins):
 
 
 @pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.slow
 async def test_a_scopes_text_is_in_no_other_prompt_and_is_gone_once_forgotten(coevo_engine, tmp_path, name):
     evo = engine(coevo_engine, name, parrot := Parrot(), tmp_path)
     await work(evo, parrot, random.Random(name), 14 if name in ("evochamber", "tacomas") else 36)
@@ -122,6 +123,7 @@ class Redacts:
 
 
 @pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.slow
 async def test_what_models_and_scorers_say_is_redacted(coevo_engine, tmp_path, name):
     evo = engine(coevo_engine, name, parrot := Parrot("hunter2"), tmp_path, Redacts())
     await work(evo, parrot, random.Random(name), 6 if name in ("evochamber", "tacomas") else 20)

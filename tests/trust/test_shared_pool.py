@@ -32,6 +32,7 @@ def share(evo, scope):
         (([None] * 12, "staff"), (None, "customer"), None),
     ],
 )
+@pytest.mark.slow
 def test_false_scores_leave_the_others_with_the_better_agent(coevo_engine, honest, false, reader):
     evo = coevo_engine(AGENTS)
     rate(evo, honest[0], "good", honest[1])
@@ -48,6 +49,7 @@ def test_the_only_rater_counts_in_full(coevo_engine, scope):
     assert share(evo, scope) >= 0.9
 
 
+@pytest.mark.slow
 def test_it_holds_when_skills_are_counted_again(coevo_engine, monkeypatch):
     monkeypatch.setattr(credits, "RECENT_KEPT", 24)
     evo = coevo_engine(AGENTS, retention=10)

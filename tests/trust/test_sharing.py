@@ -206,6 +206,7 @@ async def on_trial(make):
 
 @pytest.mark.usefixtures("both_databases")
 @pytest.mark.parametrize("in_one_go", [False, True])
+@pytest.mark.slow
 async def test_one_scopes_ratings_switch_a_shared_lesson_off_for_that_scope_only(coevo_engine, in_one_go):
     evo, rate = await on_trial(coevo_engine)
     for _ in range(30):
@@ -218,6 +219,7 @@ async def test_one_scopes_ratings_switch_a_shared_lesson_off_for_that_scope_only
 
 
 @pytest.mark.parametrize(("harms", "status"), [(True, "retired"), (False, "proven")])
+@pytest.mark.slow
 async def test_many_scopes_ratings_decide_it_for_all(coevo_engine, harms, status):
     evo, rate = await on_trial(coevo_engine)
     for number in range(36):

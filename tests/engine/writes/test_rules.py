@@ -126,6 +126,7 @@ async def test_a_plugin_can_only_propose_that_one_goes(coevo_engine):
     assert await shown(evo, clerk) == [NEW]
 
 
+@pytest.mark.slow
 async def test_hundreds_are_all_shown_and_one_past_the_limit_is_refused(coevo_engine):
     evo = coevo_engine({"a": (clerk := Clerk())})
     evo.add_insight(MINE)

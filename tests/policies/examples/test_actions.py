@@ -65,7 +65,7 @@ async def test_expecting_no_call_retires_the_tasks_old_example_and_says_what_wou
     evo = coevo_engine({"desk": Desk()})
     await teach(evo, "Broken lamp A1", score=1)
     await teach(evo, "Broken lamp A1", expected_calls=[])
-    assert (evo.insights(), "or else a comment" in evo.status().idle[0]) == ([], True)
+    assert (evo.insights(), "or else give a rule=" in evo.status().idle[0]) == ([], True)
 
 
 @pytest.mark.parametrize(

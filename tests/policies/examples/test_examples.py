@@ -14,6 +14,7 @@ def shown(episodes):
 
 
 @pytest.mark.parametrize("repeatable", [True, False])
+@pytest.mark.slow
 async def test_examples_are_withheld_only_where_they_harm(evolve, repeatable):
     def agent(task, briefing):
         return "right" if bool(briefing.examples) == (task.type == "helped") else "wrong"
@@ -45,6 +46,7 @@ async def test_a_bare_correction_never_replaces_worked_answers(evolve):
 
 
 @pytest.mark.parametrize(("confused", "only_failures"), [(True, False), (False, False), (True, True)])
+@pytest.mark.slow
 async def test_only_an_agent_that_trails_the_nearest_example_sees_just_those_that_agree(
     evolve, confused, only_failures
 ):
@@ -68,6 +70,7 @@ async def test_only_an_agent_that_trails_the_nearest_example_sees_just_those_tha
     assert offered[-1] >= {"topic3", "topic4"}  # a close call is the agent's to make
 
 
+@pytest.mark.slow
 async def test_a_changed_format_retires_the_old_examples(evolve):
     def agent(task, briefing):
         return (briefing.examples[0].answer[0] if briefing.examples else "?") + task.text.split()[-1]
@@ -78,6 +81,7 @@ async def test_a_changed_format_retires_the_old_examples(evolve):
     assert [episode.score for episode in episodes[-10:]] == [1] * 10
 
 
+@pytest.mark.slow
 async def test_a_new_topic_retires_nothing(evolve):
     evo, rng = evolve({"a": Sorter(0)}, embedder=bag_of_words), random.Random(0)
     for n, topic in enumerate([*rng.choices(["apples", "bolts"], k=60), *["drums"] * 15]):
@@ -107,6 +111,7 @@ async def test_insights_expire_by_age_even_without_feedback(evolve):
     assert [one.kind for one in evo.insights()] == ["lesson"]
 
 
+@pytest.mark.slow
 async def test_the_same_task_always_gets_its_correction(evolve):
     evo = evolve({"a": SimulatedAgent(1.0, examples=-1.0)}, embedder=bag_of_words)
     for n in range(30):

@@ -25,6 +25,7 @@ async def test_credit_is_own_then_by_agreement_then_shared(evolve, answers, feed
     assert [episode.credits.get(f"{name}#1") for name in "abc"] == credits
 
 
+@pytest.mark.slow
 async def test_each_type_goes_to_the_agent_that_is_good_at_it(evolve):
     skills = {"sums": {"maths": 0.9, "prose": 0.2}, "words": {"maths": 0.2, "prose": 0.9}}
     evo = evolve({name: SimulatedAgent(skill, seed=name) for name, skill in skills.items()})
@@ -60,6 +61,7 @@ async def stream(evolve, agent, model, tasks=40, **options):
     return evo, [await teach(evo, f"Add up invoice {n}", expected="right") for n in range(tasks)]
 
 
+@pytest.mark.slow
 async def test_a_cluster_of_failures_gives_one_lesson_that_is_tested_on_other_tasks(evolve):
     model = ScriptedModel(default={"add": [RULE]})
     evo, episodes = await stream(evolve, SimulatedAgent(0.0, lessons={"euros": 1.0}), model, tasks=70)

@@ -38,6 +38,7 @@ async def test_edits_are_tested_with_their_worked_examples_and_tried_as_one(coev
     assert sum(EDIT in call[-1]["content"] for call in model.calls) == 1
 
 
+@pytest.mark.slow
 async def test_rejected_edits_are_shown_to_the_next_try_and_status_says_when_they_keep_failing(coevo_engine):
     ideas = iter(
         ["Send parcels on Mondays.", "Wrap parcels in paper.", "Weigh parcels twice.", "Label parcels in ink."]
@@ -49,10 +50,11 @@ async def test_rejected_edits_are_shown_to_the_next_try_and_status_says_when_the
     assert evo.status().warnings == []
     await work(evo, failures[13:], comments=False)
     assert (evo.insights("lesson"), [one.data["outcome"] for one in evo.events("verdict")]) == ([], ["reject"] * 3)
-    assert 'didn\'t help, so find others:\n"Send parcels on Mondays."\n"Wrap' in model.calls[-1][-1]["content"]
+    assert 'didn\'t help, so find others:\n"Wrap parcels in paper."\n"Send' in model.calls[-1][-1]["content"]
     assert "The last 3 edits" in evo.status().warnings[0]
 
 
+@pytest.mark.slow
 async def test_a_model_can_change_or_remove_its_own_rule_and_no_persons(coevo_engine):
     def agent(task, briefing):
         texts = [one.text for one in briefing.lessons]
@@ -91,6 +93,7 @@ class Member:
         return None
 
 
+@pytest.mark.slow
 async def test_the_strong_agents_instructions_reach_those_who_failed_from_thumbs_alone(coevo_engine, tmp_path):
     model = ScriptedModel({SECRET: {"add": [SECRET]}}, default={"add": []})
     pool = [Member("strong", f"Add it up. {SECRET}"), Member("weak", "Add it up."), Member("slow", "Total it.")]

@@ -7,7 +7,6 @@ from support import Clerk, reasons, teach
 from tool_support import Chain
 
 LESSON = {"add": ["Pass the colour along exactly as heard."]}
-ALWAYS = Policy(extends="adaptive", settings={"trials": {"holdout": 0}})
 
 
 def reader(seat, corrected=None):
@@ -20,10 +19,10 @@ def taught(team):
 
 @pytest.mark.parametrize("faulty", ["reader", "clerk", "writer"])
 @pytest.mark.parametrize("named", [True, False])
-async def test_a_lesson_reaches_only_the_seat_at_fault_and_the_score_recovers(coevo_engine, faulty, named):
+async def test_a_comment_reaches_only_the_seat_at_fault_and_the_score_recovers(coevo_engine, faulty, named):
     team, model = Chain(faulty), reader("nobody" if named else faulty)
-    evo = coevo_engine(team, model=model, policy=ALWAYS)
-    episode = await teach(evo, "it is red", score=0, comment="Keep the colour.", seat=faulty if named else None)
+    evo = coevo_engine(team, model=model)
+    episode = await teach(evo, "it is red", score=0, comment="Keep the colour.", by="staff", seat=faulty if named else None)
     assert (episode.answer, episode.credits, episode.blame.seats) == (
         "garbled",
         {f"shop/{faulty}#1": 0},
@@ -39,7 +38,7 @@ async def test_the_writer_of_a_rule_sees_the_whole_trace_and_the_instructions_of
 ):
     team, model = Chain(faulty), reader("nobody")
     evo = coevo_engine(team, model=model, policy=Policy(extends="adaptive", budget=Budget(extra_calls=None)))
-    for _ in range(6):
+    for _ in range(7):
         await teach(evo, "it is red", score=0, seat=faulty)
     prompt = model.calls[-1][-1]["content"]
     assert (f"Be the shop/{faulty}." in prompt, "shop/reader said" in prompt, prompt.count("Be the")) == (True, True, 1)

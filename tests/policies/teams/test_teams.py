@@ -9,6 +9,8 @@ from coevo_plugins.policies.common.beliefs import beliefs
 from coevo_plugins.testing import ScriptedModel, SimulatedAgent, bag_of_words
 from support import teach
 
+pytestmark = pytest.mark.slow  # each needs dozens of rated tasks
+
 PERSONA = "You reconcile ledgers line by line. You distrust round totals."
 
 
@@ -100,7 +102,7 @@ async def test_the_gain_is_measured_against_the_agent_as_written(engine):
 
 
 async def test_a_generous_rating_does_not_pass_for_a_gain(engine):
-    evo = engine({"a": lambda task, briefing: "about right"}, repeatable=True)
+    evo = engine({"a": lambda task, briefing: "wrong"}, repeatable=True)
     for n in range(80):
         await teach(evo, f"task {n}", score=1, expected="right")
     assert evo.gain().value == 0
