@@ -30,6 +30,7 @@ _YOUNG = 10  # rated tasks
 _SAME_FALL = 20  # episodes by which the estimate of where one fall began may wander
 _FAILING = 3  # edits in a row
 _REJECTED_SHOWN = 8
+_COPIED = ("text", "type", "scope", "holders", "position", "origin", "data")
 
 
 class CoDream(Plugin):
@@ -186,13 +187,13 @@ async def _propose(
     if [one.id for one in order] == [one.id for one in rules]:
         ctx.note("the writer proposed no usable edit")
         return None
-    examples, teachable = [], worked.teachable(order)
-    if with_examples and (solved := await worked.cases(ctx, study.pupils[0], teachable, past)):
-        examples = await worked.write(ctx, study.pupils[0], teachable, solved, task, by)
+    examples, whole = [], [_again(one) if one.status == "trial" and one.scope == task.scope else one for one in order]
+    if with_examples and (solved := await worked.cases(ctx, study.pupils[0], worked.teachable(whole), past)):
+        examples = await worked.write(ctx, study.pupils[0], worked.teachable(whole), solved, task, by)
     retired = [UpdateInsight(insight=one.id, status="retired", reason="it did better without it") for one in removed]
     return Candidate.model_validate(
         {
-            "changes": [*book.changes_to(rules, order), *retired, *examples],
+            "changes": [*book.changes_to(rules, whole if examples else order), *retired, *examples],
             "seats": [one.profile for one in study.pupils],
             "type": book.named_type(task),
             "sources": origin.episodes,
@@ -211,6 +212,11 @@ def _as_rule(new: NewRule, old: Insight | None, study: Study, episode: Episode, 
         origin=origin,
         data={book.DECIDED: decided} if decided else {},
     )
+
+
+def _again(rule: Insight) -> Insight:
+    """Worked examples need all their rules, so one that an earlier edit still has on trial joins this edit too."""
+    return Insight(replaces=(rule.id, *rule.replaces), **{name: getattr(rule, name) for name in _COPIED})
 
 
 async def _usable(ctx: Context, written: Sequence[Insight], study: Study, rejected: Sequence[str]) -> list[Insight]:
