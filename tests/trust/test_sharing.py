@@ -90,11 +90,13 @@ async def test_staff_who_say_the_same_in_different_words_get_one_rule_from_the_w
     assert pending(evo) == [(WRITTEN, None)]
 
 
-async def test_a_staff_rule_that_harms_other_scopes_is_not_proposed(desk):
+@pytest.mark.parametrize("by", ["staff", "customer"])
+async def test_a_staff_rule_that_harms_other_scopes_is_not_proposed_if_their_staff_say_so(desk, by):
     evo = desk()
-    await report(evo, range(10, 16), by="customer", expected="refund")
+    await report(evo, range(10, 12), by=by, expected="refund")
     await report(evo, range(3), rule=RULE)
-    assert (pending(evo), len(rejected(evo))) == ([], 1)
+    reason = "past tasks don't bear it out for all scopes: replays of 2 past tasks scored 2 without it and 0 with it"
+    assert (pending(evo), rejected(evo)) == (([], [reason]) if by == "staff" else ([(RULE, None)], []))
 
 
 async def test_a_mistake_that_other_scopes_dispute_gives_no_rule(desk):

@@ -139,4 +139,4 @@ def _keep(tx: Transaction, step: Step, record: Insight, trial: Trial, verdict: V
 def _logged(trial: Trial, verdict: Verdict) -> dict[str, JsonValue]:
     said: JsonValue = [one.text[:400] for one in trial.candidate.insights if one.kind == "lesson"]
     about = {"insight": trial.id, "candidate": trial.candidate.reason, "rules": said}
-    return about | verdict.model_dump(mode="json", exclude={"reason"})
+    return about | verdict.model_dump(mode="json")

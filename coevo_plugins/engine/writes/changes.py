@@ -44,7 +44,7 @@ def commit(tx: Transaction, writes: Prepared) -> list[Event]:
                 kind, (data, more) = "verdict", candidates.decide(tx, maker, change)
             else:
                 (kind, data), more = _apply(tx, maker, plugin, change), []
-            outcomes.note(kind, change.reason, plugin, **data)
+            outcomes.note(kind, str(data.pop("reason", change.reason)), plugin, **data)
             queue.extendleft((own, plugin, one) for own, one in reversed(more))
         except Overruled as refusal:
             outcomes.note(

@@ -102,10 +102,10 @@ class Sharing(Plugin):
             origin=Origin(episodes=sources),
             data={DataKey.COMMENTED: True},
         )
-        # The scopes that have the rule already would show nothing.
-        others = [one for one in past if one.task.scope not in {copy.scope for copy in copies}]
+        # The scopes that have the rule already would show nothing, and no customer's rating can veto staff.
+        others = [one for one in past if one.task.scope not in {c.scope for c in copies} and not one.from_customer]
         near = await _nearest(ctx, [rule.text, *(one.task.topic for one in past if one.id in sources)], others)
-        return self._proposal(rule, near, f"staff gave it in {len(firsts)} scopes")
+        return self._proposal(rule, near[:_STAFF_TASKS], f"staff gave it in {len(firsts)} scopes")
 
     async def _from_mistake(self, ctx: Context, episode: Episode, scopes: AllScopes) -> list[Change]:
         key, type = _key_of(episode), book.named_type(episode.task)
@@ -143,7 +143,7 @@ class Sharing(Plugin):
         origin = Origin(episodes=tuple(one.id for one in (*shown, *successes)), read=tuple(one.id for one in rules))
         rule = Insight(text=text, type=type, holders=tuple(same_job(ctx, episode)), origin=origin, data={_MISTAKE: key})
         reason = f"{len({one.task.scope for one in failures})} scopes reported the same mistake"
-        return [self._proposal(rule, [*kept_back, *near], reason)]
+        return [self._proposal(rule, [*kept_back, *near][: 2 * _TASKS], reason)]
 
     def _proposal(self, rule: Insight, tasks: Sequence[Episode], reason: str) -> Candidate:
         """A small model may ignore a right rule until it has worked examples, so staff's need only do no harm."""
@@ -152,7 +152,7 @@ class Sharing(Plugin):
             {
                 "changes": [rule if self.automatic else rule.model_copy(update=held)],
                 "type": rule.type,
-                "tasks": [one.id for one in tasks[:_TASKS]],
+                "tasks": [one.id for one in tasks] or rule.origin.episodes,  # which are never used, so it waits
                 "claim": "harmless" if rule.author == "staff" else "helps",
                 "reason": reason,
             }
