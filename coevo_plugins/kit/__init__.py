@@ -1,6 +1,6 @@
 """The parts of an integration that don't depend on its framework. See "Writing an adapter" in the docs."""
 
-from coevo_plugins.kit.chat.adapter import ChatAdapter
+from coevo_plugins.kit.chat.adapter import ChatAdapter, ChatRehearser
 from coevo_plugins.kit.chat.requests import ChatRequest
 from coevo_plugins.kit.chat.runs import ChatRun
 from coevo_plugins.kit.chat.turns import ChatTurn
@@ -14,7 +14,7 @@ from coevo_plugins.kit.feedback import (
     find_episode,
 )
 from coevo_plugins.kit.options import Options, connect, members_of, unshaped, without_provider_tools
-from coevo_plugins.kit.runs import OpenTurn, RunLog, never_failing
+from coevo_plugins.kit.runs import OpenTurn, RunLog, never_failing, warn
 from coevo_plugins.kit.scopes import ModelsByScope, keep_tags
 from coevo_plugins.records.checks import CheckFilter
 from coevo_plugins.records.task import current_tags
@@ -22,6 +22,7 @@ from coevo_plugins.records.thinking import without_thinking
 
 __all__ = [
     "ChatAdapter",
+    "ChatRehearser",
     "ChatRequest",
     "ChatRun",
     "ChatTurn",
@@ -43,6 +44,7 @@ __all__ = [
     "members_of",
     "never_failing",
     "unshaped",
+    "warn",
     "without_provider_tools",
     "without_thinking",
 ]

@@ -6,9 +6,9 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import TypeVar, cast
 
-from coevo_plugins import Briefing, Call, Insight, Turn, Usage
+from coevo_plugins import Briefing, Call, Context, Insight, Turn, Usage
 from coevo_plugins.engine.runtime.loops import run_sync
 from coevo_plugins.kit.conversations import Conversation, MessageForm
 from coevo_plugins.records.checks import CheckFilter, OnlyCheck
@@ -23,6 +23,15 @@ def never_failing(what: str) -> Iterator[None]:
         yield
     except Exception:
         logging.getLogger("coevo_plugins").exception("%s failed, and the agent went on without it", what)
+
+
+def warn(turn: Turn, topic: str, message: str | None) -> None:
+    """Have `status` and the report show a warning, until the next one on this topic. None takes it away.
+
+    Call it before the turn is finished. The message must quote no task.
+    """
+    with never_failing("A warning"):
+        cast(Context, turn._step.caller.context("(adapter)")).warn(topic, message)
 
 
 class RunLog:

@@ -20,7 +20,7 @@ from pydantic import JsonValue
 
 from coevo_agent_framework.briefing import Briefer, is_stored
 from coevo_agent_framework.messages import Chat, from_openai, reply_of, to_openai
-from coevo_agent_framework.workflows import agents_in, with_agents
+from coevo_agent_framework.workflows import agents_in, participants_in, with_agents
 from coevo_plugins import Model, Seat, SetupError, Usage, as_json
 from coevo_plugins.kit import ChatAdapter, ChatRequest, unshaped, without_provider_tools
 
@@ -123,7 +123,10 @@ def workflow_adapter(workflow: Any, name: str | None, answer: Any = None) -> Age
     prefix = f"{name}/" if name else ""
     seated = [_seated(agent, prefix + agent.name) for agent in agents]
     answer = prefix + answer if isinstance(answer, str) and answer in names else answer
-    return AgentAdapter([seat for _, seat in seated], {seat.name: one for one, seat in seated}, workflow, answer=answer)
+    # A group chat's own output only says that it has ended.
+    speakers = [prefix + agent.name for agent in participants_in(workflow)]
+    briefed = {seat.name: one for one, seat in seated}
+    return AgentAdapter([seat for _, seat in seated], briefed, workflow, answer=answer, speakers=speakers)
 
 
 def as_model(given: Any) -> Model | None:

@@ -29,12 +29,24 @@ _SHARED = (
     FunctionMiddleware,
     type,
 )
+_GROUP_CHATS = ("GroupChatOrchestrator", "AgentBasedGroupChatOrchestrator")
 
 
 def agents_in(workflow: Workflow) -> list[Any]:
     """The agents that its executors hold, and those of the workflows nested in it."""
     found = {id(one): one for part, _ in _parts(workflow) if isinstance(part, Executor) for one in _held(part)}
     return list(found.values())
+
+
+def participants_in(workflow: Workflow) -> list[Any]:
+    """The agents that take part in a group chat, without the one that leads it. Empty for any other workflow."""
+
+    def leads(executor: Executor) -> bool:
+        # By name, since the package of orchestrations may not be installed.
+        return any(kind.__name__ in _GROUP_CHATS for kind in type(executor).__mro__)
+
+    executors = workflow.executors.values()
+    return [agent for one in executors if not leads(one) for agent in _held(one)] if any(map(leads, executors)) else []
 
 
 def with_agents(workflow: Workflow, agents: Sequence[Any]) -> Any:

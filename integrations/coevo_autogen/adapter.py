@@ -2,9 +2,12 @@
 
 import asyncio
 import inspect
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+from math import inf
 from typing import Any
 
 from autogen_agentchat.agents import AssistantAgent
@@ -13,10 +16,13 @@ from autogen_agentchat.messages import BaseChatMessage, MessageFactory, TextMess
 from autogen_agentchat.teams import BaseGroupChat, RoundRobinGroupChat, SelectorGroupChat
 from autogen_core import CancellationToken
 
-from coevo_autogen import answers, custom, internals, rehearsal
+from coevo_autogen import answers, custom, internals
 from coevo_autogen.client import as_model
+from coevo_autogen.messages import Message
+from coevo_autogen.requests import ask
 from coevo_autogen.working_copy import WorkingCopy, takes_a_seat
-from coevo_plugins import Attempt, Call, Model, Outcome, Seat, SetupError, TraceStep
+from coevo_plugins import Attempt, Call, Model, Outcome, Seat, SetupError, TraceStep, Usage
+from coevo_plugins.kit import ChatRehearser, ChatRequest, ChatRun, never_failing
 
 _GRACE_SECONDS = 0.25
 
@@ -39,7 +45,7 @@ class MemberRun:
     state: Mapping[str, Any]
 
 
-class AutoGenAdapter:
+class AutoGenAdapter(ChatRehearser):
     def __init__(
         self,
         original: ChatAgent | Team,
@@ -55,6 +61,7 @@ class AutoGenAdapter:
         self.lock = asyncio.Lock()
         """Held while a custom agent runs, since there is only the one."""
         self._name = name
+        self._warned = False
         self._group = _group(original, interchangeable, team_size)
         self.live = WorkingCopy(original, name, self._group, fresh=False)
         """The newest copy that serves a conversation."""
@@ -66,10 +73,8 @@ class AutoGenAdapter:
         speakers = [seated.agent.name for seated in self.live.seated.values() if not seated.in_tool]
         if isinstance(answer, str) and answer not in speakers:
             raise SetupError(f"answer= names {answer!r}, who is not a participant. Use one of: {', '.join(speakers)}.")
-        if answer is None:
-            answers.warn_of_reviewers(self.live)
         alone = len(speakers) == 1 and not self.native
-        self.seats: Sequence[Seat] = [
+        self.seats = [
             Seat(
                 name=seat,
                 description=_description(seated.agent),
@@ -95,8 +100,26 @@ class AutoGenAdapter:
         client = self.live.seated[seat].client if seat in self.live.seated else None
         return client is not None and not internals.runs_provider_tools(client)
 
+    async def complete(self, seat: str, request: ChatRequest, *, as_agent: bool) -> tuple[Message, Usage]:
+        seated = self.live.seated[seat]
+        assert seated.client is not None
+        if as_agent:
+            return await ask(seated.client, request, seated.agent)
+        return await ask(internals.for_writing(seated.client), request)
+
     async def rehearse(self, call: Call, attempt: Attempt) -> TraceStep:
-        return await rehearsal.rehearse(call, attempt, self.live.seated[attempt.agent], answers.chooser_for(self.live))
+        """A rehearsal may go on past the recorded steps, and must end where the agent's own turn would."""
+        agent, (*done, asked) = self.live.seated[attempt.agent].agent, attempt.trace
+        rounds = len(list(takewhile(lambda step: step.input is None, reversed(attempt.trace[1:]))))
+        most, reflects = internals.tool_loop(agent) or (inf, False)
+        if rounds >= most and not any(one.name in internals.handoff_names(agent) for one in done[-1].tool_calls):
+            if not reflects:
+                return TraceStep(output=internals.summary_of(agent, done[-1].tool_calls))
+            data: dict[str, Any] = asked.data
+            data = data | {"tools": [], "settings": data.get("settings", {}) | {"tool_choice": "none"}}
+            attempt = attempt.model_copy(update={"trace": (*done, asked.model_copy(update={"data": data}))})
+        step = await super().rehearse(call, attempt)
+        return step.model_copy(update={"output": answers.as_answered(self.live, agent, step.output)})
 
     async def run(self, call: Call) -> Outcome:
         request = call.task.input if isinstance(call.task.input, Request) else None
@@ -105,7 +128,7 @@ class AutoGenAdapter:
             working = await self._fork(stack, call.replay)
             if request:
                 await working.root.load_state(request.states[self])
-            working.transcript.start(call)
+            working.transcript.start(ChatRun(self, call))
             messages = request.messages[self] if request else _messages(call)
 
             async def collect() -> list[Any]:
@@ -113,8 +136,17 @@ class AutoGenAdapter:
 
             items = await until_cancelled(asyncio.ensure_future(collect()), token)
             result = MemberRun(self, items, await working.root.save_state()) if request else items[-1]
-            found = answers.outcome(working, items[-1], self.answer)
-            return Outcome(found.answer, found.attempts, found.usage, result)
+            found, _ = self.outcome(working, items[-1])
+            return replace(found, result=result)
+
+    def outcome(self, working: WorkingCopy, result: Any) -> tuple[Outcome, str | None]:
+        """As `answers.outcome`, and the first time that the answer is a guess, it warns."""
+        found, doubt = answers.outcome(working, result, self.answer)
+        if doubt and not self._warned:
+            self._warned = True
+            with never_failing("A warning"):  # a filter may turn it into an error
+                warnings.warn(doubt, stacklevel=1)  # one place, so that a server's wrappers say it once
+        return found, doubt
 
     def renew(self) -> WorkingCopy:
         """A copy with no history. Resetting one is not enough: AutoGen leaves an agent in a tool as it was."""

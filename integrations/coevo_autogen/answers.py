@@ -1,11 +1,12 @@
 """Turning a team's messages into an `Outcome`: its answer, and one attempt for each seat."""
 
-import logging
-import re
-import warnings
+import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
+from autogen_agentchat.agents import SocietyOfMindAgent
 from autogen_agentchat.base import TaskResult
 from autogen_agentchat.messages import (
     BaseChatMessage,
@@ -13,78 +14,78 @@ from autogen_agentchat.messages import (
     MultiModalMessage,
     StopMessage,
     StructuredMessage,
+    ToolCallSummaryMessage,
 )
-from autogen_agentchat.teams import BaseGroupChat
+from autogen_agentchat.teams import GraphFlow, RoundRobinGroupChat
 from autogen_core.models import AssistantMessage
 from pydantic import JsonValue
 
 from coevo_autogen import internals
-from coevo_autogen.chooser import AnswerChooser, ChatMessage
+from coevo_autogen.chooser import DONE, AnswerChooser, ChatMessage
 from coevo_autogen.transcript import Contribution
 from coevo_autogen.working_copy import WorkingCopy
-from coevo_plugins import Attempt, DataKey, Outcome, Task, TraceStep, as_json, as_text, word_count
-from coevo_plugins.kit import without_thinking
+from coevo_plugins import Attempt, DataKey, Outcome, Setup, Task, TraceStep, as_json, as_text
+from coevo_plugins.kit import never_failing, without_thinking
 
 Choice = str | Callable[[TaskResult], Any] | None
 
-_REVIEWING = re.compile(r"review|critic(?!al)|critique|proofread|evaluator|checker|feedback on|\bAPPROVE", re.I)
-_PASSING_ON = re.compile(r"\b(transfer|hand(s|ing)?\b|handoff|pass(ing)?\b|forward|delegat|over to|back to)", re.I)
-_REMARK_WORDS = 20
+_UNSURE = (
+    "Several of {names} replied to a task, and nothing shows for sure whose message is the team's answer. If "
+    "episode.answer is the wrong one, so are the scores. Pass answer= with the name of the participant whose work "
+    "counts, or with a function of the TaskResult."
+)
 
 
 def text_of(messages: Sequence[BaseChatMessage]) -> str:
     return "\n".join(filter(None, map(_text, messages)))
 
 
-def chooser_for(working: WorkingCopy) -> AnswerChooser:
+def as_answered(working: WorkingCopy, agent: Any, output: JsonValue) -> JsonValue:
+    """A rehearsed reply, in the form in which a served one is scored."""
+    if kind := internals.output_class(agent):
+        with suppress(ValueError):  # a reply that doesn't parse is a wrong answer
+            return as_json(kind.model_validate_json(json.dumps(output)))
+    return _chooser(working).content(ChatMessage(None, agent.name, as_text(output)))[0] or output
+
+
+def _chooser(working: WorkingCopy) -> AnswerChooser:
     words = [word for team in working.teams for word in internals.stop_words(team)]
-    return AnswerChooser(words, team=bool(working.teams))
+    agents = [one.agent for one in working.seated.values() if not one.in_tool]
+    usual = [DONE] if any(map(internals.has_stock_ending, agents)) else []
+    in_order = all(isinstance(team, RoundRobinGroupChat | GraphFlow) for team in working.teams)
+    return AnswerChooser([*words, *usual], {one.name: internals.prompt_of(one) for one in agents}, in_order=in_order)
 
 
-def warn_of_reviewers(working: WorkingCopy) -> None:
-    """Where nothing shows whether a reviewer criticises or rewrites, the user has to say which message is scored."""
-    team, chooser = working.root, chooser_for(working)
-    if not isinstance(team, BaseGroupChat) or len(internals.participants(team)) < 2:
-        return
-    seated = [one.agent for one in working.seated.values()]
-    for agent in (one for one in internals.last_speakers(working.teams[-1]) if any(one is own for own in seated)):
-        prompt = internals.prompt_of(agent)
-        # A review ends with the team's word of approval if it has one, and is then passed over.
-        review = ChatMessage(None, agent.name, " ".join(internals.stop_words(team)) + " ...", prompt=prompt)
-        if _REVIEWING.search(f"{agent.name} {prompt}") and not chooser.is_review(review):
-            warnings.warn(
-                f"{agent.name} looks like a reviewer, and if it speaks last, its message is scored as the team's "
-                f'answer. Pass answer= with the name of the participant whose work counts, or answer="{agent.name}".',
-                stacklevel=1,  # one place, so that it is said once
-            )
+def outcome(working: WorkingCopy, result: Any, choice: Choice) -> tuple[Outcome, str | None]:
+    """The outcome, and a warning if its answer is a guess.
 
-
-def outcome(working: WorkingCopy, result: Any, choice: Choice) -> Outcome:
-    """`result` is what AutoGen returned, or None where a person's turn ended the episode."""
-    log, tracer, chooser = working.transcript.log, working.transcript.tracer, chooser_for(working)
-    turns = {
-        _chat_message(working, one): one for one in (*working.transcript.contributions, *_closing(working, result))
-    }
+    `result` is what AutoGen returned, or None where a person's turn ended the episode.
+    """
+    run, chooser = working.transcript.run, _chooser(working)
+    assert run is not None
+    traces: dict[str, tuple[Sequence[TraceStep], Setup]] = {}
+    with never_failing("Recording the traces"):
+        traces = run.traces()
+    spoken = [*working.transcript.contributions, *_closing(working, result, run.total.calls)]
+    turns = {_chat_message(working, one): one for one in spoken}
     everything = list(turns)
     messages = [one for one in everything if not (one.seat and working.seated[one.seat].in_tool)]
-    chosen = chooser.choose(messages, choice if isinstance(choice, str) else None)
+    chosen, guessed = chooser.choose(messages, choice if isinstance(choice, str) else None)
     answer = (chooser.content(chosen)[0] or chosen.text) if chosen else None
     if callable(choice):
-        try:
+        with never_failing("answer="):
             whole = result if isinstance(result, TaskResult) else TaskResult(messages=[turns[m].said for m in messages])
             answer = as_json(choice(whole))
-        except Exception:
-            logging.getLogger("coevo_plugins").exception("answer= failed, so the default answer is scored")
         chosen = next((message for message in reversed(messages) if as_text(answer) in message.text), chosen)
     chosen = chosen and chooser.source(messages, chosen, answer)
 
     def attempt(seat: str) -> Attempt:
-        trace, setup = tracer.trace(seat, working.seated[seat].agent, working.seated[seat].client)
+        trace, setup = traces.get(seat, ((), None))
         if working.seated[seat].in_tool:
             trace = tuple(map(_without_history, trace))
-        if working.remembers and log.call:
-            trace = _with_memories(trace, log.call.task)
-        recorded = Attempt(agent=seat, final=False, usage=log.usage(seat), trace=trace, setup=setup)
+        if working.remembers and run.call:
+            trace = _with_memories(trace, run.call.task)
+        recorded = Attempt(agent=seat, final=False, usage=run.usage(seat), trace=tuple(trace), setup=setup)
         if (first := next((message for message in everything if message.seat == seat), None)) is None:
             # It failed inside a tool, and the agent that called it carried on.
             return recorded.model_copy(update={"error": trace[-1].error if trace else None})
@@ -110,8 +111,10 @@ def outcome(working: WorkingCopy, result: Any, choice: Choice) -> Outcome:
         }
         return recorded.model_copy(update=own)
 
-    seats = dict.fromkeys([*(message.seat for message in everything if message.seat), *tracer.seats])
-    return Outcome(answer, [attempt(seat) for seat in seats], log.total, result)
+    seats = dict.fromkeys([*(message.seat for message in everything if message.seat), *traces])
+    names = ", ".join(one.agent.name for one in working.seated.values() if not one.in_tool)
+    doubt = _UNSURE.format(names=names) if guessed and choice is None else None
+    return Outcome(answer, [attempt(seat) for seat in seats], run.total, result), doubt
 
 
 def _without_history(step: TraceStep) -> TraceStep:
@@ -123,7 +126,7 @@ def _without_history(step: TraceStep) -> TraceStep:
     return step.model_copy(update={"input": chat[start:], "rehearsable": False}) if start else step
 
 
-def _with_memories(trace: tuple[TraceStep, ...], task: Task) -> tuple[TraceStep, ...]:
+def _with_memories(trace: Sequence[TraceStep], task: Task) -> tuple[TraceStep, ...]:
     """Mark what the user didn't say. A memory may speak as a user, and a teammate may repeat what it said."""
     said = "\n".join((*task.earlier, task.text))
 
@@ -138,7 +141,7 @@ def _with_memories(trace: tuple[TraceStep, ...], task: Task) -> tuple[TraceStep,
 
 def _this_turn(working: WorkingCopy, heard: Sequence[BaseChatMessage]) -> Sequence[BaseChatMessage]:
     """On a follow-up, a participant first catches up on the end of the turn before."""
-    call, people = working.transcript.log.call, {"user", *working.users}
+    call, people = working.transcript.call, {"user", *working.users}
     spoke = [message.source in people for message in heard]
     starts = [at for at in range(1, len(heard)) if spoke[at] and not spoke[at - 1]]
     return heard[starts[-1] :] if starts and call and call.task.earlier else heard
@@ -146,32 +149,29 @@ def _this_turn(working: WorkingCopy, heard: Sequence[BaseChatMessage]) -> Sequen
 
 def _chat_message(working: WorkingCopy, turn: Contribution) -> ChatMessage:
     said, seated = turn.said, working.seated.get(turn.seat or "")
-    structured = as_json(said.content) if isinstance(said, StructuredMessage) else None
-    report = _sent_with(said) if isinstance(said, HandoffMessage) else None
-    control = isinstance(said, HandoffMessage | StopMessage) and not report
-    prompt = internals.prompt_of(seated and seated.agent)
-    return ChatMessage(turn.seat, said.source, report or _text(said), structured, control, prompt)
+    message = ChatMessage(turn.seat, said.source, _text(said))
+    if isinstance(said, StructuredMessage):
+        message = replace(message, structured=as_json(said.content))
+    if isinstance(said, HandoffMessage) and (beside := _sent_with(said)):
+        return replace(message, text=beside, kind="handoff")
+    if isinstance(said, HandoffMessage | StopMessage):
+        return replace(message, kind="control")
+    if turn not in working.transcript.contributions or (seated and isinstance(seated.agent, SocietyOfMindAgent)):
+        return replace(message, kind="summary")
+    return replace(message, kind="results") if isinstance(said, ToolCallSummaryMessage) or not seated else message
 
 
-def _sent_with(handoff: HandoffMessage) -> str | None:
-    """What the model wrote beside its handoff, unless that only announces it."""
+def _sent_with(handoff: HandoffMessage) -> str:
+    """What the model wrote beside its handoff."""
     own = [one for one in handoff.context if isinstance(one, AssistantMessage) and one.source == handoff.source]
-    text = ((own[-1].content if isinstance(own[-1].content, str) else own[-1].thought) or "").strip() if own else ""
-    sentences = [one for one in re.split(r"(?<=[.!?])\s+|\n+", text) if word_count(one) > 1]
-    brief = word_count(text) <= _REMARK_WORDS
-    announces = brief and sentences and all(_PASSING_ON.search(one) or handoff.target in one for one in sentences)
-    return None if announces else text or None
+    return ((own[-1].content if isinstance(own[-1].content, str) else own[-1].thought) or "").strip() if own else ""
 
 
-def _closing(working: WorkingCopy, result: Any) -> list[Contribution]:
+def _closing(working: WorkingCopy, result: Any, calls: int) -> list[Contribution]:
     """The last message, if no participant that we record gave it: an orchestrator's, or a custom team's."""
     said = [m for m in result.messages if isinstance(m, BaseChatMessage)] if isinstance(result, TaskResult) else []
     known = {"user", *working.users, *(one.said.source for one in working.transcript.contributions)}
-    if (
-        not said
-        or said[-1].source in known
-        or not (working.transcript.contributions or working.custom or working.transcript.log.total.calls)
-    ):
+    if not said or said[-1].source in known or not (working.transcript.contributions or working.custom or calls):
         return []
     seat = next((seat for seat, seated in working.seated.items() if seated.agent is working.root), None)
     return [Contribution(seat, [], said[-1], tools=False)]

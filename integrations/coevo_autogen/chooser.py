@@ -1,35 +1,19 @@
-"""Finding a chat team's answer, which is often not its last message."""
+"""Finding a chat team's answer, from who spoke, the kinds of their messages, and the team's own stop words."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from pydantic import JsonValue
 
-from coevo_plugins import answer_key, as_text
+from coevo_plugins import answer_key
 
-_USUAL_STOP = "TERMINATE"
-_TOLD_TO_STOP = re.compile(
-    r"TERMINATE\W* (?i:when|once|after|at the end)|(?i:\b(end|finish|done|complete)).{0,40}TERMINATE"
-)
-_TOLD_TO_CRITICISE = re.compile(
-    r"\b(review|critique|criticise|criticize) (the|this|each) (draft|writer)|suggest improvements"
-    r"|\b(give|provide) (constructive|critical) feedback",
-    re.I,
-)
-_TOLD_TO_REWRITE = re.compile(r"rewrit|\bfinal|\brevised?\b|\b(improved|corrected) (version|draft|text)", re.I)
+DONE = "TERMINATE"
+"""AutoGen's own word for "the task is done". A team's other stop words may also mean "I accept your work"."""
+
 _WORD_START = r"(?<![A-Za-z0-9_\u00c0-\u024f])(?<![A-Za-z0-9]-)"  # Latin only, since other scripts may have no spaces
-_NEGATION = r"\b(not|no|never|cannot)|n['\u2019]t"
-_NEGATED = re.compile(rf"({_NEGATION})( yet| be)?[ *]*$", re.I)
-_MID_SENTENCE = re.compile(rf"({_NEGATION}|\b(is|are|was|were|be|been|to|or|should|must|will))( yet)?[ *]*$", re.I)
-_SENTENCE_END = re.compile(r"(^|[.!?\n\u3002])[\s*'\"]*$")
-_NEAR = 40  # how many characters before a stop word are read
-_VERDICT = re.compile(r"approv|accept|lgtm", re.I)
-_COURTESY_WORDS = """
-agreed all and been complete completed done everyone excellent finished glad good goodbye great has help i is it job
-look looks nice now ok okay perfect task thank thanks that the this to very we well work you
-"""
-_COURTESY = set(_COURTESY_WORDS.split())
+_SENTENCE_ENDS = ("", *".!?\n\u3002\uff01\uff1f")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,62 +23,61 @@ class ChatMessage:
     Attributes:
         seat: The speaker's seat, or None for an orchestrator or a code executor.
         speaker: The speaker's name in the chat.
-        text: The message as text.
+        text: The message as text. For a handoff, what the model wrote beside it.
         structured: Its content, if that is structured output.
-        control: Whether it only directs the chat, as a handoff does.
-        prompt: The speaker's system prompt, which shows whether it is a reviewer.
+        kind: A "reply", a "handoff" with text beside it, tools' "results", a "control" that only directs the chat,
+            or the "summary" with which an orchestrator ends it.
     """
 
     seat: str | None
     speaker: str
     text: str
     structured: JsonValue = None
-    control: bool = False
-    prompt: str = ""
+    kind: Literal["reply", "handoff", "results", "control", "summary"] = "reply"
 
 
 class AnswerChooser:
-    """Picks the answer out of a chat, passing over stop words, thanks, handoffs and reviews.
+    """Picks the answer out of a chat, passing over stop words, handoffs and reviews.
 
     Args:
-        stop_words: The words that end this team's chat. "TERMINATE" also counts from a speaker that is told to end
-            with it.
-        team: Whether there is a team. If so, "TERMINATE" also counts where it stands as a sentence of its own.
+        stop_words: The words that end this team's chat.
+        prompts: Each participant's system prompt by its name, in the team's order.
+        in_order: Whether they speak in a fixed order, and are not chosen for the task.
     """
 
-    def __init__(self, stop_words: Sequence[str] = (), *, team: bool = True) -> None:
+    def __init__(self, stop_words: Sequence[str], prompts: Mapping[str, str], *, in_order: bool) -> None:
         self._words = sorted({word.strip() for word in stop_words} - {""}, key=len, reverse=True)
-        self._verdicts = [word for word in self._words if _VERDICT.search(word)]
-        self._team = team
+        self._verdicts = [word for word in self._words if word != DONE]
+        self._told = [name for name, prompt in prompts.items() if any(word in prompt for word in self._verdicts)]
+        self._alone, self._in_order = len(prompts) == 1, in_order
 
     def content(self, message: ChatMessage) -> tuple[JsonValue, str]:
         """Return what a message says without the stop words at its end (None if nothing is left), and those words."""
         if message.structured is not None:
             return message.structured, ""
         text = said = message.text.rstrip()
-        while (shorter := self._without_stop(said, message.prompt)) is not None:
+        while (shorter := self._without_stop(said)) is not None:
             said = shorter
         return said.strip() or None, text[len(said) :]
 
-    def is_review(self, message: ChatMessage) -> bool:
-        """Return whether its speaker approves, or is told to approve or to criticise. A review is not the answer."""
-        text, prompt = message.text, message.prompt
-        found = (one for word in self._verdicts for one in re.finditer(_WORD_START + re.escape(word), text))
-        if any(not _NEGATED.search(text[: one.start()][-_NEAR:]) for one in found):
-            return True
-        criticises = _TOLD_TO_CRITICISE.search(prompt) and not _TOLD_TO_REWRITE.search(prompt)
-        return bool(criticises) or any(word in prompt for word in self._verdicts)
-
-    def choose(self, messages: Sequence[ChatMessage], speaker: str | None = None) -> ChatMessage | None:
-        """Return the last message that could be an answer, or else the last of any kind, or None if there are none.
+    def choose(self, messages: Sequence[ChatMessage], speaker: str | None = None) -> tuple[ChatMessage | None, bool]:
+        """Return the message that is most likely the answer, if there is any, and whether that is a guess.
 
         Args:
             messages: The participants' messages, in order.
             speaker: Consider only this participant's, if it spoke.
         """
         messages = [message for message in messages if message.speaker == speaker] or messages
-        real = [message for message in messages if self._has_substance(message)]
-        return next(reversed([message for message in real if not self.is_review(message)] or real or messages), None)
+        real = [one for one in messages if one.kind != "control" and self.content(one)[0] is not None]
+        if not real or real[-1].kind == "summary":
+            return next(reversed(real or messages), None), False
+        reviewer = self._reviewer(messages[-1], real)
+        work = [one for one in real if one.speaker != reviewer]
+        # A reviewer that ends with the stop word and no more leaves no doubt that it has no answer of its own.
+        rivals = real if messages[-1] in real or messages[-1].speaker != reviewer else work
+        chosen = _among_handoffs(work, first=messages[0].speaker)
+        others = (one for one in rivals if one.speaker != chosen.speaker and one.kind != "results")
+        return chosen, any(one.kind == "reply" or chosen.kind == "handoff" for one in others)
 
     def source(self, messages: Sequence[ChatMessage], chosen: ChatMessage, answer: JsonValue) -> ChatMessage:
         """Return the message to credit: `chosen`, unless it has no seat and only repeats a seat's answer."""
@@ -102,22 +85,51 @@ class AnswerChooser:
             return chosen
         return next((m for m in reversed(messages) if m.seat and answer_key(self.content(m)[0]) == key), chosen)
 
-    def _has_substance(self, message: ChatMessage) -> bool:
-        said, closing = self.content(message)
-        if said is None or message.control:
-            return False
-        return not closing or not set(re.findall(r"\w+", as_text(said).lower())) <= _COURTESY
+    def _reviewer(self, last: ChatMessage, real: Sequence[ChatMessage]) -> str | None:
+        """Who accepts the others' work with one of the team's own stop words. It is never the first to do any work."""
+        replies = [one for one in real if one.kind != "handoff" and one is not last]
+        found = (one for word in self._verdicts for one in re.finditer(_pattern(word), last.text))
+        if self._in_order and replies and replies[-1].speaker != last.speaker and any(map(_stands_apart, found)):
+            name = last.speaker
+        elif self._told and (self._in_order or len(self._told) == 1):
+            name = self._told[-1]  # a writer may be told of the word too, but comes before its critic
+        else:
+            return None
+        return name if replies and replies[0].speaker != name else None
 
-    def _without_stop(self, text: str, prompt: str) -> str | None:
+    def _without_stop(self, text: str) -> str | None:
         """The text before its last word, if that is a stop word and not a part of what is said."""
-        stops = [*self._words, *[_USUAL_STOP] * bool(_TOLD_TO_STOP.search(prompt))]
-        # A chat that stops on "APPROVE" also stops on "APPROVED".
-        variants = [f"{word}{ending}" for word in self._verdicts for ending in ("D", "d", "ED", "ed")]
-        for word in (*stops, *variants, *[_USUAL_STOP] * self._team):
-            start = _WORD_START if word[0].isascii() and word[0].isalnum() else ""
-            if word in text and (found := re.search(rf"{start}{re.escape(word)}[.!*]*$", text)):
-                before = text[: found.start()]
-                near = before[-_NEAR:]
-                if not _MID_SENTENCE.search(near) if word in stops else _SENTENCE_END.search(near):
-                    return before.rstrip("*").rstrip()
+        for word in (word for word in (*self._words, DONE) if word in text):
+            # A chat that stops on "APPROVE" also stops on "APPROVED".
+            ending = "" if word == DONE else "[A-Z]*"
+            if not (found := re.search(rf"{_pattern(word)}({ending})[.!*\u3002\uff01]*$", text)):
+                continue
+            before = text[: found.start()].rstrip(" *")
+            if word not in self._words:  # a team's members may use AutoGen's word though it ends nothing
+                stops = not self._alone and before[-1:] in _SENTENCE_ENDS
+            else:
+                stops = _stands_apart(found) or word == DONE or (self._alone and not found[1])
+            if stops and not before.endswith((":", "\uff1a")):
+                return text[: found.start()].rstrip("*").rstrip()
         return None
+
+
+def _pattern(word: str) -> str:
+    return (_WORD_START if word[0].isascii() and word[0].isalnum() else "") + re.escape(word)
+
+
+def _stands_apart(word: re.Match[str]) -> bool:
+    """False if it goes on from another word, as in "NOT APPROVED"."""
+    return not (word[0][0].isalpha() and word.string[: word.start()].rstrip(" *")[-1:].isalpha())
+
+
+def _among_handoffs(messages: Sequence[ChatMessage], first: str) -> ChatMessage:
+    """The last message. But text beside a handoff may be a report, or may only announce the handoff.
+
+    So from the last plain reply on, take the longest text of the last participant that the task was handed to.
+    """
+    start = max((at for at, one in enumerate(messages) if one.kind != "handoff"), default=0)
+    latest = messages[start:]
+    latest = [one for one in latest if one.kind != "results"] or latest
+    speaker = next((one.speaker for one in reversed(latest) if one.speaker != first), first)
+    return max((one for one in reversed(latest) if one.speaker == speaker), key=lambda one: len(one.text))

@@ -1,22 +1,22 @@
-"""A model client that adds a seat's briefing to each request, and reports the call to the run's log and trace."""
+"""A model client that passes each request through the current `ChatRun`, which briefs it and records it."""
 
-import json
 import re
 from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any
 
 from autogen_core import ComponentModel
-from autogen_core.models import ChatCompletionClient, CreateResult, LLMMessage, ModelInfo, RequestUsage, SystemMessage
-from pydantic import BaseModel, JsonValue
+from autogen_core.models import ChatCompletionClient, CreateResult, LLMMessage, ModelInfo, RequestUsage
 
 from coevo_autogen import internals
-from coevo_autogen.messages import FORM, example_turns, from_openai, prefixed, system_text, without_system_role
-from coevo_autogen.tracing import ModelCall, tool_names
+from coevo_autogen.messages import FORM, from_openai, split, with_advice
+from coevo_autogen.requests import ask, describe, reply_of
 from coevo_autogen.transcript import Transcript
-from coevo_plugins import Briefing, Insight, Model, Reply, Usage
-from coevo_plugins.kit import RunLog
+from coevo_plugins import Model, Reply, Usage
+from coevo_plugins.kit import ChatRequest, ChatRun, never_failing
 
 _NO_SYSTEM_ROLE = re.compile(r"\bsystem\b|developer instruction|roles must alternate", re.I)
 
@@ -24,6 +24,48 @@ seating: ContextVar[Mapping["BriefedClient", tuple[Transcript, str | None]]] = C
     "coevo_autogen_seating", default=MappingProxyType({})
 )
 """Whom each client from `briefed` serves just now. One such client may be in many agents that run at once."""
+
+
+@dataclass
+class _Call:
+    client: ChatCompletionClient
+    transcript: Transcript
+    run: ChatRun
+    seat: str | None
+    request: ChatRequest
+    messages: Sequence[LLMMessage]
+    begun: bool = False
+    """Whether the caller has been given some of the reply, so that it can't be asked for again."""
+
+    async def known(self) -> CreateResult | None:
+        self.transcript.opening.discard(self.seat)
+        if (reply := await self.run.known_reply(self.seat, self.request)) is None:
+            return None
+        said: Any = from_openai([reply])[0]
+        return CreateResult(finish_reason="stop", content=said.content, usage=RequestUsage(0, 0), cached=True)
+
+    def calling(self) -> AbstractContextManager[None]:
+        return self.run.calling(self.seat, self.request, unless=lambda: self.begun)
+
+    def briefed(self) -> list[LLMMessage]:
+        system, chat = split(self.messages)
+        advice, examples, chat = self.run.briefed(self.seat, self.request, chat, FORM)
+        return with_advice(system, advice, [*from_openai(examples), *chat])
+
+    def record(self, result: CreateResult) -> CreateResult:
+        """Returns the result without the model's check."""
+        checks = self.run.check_filter(self.seat)
+        clean: dict[str, str | None] = {"thought": result.thought and (checks.reply(result.thought) or None)}
+        if isinstance(result.content, str):
+            clean["content"] = checks.reply(result.content)
+        if any(getattr(result, name) != value for name, value in clean.items()):
+            result = result.model_copy(update=clean)
+        reply, usage = {"role": "assistant", "content": str(result.content)}, Usage(calls=1)
+        with never_failing("Reading a model's reply"):
+            reply, usage = reply_of(self.client, result)
+        self.run.record(self.seat, self.request, reply, usage)
+        self.begun = True
+        return result
 
 
 class BriefedClient(internals.ForwardingClient):
@@ -35,107 +77,56 @@ class BriefedClient(internals.ForwardingClient):
         self.inner = inner
         self._own = transcript, seat
 
-    @property
-    def transcript(self) -> Transcript | None:
-        return seating.get().get(self, self._own)[0]
-
-    @property
-    def seat(self) -> str | None:
-        return seating.get().get(self, self._own)[1]
-
     async def create(self, messages: Sequence[LLMMessage], **options: Any) -> CreateResult:
-        if recalled := self._recall(options):
-            return recalled
-        try:
-            while True:
-                with self._log.retry_on_overflow(self.seat):
-                    result = self._without_check(await self.inner.create(self._brief(messages, options), **options))
-                    self._record(messages, options, result)
-                    return result
-        except Exception as error:
-            self._record(messages, options, error)
-            raise
+        if (call := self._call(messages, options)) is None:
+            return await self.inner.create(messages, **options)
+        if known := await call.known():
+            return known
+        while True:
+            with call.calling():
+                return call.record(await self.inner.create(call.briefed(), **options))
 
     async def create_stream(
         self, messages: Sequence[LLMMessage], **options: Any
     ) -> AsyncGenerator[str | CreateResult, None]:
-        if recalled := self._recall(options):
-            yield str(recalled.content)
-            yield recalled
-            return
-        begun = False
-        try:
+        if (call := self._call(messages, options)) is None:
+            async for chunk in self.inner.create_stream(messages, **options):
+                yield chunk
+        elif known := await call.known():
+            if isinstance(known.content, str):
+                yield known.content
+            yield known
+        else:
             while True:
-                with self._log.retry_on_overflow(self.seat, unless=lambda _: begun):  # noqa: B023
-                    checks = self._log.check_filter(self.seat)
-                    async for chunk in self.inner.create_stream(self._brief(messages, options), **options):
+                with call.calling():
+                    checks = call.run.check_filter(call.seat)
+                    async for chunk in self.inner.create_stream(call.briefed(), **options):
                         if isinstance(chunk, CreateResult):
-                            result = self._without_check(chunk)
-                            begun = True
-                            self._record(messages, options, result)
+                            result = call.record(chunk)
                             if rest := checks.rest():
                                 yield rest
                             yield result
                         elif (text := checks.chunk(chunk)) or not chunk:
-                            begun |= bool(text)
+                            call.begun |= bool(text)
                             yield text
                     return
-        except Exception as error:
-            self._record(messages, options, error)
-            raise
 
-    @property
-    def _log(self) -> RunLog:
-        return self.transcript.log if self.transcript else RunLog(None)
-
-    def _recall(self, options: Mapping[str, Any]) -> CreateResult | None:
-        def reply(answer: JsonValue) -> CreateResult:
-            text = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
-            if isinstance(kind := options.get("json_output"), type) and issubclass(kind, BaseModel):
-                kind.model_validate_json(text)
-            free = RequestUsage(prompt_tokens=0, completion_tokens=0)
-            return CreateResult(finish_reason="stop", content=text, usage=free, cached=True)
-
-        call = self._log.call
-        return call.take_recalled(self.seat, reply) if call and not options.get("tools") else None
-
-    def _without_check(self, result: CreateResult) -> CreateResult:
-        call, checks = self._log.call, self._log.check_filter(self.seat)
-        clean: dict[str, str | None] = {"thought": result.thought and (checks.reply(result.thought) or None)}
-        if isinstance(result.content, str):
-            try:
-                clean["content"] = checks.reply(result.content, required=call is not None and not call.replay)
-            except Exception:  # the call is made again, and this one was paid for too
-                self._log.record_model_call(self.seat, _usage(self.inner, result))
-                raise
-        same = all(getattr(result, name) == value for name, value in clean.items())
-        return result if same else result.model_copy(update=clean)
-
-    def _record(
-        self, messages: Sequence[LLMMessage], options: Mapping[str, Any], reply: CreateResult | Exception
-    ) -> None:
-        usage = Usage() if isinstance(reply, Exception) else _usage(self.inner, reply)
-        self._log.record_model_call(self.seat, usage)
-        if self.transcript and self.transcript.episode and self.seat:
-            self.transcript.tracer.add(ModelCall(self.seat, self.inner, list(messages), options, reply, usage))
+    def _call(self, messages: Sequence[LLMMessage], options: Mapping[str, Any]) -> "_Call | None":
+        """None if the call is to go through as it is."""
+        transcript, seat = seating.get().get(self, self._own)
+        if transcript is None or transcript.run is None:
+            return None
+        request = ChatRequest(rehearsable=False)
+        if seated := transcript.seated.get(seat or ""):
+            with never_failing("Describing a model call"):
+                request = describe(seated.agent, self.inner, messages, options)
+            # A rehearsal asks the seat's first client, and a custom agent may have several.
+            own = seated.client is not None and internals.bare(seated.client) is internals.bare(self.inner)
+            request = replace(request, rehearsable=request.rehearsable and own, opens_turn=seat in transcript.opening)
+        return _Call(self.inner, transcript, transcript.run, seat, request, messages)
 
     def _brief(self, messages: Sequence[LLMMessage], options: Mapping[str, Any]) -> Sequence[LLMMessage]:
-        tools, shown = tool_names(options), list[Insight]()
-
-        def turns(example: Insight) -> list[LLMMessage]:
-            shown.append(example)  # the ids of its calls depend on the examples before it
-            return example_turns(Briefing(examples=shown), tools).get(example.id, [])
-
-        return self._log.add_briefing(
-            self.seat,
-            messages,
-            read_system=system_text,
-            make_system=lambda text: SystemMessage(content=text),
-            make_example=turns,
-            prefix_user=prefixed,
-            form=FORM,
-            tools=tools,
-        )
+        return call.briefed() if (call := self._call(messages, options)) else messages
 
     async def close(self) -> None:
         await self.inner.close()
@@ -182,22 +173,16 @@ def as_model(client: ChatCompletionClient, system_role: bool = True) -> Model:
 
     async def model(messages: list[dict[str, str]]) -> Reply:
         nonlocal system_role
-        request = from_openai(messages)
-        async with internals.opened(internals.for_writing(client)) as usable:
-            try:
-                result = await usable.create(request if system_role else without_system_role(request))
-            except Exception as error:
-                if not (system_role and any(map(system_text, request)) and _NO_SYSTEM_ROLE.search(str(error))):
-                    raise
-                result = await usable.create(without_system_role(request))
-                system_role = False
-        text = result.content if isinstance(result.content, str) else ""
-        return Reply(text=text, usage=_usage(usable, result), truncated=result.finish_reason == "length")
+        system = "\n\n".join(one["content"] for one in messages if one["role"] == "system")
+        request = ChatRequest(system, [one for one in messages if one["role"] != "system"])
+        plain, writer = replace(request, settings={"no_system": True}), internals.for_writing(client)
+        try:
+            reply, usage = await ask(writer, request if system_role else plain)
+        except Exception as error:
+            if not (system_role and system and _NO_SYSTEM_ROLE.search(str(error))):
+                raise
+            reply, usage = await ask(writer, plain)
+            system_role = False
+        return Reply(text=reply["content"] or "", usage=usage, truncated=reply["truncated"])
 
     return model
-
-
-def _usage(client: ChatCompletionClient, result: CreateResult) -> Usage:
-    if internals.came_from_cache(client, result):
-        return Usage()
-    return Usage(calls=1, prompt_tokens=result.usage.prompt_tokens, completion_tokens=result.usage.completion_tokens)

@@ -15,7 +15,7 @@ from coevo_autogen import answers, custom, internals
 from coevo_autogen.adapter import AutoGenAdapter, MemberRun, Request
 from coevo_autogen.chat import Chat, scope_of
 from coevo_plugins import Briefing, Call, Pool, Task, Turn
-from coevo_plugins.kit import OpenTurn, attach_episode, current_tags
+from coevo_plugins.kit import ChatRun, OpenTurn, attach_episode, current_tags, warn
 
 TaskText = Callable[[Sequence[BaseChatMessage]], str]
 
@@ -165,14 +165,17 @@ class Conversation:
             nonlocal turn, latest
             turn = begun if begun.adapter is adapter else None
             # A running team can't make way for another. It goes on unrecorded, with the rules that it had.
-            transcript.start(latest := turn.call if turn else _rules_only(latest, begun.task))
-            await open_turns.enter_async_context(OpenTurn(begun, transcript.log))
+            latest = turn.call if turn else _rules_only(latest, begun.task)
+            transcript.start(ChatRun(adapter, latest))
+            await open_turns.enter_async_context(OpenTurn(begun, transcript.run))
 
         async def close(result: Any) -> None:
             nonlocal turn, last
             ending, turn = turn, None
             if ending is not None:
-                outcome = answers.outcome(working, result, adapter.answer)
+                outcome, doubt = adapter.outcome(working, result)
+                if doubt or adapter.answer:
+                    warn(ending, adapter.seats[0].name, doubt)
                 transcript.start(None)
                 if outcome.attempts or outcome.answer is not None:
                     last = (episode := await ending.finish(outcome)).id

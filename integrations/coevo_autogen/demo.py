@@ -37,9 +37,8 @@ class _Client(ChatCompletionClient):
         self._used = RequestUsage(0, 0)
 
     async def create(self, messages: Sequence[LLMMessage], **options: Any) -> CreateResult:
-        chat = [
-            {key: part for key, part in one.items() if key != "name"} for sent in messages for one in to_openai(sent)
-        ]
+        whole = (one for sent in messages for one in to_openai(sent))
+        chat = [{key: part for key, part in one.items() if key not in ("name", "is_error")} for one in whole]
         tools = [Tool.model_validate(getattr(tool, "schema", tool)) for tool in options.get("tools") or ()]
         reply = await asyncio.to_thread(self._model, chat, *([tools] if tools else []))
         calls = [

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 from autogen_agentchat.agents import AssistantAgent, CodeExecutorAgent, MessageFilterAgent, SocietyOfMindAgent
 from autogen_agentchat.base import TerminationCondition
 from autogen_agentchat.conditions import ExternalTermination, TextMentionTermination
-from autogen_agentchat.teams import BaseGroupChat, GraphFlow, SelectorGroupChat
+from autogen_agentchat.teams import BaseGroupChat, SelectorGroupChat
 from autogen_agentchat.tools import AgentTool, TeamTool
 from autogen_core import FunctionCall
 from autogen_core.models import ChatCompletionClient, CreateResult, FunctionExecutionResult
@@ -25,6 +25,7 @@ from coevo_plugins import SetupError, ToolCall, as_text
 from coevo_plugins.kit import unshaped, without_provider_tools
 
 _STOCK = (AssistantAgent, CodeExecutorAgent, MessageFilterAgent, SocietyOfMindAgent)
+_STOCK_PROMPT: str = inspect.signature(AssistantAgent).parameters["system_message"].default
 _SEARCHING_MODEL = re.compile(r"-search|deep-research|:online|(^|/)(sonar|compound)")
 _schemas: WeakKeyDictionary[Any, Mapping[str, Any]] = WeakKeyDictionary()
 
@@ -65,6 +66,11 @@ def client_of(agent: Any) -> ChatCompletionClient | None:
 
 def prompt_of(agent: Any) -> str:
     return "\n".join(message.content for message in getattr(_unfiltered(agent), "_system_messages", []))
+
+
+def has_stock_ending(agent: Any) -> bool:
+    """Whether its prompt has the last sentence of AutoGen's default one, which tells it to end with TERMINATE."""
+    return _STOCK_PROMPT.rpartition(". ")[2] in prompt_of(agent)
 
 
 def output_type(agent: Any) -> str | None:
@@ -195,12 +201,6 @@ def share_history(agent: Any, other: Any) -> None:
 
 def participants(team: BaseGroupChat) -> list[Any]:
     return list(team._participants)
-
-
-def last_speakers(team: BaseGroupChat) -> list[Any]:
-    """The participants whose message may end a run."""
-    leaves = team._graph.get_leaf_nodes() if isinstance(team, GraphFlow) else []
-    return [one for one in team._participants if one.name in leaves or not leaves]
 
 
 def has_run(team: BaseGroupChat) -> bool:

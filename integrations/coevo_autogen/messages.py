@@ -1,6 +1,6 @@
 """Between AutoGen's model messages and OpenAI's form, which traces and examples use."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from autogen_core import FunctionCall
@@ -12,22 +12,24 @@ from autogen_core.models import (
     SystemMessage,
     UserMessage,
 )
-from pydantic_core import to_json
 
-from coevo_plugins import Briefing, Insight
 from coevo_plugins.kit import MessageForm
 
+Message = dict[str, Any]
 
-def to_openai(message: LLMMessage) -> list[dict[str, Any]]:
-    """Images are left out. A message with several tool results becomes one message for each."""
+
+def to_openai(message: LLMMessage) -> list[Message]:
+    """An image leaves only a mark. A message with several tool results becomes one message for each."""
     if isinstance(message, SystemMessage):
         return [{"role": "system", "content": message.content}]
     if isinstance(message, FunctionExecutionResultMessage):
-        return [{"role": "tool", "tool_call_id": one.call_id, "content": one.content} for one in message.content]
+        return list(map(result_of, message.content))
     if isinstance(message, UserMessage):
         parts = [message.content] if isinstance(message.content, str) else message.content
         text = "\n".join(part for part in parts if isinstance(part, str))
-        return [{"role": "user", "name": message.source, "content": text}]
+        images = [{"type": "image"} for part in parts if not isinstance(part, str)]
+        content = [{"type": "text", "text": text}, *images] if images else text
+        return [{"role": "user", "name": message.source, "content": content}]
     if isinstance(message.content, str):
         return [{"role": "assistant", "name": message.source, "content": message.content}]
     calls = [
@@ -37,7 +39,7 @@ def to_openai(message: LLMMessage) -> list[dict[str, Any]]:
     return [{"role": "assistant", "name": message.source, "content": message.thought, "tool_calls": calls}]
 
 
-def from_openai(messages: Sequence[dict[str, Any]], speaker: str = "assistant") -> list[LLMMessage]:
+def from_openai(messages: Sequence[Message], speaker: str = "assistant") -> list[LLMMessage]:
     """`speaker` is the source of the assistant messages that have no name."""
     made: list[LLMMessage] = []
     tools: dict[str, str] = {}
@@ -62,13 +64,27 @@ def from_openai(messages: Sequence[dict[str, Any]], speaker: str = "assistant") 
     return made
 
 
-def has_image(message: LLMMessage) -> bool:
-    parts = message.content if isinstance(message, UserMessage) and isinstance(message.content, list) else ()
-    return not all(isinstance(part, str) for part in parts)
+def result_of(result: FunctionExecutionResult) -> Message:
+    failed = {"is_error": True} if result.is_error else {}
+    return {"role": "tool", "tool_call_id": result.call_id, "content": result.content, **failed}
 
 
-def system_text(message: LLMMessage) -> str | None:
-    return message.content if isinstance(message, SystemMessage) else None
+def split(messages: Sequence[LLMMessage]) -> tuple[list[SystemMessage], list[LLMMessage]]:
+    """The system messages that open a request, and the conversation. A later one, such as a memory, is part of that."""
+    start = next((at for at, one in enumerate(messages) if not isinstance(one, SystemMessage)), len(messages))
+    return [one for one in messages[:start] if isinstance(one, SystemMessage)], list(messages[start:])
+
+
+def with_advice(system: Sequence[SystemMessage], advice: str, chat: Sequence[LLMMessage]) -> list[LLMMessage]:
+    """With no system message the advice goes in the first user message, since some models have no system role."""
+    if not advice:
+        return [*system, *chat]
+    if system:  # several providers refuse a second one
+        return [SystemMessage(content=f"{system[0].content}\n\n{advice}"), *system[1:], *chat]
+    for at, message in enumerate(chat):
+        if first := prefixed(message, advice):
+            return [*chat[:at], first, *chat[at + 1 :]]
+    return [UserMessage(content=advice, source="user"), *chat]
 
 
 def prefixed(message: LLMMessage, text: str) -> LLMMessage | None:
@@ -81,41 +97,3 @@ def prefixed(message: LLMMessage, text: str) -> LLMMessage | None:
 
 # AutoGen's clients refuse a system message in the middle of a conversation, or move it to the start.
 FORM = MessageForm[LLMMessage](to_openai, lambda text: UserMessage(content=text, source="user"), prefixed)
-
-
-def without_system_role(messages: Sequence[LLMMessage]) -> list[LLMMessage]:
-    """The system messages' text moves to the first user message."""
-    text = "\n\n".join(filter(None, map(system_text, messages)))
-    rest: list[LLMMessage] = [message for message in messages if not isinstance(message, SystemMessage)]
-    if text and rest and (first := prefixed(rest[0], text)):
-        return [first, *rest[1:]]
-    return [UserMessage(content=text, source="user"), *rest] if text else rest
-
-
-def example_turns(briefing: Briefing, tools: Collection[str]) -> dict[str, list[LLMMessage]]:
-    """The messages of each example, by its id. One that calls a tool that isn't on offer has none."""
-    shown = [one for one in briefing.examples if all(call.name in tools for call in one.tool_calls)]
-    replies: list[list[dict[str, Any]]] = []
-    for message in briefing.example_messages(tools):
-        if message["role"] == "user":
-            replies.append([])
-        else:
-            replies[-1].append(message)
-    return {
-        example.id: [
-            *_heard(example),
-            *(from_openai(own) if example.tool_calls else [_answer(example, own[-1]["content"])]),
-        ]
-        for example, own in zip(shown, replies, strict=True)
-    }
-
-
-def _heard(example: Insight) -> list[LLMMessage]:
-    heard: Any = example.data.get("heard") or [{"source": "user", "text": example.task}]
-    return [UserMessage(content=turn["text"], source=turn["source"]) for turn in heard]
-
-
-def _answer(example: Insight, text: str) -> LLMMessage:
-    said = to_json(example.output).decode() if isinstance(example.output, dict) else text
-    # An example without the agent's usual closing word would teach it never to stop.
-    return AssistantMessage(content=f"{said}{example.data.get('closing', '')}", source="assistant")

@@ -54,14 +54,14 @@ class Participant(StreamingAgent):
         on_user = transcript.on_user if isinstance(self.agent, UserProxyAgent) else None
         if on_user:
             await on_user(None)
-        transcript.tracer.begin_turn(self._seat)
+        transcript.opening.add(self._seat)
         async with aclosing(self._seated(messages, cancellation_token)) as stream:
             async for item in stream:
                 if isinstance(item, ToolCallExecutionEvent):
                     tools = True
-                    transcript.tracer.add_results(self._seat, item.id, item.content)
+                    transcript.add_results(self._seat, item.id, item.content)
                 elif isinstance(item, Response) and isinstance(said := item.chat_message, ToolCallSummaryMessage):
-                    transcript.tracer.add_results(self._seat, said.id, said.results)
+                    transcript.add_results(self._seat, said.id, said.results)
                 if isinstance(item, Response) and on_user:
                     await on_user(item.chat_message)
                 elif isinstance(item, Response) and not isinstance(self.agent, UserProxyAgent):
@@ -78,7 +78,7 @@ class Participant(StreamingAgent):
 
         The scope is set again for any wrapper inside it, since a runtime of the user's drops the tags.
         """
-        call, seats = self._transcript.log.call, dict.fromkeys(self._clients, (self._transcript, self._seat))
+        call, seats = self._transcript.call, dict.fromkeys(self._clients, (self._transcript, self._seat))
         scope = call.task.scope if call else None
         with tagged(scope=scope):
             stream = self.agent.on_messages_stream(messages, token)

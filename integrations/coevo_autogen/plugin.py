@@ -11,6 +11,7 @@ from coevo_plugins import hookimpl
 
 @hookimpl
 def coevo_adapt(agent: Any, name: str | None) -> AutoGenAdapter | None:
+    answer = None
     if isinstance(agent, Evolving):
-        agent = agent.unwrapped
-    return AutoGenAdapter(agent, name=name) if isinstance(agent, ChatAgent | Team) else None
+        agent, answer = agent.unwrapped, agent._conversation.adapters[0].answer
+    return AutoGenAdapter(agent, name=name, answer=answer) if isinstance(agent, ChatAgent | Team) else None

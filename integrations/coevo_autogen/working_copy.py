@@ -3,7 +3,6 @@
 import threading
 import warnings
 from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from autogen_agentchat.agents import AssistantAgent, BaseChatAgent, CodeExecutorAgent, UserProxyAgent
@@ -16,18 +15,7 @@ from autogen_core.models import ChatCompletionClient
 from coevo_autogen import internals
 from coevo_autogen.client import BriefedClient
 from coevo_autogen.participant import Participant
-from coevo_autogen.transcript import Transcript
-
-
-@dataclass(frozen=True)
-class SeatedAgent:
-    """The user's agent in one seat, its model client, and whether it has tools."""
-
-    agent: Any
-    client: ChatCompletionClient | None
-    tools: bool
-    in_tool: bool
-    """Whether it works inside an `AgentTool` or a `TeamTool`, and so never gives the answer."""
+from coevo_autogen.transcript import SeatedAgent, Transcript
 
 
 def takes_a_seat(agent: Any) -> bool:
@@ -56,9 +44,9 @@ class WorkingCopy:
         clients: Mapping[int, ChatCompletionClient] | None = None,
     ) -> None:
         """A `clean` copy lacks the original's history. A `fresh` one also has its own runtime and termination state."""
-        self.transcript = Transcript()
         self.running = threading.Lock()
         self.seated: dict[str, SeatedAgent] = {}
+        self.transcript = Transcript(self.seated)
         self.teams: list[BaseGroupChat] = []
         self.custom: list[Any] = []
         """Custom agents. They can't be copied safely, so these are the user's own objects."""
@@ -171,7 +159,7 @@ class WorkingCopy:
         transcript, prefix = self.transcript, self.prefix
 
         def benched() -> Collection[str]:
-            return {seat.removeprefix(prefix) for seat in transcript.log.call.benched} if transcript.log.call else ()
+            return {seat.removeprefix(prefix) for seat in transcript.call.benched} if transcript.call else ()
 
         if isinstance(self.root, RoundRobinGroupChat):
             internals.watch_manager(self.root, lambda manager: internals.skip_benched(manager, benched))

@@ -55,7 +55,8 @@ FAULTS = [
     (
         "feedback_arguments",
         "    def ask(self, text):\n        return keep",
-        "    def feedback(self, result, by='staff', **given):\n        return super().feedback(result, by=by, **given)\n"
+        "    def feedback(self, result, by='staff', **given):\n"
+        "        return super().feedback(result, by=by, **given)\n"
         "    def ask(self, text):\n        return keep",
         "no by=",
     ),

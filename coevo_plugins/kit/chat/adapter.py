@@ -23,36 +23,10 @@ class Given:
     arguments: Mapping[str, Any]
 
 
-class ChatAdapter(ABC):
-    """A base class for the adapter of a chat agent, or of a team of them.
+class ChatRehearser(ABC):
+    """The half of an adapter that calls its seats' models. The subclass sets `seats`, and writes `complete`."""
 
-    Args:
-        seats: The agents in it.
-        team: Whether it keeps its own control flow, as a workflow or a graph does.
-        repeatable: Whether it is known to be safe to run again.
-        answer: The seat whose last reply is the answer, or a function from the framework's result to the answer.
-        never_repeated: Why `repeatable=` is refused, if it is. A team's is always refused.
-
-    Raises:
-        SetupError: `answer` names no seat.
-    """
-
-    def __init__(
-        self,
-        seats: Sequence[Seat],
-        *,
-        team: bool = False,
-        repeatable: bool = False,
-        answer: str | Callable[[Any], Any] | None = None,
-        never_repeated: str | None = None,
-    ) -> None:
-        if isinstance(answer, str) and answer not in (names := [seat.name for seat in seats]):
-            raise SetupError(f"answer= names {answer!r}, which is not a seat. Use one of: {', '.join(names)}.")
-        self.seats = seats
-        self.native = team
-        self._never_repeated = "a workflow or a graph keeps one state, and runs once" if team else never_repeated
-        self.repeatable = repeatable and not self._never_repeated
-        self._answer = answer
+    seats: Sequence[Seat]
 
     @abstractmethod
     async def complete(self, seat: str, request: ChatRequest, *, as_agent: bool) -> tuple[Message, Usage]:
@@ -67,29 +41,6 @@ class ChatAdapter(ABC):
         Returns:
             The assistant's message in OpenAI's form, with `"truncated": True` if it was cut off, and its cost.
         """
-
-    @abstractmethod
-    async def invoke(self, messages: Sequence[Message], arguments: Mapping[str, Any]) -> Any:
-        """Run the agent on a conversation, outside any thread or session, and return the framework's result."""
-
-    @abstractmethod
-    def read(self, result: Any) -> tuple[JsonValue, Sequence[Message]]:
-        """Return a result's answer (None to take the model's last reply), and its messages in OpenAI's form.
-
-        A tool's message has `"is_error": True` if the tool failed.
-        """
-
-    async def run(self, call: Call) -> Outcome:
-        """Run the agent once, apart from any conversation of the user's."""
-        given = call.task.input
-        asked = given if isinstance(given, Given) else Given([{"role": "user", "content": call.task.text}], {})
-        run = ChatRun(self, call)
-        with run.active():
-            run.result = await self.invoke(asked.messages, asked.arguments)
-        outcome = outcome_of(run)
-        # A wrapper passes on only the winner's last step.
-        steps = [step for attempt in outcome.attempts for step in attempt.trace]
-        return replace(outcome, result=steps[-1] if steps else TraceStep()) if asked is given else outcome
 
     def model(self, episode: str, seat: str) -> Model | None:
         """Return a seat's model, for learning to call."""
@@ -120,12 +71,70 @@ class ChatAdapter(ABC):
         return step_of(request, reply | {"content": CheckFilter(briefing.has_checks).reply(text_in(reply))}, usage)
 
 
+class ChatAdapter(ChatRehearser):
+    """A base class for the adapter of a chat agent, or of a team of them.
+
+    Args:
+        seats: The agents in it.
+        team: Whether it keeps its own control flow, as a workflow or a graph does.
+        repeatable: Whether it is known to be safe to run again.
+        answer: The seat whose last reply is the answer, or a function from the framework's result to the answer.
+        speakers: Without `answer`, the seats whose last reply is the answer, where the result doesn't hold it.
+        never_repeated: Why `repeatable=` is refused, if it is. A team's is always refused.
+
+    Raises:
+        SetupError: `answer` names no seat.
+    """
+
+    def __init__(
+        self,
+        seats: Sequence[Seat],
+        *,
+        team: bool = False,
+        repeatable: bool = False,
+        answer: str | Callable[[Any], Any] | None = None,
+        speakers: Sequence[str] = (),
+        never_repeated: str | None = None,
+    ) -> None:
+        if isinstance(answer, str) and answer not in (names := [seat.name for seat in seats]):
+            raise SetupError(f"answer= names {answer!r}, which is not a seat. Use one of: {', '.join(names)}.")
+        self.seats = seats
+        self.native = team
+        self._never_repeated = "a workflow or a graph keeps one state, and runs once" if team else never_repeated
+        self.repeatable = repeatable and not self._never_repeated
+        self._answer = answer if callable(answer) else None
+        self._speakers = speakers if answer is None else [answer] if isinstance(answer, str) else []
+
+    @abstractmethod
+    async def invoke(self, messages: Sequence[Message], arguments: Mapping[str, Any]) -> Any:
+        """Run the agent on a conversation, outside any thread or session, and return the framework's result."""
+
+    @abstractmethod
+    def read(self, result: Any) -> tuple[JsonValue, Sequence[Message]]:
+        """Return a result's answer (None to take the model's last reply), and its messages in OpenAI's form.
+
+        A tool's message has `"is_error": True` if the tool failed.
+        """
+
+    async def run(self, call: Call) -> Outcome:
+        """Run the agent once, apart from any conversation of the user's."""
+        given = call.task.input
+        asked = given if isinstance(given, Given) else Given([{"role": "user", "content": call.task.text}], {})
+        run = ChatRun(self, call)
+        with run.active():
+            run.result = await self.invoke(asked.messages, asked.arguments)
+        outcome = outcome_of(run)
+        # A wrapper passes on only the winner's last step.
+        steps = [step for attempt in outcome.attempts for step in attempt.trace]
+        return replace(outcome, result=steps[-1] if steps else TraceStep()) if asked is given else outcome
+
+
 def outcome_of(run: ChatRun) -> Outcome:
     adapter = run.adapter
     assert isinstance(adapter, ChatAdapter)
     choice = adapter._answer
     answer, messages = (None, ()) if run.result is None else adapter.read(run.result)
-    if callable(choice) and run.result is not None:
+    if choice and run.result is not None:
         with never_failing("answer="):
             answer = as_json(choice(run.result))
-    return run._outcome(answer, messages, choice if isinstance(choice, str) else None, as_replied=not callable(choice))
+    return run._outcome(answer, messages, adapter._speakers, as_replied=not choice)

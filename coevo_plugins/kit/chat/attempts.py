@@ -1,12 +1,12 @@
 """From the model calls of a run to each seat's attempt and trace."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import dropwhile, takewhile
+from itertools import pairwise, takewhile
 
 from pydantic import JsonValue
 
-from coevo_plugins import Attempt, DataKey, Setup, Task, TraceStep, Usage, as_text
+from coevo_plugins import Attempt, DataKey, Setup, Task, ToolCall, TraceStep, Usage, as_text
 from coevo_plugins.kit.chat.requests import ChatRequest, has_media, particulars, step_of, text_in, this_turn
 from coevo_plugins.records.chat import Message, as_stored, trace_of
 
@@ -17,18 +17,31 @@ class ModelCall:
     request: ChatRequest
     reply: Message | Exception
     usage: Usage
-    results: dict[str, Message] = field(default_factory=dict)
-    """The messages that answered its tool calls, by id."""
+    results: dict[int, Message] = field(default_factory=dict)
+    """The messages that answered its tool calls, by the call's position. Some providers give all calls the same id."""
+
+    @property
+    def tool_calls(self) -> list[Message]:
+        return [] if isinstance(self.reply, Exception) else self.reply.get("tool_calls", [])
 
     @property
     def ids(self) -> list[str]:
-        return [] if isinstance(self.reply, Exception) else _ids(self.reply)
+        return [call["id"] for call in self.tool_calls]
+
+    def answer(self, results: Iterable[Message]) -> None:
+        """Give each result to the first call that waits for it."""
+        for result in results:
+            for at, call in enumerate(self.tool_calls):
+                same_tool = result.get("name") in (call["function"]["name"], "", None)
+                if at not in self.results and call["id"] == result.get("tool_call_id") and same_tool:
+                    self.results[at] = result
+                    break
 
     def find_results(self, messages: Sequence[Message]) -> None:
-        """Only after the last message with these calls, since some providers use an id more than once."""
-        if len(self.results) < len(ids := self.ids):
+        """Only after the last message with these calls, since a later reply may use their ids again."""
+        if (ids := self.ids) and not self.results:
             made = max((at for at, one in enumerate(messages) if _ids(one) == ids), default=-1)
-            self.results |= {one["tool_call_id"]: one for one in messages[made + 1 :] if one.get("tool_call_id") in ids}
+            self.answer(messages[made + 1 :])
 
     def as_given(self, answer: JsonValue) -> None:
         """Make the last reply what the user got. Middleware may have redacted it, or had another model answer."""
@@ -40,18 +53,16 @@ class ModelCall:
             return TraceStep(error=f"{type(self.reply).__name__}: {self.reply}")
         step = step_of(self.request, self.reply, self.usage)
         answering = {tool.name for tool in self.request.output_tools}
-        ids = [one["id"] for one in self.reply.get("tool_calls", ()) if one["function"]["name"] not in answering]
-        calls = []
-        for call, id in zip(step.tool_calls, ids, strict=True):
-            if (result := self.results.get(id)) is not None:
-                ran = (
-                    {"error": text_in(result) or "It failed."}
-                    if result.get("is_error")
-                    else {"result": text_in(result)}
-                )
-                call = call.model_copy(update=ran)
-            calls.append(call)
+        places = [at for at, one in enumerate(self.tool_calls) if one["function"]["name"] not in answering]
+        calls = [_with_result(call, self.results.get(at)) for call, at in zip(step.tool_calls, places, strict=True)]
         return step.model_copy(update={"tool_calls": tuple(calls)})
+
+
+def _with_result(call: ToolCall, result: Message | None) -> ToolCall:
+    if result is None or call.error:  # arguments that can't be read say best why it failed
+        return call
+    ran = {"error": text_in(result) or "It failed."} if result.get("is_error") else {"result": text_in(result)}
+    return call.model_copy(update=ran)
 
 
 def answer_in(step: TraceStep) -> JsonValue:
@@ -64,14 +75,12 @@ def attempts_of(calls: Sequence[ModelCall], task: Task, final: str, *, team: boo
     for seat in dict.fromkeys(call.seat for call in calls):
         own = {order: call for order, call in enumerate(calls) if call.seat == seat}
         first, last = own[min(own)].request, own[max(own)].request
-        tools = {tool.name: tool for call in own.values() for tool in call.request.tools}
-        setup = Setup(instructions=first.instructions, tools=tuple(tools.values()))
-        trace = _trace(own, setup)
+        trace, setup = trace_of_seat(calls, seat)
         before = (one for call in calls[: max(own)] if call.seat != seat for one in call.request.messages)
         if any(one.get("injected") for one in before):
             trace = [_as_injected(step, task) for step in trace]
         # An example of actions starts with the seat's first call, so it needs what the seat heard first.
-        heard = (last if team and not tools else first).messages
+        heard = (last if team and not setup.tools else first).messages
         heard = [one for one in heard[this_turn(heard) :] if not one.get("injected")]
         said = "\n".join(filter(None, (text_in(one) for one in heard if one["role"] != "tool" and not _ids(one))))
         attempt = Attempt(
@@ -90,13 +99,19 @@ def attempts_of(calls: Sequence[ModelCall], task: Task, final: str, *, team: boo
     return attempts
 
 
-def _trace(calls: dict[int, ModelCall], setup: Setup) -> list[TraceStep]:
+def trace_of_seat(calls: Sequence[ModelCall], seat: str) -> tuple[list[TraceStep], Setup]:
+    """The steps of a seat that made some of these calls, and its own instructions and tools."""
+    own = {order: call for order, call in enumerate(calls) if call.seat == seat}
+    for call, later in pairwise(own.values()):
+        call.find_results(later.request.messages)
+    tools = {tool.name: tool for call in own.values() for tool in call.request.tools}
+    setup = Setup(instructions=own[min(own)].request.instructions, tools=tuple(tools.values()))
     steps: list[TraceStep] = []
     before: ModelCall | None = None
-    for order, call in calls.items():
+    for order, call in own.items():
         messages, data = call.request.messages, particulars(call.request, setup.instructions, setup.tools or ())
         news = _news(before, messages) if before else None
-        if order == 0 and messages and messages[-1]["role"] == "tool":
+        if order == 0 and messages and messages[-1]["role"] == "tool" and not call.request.opens_turn:
             # The run was paused for approval, and the calls up to then are a part of this task.
             loop = takewhile(lambda one: one["role"] == "tool" or _ids(one), reversed(messages))
             earlier = trace_of(messages, len(messages) - len(list(loop)))
@@ -104,7 +119,7 @@ def _trace(calls: dict[int, ModelCall], setup: Setup) -> list[TraceStep]:
             news = [] if steps else None
         shown = messages if news is None else news
         asked = {
-            "input": [as_stored(one) for one in shown] or None,
+            "input": [as_stored(one) for one in shown] if shown or call.request.opens_turn else None,
             "continues": news is not None,
             "order": order,
             "rehearsable": call.request.rehearsable and not has_media(shown),
@@ -112,7 +127,7 @@ def _trace(calls: dict[int, ModelCall], setup: Setup) -> list[TraceStep]:
         }
         steps.append(call.step().model_copy(update=asked))
         before = call
-    return steps
+    return steps, setup
 
 
 def _as_injected(step: TraceStep, task: Task) -> TraceStep:
@@ -131,7 +146,10 @@ def _news(before: ModelCall, messages: Sequence[Message]) -> list[Message] | Non
     same = _ids(reply) == before.ids and (before.ids or text_in(reply) == text_in(before.reply))
     if reply.get("role") != "assistant" or not same or len(before.ids) != len(before.step().tool_calls):
         return None
-    return list(dropwhile(lambda one: one["role"] == "tool", rest))
+    results = list(takewhile(lambda one: one["role"] == "tool", rest))
+    # An agent's context may drop or shorten a result before its model sees it.
+    as_returned = sorted(map(text_in, results)) == sorted(map(text_in, before.results.values()))
+    return rest[len(results) :] if as_returned else None
 
 
 def _ids(message: Message) -> list[str]:

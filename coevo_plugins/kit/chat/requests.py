@@ -1,7 +1,7 @@
 """One model call of a chat agent, in OpenAI's form, and the briefing that goes with it."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,10 +9,11 @@ from uuid import uuid4
 
 from pydantic import JsonValue
 
-from coevo_plugins import Briefing, Task, Tool, ToolCall, TraceStep, Usage
+from coevo_plugins import Briefing, Insight, Task, Tool, ToolCall, TraceStep, Usage, as_text
 from coevo_plugins.kit.conversations import examples_as_text, is_usable
 from coevo_plugins.records.briefing import unchecked
 from coevo_plugins.records.chat import Message, call_messages, read_call, recorded_messages, text_only
+from coevo_plugins.records.checks import marked
 from coevo_plugins.records.episode import Attempt
 
 _PARTICULARS = ("settings", "structured", "stored")
@@ -32,6 +33,8 @@ class ChatRequest:
         structured: Whether the reply must fit a schema.
         stored: Whether the provider keeps the messages for later calls. Examples then go in the instructions.
         rehearsable: False if asking it again would not be faithful, or could make the provider run a tool.
+        opens_turn: Whether the agent has just been given the word. Set it if an agent may speak twice with no news.
+        validate: Raises `ValueError` for a reply's text that the agent couldn't take. No such reply is recalled.
     """
 
     instructions: str = ""
@@ -42,6 +45,8 @@ class ChatRequest:
     structured: bool = False
     stored: bool = False
     rehearsable: bool = True
+    opens_turn: bool = False
+    validate: Callable[[str], object] | None = None
 
     @property
     def prompt(self) -> list[Any]:
@@ -79,8 +84,26 @@ def advice_for(request: ChatRequest, briefing: Briefing, task: Task) -> tuple[st
     if request.structured:  # a schema has no room for a check
         usable = [unchecked(one) for one in usable]
     if not request.stored:
-        return briefing.system(task=task), Briefing(examples=usable).example_messages()
+        return briefing.system(task=task), _example_messages(usable)
     return "\n\n".join(filter(None, (briefing.system(task=task), examples_as_text(usable, briefing.prompts)))), []
+
+
+def _example_messages(examples: Sequence[Insight]) -> list[Message]:
+    """An example from a team may say in its data who said what ("heard"), and how the agent ended ("closing")."""
+    messages: list[Message] = []
+    upcoming = iter(examples)
+    for message in Briefing(examples=list(examples)).example_messages():
+        if message["role"] == "user":
+            example = next(upcoming)
+            heard: Any = example.data.get("heard", ())
+            messages += [{"role": "user", "name": one["source"], "content": one["text"]} for one in heard] or [message]
+        elif example.tool_calls:
+            messages.append(message)
+        else:
+            # Without the agent's usual closing word, the example would teach it never to stop.
+            said = _as_reply(example.output) if isinstance(example.output, dict) else as_text(example.output)
+            messages.append(message | {"content": f"{marked(example.check)}{said}{example.data.get('closing', '')}"})
+    return messages
 
 
 def step_of(request: ChatRequest, reply: Message, usage: Usage) -> TraceStep:
@@ -103,8 +126,13 @@ def reply_with(request: ChatRequest, answer: JsonValue, calls: Sequence[ToolCall
         return call_messages(calls, None, uuid4().hex[:4], 0)[0]
     if request.structured and not isinstance(answer, dict):
         raise ValueError("The answer doesn't fit the schema.")
-    text = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
-    return {"role": "assistant", "content": text}
+    if request.validate:
+        request.validate(_as_reply(answer))
+    return {"role": "assistant", "content": _as_reply(answer)}
+
+
+def _as_reply(answer: JsonValue) -> str:
+    return answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
 
 
 def is_said(message: Message) -> bool:

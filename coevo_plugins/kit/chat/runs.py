@@ -1,6 +1,6 @@
 """One run of a chat agent: finding it from inside a model call, briefing the call, and recording it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from pydantic import JsonValue
 
-from coevo_plugins import Adapter, Attempt, Call, Outcome, Usage, tagged
-from coevo_plugins.kit.chat.attempts import ModelCall, answer_in, attempts_of, source_of
+from coevo_plugins import Adapter, Attempt, Call, Outcome, Setup, TraceStep, Usage, tagged
+from coevo_plugins.kit.chat.attempts import ModelCall, answer_in, attempts_of, source_of, trace_of_seat
 from coevo_plugins.kit.chat.requests import ChatRequest, advice_for, is_said, reply_with, text_in, this_turn
 from coevo_plugins.kit.conversations import MessageForm
 from coevo_plugins.kit.feedback import attach_episode
@@ -38,6 +38,8 @@ class ChatRun(RunLog):
             run.record(seat, request, reply, usage)
             return reply
     ```
+
+    `seat` may be None for a call that no seat makes. That call is metered, and neither briefed nor traced.
 
     Attributes:
         adapter: What is being run.
@@ -84,14 +86,14 @@ class ChatRun(RunLog):
         for item in items:
             attach_episode(item, self.episode)
 
-    async def known_reply(self, seat: str, request: ChatRequest) -> Message | None:
+    async def known_reply(self, seat: str | None, request: ChatRequest) -> Message | None:
         """Return the assistant's message to give in place of this model call, or None.
 
         A recalled answer has `"recalled": True`.
         """
         return self._recall(seat, request)
 
-    def known_reply_sync(self, seat: str, request: ChatRequest) -> Message | None:
+    def known_reply_sync(self, seat: str | None, request: ChatRequest) -> Message | None:
         """The same as `known_reply`, for synchronous code."""
         return self._recall(seat, request)
 
@@ -105,7 +107,7 @@ class ChatRun(RunLog):
         )
 
     def briefed(
-        self, seat: str, request: ChatRequest, messages: Sequence[M], form: MessageForm[M]
+        self, seat: str | None, request: ChatRequest, messages: Sequence[M], form: MessageForm[M]
     ) -> tuple[str, list[Message], list[M]]:
         """Brief a request so that it begins with the whole of the one before. See `continued`.
 
@@ -119,7 +121,7 @@ class ChatRun(RunLog):
             The text to add to the instructions, the examples to put before the conversation, and the conversation.
         """
         messages = self._remembered(messages, form.read, lambda one: form.prefix_user(one, "") is not None)
-        if self.call is None or seat not in self.call.briefings:
+        if self.call is None or seat is None or seat not in self.call.briefings:
             return "", [], messages
         tools = [tool.name for tool in request.tools]
         if not request.stored:
@@ -131,7 +133,7 @@ class ChatRun(RunLog):
         return "\n\n".join(filter(None, (advice, *notes))), [], messages
 
     @contextmanager
-    def calling(self, seat: str, request: ChatRequest, unless: Callable[[], object] = bool) -> Iterator[None]:
+    def calling(self, seat: str | None, request: ChatRequest, unless: Callable[[], object] = bool) -> Iterator[None]:
         """Like `retry_on_overflow`, and an error that is raised enters the trace.
 
         Args:
@@ -143,23 +145,32 @@ class ChatRun(RunLog):
             with self.retry_on_overflow(seat, lambda _: bool(unless())):
                 yield
         except Exception as error:
-            self._add(ModelCall(seat, request, error, Usage()))
+            self._add(seat, request, error, Usage())
             raise
 
-    def record(self, seat: str, request: ChatRequest, reply: Message, usage: Usage) -> None:
+    def record(self, seat: str | None, request: ChatRequest, reply: Message, usage: Usage) -> None:
         """Report the model's reply, without its check. Call it inside `calling`, which asks again if that was all."""
         self.record_model_call(seat, usage)
         empty = not (without_thinking(text_in(reply)).strip() or reply.get("tool_calls"))
         if empty and self.has_checks(seat) and self.call and not self.call.replay:
             raise OnlyCheck("The model wrote a check of the rules, and no reply.")
-        self._add(ModelCall(seat, request, reply, usage))
+        self._add(seat, request, reply, usage)
 
-    def _recall(self, seat: str, request: ChatRequest) -> Message | None:
+    def record_results(self, seat: str | None, results: Sequence[Message]) -> None:
+        """Report the results of a seat's latest tool calls, where no later request or result need show them."""
+        if latest := next((call for call in reversed(self._calls) if call.seat == seat and call.ids), None):
+            latest.answer(results)
+
+    def traces(self) -> dict[str, tuple[Sequence[TraceStep], Setup]]:
+        """Return the steps and the setup of each seat that has called its model, for an `Outcome` of your own."""
+        return {seat: trace_of_seat(self._calls, seat) for seat in dict.fromkeys(call.seat for call in self._calls)}
+
+    def _recall(self, seat: str | None, request: ChatRequest) -> Message | None:
         if self.call is None or request.tools:
             return None
         if (reply := self.call.take_recalled(seat, lambda answer: reply_with(request, answer))) is None:
             return None
-        self._add(ModelCall(seat, request, reply, Usage()))
+        self._add(seat, request, reply, Usage())
         return reply | {"recalled": True}
 
     def _remembered(self, messages: Sequence[M], read: Callable[[M], Any], is_user: Callable[[M], bool]) -> list[M]:
@@ -173,27 +184,27 @@ class ChatRun(RunLog):
                 del kept[start:end]
         return kept
 
-    def _add(self, call: ModelCall) -> None:
-        call.request = replace(call.request, messages=self._remembered(call.request.messages, text_in, is_said))
-        if not self._keeps_history and (start := this_turn(call.request.messages)):
-            call.request = replace(call.request, messages=call.request.messages[start:], rehearsable=False)
+    def _add(self, seat: str | None, request: ChatRequest, reply: Message | Exception, usage: Usage) -> None:
+        if seat is None:
+            return
+        request = replace(request, messages=self._remembered(request.messages, text_in, is_said))
+        if not self._keeps_history and (start := this_turn(request.messages)):
+            request = replace(request, messages=request.messages[start:], rehearsable=False)
         with self._lock:
-            self._calls.append(call)
+            self._calls.append(ModelCall(seat, request, reply, usage))
 
     def _outcome(
-        self, answer: JsonValue, messages: Sequence[Message], speaker: str | None, as_replied: bool
+        self, answer: JsonValue, messages: Sequence[Message], speakers: Collection[str], as_replied: bool
     ) -> Outcome:
-        """With no answer, it is the last reply of `speaker`, or else of any seat."""
+        """With no answer, it is the last reply of one of `speakers`, or else of any seat."""
         assert self.call is not None
         if not (calls := self._calls):
             return Outcome(answer, [Attempt(agent=self.adapter.seats[0].name, answer=answer)], self.total, self.result)
-        for at, call in enumerate(calls):
-            # A tool's result shows in the seat's next request, or else in the run's result.
-            later = (one.request.messages for one in calls[at + 1 :] if one.seat == call.seat)
-            call.find_results(next(later, messages))
+        for last in {call.seat: call for call in calls}.values():  # no later request shows its tools' results
+            last.find_results(messages)
         if answer is not None and as_replied and not self.adapter.native:
             calls[-1].as_given(answer)
-        spoke = [call for call in calls if call.seat == speaker]
+        spoke = [call for call in calls if call.seat in speakers]
         if answer is None or spoke:
             steps = [call.step() for call in reversed(spoke or calls)]
             answer = next((step.output for step in steps if step.output), None) if self.adapter.native else None

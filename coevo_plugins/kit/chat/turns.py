@@ -102,12 +102,12 @@ class ChatTurn(ChatRun):
         if self._planned is None or not self._planned.done():
             run_sync(self.begin(messages))
 
-    async def known_reply(self, seat: str, request: ChatRequest) -> Message | None:
+    async def known_reply(self, seat: str | None, request: ChatRequest) -> Message | None:
         self._instructions = request.instructions
         await self.begin(request.messages)
         return self._winning_reply(request) or self._recall(seat, request)
 
-    def known_reply_sync(self, seat: str, request: ChatRequest) -> Message | None:
+    def known_reply_sync(self, seat: str | None, request: ChatRequest) -> Message | None:
         self._instructions = request.instructions
         self.begin_sync(request.messages)
         return self._winning_reply(request) or self._recall(seat, request)

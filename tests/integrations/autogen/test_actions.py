@@ -12,8 +12,8 @@ from autogen_core.models import AssistantMessage, FunctionExecutionResultMessage
 
 from autogen_support import Client, agent, call, client, parrot, rate, refuse_unpaired
 from coevo_autogen.client import as_model
-from coevo_autogen.messages import example_turns, to_openai
-from coevo_plugins import Briefing, Budget, FeedbackError, Insight, Policy, ToolCall, tagged
+from coevo_autogen.messages import to_openai
+from coevo_plugins import Briefing, Budget, FeedbackError, Insight, Policy, ToolCall, hookimpl, tagged
 from coevo_plugins.testing import ScriptedModel
 from support import reasons
 
@@ -51,22 +51,25 @@ def replace(order):
     return [{"name": "replace", "arguments": {"order": order}}]
 
 
-def test_an_example_of_actions_is_rendered_as_the_core_renders_it():
+async def test_an_example_of_actions_is_rendered_as_the_core_renders_it(wrap):
     def example(*names, **fields):
         calls = tuple(ToolCall(name=name, arguments={"town": "Łódź", "days": 2}) for name in names)
         return Insight(kind="example", text="Go", tool_calls=calls, **fields)
 
+    class Shows:
+        @hookimpl
+        def coevo_brief(self):
+            return briefing
+
     briefing = Briefing(
-        examples=[example("book", "pay"), example("gone"), example(output="Hi"), example("pay", output="Ok")]
+        examples=[example("refund", "replace"), example("gone"), example(output="Hi"), example("refund", output="Ok")]
     )
-    turns = [message for own in example_turns(briefing, ["book", "pay"]).values() for message in own]
+    await wrap(clerk := Shop().clerk("done"), plugins=[Shows()]).run(task="go")
+    turns = client(clerk).prompts[0][1:-1]
     rendered = [{k: v for k, v in one.items() if k != "name"} for message in turns for one in to_openai(message)]
-    assert rendered == briefing.example_messages(["book", "pay"])
-    assert [one.content[0].name for one in turns if isinstance(one, FunctionExecutionResultMessage)] == [
-        "book",
-        "pay",
-        "pay",
-    ]
+    assert rendered == briefing.example_messages(["refund", "replace"])
+    results = [one.content[0].name for one in turns if isinstance(one, FunctionExecutionResultMessage)]
+    assert results == ["refund", "replace", "refund"]
 
 
 @pytest.mark.parametrize("mistral", [False, True])

@@ -1,13 +1,19 @@
 """Which message is the answer, and what is stripped from it."""
 
-import warnings
-
 import pytest
-from autogen_agentchat.conditions import TextMentionTermination
-from autogen_agentchat.teams import DiGraphBuilder, GraphFlow, RoundRobinGroupChat, Swarm
+from autogen_agentchat.conditions import HandoffTermination, TextMentionTermination
+from autogen_agentchat.teams import DiGraphBuilder, GraphFlow, RoundRobinGroupChat, SelectorGroupChat, Swarm
 
-from autogen_support import agent, call, in_turn
+from autogen_support import Client, agent, call, in_turn
+from coevo_autogen import coevolve
 from coevo_autogen.chooser import AnswerChooser, ChatMessage
+
+GUESSES = pytest.mark.filterwarnings("ignore:Several of")
+WORDS = {
+    "English": ("APPROVE", "The parcel comes on Friday.", "Too long.", "That reads well.", "Over to my colleague."),
+    "German": ("GENEHMIGT", "Das Paket kommt am Freitag.", "Zu lang.", "Das liest sich gut.", "Ich leite Sie weiter."),
+    "Chinese": ("通过", "包裹周五到。", "太长了。", "写得很好。", "我把您转给负责这件事的同事。"),
+}
 
 
 async def answer_of(wrapper):
@@ -31,6 +37,11 @@ async def answer_of(wrapper):
         (["TERMINATE"], "AUTO-TERMINATE", None),
         (["TERMINATE"], "Send TERMINATE to the process first", None),
         (["DONE"], "ABANDONED UNDONE", None),
+        (["TERMINATE"], "Recommendation: TERMINATE", None),
+        (["GENEHMIGT"], "Der Antrag ist nicht GENEHMIGT", None),
+        (["通过"], "不通过", None),
+        (["通过"], "四十二。通过。", "四十二。"),
+        ([], "It is 42. TERMINATE", "It is 42."),
         (["DONE"], "42 DONE", "42"),
         (["<end>"], "42<end>", "42"),
         (["TERMINATE"], "**42**\n\n**TERMINATE**.\n", "**42**"),
@@ -39,7 +50,7 @@ async def answer_of(wrapper):
     ],
 )
 def test_only_a_whole_stop_word_at_the_end_is_stripped(stops, said, kept):
-    content, closing = AnswerChooser(stops).content(ChatMessage("a", "a", said))
+    content, closing = AnswerChooser(stops, {"a": "", "b": ""}, in_order=True).content(ChatMessage("a", "a", said))
     assert (content, content + closing) == (kept or said, said.rstrip())
 
 
@@ -51,10 +62,11 @@ def test_only_a_whole_stop_word_at_the_end_is_stripped(stops, said, kept):
         ("Reply with TERMINATE when the task has been completed.", "42 TERMINATE", "42"),
     ],
 )
-async def test_a_lone_agent_has_a_stop_word_only_if_it_is_told_to_end_with_one(wrap, prompt, said, answer):
+async def test_a_lone_agent_has_a_stop_word_only_if_it_has_autogens_own_prompt(wrap, prompt, said, answer):
     assert await answer_of(wrap(agent("a", said, system_message=prompt))) == answer
 
 
+@GUESSES
 @pytest.mark.parametrize("stop", ["TERMINATE", "APPROVE", "APPROVED"])
 async def test_a_team_may_answer_not_approved(wrap, stop):
     members = [agent("analyst", "The income is too low"), agent("decider", "NOT APPROVED")]
@@ -62,6 +74,7 @@ async def test_a_team_may_answer_not_approved(wrap, stop):
     assert await answer_of(wrap(team)) == "NOT APPROVED"
 
 
+@GUESSES
 @pytest.mark.parametrize("choice", [None, "writer"])
 @pytest.mark.parametrize("with_tool", [False, True])
 async def test_a_report_that_is_sent_with_a_handoff_is_the_answer(wrap, choice, with_tool):
@@ -85,29 +98,75 @@ async def test_a_report_that_is_sent_with_a_handoff_is_the_answer(wrap, choice, 
     assert [one.agent for one in team.evolution.episodes()[0].attempts if one.final] == ["writer"]
 
 
-def flow(prompt):
-    writer, reviewer = agent("writer", "draft"), agent("reviewer", "Too long.", system_message=prompt)
+def review(stop, *members, turns=6):
+    return RoundRobinGroupChat(list(members), termination_condition=TextMentionTermination(stop), max_turns=turns)
+
+
+@pytest.mark.parametrize("language", WORDS)
+@pytest.mark.parametrize("ending", ["the word", "praise and the word", "never"])
+@GUESSES
+async def test_the_writers_last_draft_is_the_answer_in_any_language(wrap, language, ending):
+    stop, answer, complaint, praise, _ = WORDS[language]
+    last = {"the word": stop, "praise and the word": f"{praise} {stop}", "never": complaint}[ending]
+    critic = agent("critic", in_turn(complaint, last), system_message=f"... {stop} ...")
+    team = wrap(review(stop, agent("writer", in_turn("first", answer)), critic, turns=4))
+    assert await answer_of(team) == answer
+    assert bool(team.evolution.status().warnings) == (ending != "the word")
+
+
+@pytest.mark.parametrize("language", WORDS)
+@pytest.mark.parametrize("kind", ["alone", "selector", "swarm"])
+async def test_whoever_was_given_the_task_answers_it_in_any_language(wrap, language, kind):
+    stop, answer, *_, announcement = WORDS[language]
+    desk, end = agent("desk", f"{answer} {stop}", system_message=f"... {stop} ..."), TextMentionTermination(stop)
+    triage = agent("triage", (announcement, call("transfer_to_desk")), handoffs=["desk"])
+    team = {
+        "alone": lambda: review(stop, desk),
+        "selector": lambda: SelectorGroupChat([triage, desk], Client("desk"), termination_condition=end),
+        "swarm": lambda: Swarm([triage, desk], termination_condition=end),
+    }[kind]()
+    assert await answer_of(wrapped := wrap(team)) == answer
+    assert wrapped.evolution.status().warnings == []
+
+
+async def test_a_lone_members_stop_word_needs_no_full_stop_before_it(wrap):
+    assert await answer_of(wrap(review("DONE", agent("clerk", "billing DONE")))) == "billing"
+
+
+@GUESSES
+@pytest.mark.parametrize("verdict", ["APPROVE", "Too long."])
+async def test_a_writer_that_is_told_of_the_critics_word_is_no_critic(wrap, verdict):
+    writer = agent("writer", "draft", system_message="Revise until the critic says APPROVE.")
+    critic = agent("critic", verdict, system_message="Say APPROVE if it is good.")
+    assert await answer_of(wrap(review("APPROVE", agent("planner", "plan"), writer, critic, turns=3))) == "draft"
+
+
+@GUESSES
+async def test_a_short_reply_before_terminate_is_an_answer(wrap):
+    members = agent("finder", "Order 7 was sent."), agent("clerk", "It is complete. TERMINATE")
+    assert await answer_of(wrap(review("TERMINATE", *members))) == "It is complete."
+
+
+@GUESSES
+async def test_a_reply_about_a_transfer_announces_no_handoff(wrap):
+    reply = "Your bank transfer arrived today."
+    members = [
+        agent(
+            "triage", ("One moment please, our bank desk will know that.", call("transfer_to_bank")), handoffs=["bank"]
+        ),
+        agent("bank", (reply, call("transfer_to_user")), handoffs=["user"]),
+    ]
+    assert await answer_of(wrap(Swarm(members, termination_condition=HandoffTermination("user")))) == reply
+
+
+async def test_where_the_answers_place_is_unknown_that_is_said_once_until_answer_is_given(wrap, evolve, recwarn):
+    writer, reviewer = agent("writer", "draft"), agent("reviewer", "Too long.")
     graph = DiGraphBuilder().add_node(writer).add_node(reviewer).add_edge(writer, reviewer).build()
-    return GraphFlow([writer, reviewer], graph)
-
-
-@pytest.mark.parametrize(
-    ("prompt", "options"), [("Review the draft and say what is weak.", {}), ("Check it.", {"answer": "writer"})]
-)
-async def test_the_draft_is_scored_and_not_its_critique(wrap, prompt, options):
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        team = wrap(flow(prompt), **options)
-    assert await answer_of(team) == "draft"
-
-
-@pytest.mark.parametrize(
-    "team",
-    [
-        lambda: flow("Check it."),
-        lambda: flow("Review the draft and write the final version."),
-        lambda: RoundRobinGroupChat([agent("writer"), agent("critic")], max_turns=2),
-    ],
-)
-def test_a_reviewer_whose_message_may_be_scored_is_warned_of(wrap, team):
-    with pytest.warns(UserWarning, match="looks like a reviewer.*answer="):
-        wrap(team())
+    team = wrap(GraphFlow([writer, reviewer], graph))
+    assert [await answer_of(team) for _ in range(2)] == ["Too long."] * 2
+    (warning,) = team.evolution.status().warnings
+    assert ("writer, reviewer" in warning, "answer=" in warning) == (True, True)
+    told = coevolve(team.unwrapped, evolution=team.evolution, answer="writer")
+    assert (await answer_of(told), team.evolution.status().warnings) == ("draft", [])
+    assert (await evolve(told).solve("go")).answer == "draft"
+    assert [str(one.message) for one in recwarn if one.category is UserWarning] == [warning]

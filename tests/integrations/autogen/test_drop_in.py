@@ -182,7 +182,7 @@ async def test_structured_output_is_voted_on_and_corrected_by_field(wrap):
     await wrapped.evolution.settle()
     await wrapped.reset()
     await wrapped.run(task="go")
-    assert client(a).last[1:] == ["go", '{"desk":"z","urgent":false}', "go"]
+    assert client(a).last[1:] == ["go", '{"desk": "z", "urgent": false}', "go"]
 
 
 async def test_structured_and_multimodal_input_chunks_and_console(wrap, capsys):

@@ -27,7 +27,7 @@ def review(writer, critic, **options):
     [
         ("APPROVE", {}, "draft"),
         ("This reads well and covers the refund policy. APPROVE", {}, "draft"),
-        ("Great, thanks! TERMINATE", {}, "draft"),
+        ("TERMINATE", {}, "draft"),
         ("It is 42. TERMINATE", {}, "It is 42."),
         ("Too long.", {"system_message": "Say APPROVE when it is good."}, "draft"),
     ],

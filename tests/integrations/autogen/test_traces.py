@@ -24,8 +24,9 @@ from PIL import Image as Picture
 from pydantic import BaseModel
 
 from autogen_support import INFO, KINDS, Client, agent, build, call, client, in_turn, parrot, rate, refuse_unpaired
-from coevo_autogen import briefed, tracing
+from coevo_autogen import briefed, requests
 from coevo_plugins import Policy, hookimpl
+from coevo_plugins.kit import ChatRun
 from support import Advice, Asker, reasons
 
 
@@ -204,12 +205,22 @@ async def test_a_step_with_an_image_or_a_providers_tool_is_not_rehearsed(wrap, s
     assert (done, step.rehearsable, len(server.requests)) == ({"web": None}, False, 1)
 
 
-async def test_a_failure_to_record_leaves_the_answer_alone(wrap, monkeypatch, caplog):
-    monkeypatch.setattr(tracing, "to_openai", lambda message: 1 / 0)
-    wrapped = wrap(agent("a", "fine"))
+@pytest.mark.parametrize("broken", [(requests, "to_openai"), (ChatRun, "traces")])
+async def test_a_failure_to_record_leaves_the_answer_and_the_rules_alone(wrap, monkeypatch, caplog, broken):
+    monkeypatch.setattr(*broken, lambda _: 1 / 0)
+    wrapped = wrap(a := agent("a", "fine"))
+    wrapped.evolution.add_insight("Mind the gap.")
     assert (await wrapped.run(task="go")).messages[-1].content == "fine"
-    assert (attempts(wrapped)["a"].answer, attempts(wrapped)["a"].trace) == ("fine", ())
-    assert "trace of a could not be recorded" in caplog.text
+    assert (attempts(wrapped)["a"].answer, "Mind the gap." in client(a).last[0]) == ("fine", True)
+    assert not any(step.rehearsable for step in attempts(wrapped)["a"].trace)
+    assert "ZeroDivisionError" in caplog.text
+
+
+async def test_an_agent_that_speaks_again_with_no_news_is_asked_again_in_a_rehearsal(wrap):
+    a = agent("a", lambda messages: "3" if len(messages) > 2 else call("price", item="tea"), tools=[price])
+    wrapped, done = rehearsing(wrap, RoundRobinGroupChat([a], max_turns=2), start=1)
+    episode = await rate(wrapped, "Tea?", score=1)
+    assert (episode.attempts[0].trace[1].input, done["a"].output) == ([], "3")
 
 
 class OwnLoop(BaseChatAgent):

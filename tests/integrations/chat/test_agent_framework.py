@@ -16,7 +16,13 @@ from agent_framework import (
     handler,
 )
 from agent_framework.openai import OpenAIChatClient, OpenAIChatCompletionClient
-from agent_framework.orchestrations import ConcurrentBuilder, HandoffAgentUserRequest, HandoffBuilder, SequentialBuilder
+from agent_framework.orchestrations import (
+    ConcurrentBuilder,
+    GroupChatBuilder,
+    HandoffAgentUserRequest,
+    HandoffBuilder,
+    SequentialBuilder,
+)
 
 from chat_support import AgentFramework, Asks, Desk, Rehearses, Teaches, Votes, completions_client, rate
 from coevo_agent_framework import coevolve, episode_id
@@ -122,6 +128,24 @@ async def test_a_workflows_agents_are_seats(pair, provider, engine, stream):
     await plain.run("a joke")
     assert not any(word in json.dumps(provider.requests[-2]) for word in ("use rhyme", "a song"))
     assert len(evolution.episodes()) == 2
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("led_by", ["an agent", "a function"])
+async def test_a_group_chats_answer_is_its_last_participants(build, provider, engine, led_by, stream):
+    def reply(messages):
+        if "Lead." not in text_of(messages[0]):
+            return "Oslo"
+        done = "Oslo" in str(messages)
+        return json.dumps({"terminate": done, "reason": "-", "next_speaker": None if done else "atlas"})
+
+    provider.reply = reply
+    lead = {"orchestrator_agent": build(name="chair", prompt="Lead.")}
+    lead = lead if led_by == "an agent" else {"selection_func": lambda state: "atlas", "max_rounds": 1}
+    chat = coevolve(GroupChatBuilder(participants=[build(name="atlas")], **lead).build(), evolution=engine())
+    await (chat.run("Norway?", stream=True).get_final_response() if stream else chat.run("Norway?"))
+    (episode,) = chat.evolution.episodes()
+    assert (episode.answer, [one.agent for one in episode.attempts if one.final]) == ("Oslo", ["atlas"])
 
 
 async def test_parallel_branches_are_one_episode_also_as_an_agent(pair, engine):
