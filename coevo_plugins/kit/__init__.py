@@ -15,7 +15,7 @@ from coevo_plugins.kit.feedback import (
 )
 from coevo_plugins.kit.options import Options, connect, members_of, unshaped, without_provider_tools
 from coevo_plugins.kit.runs import OpenTurn, RunLog, never_failing, warn
-from coevo_plugins.kit.scopes import ModelsByScope, keep_tags
+from coevo_plugins.kit.scopes import ModelsByScope, keep_tags, relay, relay_async
 from coevo_plugins.records.checks import CheckFilter
 from coevo_plugins.records.task import current_tags
 from coevo_plugins.records.thinking import without_thinking
@@ -43,6 +43,8 @@ __all__ = [
     "keep_tags",
     "members_of",
     "never_failing",
+    "relay",
+    "relay_async",
     "unshaped",
     "warn",
     "without_provider_tools",

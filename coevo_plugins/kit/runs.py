@@ -105,7 +105,6 @@ class RunLog:
         read_system: Callable[[M], str | None],
         make_system: Callable[[str], M],
         make_example: Callable[[Insight], Iterable[M]],
-        prefix_user: Callable[[M, str], M | None] | None = None,
         form: MessageForm[M] | None = None,
         tools: Collection[str] | None = None,
     ) -> Sequence[M]:
@@ -117,9 +116,6 @@ class RunLog:
             read_system: Gives the text of a system message, and None for any other message.
             make_system: Makes a system message from text.
             make_example: Makes the messages that show one example.
-            prefix_user: Gives a user message with text put in front, and None for any other message. With this, a
-                request that has no system message gets its advice in the first user message, since some models have
-                no system role.
             form: For an agent that keeps a conversation, whose requests then only grow. See `continued`.
             tools: As for `continued`.
 
@@ -142,9 +138,6 @@ class RunLog:
         for at, message in enumerate(briefed):
             if (own := read_system(message)) is not None:
                 return [*briefed[:at], make_system(briefing.system(own, self.call.task)), *briefed[at + 1 :]]
-        for at, message in enumerate(briefed):
-            if prefix_user and (first := prefix_user(message, advice)) is not None:
-                return [*briefed[:at], first, *briefed[at + 1 :]]
         return [make_system(advice), *briefed]
 
     @contextmanager

@@ -1,8 +1,9 @@
 """Keeping a task's tags with it, and keeping one scope's model away from another scope's tasks."""
 
 import threading
-from collections.abc import AsyncGenerator, Awaitable, Coroutine, Generator
-from contextlib import aclosing, closing
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Coroutine, Generator, Iterable
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, Generic, TypeVar, overload
 
 from cachetools import FIFOCache
@@ -11,6 +12,7 @@ from coevo_plugins import Call, tagged
 from coevo_plugins.records.task import current_tags
 
 T = TypeVar("T")
+Enter = Callable[[], AbstractContextManager[object]]
 
 _EPISODES_KEPT = 10_000
 
@@ -26,34 +28,49 @@ def keep_tags(work: AsyncGenerator[T, None] | Generator[T, None, None] | Awaitab
 
     That happens to a web framework's streamed response, and under `asyncio.gather`.
     """
-    tags = current_tags()
+    context = partial(tagged, **current_tags())
 
     async def finish(call: Awaitable[T]) -> T:
-        with tagged(**tags):
+        with context():
             return await call
 
-    async def read(stream: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
-        async with aclosing(stream):
-            while True:
+    if isinstance(work, Generator):
+        return relay(context, lambda: work)
+    return relay_async(context, lambda: work) if isinstance(work, AsyncGenerator) else finish(work)
+
+
+def relay(context: Enter, start: Callable[[], Iterable[T]]) -> Generator[T, None, None]:
+    """Start and read a stream inside `context()`, which doesn't hold in the code that reads what is yielded."""
+    with context():
+        items = iter(start())
+    try:
+        while True:
+            with context():
                 try:
-                    item = await finish(anext(stream))
+                    item = next(items)
+                except StopIteration:
+                    return
+            yield item
+    finally:
+        if isinstance(items, Generator):
+            items.close()
+
+
+async def relay_async(context: Enter, start: Callable[[], AsyncIterable[T]]) -> AsyncGenerator[T, None]:
+    """The same as `relay`, for an asynchronous stream."""
+    with context():
+        items = aiter(start())
+    try:
+        while True:
+            with context():
+                try:
+                    item = await anext(items)
                 except StopAsyncIteration:
                     return
-                yield item
-
-    def read_sync(stream: Generator[T, None, None]) -> Generator[T, None, None]:
-        with closing(stream):
-            while True:
-                with tagged(**tags):
-                    try:
-                        item = next(stream)
-                    except StopIteration:
-                        return
-                yield item
-
-    if isinstance(work, Generator):
-        return read_sync(work)
-    return read(work) if isinstance(work, AsyncGenerator) else finish(work)
+            yield item
+    finally:
+        if close := getattr(items, "aclose", None) or getattr(items, "close", None):
+            await close()
 
 
 class ModelsByScope(Generic[T]):

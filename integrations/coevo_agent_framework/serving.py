@@ -18,7 +18,7 @@ from coevo_agent_framework.adapter import AgentAdapter
 from coevo_agent_framework.briefing import claim
 from coevo_agent_framework.messages import to_openai
 from coevo_plugins import Pool
-from coevo_plugins.kit import ChatTurn, without_provider_tools
+from coevo_plugins.kit import ChatTurn, relay_async, without_provider_tools
 
 Start = Callable[[], Awaitable[Any]]
 
@@ -78,7 +78,7 @@ def streamed(turn: ChatTurn, start: Start) -> ResponseStream[Any, Any]:
     async def updates() -> AsyncIterator[Any]:
         async with turn:
             stream = await start()
-            async with aclosing(turn.relay_async(lambda: stream)) as items:
+            async with aclosing(relay_async(turn.active, lambda: stream)) as items:
                 async for item in items:
                     turn.mark(*parts_of(item))
                     yield item

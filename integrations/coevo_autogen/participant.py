@@ -1,7 +1,8 @@
 """A proxy for one participant, which forwards every call and records what it received and replied."""
 
-from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from contextlib import aclosing, contextmanager
+from functools import partial
 from typing import Any
 
 from autogen_agentchat.agents import BaseChatAgent, UserProxyAgent
@@ -12,7 +13,7 @@ from autogen_core import CancellationToken
 from coevo_autogen.client import BriefedClient, seating
 from coevo_autogen.transcript import Contribution, Transcript
 from coevo_plugins import tagged
-from coevo_plugins.kit import attach_episode
+from coevo_plugins.kit import attach_episode, relay_async
 
 Streamed = BaseAgentEvent | BaseChatMessage | Response
 
@@ -55,7 +56,9 @@ class Participant(StreamingAgent):
         if on_user:
             await on_user(None)
         transcript.opening.add(self._seat)
-        async with aclosing(self._seated(messages, cancellation_token)) as stream:
+        seated = partial(self._seated, transcript.call.task.scope if transcript.call else None)
+        stream = relay_async(seated, lambda: self.agent.on_messages_stream(messages, cancellation_token))
+        async with aclosing(stream):
             async for item in stream:
                 if isinstance(item, ToolCallExecutionEvent):
                     tools = True
@@ -71,28 +74,18 @@ class Participant(StreamingAgent):
                     attach_episode(item, transcript.episode)
                 yield item
 
-    async def _seated(
-        self, messages: Sequence[BaseChatMessage], token: CancellationToken
-    ) -> AsyncGenerator[Streamed, None]:
-        """While the agent works, and not while its reader does, its `briefed` clients serve this seat.
+    @contextmanager
+    def _seated(self, scope: str | None) -> Iterator[None]:
+        """While the agent works, its `briefed` clients serve this seat.
 
         The scope is set again for any wrapper inside it, since a runtime of the user's drops the tags.
         """
-        call, seats = self._transcript.call, dict.fromkeys(self._clients, (self._transcript, self._seat))
-        scope = call.task.scope if call else None
-        with tagged(scope=scope):
-            stream = self.agent.on_messages_stream(messages, token)
-        async with aclosing(stream):
-            while True:
-                before = seating.set({**seating.get(), **seats})
-                try:
-                    with tagged(scope=scope):
-                        item = await anext(stream, None)
-                finally:
-                    seating.reset(before)
-                if item is None:
-                    return
-                yield item
+        before = seating.set({**seating.get(), **dict.fromkeys(self._clients, (self._transcript, self._seat))})
+        try:
+            with tagged(scope=scope):
+                yield
+        finally:
+            seating.reset(before)
 
     async def on_reset(self, cancellation_token: CancellationToken) -> None:
         await self.agent.on_reset(cancellation_token)

@@ -19,7 +19,7 @@ from coevo_langchain.requests import name_of
 from coevo_langchain.scopes import SCOPE, check_thread, own_turns
 from coevo_langchain.tags import tagged_by
 from coevo_plugins import Pool, Seat, SetupError, as_json, as_text
-from coevo_plugins.kit import ChatTurn, Options, connect, current_tags, keep_tags, members_of
+from coevo_plugins.kit import ChatTurn, Options, connect, current_tags, keep_tags, members_of, relay, relay_async
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
 
@@ -28,6 +28,10 @@ _OURS = ("evolution", "unwrapped", "_pool", "_adapters")
 
 class _State(dict[str, Any]):
     """A plain dict can't be linked to an episode."""
+
+
+def _keeping_tags(method: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *given, **options: keep_tags(method(*given, **options))
 
 
 class EvolvingGraph(CompiledStateGraph[Any, Any, Any, Any], TakesFeedback):
@@ -60,7 +64,7 @@ class EvolvingGraph(CompiledStateGraph[Any, Any, Any, Any], TakesFeedback):
                     turn.begin_sync(_conversation(saved, input, turn))
                     run = self._member(turn, saved, input).stream
                 try:
-                    with closing(turn.relay(lambda: run(input, config, **options))) as items:
+                    with closing(relay(turn.active, lambda: run(input, config, **options))) as items:
                         yield from (_marked(turn, item) for item in items)
                 except GraphBubbleUp:  # inside another graph, a pause or a handoff is raised
                     turn.result = None
@@ -82,7 +86,7 @@ class EvolvingGraph(CompiledStateGraph[Any, Any, Any, Any], TakesFeedback):
                     await turn.begin(_conversation(saved, input, turn))
                     run = self._member(turn, saved, input).astream
                 try:
-                    async with aclosing(turn.relay_async(lambda: run(input, config, **options))) as items:
+                    async with aclosing(relay_async(turn.active, lambda: run(input, config, **options))) as items:
                         async for item in items:
                             yield _marked(turn, item)
                 except GraphBubbleUp:
@@ -93,28 +97,12 @@ class EvolvingGraph(CompiledStateGraph[Any, Any, Any, Any], TakesFeedback):
         return read()
 
     # These start the graph only when they are awaited or read, which may be outside `tagged`.
-
-    def ainvoke(self, *given: Any, **options: Any) -> Any:
-        return keep_tags(super().ainvoke(*given, **options))
-
-    def abatch(self, *given: Any, **options: Any) -> Any:
-        return keep_tags(super().abatch(*given, **options))
-
-    def astream_events(self, *given: Any, **options: Any) -> Any:
-        events: Any = super().astream_events(*given, **options)
-        return keep_tags(events)
-
-    def abatch_as_completed(self, *given: Any, **options: Any) -> Any:
-        results: Any = super().abatch_as_completed(*given, **options)
-        return keep_tags(results)
-
-    def batch_as_completed(self, *given: Any, **options: Any) -> Any:
-        results: Any = super().batch_as_completed(*given, **options)
-        return keep_tags(results)
-
-    def astream_log(self, *given: Any, **options: Any) -> Any:
-        patches: Any = super().astream_log(*given, **options)
-        return keep_tags(patches)
+    ainvoke = _keeping_tags(CompiledStateGraph.ainvoke)
+    abatch = _keeping_tags(CompiledStateGraph.abatch)
+    astream_events = _keeping_tags(CompiledStateGraph.astream_events)
+    astream_log = _keeping_tags(CompiledStateGraph.astream_log)
+    abatch_as_completed = _keeping_tags(CompiledStateGraph.abatch_as_completed)
+    batch_as_completed = _keeping_tags(CompiledStateGraph.batch_as_completed)
 
     def _saver(self, config: RunnableConfig | None) -> Any:
         """Inside another graph, the thread is that graph's."""

@@ -2,11 +2,11 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from cachetools import FIFOCache
@@ -21,8 +21,6 @@ from coevo_plugins.records.chat import Message
 from coevo_plugins.records.premises import digest, lines_in
 from coevo_plugins.records.task import current_tags, is_tag
 from coevo_plugins.store.tombstones import of_turn
-
-T = TypeVar("T")
 
 _CONVERSATIONS_KEPT = 10_000
 _UNIQUE_CHARS = 20
@@ -116,38 +114,6 @@ class ChatTurn(ChatRun):
         """Resume a paused run with the member that paused it. If the plan was for another, nothing is recorded."""
         if adapter is not self.adapter:
             self.adapter, self.call, self._winner = adapter, None, None
-
-    def relay(self, start: Callable[[], Iterable[T]]) -> Generator[T, None, None]:
-        """Read a stream with this run active, but not in the code that reads what is yielded."""
-        with self.active():
-            items = iter(start())
-        try:
-            while True:
-                with self.active():
-                    try:
-                        item = next(items)
-                    except StopIteration:
-                        return
-                yield item
-        finally:
-            if isinstance(items, Generator):
-                items.close()
-
-    async def relay_async(self, start: Callable[[], AsyncIterable[T]]) -> AsyncGenerator[T, None]:
-        """The same as `relay`, for an asynchronous stream."""
-        with self.active():
-            items = aiter(start())
-        try:
-            while True:
-                with self.active():
-                    try:
-                        item = await anext(items)
-                    except StopAsyncIteration:
-                        return
-                yield item
-        finally:
-            if close := getattr(items, "aclose", None) or getattr(items, "close", None):
-                await close()
 
     async def end(self, error: BaseException | None = None) -> None:
         """Record the episode, or with an error abandon the turn. Only the first call counts, and it never raises."""
