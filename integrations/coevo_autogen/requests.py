@@ -46,7 +46,7 @@ async def ask(client: ChatCompletionClient, request: ChatRequest, agent: Any = N
     """Make one model call for learning. With `agent`, the reply is asked for in that agent's output type."""
     settings: Mapping[str, Any] = request.settings
     strict = settings.get("strict", ())
-    options = {
+    options: dict[str, Any] = {
         "tools": [
             tool.as_openai()["function"] | {"description": tool.description, "strict": tool.name in strict}
             for tool in request.tools

@@ -80,6 +80,7 @@ async def run(code):
     return names
 
 
+@pytest.mark.slow
 async def test_the_guide_passes_and_its_list_of_bots_votes(coevo_engine):
     names = await run(GUIDE)
 
@@ -101,6 +102,7 @@ async def test_a_faulty_adapter_fails(check, old, new, complaint):
         await check_adapter(names["harness"], check)
 
 
+@pytest.mark.slow
 async def test_a_harness_without_the_optional_fields_is_not_held_to_their_checks():
     plain = GUIDE.replace(", continues=True, start=ask)", ")").replace("            form=FORM,\n", "")
     names = await run(plain.replace("keep_tags(self.serve(text))", "self.serve(text)"))

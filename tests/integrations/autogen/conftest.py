@@ -1,7 +1,15 @@
+import warnings
+
 import pytest
 
 from coevo_autogen import coevolve
 from coevo_plugins.testing import bag_of_words
+
+
+@pytest.fixture(autouse=True)
+def _guesses_are_expected():
+    """Most of these teams have several members that reply, and no `answer=`."""
+    warnings.filterwarnings("ignore", "Several of")
 
 
 @pytest.fixture

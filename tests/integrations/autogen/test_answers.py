@@ -1,5 +1,7 @@
 """Which message is the answer, and what is stripped from it."""
 
+import warnings
+
 import pytest
 from autogen_agentchat.conditions import HandoffTermination, TextMentionTermination
 from autogen_agentchat.teams import DiGraphBuilder, GraphFlow, RoundRobinGroupChat, SelectorGroupChat, Swarm
@@ -8,7 +10,6 @@ from autogen_support import Client, agent, call, in_turn
 from coevo_autogen import coevolve
 from coevo_autogen.chooser import AnswerChooser, ChatMessage
 
-GUESSES = pytest.mark.filterwarnings("ignore:Several of")
 WORDS = {
     "English": ("APPROVE", "The parcel comes on Friday.", "Too long.", "That reads well.", "Over to my colleague."),
     "German": ("GENEHMIGT", "Das Paket kommt am Freitag.", "Zu lang.", "Das liest sich gut.", "Ich leite Sie weiter."),
@@ -66,7 +67,6 @@ async def test_a_lone_agent_has_a_stop_word_only_if_it_has_autogens_own_prompt(w
     assert await answer_of(wrap(agent("a", said, system_message=prompt))) == answer
 
 
-@GUESSES
 @pytest.mark.parametrize("stop", ["TERMINATE", "APPROVE", "APPROVED"])
 async def test_a_team_may_answer_not_approved(wrap, stop):
     members = [agent("analyst", "The income is too low"), agent("decider", "NOT APPROVED")]
@@ -74,7 +74,6 @@ async def test_a_team_may_answer_not_approved(wrap, stop):
     assert await answer_of(wrap(team)) == "NOT APPROVED"
 
 
-@GUESSES
 @pytest.mark.parametrize("choice", [None, "writer"])
 @pytest.mark.parametrize("with_tool", [False, True])
 async def test_a_report_that_is_sent_with_a_handoff_is_the_answer(wrap, choice, with_tool):
@@ -104,7 +103,6 @@ def review(stop, *members, turns=6):
 
 @pytest.mark.parametrize("language", WORDS)
 @pytest.mark.parametrize("ending", ["the word", "praise and the word", "never"])
-@GUESSES
 async def test_the_writers_last_draft_is_the_answer_in_any_language(wrap, language, ending):
     stop, answer, complaint, praise, _ = WORDS[language]
     last = {"the word": stop, "praise and the word": f"{praise} {stop}", "never": complaint}[ending]
@@ -133,7 +131,6 @@ async def test_a_lone_members_stop_word_needs_no_full_stop_before_it(wrap):
     assert await answer_of(wrap(review("DONE", agent("clerk", "billing DONE")))) == "billing"
 
 
-@GUESSES
 @pytest.mark.parametrize("verdict", ["APPROVE", "Too long."])
 async def test_a_writer_that_is_told_of_the_critics_word_is_no_critic(wrap, verdict):
     writer = agent("writer", "draft", system_message="Revise until the critic says APPROVE.")
@@ -141,13 +138,11 @@ async def test_a_writer_that_is_told_of_the_critics_word_is_no_critic(wrap, verd
     assert await answer_of(wrap(review("APPROVE", agent("planner", "plan"), writer, critic, turns=3))) == "draft"
 
 
-@GUESSES
 async def test_a_short_reply_before_terminate_is_an_answer(wrap):
     members = agent("finder", "Order 7 was sent."), agent("clerk", "It is complete. TERMINATE")
     assert await answer_of(wrap(review("TERMINATE", *members))) == "It is complete."
 
 
-@GUESSES
 async def test_a_reply_about_a_transfer_announces_no_handoff(wrap):
     reply = "Your bank transfer arrived today."
     members = [
@@ -160,6 +155,7 @@ async def test_a_reply_about_a_transfer_announces_no_handoff(wrap):
 
 
 async def test_where_the_answers_place_is_unknown_that_is_said_once_until_answer_is_given(wrap, evolve, recwarn):
+    warnings.simplefilter("always")
     writer, reviewer = agent("writer", "draft"), agent("reviewer", "Too long.")
     graph = DiGraphBuilder().add_node(writer).add_node(reviewer).add_edge(writer, reviewer).build()
     team = wrap(GraphFlow([writer, reviewer], graph))

@@ -22,7 +22,7 @@ def build_team(model, tool):
 
 
 @pytest.mark.parametrize("check", ADAPTER_CHECKS)
-@pytest.mark.parametrize("build", [build_agent, build_team])
+@pytest.mark.parametrize("build", [build_agent, pytest.param(build_team, marks=pytest.mark.slow)])
 async def test_it_conforms(build, check):
     def ask(one, text):
         return one.run(task=text)

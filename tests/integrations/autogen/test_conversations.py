@@ -43,7 +43,7 @@ def shapes(kind):
 
 @pytest.mark.parametrize("kind", ["agent", "team", "streamed", "no system message", "memory", "tools", "two messages"])
 @pytest.mark.parametrize("rebuilt", [False, True])
-@pytest.mark.parametrize("scope", [None, "ann"])
+@pytest.mark.parametrize("scope", [pytest.param(None, marks=pytest.mark.slow), "ann"])
 async def test_each_request_begins_with_the_one_before(wrap, kind, rebuilt, scope):
     original, clients = shapes(kind)
     wrapped = wrap(original)

@@ -30,6 +30,7 @@ class Fallback(Client):
 
 @pytest.mark.parametrize("place", ["agent", "inside another client", "selector"])
 @pytest.mark.parametrize("hosted", HOSTED)
+@pytest.mark.slow
 async def test_only_the_users_own_tasks_carry_a_providers_tool(wrap, server, hosted, place):
     server.reply = lambda messages: "a"
     real = OpenAIChatCompletionClient(

@@ -11,6 +11,8 @@ from autogen_support import Client
 from coevo_autogen import coevolve
 from frugal_support import frugal, label_of, stream, text_on
 
+pytestmark = pytest.mark.slow  # each learns from three dozen tasks
+
 
 class Ticket(BaseModel):
     desk: str

@@ -103,14 +103,18 @@ HOLDERS = [
 pytestmark = pytest.mark.filterwarnings("ignore:Using LocalCommandLineCodeExecutor")
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 async def say(wrapped, scope, text):
     with tagged(scope=scope):
         return await wrapped.run(task=text)
 
 
 @pytest.mark.parametrize("kind", HOLDERS)
-@pytest.mark.parametrize(("first", "second"), [("ann", "bob"), ("ann", None), (None, "bob")])
-@pytest.mark.parametrize("between", ["nothing", "reset", "load"])
+@pytest.mark.parametrize(("first", "second"), [("ann", "bob"), slow("ann", None), slow(None, "bob")])
+@pytest.mark.parametrize("between", ["nothing", slow("reset"), slow("load")])
 async def test_another_scope_starts_clean(wrap, kind, first, second, between):
     original, sent = make(kind)
     wrapped = wrap(original)
@@ -288,7 +292,9 @@ async def test_custom_agents_that_share_a_briefed_client_each_get_their_own_brie
 
 
 @pytest.mark.parametrize("kind", HOLDERS)
-@pytest.mark.parametrize(("scope", "between"), [("ann", "nothing"), (None, "nothing"), (None, "reset"), (None, "load")])
+@pytest.mark.parametrize(
+    ("scope", "between"), [("ann", "nothing"), slow(None, "nothing"), slow(None, "reset"), slow(None, "load")]
+)
 async def test_what_was_forgotten_is_not_sent_saved_or_stored_again(wrap, kind, scope, between):
     original, sent = make(kind)
     wrapped = wrap(original)

@@ -6,6 +6,8 @@ from pydantic import BaseModel
 from autogen_support import Client, agent, refuse_unpaired
 from rule_support import FREE, decide, parcel, writer
 
+pytestmark = pytest.mark.slow  # each learns from two dozen tasks
+
 
 def said(messages):
     refuse_unpaired(messages)
@@ -61,7 +63,7 @@ async def test_a_tool_agent_is_shown_checks_beside_its_calls_and_no_tool_runs_tw
 
     wrapped = wrap(agent("clerk", acting, tools=[send]), model=writer(), policy=FREE)
     await work(wrapped, lambda answer: {"expected_calls": [{"name": "send", "arguments": {"by": answer}}]})
-    result = await wrapped.run(task="a blue heavy parcel")
+    result = await wrapped.run(task="a red heavy parcel")
     assert (ran[-1], len(ran), "looked" in str(result)) == ("ship", 25, False)
 
 

@@ -12,6 +12,7 @@ from coevo_plugins.testing import ADAPTER_CHECKS, AdapterHarness, check_adapter
 from provider_support import TOO_LONG, call
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("check", ADAPTER_CHECKS)
 async def test_conformance_over_http(framework, provider, check):
     loop, replying, parts = asyncio.get_running_loop(), [], {}
