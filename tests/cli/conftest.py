@@ -22,9 +22,14 @@ def stream(tmp_path):
 
 
 @pytest.fixture
+def real_embedder():
+    """A test that asks for this has the command load its default embedding model."""
+
+
+@pytest.fixture
 def coevo(monkeypatch, capsys, request):
     """Runs the command in this process, and returns its exit code, output and errors."""
-    if not request.node.get_closest_marker("slow"):
+    if "real_embedder" not in request.fixturenames:
         monkeypatch.setattr(embedder, "_named", lambda name: embedder.resolve_embedder(bag_of_words))
 
     def run(*arguments):

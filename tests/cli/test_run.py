@@ -45,7 +45,7 @@ def test_repeated_models_make_a_pool(run, server):
 
 
 @pytest.mark.slow
-def test_ctrl_c_stops_and_the_same_command_resumes(run, server, stream, tmp_path):
+def test_ctrl_c_stops_and_the_same_command_resumes(run, server, stream, tmp_path, real_embedder):
     reached, release = threading.Event(), threading.Event()
 
     def reply(messages):
@@ -189,7 +189,7 @@ def test_the_code_scorer_says_that_it_is_no_sandbox(coevo, stream, server):
 
 @pytest.mark.parametrize("framework", ["autogen", "dspy"])
 @pytest.mark.slow
-def test_the_demo_prints_frozen_beside_evolved(coevo, server, monkeypatch, framework, tmp_path):
+def test_the_demo_prints_frozen_beside_evolved(coevo, server, monkeypatch, framework, tmp_path, real_embedder):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "200")
     status, out, _ = coevo("demo", "--framework", framework, "--model", "m", "--base-url", server.url, "--limit", 24)
