@@ -66,8 +66,8 @@ class Job(NamedTuple):
     lease: str = ""
     rating: str | None = None
     done: Sequence[str] = ()
-    parts: Sequence[str] = ()
-    """For a part: the names of all the parts that share its row and its lease."""
+    parts: int = 0
+    """For a part: how many share its row and its lease, those that are done included."""
 
     @property
     def name(self) -> str:
@@ -185,23 +185,22 @@ def postpone(tx: Transaction, job: Job, need: str) -> None:
     _update(tx, job, lease=None, not_before=0.0, needs=json.dumps(sorted({*job.needs, need})))
 
 
-def finish(tx: Transaction, ended: Sequence[Job]) -> tuple[int, int]:
-    """Returns how many of them count, and how many rows that takes out of the queue.
+def finish(tx: Transaction, ended: Sequence[Job]) -> int | None:
+    """Returns how many rows that takes out of the queue.
 
-    They count up to any that was cancelled or claimed by another, since the rest may have built on its results.
+    None if any was cancelled or claimed by another. Then none is finished, since they have seen each other's results.
     """
-    rows = {row.lease: row for row in tx.execute(_ROWS, {"leases": list({job.lease for job in ended})})}
-    kept = list(takewhile(lambda job: job.lease in rows, ended))
-    done = {job.lease: json.loads(rows[job.lease].done or "[]") for job in kept}
-    for job in kept:
+    leases = list({job.lease for job in ended})
+    if len(rows := tx.execute(_ROWS, {"leases": leases}).all()) < len(leases):
+        return None
+    done = {row.lease: json.loads(row.done or "[]") for row in rows}
+    for job in ended:
         done[job.lease].append(job.name)
-    over = {job.lease for job in kept if set(job.parts) <= set(done[job.lease])}
-    _keep(tx, [rows[lease] for lease in done])
-    tx.later(
-        _CHANGE, *({"held": one, "done": json.dumps(done[one]), "added": tx.revision} for one in done.keys() - over)
-    )
-    tx.execute(_FINISH, {"leases": list(over)})
-    return len(kept), len(over)
+    begun = {job.lease for job in ended if len(done[job.lease]) < job.parts}
+    _keep(tx, rows)
+    tx.later(_CHANGE, *({"held": lease, "done": json.dumps(done[lease]), "added": tx.revision} for lease in begun))
+    tx.execute(_FINISH, {"leases": [lease for lease in leases if lease not in begun]})
+    return len(leases) - len(begun)
 
 
 def give_back(tx: Transaction, leases: Collection[str]) -> None:

@@ -36,6 +36,7 @@ class Batch:
         self.singly = False
         """Whether each job is committed by itself, to find one that can't be."""
         self._until = 0.0
+        self._setters: dict[tuple[str, str | None, str], list[learned.Entry]] = {}
 
     def start(self, claimed: Iterable[tuple[Job, Episode]]) -> None:
         self.ahead.extend(claimed)
@@ -45,13 +46,18 @@ class Batch:
     def overdue(self) -> bool:
         return time.monotonic() > self._until
 
-    def can_hold(self, one: Ended) -> bool:
-        """Whether a job's commit can wait for the next job's. If so, the overlay now has its results."""
-        if not self.ahead or self.singly or self.overdue or (one.step and one.step.meter.usage.calls):
-            return False
-        if isinstance(one.write, Prepared):
-            return self._preview(one.write)
-        return one.step is None or one.job.stage == CREDIT  # no hook reads what those write before the batch ends
+    def hold(self, one: Ended) -> bool:
+        """Returns whether its commit can wait for the next job's. If so, the overlay now has its results."""
+        waits = bool(self.ahead) and not (self.singly or self.overdue or (one.step and one.step.meter.usage.calls))
+        if waits and isinstance(one.write, Prepared):
+            if one.write.changes or one.write.entries or one.write.events:
+                waits = self._preview(one.write)
+            else:
+                one = Ended(one.job)  # as for most parts. Its step needn't be kept
+        elif one.step and one.job.stage != CREDIT:  # no hook of the batch reads what a credit job writes
+            waits = False
+        self.ended.append(one)
+        return waits
 
     def _preview(self, writes: Prepared) -> bool:
         """Run the engine's own checks on a draft, so that the overlay has what the commit will write."""
@@ -69,6 +75,11 @@ class Batch:
             return False
         for item in (*draft.written, *writes.entries):
             self.overlay.put(item)
+        # Only a key's last value is written. Holding the others would keep the garbage collector busy.
+        keys = {(one.plugin, one.scope, one.key) for one in writes.entries if not isinstance(one, learned.Increment)}
+        for key in keys & self._setters.keys():
+            self._setters[key][:] = [one for one in self._setters[key] if (one.plugin, one.scope, one.key) != key]
+        self._setters |= dict.fromkeys(keys, writes.entries)
         return True
 
 

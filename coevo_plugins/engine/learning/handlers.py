@@ -131,9 +131,9 @@ def parts_of(core: Core, job: jobs.Job, episode: Episode) -> list[jobs.Job]:
         _PARTS[hooks] = _parts(hooks, core.hooks.names)
     shares = episode.rated and episode.task.scope is not None
     wanted = [one for one in _PARTS[hooks] if (shares or one.stage != SHARING) and one.name not in job.done]
-    names = [one.name for one in wanted]
+    count = len(job.done) + len(wanted)
     return [
-        jobs.Job(stage, plugin, job.episode, [*job.needs, *needs], job.failures, job.lease, job.rating, parts=names)
+        jobs.Job(stage, plugin, job.episode, [*job.needs, *needs], job.failures, job.lease, job.rating, parts=count)
         for stage, plugin, _, needs, *_ in wanted
     ] or [job._replace(stage=PERIODIC)]  # the policy has lost the plugins that were left
 

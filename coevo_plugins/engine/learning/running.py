@@ -39,7 +39,7 @@ class Ended(NamedTuple):
     """A job whose hooks have run, and whose results are ready to be written."""
 
     job: jobs.Job
-    write: handlers.Commit | Prepared
+    write: handlers.Commit | Prepared | None = None
     step: Step | None = None
 
 
@@ -53,19 +53,15 @@ def split_off(part: jobs.Job, lease: str = "") -> Ended:
     return Ended(part, write)
 
 
-def finish(tx: Transaction, ended: Sequence[Ended]) -> tuple[list[Event], int, bool]:
-    """Also returns how many jobs left the queue, and whether none had been cancelled or reassigned meanwhile."""
-    kept, done = jobs.finish(tx, [one.job for one in ended]) if ended else (0, 0)
-    events: list[Event] = []
-    for _, write, _ in ended[:kept]:
-        if not isinstance(write, Prepared):
-            events += write(tx)
-        elif write.changes or write.entries or write.events:
-            events += commit(tx, write)
-    for one in ended:
-        if one.step:
-            _charge(tx, one.step)
-    return events, done, kept == len(ended)
+def finish(tx: Transaction, ended: Sequence[Ended]) -> tuple[list[Event], int | None]:
+    """Also returns how many jobs left the queue. None if nothing was written but the cost, as one had been cancelled."""
+    done, events = jobs.finish(tx, [one.job for one in ended]) if ended else 0, []
+    for _, write, _ in ended:
+        if write and done is not None:
+            events += commit(tx, write) if isinstance(write, Prepared) else write(tx)
+    for step in (one.step for one in ended if one.step):
+        _charge(tx, step)
+    return events, done
 
 
 async def give_up(step: Step, error: BaseException, closing: bool) -> Callable[..., list[Event]]:

@@ -204,7 +204,7 @@ class Worker:
         """A part that is slow, or has failed, gets a job of its own, so that it holds up no other plugin."""
         if place.job.parts:
             self._batch.ended.append(running.split_off(place.job, lease := new_id()))
-            place.job = place.job._replace(lease=lease, parts=())
+            place.job = place.job._replace(lease=lease, parts=0)
             self._held.add(lease)
         if not place.ending:
             self._apart.add(place.job.lease)
@@ -256,9 +256,7 @@ class Worker:
     async def _end(self, ended: Ended) -> list[Event]:
         async with self._flushing:
             self._apart.discard(ended.job.lease)
-            batch = self._batch
-            can_wait = not self._closed and batch.can_hold(ended)
-            batch.ended.append(ended)
+            can_wait = (batch := self._batch).hold(ended) and not self._closed
         return [] if can_wait else await self._commit(go_on=not batch.overdue)
 
     async def _commit_apart(self, place: Place, ended: list[Ended], also: handlers.Commit | None = None) -> list[Event]:
@@ -298,11 +296,11 @@ class Worker:
         with core.database.write(durable=False) as tx:  # what a power cut undoes is still queued
             core.knowledge.catch_up(tx)
             tx.known = core.knowledge.item
-            events, done, whole = running.finish(tx, ended)
+            events, done = running.finish(tx, ended)
             events += also(tx) if also else []
             jobs.give_back(tx, over)
             claimed = self._claim(tx, into, self._held - over) if into and not self._closed else []
-        self._done += done
+        self._done += done or 0
         self._held -= over
         core.knowledge.refresh()
         if core.knowledge.searched and any(event.kind == "insight_added" for event in events):
@@ -310,7 +308,7 @@ class Worker:
                 core.knowledge.index()  # here, so that no serving process has to
         if into:
             into.start((part, episode) for job, episode in claimed for part in handlers.parts_of(core, job, episode))
-        return events, whole
+        return events, done is not None
 
     def _claim(self, tx: Transaction, into: Batch, held: set[str]) -> list[tuple[jobs.Job, Episode]]:
         able, into.singly, self._singly = Capabilities(self._core, tx), self._singly > 0, max(0, self._singly - 1)

@@ -95,7 +95,7 @@ def _bounded(episode: Episode, slack: int = 1) -> Episode:
 def _write(tx: Transaction, writes: Prepared, episode: Episode | None, thread: str) -> _Saved:
     step, core = writes.step, writes.step.core
     if writes.entries and switches.is_on(tx, "frozen"):
-        writes = writes._replace(entries=())
+        writes = writes._replace(entries=[])
     spending.add(
         tx, "serving", step.meter.usage, base=step.runs.finished[0].usage if step.runs.finished else step.meter.usage
     )
@@ -103,7 +103,7 @@ def _write(tx: Transaction, writes: Prepared, episode: Episode | None, thread: s
         if revision := overtaken.forgotten_at(tx, step, episode):
             return _Saved(None, False, [], overtaken.discard(tx, step, episode, revision))
         if episode and overtaken.was_shown_erased_text(tx, step, episode):
-            episode, writes = without_answers(episode), writes._replace(entries=(), events=())
+            episode, writes = without_answers(episode), writes._replace(entries=[], events=())
             tombstones.add(tx, [episode.id], step.revision)
     if episode is None:
         return _Saved(None, False, commit(tx, writes))

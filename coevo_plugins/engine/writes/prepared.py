@@ -12,7 +12,7 @@ from coevo_plugins.store.learned import Entry
 class Prepared(NamedTuple):
     step: Step
     events: Sequence[Event]
-    entries: Sequence[Entry]
+    entries: list[Entry]
     changes: Sequence[tuple[str, Change]]
     """Each with the plugin that asked for it."""
 
@@ -33,4 +33,4 @@ async def prepare_or_drop(step: Step) -> Prepared:
     except Exception as error:
         step.staged.events.clear()
         step.staged.failed(error)
-        return Prepared(step, step.staged.events, (), ())
+        return Prepared(step, step.staged.events, [], ())
