@@ -54,7 +54,7 @@ def split_off(part: jobs.Job, lease: str = "") -> Ended:
 
 
 def finish(tx: Transaction, ended: Sequence[Ended]) -> tuple[list[Event], int | None]:
-    """Also returns how many jobs left the queue. None if nothing was written but the cost, as one had been cancelled."""
+    """Also returns how many jobs left the queue. None if one had been cancelled: then only the cost is written."""
     done, events = jobs.finish(tx, [one.job for one in ended]) if ended else 0, []
     for _, write, _ in ended:
         if write and done is not None:
