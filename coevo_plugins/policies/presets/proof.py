@@ -61,6 +61,8 @@ class Proof(Plugin):
         chance = self.share * max(0.2, min(1.0, _ENOUGH / max(done, 1)) ** 2)
         if self.holdout or episode.score is None or episode.judge or ctx.rng.random() >= chance:
             return []
+        if not any(one.trace for one in episode.attempts) and not any(map(ctx.repeatable, ctx.leads)):
+            return []  # nothing can be run again, so the past tasks needn't be read
         # A control that a model must score costs twice as much, and would leave no budget for lessons.
         if await scoring_calls(ctx):
             chance /= 2
