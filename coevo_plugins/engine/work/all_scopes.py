@@ -31,5 +31,5 @@ class AllScopes:
 
     def lessons(self, *, limit: int = 2000) -> list[Insight]:
         """List the newest lessons that are in use in a scope, oldest first."""
-        holders = [name for profile in self._step.profiles() for name in (profile.id, profile.agent)]
+        holders = self._step.holders(self._step.profiles())
         return [one for one in self._step.knowledge.insights(limit, kind=["lesson"], holder=holders) if one.scope]

@@ -164,7 +164,7 @@ class Context:
         self,
         *,
         kind: Kind | None = None,
-        holders: Collection[str] | None = None,
+        holders: Collection[Profile | str] | None = None,
         pinned: bool = False,
         plugin: str | None = None,
         worked: bool = False,
@@ -177,7 +177,8 @@ class Context:
 
         Args:
             kind: Only this kind.
-            holders: Only those held by one of these profile ids or agent names.
+            holders: Only those held by one of these profiles, profile ids or agent names.
+                A `Profile` also holds its agent's.
             pinned: Only pinned ones.
             plugin: Only those created by this plugin.
             worked: Only worked examples.
@@ -188,7 +189,7 @@ class Context:
         only: dict[str, Filter] = {name: [value] for name, value in given.items() if value}
         only |= {"in_use": [False], "status": ["pending"]} if pending else {}
         found = self._step.knowledge.insights(
-            limit, kind=kind and [kind], holder=self._step.with_any(holders), scope=self._scopes, **only
+            limit, kind=kind and [kind], holder=self._step.holders(holders), scope=self._scopes, **only
         )
         return [one for one in found if not trials.is_record(one)]
 
@@ -208,7 +209,7 @@ class Context:
         *,
         limit: int = 5,
         kind: Kind | None = None,
-        holders: Collection[str] | None = None,
+        holders: Collection[Profile | str] | None = None,
         types: Collection[str | None] | None = None,
         signature: str | None = None,
         plugin: str | None = None,
@@ -220,7 +221,8 @@ class Context:
             text: The text to compare with.
             limit: The most insights to return.
             kind: Only this kind.
-            holders: Only those held by one of these profile ids or agent names.
+            holders: Only those held by one of these profiles, profile ids or agent names.
+                A `Profile` also holds its agent's.
             types: Only those for these task types. Include None for those that apply to all types.
             signature: Only examples from seats with this signature, or from labelled history.
             plugin: Only those created by this plugin.
@@ -231,7 +233,7 @@ class Context:
         """
         one = {"kind": kind, "plugin": plugin, "real": real or None}
         wanted: dict[str, Filter] = {name: [value] for name, value in one.items() if value is not None}
-        wanted |= {"holder": self._step.with_any(holders), "type": types, "scope": self._scopes}
+        wanted |= {"holder": self._step.holders(holders), "type": types, "scope": self._scopes}
         wanted |= {} if signature is None else {"signature": [signature, ANY]}
         if limit <= 0 or not self._step.knowledge.has(**wanted):
             return []

@@ -102,10 +102,13 @@ class Step:
         own = [self.task.type] if self.task and self.task.type else []
         return {*self.seats, *types, *own, *(name for one in profiles for name in (one.id, one.agent))}
 
-    def with_any(self, holders: Collection[str] | None) -> Collection[str] | None:
-        """An agent that answers tasks by itself also holds the examples that were loaded for any agent."""
-        alone = (name in self.bindings and len(self.bindings[name].adapter.seats) == 1 for name in holders or ())
-        return [*holders, ANY] if holders and any(alone) else holders
+    def holders(self, given: Collection[Profile | str] | None) -> list[str] | None:
+        """The names that these hold insights under. An agent that answers by itself also holds what is for any."""
+        if given is None:
+            return None
+        names = [name for one in given for name in ((one,) if isinstance(one, str) else (one.id, one.agent))]
+        alone = any(name in self.bindings and len(self.bindings[name].adapter.seats) == 1 for name in names)
+        return names + [ANY] * alone
 
     def profiles(self, *agents: str) -> list[Profile]:
         """The active profiles of these agents, or by default of the whole pool."""

@@ -23,7 +23,7 @@ class Expiry(Plugin):
     def coevo_periodic(self, ctx: Context) -> list[UpdateInsight]:
         if self.example_days is None and self.lesson_days is None:
             return []
-        own = ctx.insights(holders=[name for profile in ctx.profiles for name in (profile.id, profile.agent)])
+        own = ctx.insights(holders=ctx.profiles)
         return [
             UpdateInsight(insight=one.id, status="retired", reason="it expired") for one in own if self._expired(one)
         ]

@@ -9,7 +9,7 @@ class Pins(Plugin):
     @hookimpl(trylast=True)
     def coevo_brief(self, ctx: Context, task: Task, profile: Profile, briefing: Briefing) -> Briefing | None:
         shown, signature = {insight.id for insight in briefing.insights}, ctx.seats[profile.agent].signature
-        own = ctx.insights(holders=[profile.id, profile.agent], pinned=True)
+        own = ctx.insights(holders=[profile], pinned=True)
         # Only the operator's approval lets an insight overrule a pinned one.
         shown |= {id for one in briefing.insights if one.origin.plugin for id in one.rivals}
         own = [one for one in own if one.type in (None, task.type) and one.id not in shown]

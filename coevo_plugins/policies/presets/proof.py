@@ -61,7 +61,8 @@ class Proof(Plugin):
         chance = self.share * max(0.2, min(1.0, _ENOUGH / max(done, 1)) ** 2)
         if self.holdout or episode.score is None or episode.judge or ctx.rng.random() >= chance:
             return []
-        if not any(one.trace for one in episode.attempts) and not any(map(ctx.repeatable, ctx.leads)):
+        rehearsable = any(step.rehearsable for one in episode.attempts for step in one.trace)
+        if not rehearsable and not any(map(ctx.repeatable, ctx.leads)):
             return []  # nothing can be run again, so the past tasks needn't be read
         # A control that a model must score costs twice as much, and would leave no budget for lessons.
         if await scoring_calls(ctx):
@@ -89,7 +90,7 @@ class Proof(Plugin):
 
     def _reserve(self, ctx: Context) -> int:
         """Otherwise controls would take each call as it is earned, and worked examples would come late."""
-        able = [name for one in ctx.profiles if ctx.seats[one.agent].hides_checks for name in (one.id, one.agent)]
+        able = [one for one in ctx.profiles if ctx.seats[one.agent].hides_checks]
         return _FOR_RULES if able and ctx.insights(kind="lesson", holders=able, limit=1) else 1
 
     async def _rehearse(self, ctx: Context, episode: Episode, chance: float) -> list[RecordControl]:

@@ -4,13 +4,13 @@ from collections.abc import Collection, Sequence
 
 from pydantic import JsonValue
 
-from coevo_plugins import Context, Episode, Insight, Task, ToolCall, UpdateInsight, answer_key, in_force
+from coevo_plugins import Context, Episode, Insight, Profile, Task, ToolCall, UpdateInsight, answer_key, in_force
 
 DECIDED = "decided"
 """A key of a model-written rule's `data`: the id of an episode whose right answer, the writer says, follows from it."""
 
 
-def rules_for(ctx: Context, holders: Collection[str], task: Task) -> list[Insight]:
+def rules_for(ctx: Context, holders: Collection[Profile | str], task: Task) -> list[Insight]:
     """The rules that apply to a task, in their order. Only a type that the user named limits where a rule applies."""
     return in_force(
         [one for one in ctx.insights(kind="lesson", holders=holders) if one.named_type in (None, task.type)]
@@ -19,10 +19,6 @@ def rules_for(ctx: Context, holders: Collection[str], task: Task) -> list[Insigh
 
 def named_type(task: Task) -> str | None:
     return None if task.discovered else task.type
-
-
-def whole_pool(ctx: Context) -> list[str]:
-    return [name for profile in ctx.profiles for name in (profile.id, profile.agent)]
 
 
 def wording_of(text: str) -> str:

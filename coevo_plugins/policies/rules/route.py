@@ -44,7 +44,7 @@ class Routing(Plugin):
         tried = {profile: credit for id, credit in episode.credits.items() if (profile := ctx.profile(id))}
         changes = []
         # Only this pool's own: another pool on the same store may do quite different work under the same type.
-        for rule in ctx.insights(kind="lesson", holders=book.whole_pool(ctx)):
+        for rule in ctx.insights(kind="lesson", holders=ctx.profiles):
             lacking = [one for one in tried if not rule.held_by(one) and _applies(ctx, rule, one)]
             failed = tuple(one.id for one in lacking if tried[one] < PASS)
             if failed and rule.type in (None, episode.task.type) and rule.status == "proven":
@@ -93,7 +93,7 @@ class Rivals(Plugin):
         if not book.rules_given(episode):
             return []
         changes = []
-        for new in book.rules_for(ctx, book.whole_pool(ctx), episode.task):
+        for new in book.rules_for(ctx, ctx.profiles, episode.task):
             olds = [old for id in new.replaces if (old := ctx.insight(id)) and old.kind == "lesson"]
             if new.author == "staff" and episode.id in new.origin.episodes:
                 outdated = await _examples_of(ctx, episode, new, [old for old in olds if old.text != new.text])
@@ -106,7 +106,7 @@ class Rivals(Plugin):
 
 async def against_older(ctx: Context, insight: Insight) -> Insight | str:
     """A model's rule, set to replace the similar ones of a model's. Or else the reason why it is needless."""
-    near = await ctx.search(insight.text, kind="lesson", holders=book.whole_pool(ctx), types=[None, insight.type])
+    near = await ctx.search(insight.text, kind="lesson", holders=ctx.profiles, types=[None, insight.type])
     near = [(old, cosine) for old, cosine in near if old.status != "trial" or old.id not in insight.replaces]
     if any(book.wording_of(old.text) == book.wording_of(insight.text) for old, _ in near):
         return "it is already known"
@@ -122,7 +122,7 @@ async def _examples_of(ctx: Context, episode: Episode, new: Insight, reversed_: 
     if not reversed_:
         return []
     decided = {one.id for one in await ctx.episodes(limit=200) if book.deciding(reversed_, one)}
-    near = await ctx.search(episode.task.topic, kind="example", holders=book.whole_pool(ctx), limit=_EXAMPLES_READ)
+    near = await ctx.search(episode.task.topic, kind="example", holders=ctx.profiles, limit=_EXAMPLES_READ)
     near = [(one, cosine) for one, cosine in near if one.origin.number < new.origin.number]
     shown = {id for attempt in episode.attempts for id in attempt.insights}
     own = [one for one, _ in near if not decided.isdisjoint(one.origin.episodes)]

@@ -34,7 +34,7 @@ class Rulebook(Plugin):
 
     @hookimpl(tryfirst=True)
     def coevo_rank_insights(self, ctx: Context, task: Task, profile: Profile, insights: list[Insight]) -> list[Insight]:
-        rules = book.rules_for(ctx, [profile.id, profile.agent], task)
+        rules = book.rules_for(ctx, [profile], task)
         return insights + [one for one in rules if not one.is_order and one not in insights]
 
     @hookimpl
@@ -66,7 +66,7 @@ class Rulebook(Plugin):
     @hookimpl
     def coevo_periodic(self, ctx: Context, episode: Episode) -> None:
         """A staff rule is never withheld to test it, so a fall in scores is the only sign that one does harm."""
-        staff = [one for one in book.rules_for(ctx, book.whole_pool(ctx), episode.task) if one.author == "staff"]
+        staff = [one for one in book.rules_for(ctx, ctx.profiles, episode.task) if one.author == "staff"]
         newest = sorted(staff, key=lambda rule: -rule.origin.number)[:_WATCHED]
         falls = [(figures, rule) for rule in newest if (figures := _fall_after(ctx, rule))]
         message = None

@@ -92,7 +92,7 @@ class Sharing(Plugin):
         firsts = list({one.scope: one for one in reversed(copies)}.values())[::-1]
         sources = tuple(one.origin.episodes[-1] for one in firsts[-self.scopes :])
         ctx.state.set(_hash(copies[0].text), len(firsts))
-        past, pool = await scopes.episodes(type=copies[0].type), book.whole_pool(ctx)
+        past, pool = await scopes.episodes(type=copies[0].type), ctx.profiles
         rule = Insight(
             text=firsts[-1].text,
             type=copies[0].type,
@@ -167,11 +167,11 @@ def _failed(episode: Episode) -> bool:
 
 
 def _shared(ctx: Context) -> list[Insight]:
-    return in_force(ctx.insights(kind="lesson", holders=book.whole_pool(ctx)))
+    return in_force(ctx.insights(kind="lesson", holders=ctx.profiles))
 
 
 def _waiting(ctx: Context) -> list[Insight]:
-    return ctx.insights(kind="lesson", holders=book.whole_pool(ctx), pending=True, limit=_READ)
+    return ctx.insights(kind="lesson", holders=ctx.profiles, pending=True, limit=_READ)
 
 
 def _absorbed(shared: Insight, copies: Sequence[Insight]) -> list[UpdateInsight]:
