@@ -18,6 +18,7 @@ from coevo_plugins.records.insight import Insight
 Rows = NDArray[np.int64]
 Filter = Collection[str | bool | None] | None
 
+_QUERIES_KEPT = 256
 _FEW = 2_000  # rows that are quicker to list than to find by a pass over all
 
 
@@ -32,11 +33,13 @@ class Catalog:
         self._groups: dict[str, int] = {}
         self._members: list[set[int]] = []
         self._tagged: dict[tuple[str, Any], set[int]] = defaultdict(set)
+        self._found: dict[object, set[int]] = {}
+        """The groups that recent queries matched, until there is a new group."""
         self._parse = lru_cache(maxsize=2048)(partial(load, Insight))
 
     def copy(self) -> "Catalog":
         clone = copy.copy(self)
-        for name in ("ids", "_rows", "_bodies", "_group_of"):
+        for name in ("ids", "_rows", "_bodies", "_group_of", "_found"):
             setattr(clone, name, copy.copy(getattr(self, name)))
         clone._members = [set(rows) for rows in self._members]
         clone._tagged = {tag: set(groups) for tag, groups in self._tagged.items()}
@@ -46,6 +49,7 @@ class Catalog:
         if (group := self._groups.get(facets)) is None:
             group = self._groups[facets] = len(self._members)
             self._members.append(set())
+            self._found = {}
             for name, values in json.loads(facets).items():
                 for value in values:
                     self._tagged[name, value].add(group)
@@ -81,6 +85,14 @@ class Catalog:
 
     def groups(self, **wanted: Filter) -> list[int]:
         """Those in use that match one of the values of each filter."""
+        key = tuple((name, frozenset(values)) for name, values in wanted.items() if values is not None)
+        if (found := self._found.get(key)) is None:
+            if len(self._found) >= _QUERIES_KEPT:
+                self._found = {}
+            found = self._found[key] = self._matching(wanted)
+        return [group for group in found if self._members[group]]
+
+    def _matching(self, wanted: dict[str, Filter]) -> set[int]:
         filters = [
             [self._tagged.get((name, value), set()) for value in values]
             for name, values in {"in_use": [True], **wanted}.items()
@@ -91,7 +103,7 @@ class Catalog:
         found: set[int] = set().union(*narrowest)
         for sets in rest:
             found = set().union(*(found & one for one in sets))
-        return [group for group in found if self._members[group]]
+        return found
 
     def rows(self, groups: list[int]) -> Rows:
         members = [self._members[group] for group in groups]

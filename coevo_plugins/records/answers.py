@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import is_dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import lru_cache
 from math import ceil
 from typing import Any
 
@@ -15,6 +16,7 @@ from pydantic_core import to_jsonable_python
 
 from coevo_plugins.records.thinking import without_thinking
 
+_LABEL_CHARS = 40
 _SHORT_WORDS = 8
 _SHORT_CHARS = 80
 _LONGEST_NUMBER = 400
@@ -164,8 +166,14 @@ def answer_key(answer: JsonValue) -> str | None:
         The normalised short answer, or the final result that a longer one marks. None for other prose, because its
             wording doesn't show whether two answers agree.
     """
-    key = _key(answer)
+    key = _label_key(answer) if isinstance(answer, str) and len(answer) <= _LABEL_CHARS else _key(answer)
     return key if isinstance(key, str | None) else json.dumps(key, sort_keys=True, ensure_ascii=False)
+
+
+@lru_cache(maxsize=512)
+def _label_key(answer: str) -> JsonValue:
+    """The same few labels are compared many times for each task."""
+    return _key(answer)
 
 
 def _key(answer: JsonValue, field: bool = False) -> JsonValue:

@@ -30,6 +30,7 @@ _PHONE = "phone number"
 _REGIONS = ("US", "GB", "DE", "FR", "IN", "BR", "AU", "JP", "CN")
 _PHONE_DIGITS = 9  # anything shorter is more often an order or an amount
 _DIGITS_IN_A_ROW = re.compile(r"(?:\d\W{0,3}){9}")
+_SIGN = re.compile(r"[@\d]")  # every kind of detail has one
 _QUOTED_WORDS, _FEWEST_WORDS = 5, 3
 
 
@@ -56,6 +57,8 @@ def masked(value: Any, known: str = "") -> Any:
 
 def details(text: str) -> tuple[tuple[str, str], ...]:
     """Each personal detail as the text spells it, with its kind. The longest comes first."""
+    if text.isascii() and not _SIGN.search(text):
+        return ()
     # Full-width signs and unusual spaces are read as the plain ones, one for one, so that every place stays the same.
     plain = text if text.isascii() else "".join(unicodedata.normalize("NFKC", sign)[0] for sign in text)
     found: dict[str, str] = {}

@@ -10,7 +10,8 @@ _EMPTY = Skill(profile="", type="")
 
 def read(ctx: Context, key: str) -> list[float]:
     """The values under this key that count in this scope, oldest first. As with skills, no other scope steers them."""
-    return [value for _, value in _as_skill(ctx.state.get(key, [])).seen_from(ctx.scope).recent]
+    rows = ctx.state.get(key, [])
+    return [row[1] for row in (_as_skill(rows).seen_from(ctx.scope).recent if _has_raters(rows) else rows)]
 
 
 def write(ctx: Context, key: str, episode: Episode, value: float | None, *, shared: bool = True) -> None:
@@ -18,7 +19,7 @@ def write(ctx: Context, key: str, episode: Episode, value: float | None, *, shar
     old = ctx.state.get(key, [])
     new = [row for row in old if row[0] != episode.number]
     scope, customer = (episode.task.scope, episode.from_customer) if shared else (None, False)
-    if value is not None and (scope is not None or customer or (new and len(new[0]) > 2)):
+    if value is not None and (scope is not None or customer or _has_raters(new)):
         history = _as_skill(new).credited(episode.number, value, scope=scope, customer=customer, keep=_KEPT)
         new = [[*pair, rater] for pair, rater in zip(history.recent, history.raters, strict=True)]
     elif value is not None:  # with one rater, the latest are kept
@@ -27,8 +28,12 @@ def write(ctx: Context, key: str, episode: Episode, value: float | None, *, shar
         ctx.state.set(key, new, shared=shared)
 
 
-def _as_skill(rows: list[list[Any]]) -> Skill:
+def _has_raters(rows: list[list[Any]]) -> bool:
     """A row is an episode's number, its value and, once a scope or a customer has given any, its rater."""
+    return bool(rows) and len(rows[0]) > 2
+
+
+def _as_skill(rows: list[list[Any]]) -> Skill:
     raters = tuple(row[2] for row in rows if len(row) > 2)
     return _EMPTY.model_copy(update={"recent": tuple((row[0], row[1]) for row in rows), "raters": raters})
 
