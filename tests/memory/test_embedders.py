@@ -21,6 +21,7 @@ PAIRS = [
 
 
 @pytest.mark.parametrize("model", MODELS)
+@pytest.mark.slow
 async def test_the_same_thresholds_tell_tasks_apart_with_each_model(evolve, model):
     evo = evolve({"a": Clerk()}, embedder=model)
     first, second = [[(await evo.solve(text)).task.type for text in texts] for texts in zip(*PAIRS, strict=True)]
@@ -28,6 +29,7 @@ async def test_the_same_thresholds_tell_tasks_apart_with_each_model(evolve, mode
     assert ("calibrated" in resolve_embedder(model).name) == ("e5" in model)
 
 
+@pytest.mark.slow
 def test_a_header_of_ids_doesnt_hide_what_follows_it():
     header = " ".join(str(uuid.uuid5(uuid.NAMESPACE_DNS, str(n))) for n in range(12))
     printer, badge = resolve_embedder(None).embed([f"{header} {text}" for text in ("jammed printer", "lost badge")])
@@ -57,6 +59,7 @@ def test_an_embedder_that_is_down_is_not_taken_for_one_that_refuses_a_text():
         Embedder("down", down).embed(["long " * 500])
 
 
+@pytest.mark.slow
 def test_an_embeddings_endpoint_needs_no_torch(server):
     script = """
 import sys

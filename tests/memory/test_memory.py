@@ -42,6 +42,7 @@ async def test_vectors_are_stored_and_made_again_only_for_another_embedder(evolv
     assert await texts_embedded_by("another") == ["money back", "refund please"]
 
 
+@pytest.mark.slow
 def test_texts_that_differ_only_after_a_long_start_embed_apart():
     start = "You are a helpful assistant who answers with care. " * 40
     a, b = resolve_embedder(None).embed([start + "You bake bread. " * 30, start + "You fix engines. " * 30])
@@ -58,6 +59,7 @@ async def test_types_are_discovered_and_capped(evolve):
 
 
 @pytest.mark.parametrize("command", ["--help", "status"])
+@pytest.mark.slow
 async def test_importing_the_library_and_asking_for_help_or_status_load_nothing_heavy(evolve, tmp_path, command):
     await teach(evolve({"a": Clerk()}, store=tmp_path / "s.db"), "hello", expected="hi")
     heavy = {"torch", "faiss", "sentence_transformers", "openai", "dspy", "autogen_core", "alembic", "ray", "psycopg"}

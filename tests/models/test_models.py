@@ -25,11 +25,13 @@ def test_a_hosted_model_without_a_key_says_what_to_do():
         OpenAIModel("some-model")
 
 
+@pytest.mark.slow
 def test_a_folder_that_holds_no_model_is_named(tmp_path):
     with pytest.raises(ModelError, match="Can't load"):
         LocalModel(str(tmp_path))(HELLO)
 
 
+@pytest.mark.slow
 def test_a_real_model_learns_a_house_format_from_corrections(evolve):
     model = LocalModel(SMALL, max_tokens=8)
 
@@ -47,6 +49,7 @@ def test_a_real_model_learns_a_house_format_from_corrections(evolve):
     assert score("adaptive") >= 2
 
 
+@pytest.mark.slow
 def test_a_local_model_varies_only_with_a_temperature():
     def said(**options):
         return {LocalModel(SMALL, max_tokens=6, **options)(HELLO).text for _ in range(4)}
@@ -54,6 +57,7 @@ def test_a_local_model_varies_only_with_a_temperature():
     assert (len(said()), len(said(temperature=5.0)) > 1) == (1, True)
 
 
+@pytest.mark.slow
 def test_a_reused_prompt_cache_gives_the_reply_of_a_cold_model_from_a_folder(tmp_path):
     from transformers import AutoModelForCausalLM, AutoTokenizer
 

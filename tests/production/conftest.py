@@ -2,19 +2,11 @@ import os
 import subprocess
 import sys
 import textwrap
-from functools import partial
 from pathlib import Path
 
 import pytest
 
-from coevo_plugins.testing import bag_of_words
-
 TESTS = Path(__file__).parents[1]
-
-
-@pytest.fixture
-def evolve(evolve):
-    return partial(evolve, embedder=bag_of_words)
 
 
 @pytest.fixture
@@ -27,7 +19,7 @@ def script():
 
     def run(code, store):
         command = [sys.executable, "-c", head + textwrap.dedent(code), str(store)]
-        env = {**os.environ, "PYTHONPATH": str(TESTS)}
+        env = {**os.environ, "PYTHONPATH": os.pathsep.join((str(TESTS), str(TESTS.parent)))}
         done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=240)
         assert done.returncode == 0, done.stderr
         return done.stdout.splitlines()

@@ -4,6 +4,7 @@ import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 import sqlalchemy as sa
 
 from coevo_plugins import Policy
@@ -38,6 +39,7 @@ async def seeded(evolve, agent, store):
     return evo
 
 
+@pytest.mark.slow
 async def test_200_tasks_in_flight_in_one_loop(evolve, any_store):
     gate, copy = asyncio.Barrier(200), Clerk()
 
@@ -55,6 +57,7 @@ async def test_200_tasks_in_flight_in_one_loop(evolve, any_store):
     check(evo, 200)
 
 
+@pytest.mark.slow
 def test_16_threads(evolve, tmp_path):
     def one(n):
         evo.feedback_sync(evo.solve_sync(f"who am I {n}", type="t", scope=SCOPES[n % 8]), score=0.7)
@@ -66,6 +69,7 @@ def test_16_threads(evolve, tmp_path):
     check(evo, 96)
 
 
+@pytest.mark.slow
 def test_4_processes_forked_from_one_that_is_serving_and_then_leaves(evolve, script, any_store):
     code = f"""
         policy = Policy(extends="adaptive", without={IDLE})
@@ -91,6 +95,7 @@ def test_4_processes_forked_from_one_that_is_serving_and_then_leaves(evolve, scr
     check(evolve(store=any_store), 88)
 
 
+@pytest.mark.slow
 def test_a_child_embeds_and_learns_in_the_background_after_the_parent_has_warmed_up(script, tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     code = """
@@ -141,6 +146,7 @@ async def test_a_host_sees_what_another_has_learned(evolve, any_store):
     assert (await serving.solve("completely unrelated words")).task.type == "type-2"
 
 
+@pytest.mark.slow
 def test_a_second_process_carries_on_with_everything_learned(evolve, any_store):
     script = """
         import sys

@@ -1,5 +1,7 @@
 from collections import Counter
 
+import pytest
+
 from coevo_plugins.store import jobs
 from coevo_plugins.store.database import Database
 from support import Asker, Clerk, Tally, counts, reasons, teach
@@ -46,6 +48,7 @@ KILLING = """
 """
 
 
+@pytest.mark.slow
 def test_after_many_kills_each_acknowledged_feedback_took_effect_exactly_once(evolve, script, any_store):
     acknowledged = script(KILLING.replace("LIVES", "25" if "://" in any_store else "100"), any_store)
     evo = evolve({"a": Clerk()}, store=any_store, plugins=[Tally()])
@@ -72,6 +75,7 @@ async def test_a_job_whose_process_keeps_dying_is_parked(evolve, tmp_path, monke
     assert counts(evo) == {("a#1", "t"): (1, 1)}
 
 
+@pytest.mark.slow
 def test_a_script_exits_with_a_model_call_hanging_and_loses_nothing(evolve, script, tmp_path):
     code = """
         import threading

@@ -34,6 +34,8 @@ import os, signal
 from pathlib import Path
 from coevo_plugins import Evolution
 
+pytestmark = pytest.mark.slow
+
 def die_once(moment):
     if not (mark := Path(__file__).with_name(f"died {moment}")).exists():
         mark.touch()

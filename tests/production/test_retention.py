@@ -13,6 +13,7 @@ def sizes(evo):
     return evo._core.read_now(lambda tx: {name: tx.execute(query).scalar() for name, query in count.items()})
 
 
+@pytest.mark.slow
 async def test_no_table_grows_and_what_was_learned_stays(evolve, monkeypatch):
     monkeypatch.setattr(credits, "RECENT_KEPT", 3)
     evo = evolve({"a": Clerk()}, retention=10)

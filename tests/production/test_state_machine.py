@@ -15,6 +15,8 @@ from coevo_plugins.store import journal, learned, tables
 from coevo_plugins.testing import bag_of_words
 from support import Clerk
 
+pytestmark = pytest.mark.slow
+
 SCOPES, TOPICS = (None, "ann", "bob"), ("refund", "login")
 pick = st.integers(0, 100)
 

@@ -45,6 +45,7 @@ async def test_on_a_full_disk_it_answers_and_records_once_there_is_room(evolve, 
     assert ([e.id for e in evo.episodes(3)], evo.status().warnings) == ([e.id for e in episodes], [])
 
 
+@pytest.mark.slow
 def test_a_store_in_a_read_only_folder_still_briefs(script, store):
     code = """
         import logging, shutil, tempfile
@@ -171,6 +172,7 @@ class Link:
                 sink.sendall(data)
 
 
+@pytest.mark.slow
 async def test_a_server_that_is_down_at_the_start_and_again_later(evolve, postgres):
     async def back():
         link.up = True
@@ -227,6 +229,7 @@ async def test_a_large_backlog_is_embedded_without_holding_up_a_task(evolve, sto
     assert (await evo.solve("refund please", type="t")).answer == "refund"
 
 
+@pytest.mark.slow
 async def test_an_embedder_that_cannot_be_downloaded_is_tried_again_in_the_background(evolve, monkeypatch):
     tries, stuck = [], threading.Event()
 

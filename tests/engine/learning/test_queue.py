@@ -1,21 +1,15 @@
 import asyncio
 import threading
-from functools import partial
 
 import pytest
 
 from coevo_plugins import Budget, Policy, hookimpl
 from coevo_plugins.engine.learning import running
 from coevo_plugins.store import jobs
-from coevo_plugins.testing import ScriptedModel, bag_of_words
+from coevo_plugins.testing import ScriptedModel
 from support import Asker, Clerk, counts, lesson, reasons, teach, until
 
 pytestmark = pytest.mark.usefixtures("both_databases")
-
-
-@pytest.fixture
-def evolve(evolve):
-    return partial(evolve, embedder=bag_of_words)
 
 
 def lessons(evo):

@@ -6,6 +6,8 @@ import pytest
 
 from coevo_plugins import Policy
 
+pytestmark = pytest.mark.slow
+
 
 def policy(**proof):
     return Policy(extends="adaptive", without=["withholding", "codream", "conflicts"], settings={"proof": proof})

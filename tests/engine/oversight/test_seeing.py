@@ -32,6 +32,7 @@ async def test_status_says_why_nothing_was_learned(coevo_engine):
     assert (health.tasks, health.rated, health.idle, health.insights) == (3, 2, [], {"example active": 1})
 
 
+@pytest.mark.slow
 async def test_status_warns_of_a_fall_and_of_a_collapse_and_counts_the_ratings_needed(coevo_engine):
     @hookimpl
     def coevo_select_team(candidates):
@@ -116,6 +117,7 @@ async def busy(coevo_engine, tmp_path):
     return evo
 
 
+@pytest.mark.slow
 async def test_the_report_in_a_browser(busy, tmp_path):
     if not (browser := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
         pytest.skip("No Chromium on the PATH.")
