@@ -22,7 +22,7 @@ from coevo_plugins import Evolution
 from coevo_plugins.testing import bag_of_words
 
 async def model(messages):
-    return '{"lesson": "Look up the order number before replying."}'
+    return '{"add": []}'
 
 evolution = Evolution({"a": lambda task, briefing: ""}, store=STORE, embedder=bag_of_words, model=model, learning="off")
 bare = Evolution(store=STORE)
@@ -78,7 +78,7 @@ async def test_a_worker_learns_for_a_process_that_only_serves(evolve, any_store,
     once = json.loads(subprocess.check_output([*command, "app:evolution", "--once"], cwd=tmp_path))
     assert (once["done"] > 0, once["waiting"], len(evo.insights())) == (True, 0, 1)
     with running(*command, "app:evolution", cwd=tmp_path, stdout=subprocess.PIPE) as worker:
-        await teach(evo, "refund", scope="ann", expected="refund", comment="Look the order up.")
+        await teach(evo, "refund", scope="ann", expected="refund", comment="Look the order up.", by="staff")
         await until(lambda: len(evo.insights()) == 3)
         worker.send_signal(signal.SIGTERM)
         assert (json.loads(worker.communicate()[0])["parked"], worker.returncode) == (0, 0)
