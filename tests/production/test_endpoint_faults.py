@@ -8,6 +8,7 @@ import openai
 import pytest
 from autogen_agentchat.agents import AssistantAgent
 from autogen_ext.models.openai import OpenAIChatCompletionClient
+from pydantic import BaseModel
 
 import coevo_autogen
 import coevo_dspy
@@ -31,16 +32,25 @@ def completion(text, finish):
     return Raw(200, json.dumps({"id": "1", "created": 0, "model": "m", "object": "x", "choices": [choice]}))
 
 
+class Written(BaseModel):
+    lesson: str
+
+
+class Writer:
+    @hookimpl
+    async def coevo_propose_insights(self, ctx):
+        reply = await ctx.ask_json("Write a lesson.", Written)
+        return [Insight(text=reply.lesson)] if reply else []
+
+
 @pytest.fixture
 def reflecting(evolve, server, monkeypatch):
     monkeypatch.setattr(running, "BACK_OFF", (0.0,))
     monkeypatch.setattr("openai._base_client.BaseClient._should_retry", lambda *_, **__: False)
 
     def make(**policy):
-        policy = Policy(
-            extends="adaptive", budget=Budget(extra_calls=None), settings={"codream": {"cluster": 1}}, **policy
-        )
-        return evolve({"a": Clerk()}, model=OpenAIModel("m", base_url=server.url), policy=policy)
+        policy = Policy(extends="adaptive", without=("codream",), budget=Budget(extra_calls=None), **policy)
+        return evolve({"a": Clerk()}, model=OpenAIModel("m", base_url=server.url), policy=policy, plugins=[Writer()])
 
     return make
 
