@@ -52,6 +52,7 @@ KILLING = """
 def test_after_many_kills_each_acknowledged_feedback_took_effect_exactly_once(evolve, script, any_store):
     acknowledged = script(KILLING.replace("LIVES", "25" if "://" in any_store else "100"), any_store)
     evo = evolve({"a": Clerk()}, store=any_store, plugins=[Tally()])
+    evo.settle_sync()  # which parks a job that was killed six times running
     settled = evo.settle_sync(retry=True)
     rated = [episode for episode in evo.episodes() if episode.feedback]
     ids = Counter(episode.id for episode in rated)
