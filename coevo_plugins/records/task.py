@@ -10,6 +10,7 @@ from uuid import UUID
 
 from pydantic import ConfigDict, Field, JsonValue, field_validator
 
+from coevo_plugins.records.answers import word_count
 from coevo_plugins.records.base import Record
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.limits import TAG_CHARS
@@ -20,7 +21,7 @@ Carrier = Callable[[dict[str, str]], AbstractContextManager[Any]]
 _tags: ContextVar[Mapping[str, str]] = ContextVar("coevo_tags", default=MappingProxyType({}))
 _carriers: list[Carrier] = []
 _TURNS_EMBEDDED = 4
-_SELF_CONTAINED_CHARS = 40
+_SELF_CONTAINED_CHARS, _SELF_CONTAINED_WORDS = 40, 8  # a script without spaces has that many words in far less
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -146,4 +147,8 @@ class Task(Record):
     @property
     def topic(self) -> str:
         """What this turn is about, for search: its text, or `query` if it is a short reply such as "Yes, on Friday"."""
-        return self.text if len(self.text) >= _SELF_CONTAINED_CHARS else self.query
+        text = self.text
+        enough = len(text) >= _SELF_CONTAINED_CHARS or (
+            not text.isascii() and word_count(text) >= _SELF_CONTAINED_WORDS
+        )
+        return text if enough else self.query

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from coevo_plugins import Reply, Usage
+from coevo_plugins import Reply, Task, Usage
 from coevo_plugins.streams.agents import ModelAgent
 from coevo_plugins.testing import ScriptedModel
 from rule_support import FREE
@@ -160,6 +160,11 @@ async def test_a_models_rule_may_share_a_phrase_with_a_customer_and_not_their_se
     assert [one.text for one in evo.status().pending] == [say.new_rule]
 
 
+def test_only_a_short_turn_is_searched_for_with_those_before_it(say):
+    turns = (say.refund, f"{say.kettle} {say.password}")
+    assert [say.demand in Task(text=text, earlier=(say.demand,)).topic for text in turns] == [True, False]
+
+
 def depot(say):
     """A small model that follows a rule only once it has seen its question asked, and a writer that knows the rules."""
 
@@ -167,7 +172,9 @@ def depot(say):
         everything = json.dumps(messages, ensure_ascii=False)
         known = [at for at in (0, 1) if f". {say.rules[at]}" in everything and say.questions[at] in everything]
         answer = say.answers[next((at for at in known if say.kinds[at] in messages[-1]["content"]), 2)]
-        return Reply(text=f"<check>{say.questions[known[0]]}</check>\n{answer}" if known else answer, usage=Usage(calls=1))
+        return Reply(
+            text=f"<check>{say.questions[known[0]]}</check>\n{answer}" if known else answer, usage=Usage(calls=1)
+        )
 
     def each(write):
         return lambda messages: "\n".join(

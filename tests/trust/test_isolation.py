@@ -191,6 +191,7 @@ async def test_a_long_task_with_a_later_one_and_a_long_persona_can_be_forgotten(
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 async def test_a_forgotten_scopes_name_leaves_the_file(coevo_engine, tmp_path, seed):
     evo, rng = coevo_engine({"a": Clerk()}, store=tmp_path / "s.db", policy="none"), random.Random(seed)
     for _ in range(150):

@@ -22,7 +22,9 @@ def taught(team):
 async def test_a_comment_reaches_only_the_seat_at_fault_and_the_score_recovers(coevo_engine, faulty, named):
     team, model = Chain(faulty), reader("nobody" if named else faulty)
     evo = coevo_engine(team, model=model)
-    episode = await teach(evo, "it is red", score=0, comment="Keep the colour.", by="staff", seat=faulty if named else None)
+    episode = await teach(
+        evo, "it is red", score=0, comment="Keep the colour.", by="staff", seat=faulty if named else None
+    )
     assert (episode.answer, episode.credits, episode.blame.seats) == (
         "garbled",
         {f"shop/{faulty}#1": 0},
