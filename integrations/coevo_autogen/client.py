@@ -75,6 +75,7 @@ class BriefedClient(internals.ForwardingClient):
         self, inner: ChatCompletionClient, transcript: Transcript | None = None, seat: str | None = None
     ) -> None:
         self.inner = inner
+        self.runs_provider_tools = internals.runs_provider_tools(inner)
         self._own = transcript, seat
 
     async def create(self, messages: Sequence[LLMMessage], **options: Any) -> CreateResult:
@@ -119,10 +120,11 @@ class BriefedClient(internals.ForwardingClient):
         request = ChatRequest(rehearsable=False)
         if seated := transcript.seated.get(seat or ""):
             with never_failing("Describing a model call"):
-                request = describe(seated.agent, self.inner, messages, options)
+                request = describe(seated.agent, messages, options)
             # A rehearsal asks the seat's first client, and a custom agent may have several.
             own = seated.client is not None and internals.bare(seated.client) is internals.bare(self.inner)
-            request = replace(request, rehearsable=request.rehearsable and own, opens_turn=seat in transcript.opening)
+            safe = request.rehearsable and own and not self.runs_provider_tools
+            request = replace(request, rehearsable=safe, opens_turn=seat in transcript.opening)
         return _Call(self.inner, transcript, transcript.run, seat, request, messages)
 
     def _brief(self, messages: Sequence[LLMMessage], options: Mapping[str, Any]) -> Sequence[LLMMessage]:

@@ -15,9 +15,7 @@ from coevo_plugins.kit import ChatRequest
 _SAMPLING = {"temperature", "top_p", "seed", "stop", "max_tokens", "max_completion_tokens", "parallel_tool_calls"}
 
 
-def describe(
-    agent: Any, client: ChatCompletionClient, messages: Sequence[LLMMessage], options: Mapping[str, Any]
-) -> ChatRequest:
+def describe(agent: Any, messages: Sequence[LLMMessage], options: Mapping[str, Any]) -> ChatRequest:
     system, chat = split(messages)
     schemas, handoffs = [internals.schema_of(one) for one in options.get("tools") or ()], internals.handoff_names(agent)
     choice, output = options.get("tool_choice", "auto"), options.get("json_output")
@@ -37,7 +35,7 @@ def describe(
         tools=[Tool.model_validate({**one, "handoff": one["name"] in handoffs}) for one in schemas],
         settings={name: as_json(value) for name, value in settings.items() if value},
         structured=kind is not None,
-        rehearsable=faithful and not internals.runs_provider_tools(client),
+        rehearsable=faithful,
         validate=kind.model_validate_json if kind else None,
     )
 

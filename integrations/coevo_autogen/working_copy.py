@@ -152,8 +152,9 @@ class WorkingCopy:
         return internals.copy_agent(agent, lambda client: self._client(client, seat), inner, self._clean)
 
     def _client(self, client: ChatCompletionClient, seat: str | None) -> BriefedClient:
-        self.repeatable &= not internals.runs_provider_tools(client)
-        return BriefedClient(self._clients.get(id(client), client), self.transcript, seat)
+        made = BriefedClient(self._clients.get(id(client), client), self.transcript, seat)
+        self.repeatable &= not made.runs_provider_tools
+        return made
 
     def _bench(self, group: Sequence[str]) -> None:
         transcript, prefix = self.transcript, self.prefix
