@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from coevo_plugins.engine.plugins.hooks import Hooks, name_of, names_of
+from coevo_plugins.engine.plugins.policy_upgrades import SavedPolicy, upgraded
 from coevo_plugins.prompts import Template, built_in, problem_with
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.errors import SetupError
@@ -45,6 +46,7 @@ def amended(base: Policy, amendment: Policy) -> Policy:
     """A resolved policy, with another's overrides applied."""
     own = [_load(plugin) for plugin in amendment.plugins]
     plugins = {name_of(plugin): plugin for plugin in _prepend(own, base.plugins)}
+    amendment = upgraded(amendment, {name: _fields(plugin) for name, plugin in plugins.items()})
     for name in (*amendment.without, *amendment.settings):
         if name not in plugins:
             hint = suggest(name, plugins) if plugins else 'To start from another, add extends = "adaptive".'
@@ -126,7 +128,7 @@ def _read(path: Path) -> Policy:
     try:
         given = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         if not (unknown := sorted(given.keys() - Policy.model_fields.keys())):
-            return Policy.model_validate({"name": path.stem, **given})
+            return SavedPolicy.model_validate({"name": path.stem, **given})
     except (OSError, ValueError) as error:
         raise SetupError(f"Can't read the policy {path}: {explain(error)}") from error
     key = unknown[0]
