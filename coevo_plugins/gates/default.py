@@ -18,7 +18,7 @@ _BROKEN = 3  # more tasks broken than fixed
 _UNMOVED = 4  # failures that it left as they were, with none fixed
 _FEWEST = 40  # live tasks, before a want of evidence counts for anything
 _HOPELESS = 0.25
-_PROMISING, _MOSTLY = 3.0, 0.8  # with this e-value, it is shown on this share of tasks
+_AHEAD, _MOSTLY = 2, 0.8  # with so many more past tasks fixed than broken, it is shown on this share of live ones
 
 
 class SequentialGate(Plugin):
@@ -55,7 +55,7 @@ class SequentialGate(Plugin):
             after=fmean(after) if after else None,
             evidence=gain,
             simulated=any(one.simulated for one in pairs),
-            chance=_MOSTLY if gain >= _PROMISING else 0.5,
+            chance=_MOSTLY if sum(one.after - one.before for one in pairs if not one.simulated) >= _AHEAD else 0.5,
         )
 
     def _weigh(

@@ -33,6 +33,9 @@ class Candidate(Change):
     """The ids of the past episodes to screen it on, in order. By default, the latest failures and successes in turn."""
     claim: Literal["helps", "harmless"] = "helps"
     """What the test has to show."""
+    supersedes: tuple[str, ...] = ()
+    """The ids of the plugin's own running trials that this is a new try at. It is screened without them, and they end
+    unless it is rejected."""
     plugin: str = ""
     """The plugin that proposed it, which the engine fills in. A gate or an experiment can tell its own by this."""
 
@@ -130,6 +133,8 @@ class Trial(Record):
     """What was proposed, without any examples."""
     pairs: tuple[Pair, ...] = ()
     """The scores that screened it."""
+    draws: tuple[Draw, ...] = Field(default=(), exclude=True)
+    """The scores of its live tasks."""
     verdict: Verdict
     """The latest verdict."""
     made: bool = False

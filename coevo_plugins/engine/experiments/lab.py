@@ -13,7 +13,7 @@ from coevo_plugins.engine.work.context import Context
 from coevo_plugins.engine.work.meter import OverBudget
 from coevo_plugins.engine.work.state import State
 from coevo_plugins.engine.work.step import Step
-from coevo_plugins.engine.work.trials import SWITCHED_OFF, is_record, trial_in
+from coevo_plugins.engine.work.trials import SWITCHED_OFF, draws_of, is_record, trial_in
 from coevo_plugins.engine.writes.candidates import Decided, Screened
 from coevo_plugins.gates import SequentialGate, fall
 from coevo_plugins.records.base import explain, new_id
@@ -44,9 +44,12 @@ async def screen(step: Step, plugin: str, candidate: Candidate) -> list[Screened
     verdict = _decide(gate, candidate, pairs)
     ctx = cast(Context, step.caller.context(plugin))
     running = [one for one in ctx.trials(limit=_PAST) if one.verdict.outcome == "continue"]
-    if verdict.outcome == "continue" and sum(one.candidate.type == candidate.type for one in running) >= _AT_ONCE:
+    superseded = tuple(one.id for one in running if one.id in candidate.supersedes)
+    others = [one for one in running if one.candidate.type == candidate.type and one.id not in superseded]
+    if verdict.outcome == "continue" and len(others) >= _AT_ONCE:
         step.staged.note("insight_rejected", f"{_AT_ONCE} of its candidates are already on trial for this type", plugin)
         return []
+    candidate, step.trials.left_out = candidate.model_copy(update={"supersedes": superseded}), superseded
     try:
         if verdict.outcome == "continue" and (found := await _experiment(step, ctx, candidate)):
             async for pair in found[1].observe(found[0], candidate):
@@ -59,6 +62,8 @@ async def screen(step: Step, plugin: str, candidate: Candidate) -> list[Screened
         if not (is_bad_request(error) or is_overflow(error)):
             raise
         verdict = Verdict(outcome="reject", reason=f"the model refused a prompt with it: {error}")
+    finally:
+        step.trials.left_out = ()
     verdict = _without_past_tasks(verdict)
     trial = Trial(id=new_id(), number=step.number, candidate=candidate, pairs=tuple(pairs), verdict=verdict)
     return [Screened(trial=trial, reason=verdict.reason)]
@@ -73,7 +78,7 @@ async def review(step: Step, episode: Episode) -> list[tuple[str, Decided]]:
             continue
         if record.candidate and (whole := step.knowledge.insight(record.candidate)) and whole.in_use:
             continue
-        trial, shown = trial_in(record), [one.score for one in _draws(record) if one.shown]
+        trial, shown = trial_in(record), [one.score for one in draws_of(record) if one.shown]
         if at := fall(shown, _FALL):
             reason = f"the score with it fell from {fmean(shown[:at]):.2f} to {fmean(shown[at:]):.2f}"
             verdict = Verdict(outcome="continue", reason=f"{reason}, so its trial starts again")
@@ -90,7 +95,7 @@ async def review(step: Step, episode: Episode) -> list[tuple[str, Decided]]:
 
 def _across_scopes(step: Step, gate: Gate, trial: Trial, record: Insight, episode: Episode) -> Verdict:
     """A scope's own ratings can switch a shared change off there. What becomes of it for all rests on no one scope."""
-    scopes, draws = record.evidence.trial_scopes, _draws(record)
+    scopes, draws = record.evidence.trial_scopes, draws_of(record)
 
     def on(some: Sequence[Draw], pairs: Sequence[Pair] = trial.pairs) -> Verdict:
         return _decide(gate, trial.candidate, [*pairs, *some])
@@ -115,11 +120,6 @@ def _without_past_tasks(verdict: Verdict) -> Verdict:
     if verdict.outcome != "continue" or verdict.chance:
         return verdict
     return verdict.model_copy(update={"outcome": "reject", "reason": f"its test was cut short: {verdict.reason}"})
-
-
-def _draws(record: Insight) -> list[Draw]:
-    rows = record.evidence.trial
-    return [Draw(episode=number, chance=chance, shown=shown, score=score) for number, chance, shown, score in rows]
 
 
 def _decide(gate: Gate, candidate: Candidate, seen: Sequence[Pair | Draw]) -> Verdict:

@@ -201,7 +201,10 @@ class Context:
         """List this plugin's latest candidates in this scope, each with its verdict so far, newest first."""
         own: dict[str, Filter] = {"plugin": [self._plugin], "scope": [self._step.scope], "trial": [True]}
         found = self._step.knowledge.insights(limit, in_use=[True, False], status=["trial", "proven", "retired"], **own)
-        return [trials.trial_now(one, self._step.knowledge) for one in reversed(found)]
+        return [
+            trials.trial_now(one, self._step.knowledge).model_copy(update={"draws": trials.draws_of(one)})
+            for one in reversed(found)
+        ]
 
     async def search(
         self,

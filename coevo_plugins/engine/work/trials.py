@@ -1,13 +1,13 @@
 """What is on trial, and showing it on a random share of tasks."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.briefing import Briefing
-from coevo_plugins.records.candidate import Candidate, Trial, Verdict
+from coevo_plugins.records.candidate import Candidate, Draw, Trial, Verdict
 from coevo_plugins.records.changes import AddInsight, AddProfile, Change, SetPersona, SetState, UpdateInsight
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.keys import DataKey
@@ -32,6 +32,11 @@ def trial_in(insight: Insight) -> Trial:
     alone = Candidate(changes=(AddInsight(insight=insight, reason="on trial"),), reason=insight.text)
     verdict = Verdict(outcome="continue", reason="it is on trial")
     return Trial(id=insight.id, number=insight.origin.number, candidate=alone, verdict=verdict)
+
+
+def draws_of(record: Insight) -> tuple[Draw, ...]:
+    rows = record.evidence.trial
+    return tuple(Draw(episode=number, chance=chance, shown=on, score=score) for number, chance, on, score in rows)
 
 
 def trial_now(record: Insight, knowledge: Knowledge) -> Trial:
@@ -94,6 +99,8 @@ class Trials:
         self._knowledge, self._scope, self._seed = knowledge, scope, seed
         self.shown: set[str] = set()
         """The ids of the records of those that have been shown."""
+        self.left_out: Collection[str] = ()
+        """The ids of those that the candidate which is being screened would supersede."""
 
     def without(self, briefing: Briefing) -> Briefing:
         """The briefing without what only `drawn` may show, or what this scope has switched off."""
@@ -107,7 +114,7 @@ class Trials:
     def drawn(self, briefing: Briefing, profile: Profile, task: Task) -> Briefing:
         """The briefing with the trials that won their draw, and with the chance that each had."""
         chances: dict[str, float] = {}
-        for one in self._running:
+        for one in (one for one in self._running if one.record.id not in self.left_out):
             candidate = one.trial.candidate
             seated = not {profile.id, profile.agent}.isdisjoint(candidate.seats) and candidate.type in (None, task.type)
             changes = [change for change in one.changes if seated or isinstance(change, AddInsight)]

@@ -65,7 +65,11 @@ def begin(tx: Transaction, step: Step, plugin: str, trial: Trial) -> tuple[dict[
         data={DataKey.MEMBERS: [one.id for one in members]},
     )
     added: Next = [(step, AddInsight(insight=one, reason=verdict.reason)) for one in members]
-    return _logged(trial, verdict), added + _keep(tx, step, record, trial, verdict)
+    over = Verdict(outcome="reject", reason="a newer try took its place before its trial ended")
+    ended: Next = [(step, Decided(record=id, verdict=over, reason=over.reason)) for id in candidate.supersedes]
+    return _logged(trial, verdict), ended * (verdict.outcome != "reject") + added + _keep(
+        tx, step, record, trial, verdict
+    )
 
 
 def decide(tx: Transaction, step: Step, change: Decided) -> tuple[dict[str, JsonValue], Next]:

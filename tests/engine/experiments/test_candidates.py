@@ -29,16 +29,27 @@ def agent(task, briefing):
 
 class Proposes:
     def __init__(self):
-        self.next, self.trials, self.setting = [], [], None
+        self.next, self.trials, self.supersedes = [], [], ()
 
     @hookimpl
     def coevo_propose_insights(self, ctx):
         changes, self.next, self.trials = self.next, [], ctx.trials()
-        return [Candidate(changes=changes, reason="an idea")] if changes else []
+        return [Candidate(changes=changes, supersedes=self.supersedes, reason="an idea")] if changes else []
 
     @hookimpl
     def coevo_brief(self, ctx, briefing):
         return briefing.model_copy(update={"notes": [ctx.state.get("note", "")]})
+
+
+class Undecided:
+    on = True
+
+    def decide(self, candidate, seen):
+        return Verdict(outcome="continue", reason="who knows")
+
+    @hookimpl
+    def coevo_choose_gate(self):
+        return self if self.on else None
 
 
 async def work(evo, count, **tags):
@@ -135,6 +146,17 @@ async def test_a_trial_can_be_undone_like_anything_else(proposing, undo):
     else:
         evo.forget(episode) if undo == "forget" else evo.retire_insight(evo.insights()[0].id)
     assert {(await evo.solve("hard", type="t")).answer for _ in range(12)} == {"wrong"}
+
+
+async def test_a_new_try_is_screened_without_the_trial_that_it_supersedes_and_ends_it(proposing):
+    evo, plugin, _ = await proposing(Insight(text=GOOD), plugins=[gate := Undecided()], repeatable=True)
+    await work(evo, 2)
+    (first,) = plugin.trials
+    assert (first.verdict.outcome, len(first.draws)) == ("continue", 2)
+    plugin.next, plugin.supersedes, gate.on = [Insight(text="Reckon in euros.")], [first.id], False
+    await work(evo, 1)
+    assert [(one.text, one.status) for one in evo.insights()] == [("Reckon in euros.", "proven")]
+    assert "a newer try took its place" in evo.events("verdict")[-1].reason
 
 
 async def test_a_plugin_can_bring_its_own_experiment_and_gate(proposing):
