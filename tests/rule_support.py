@@ -36,13 +36,18 @@ def _numbered(messages):
     return re.findall(r'^(\d+)\. "(.*)"', messages[-1]["content"], re.M)
 
 
+def asked_about(messages):
+    """The rule whose question the writer is asked for."""
+    return json.loads(messages[-1]["content"].rsplit("Rule: ", 1)[1])
+
+
 def _order(messages):
     return {"order": [int(at) for at, rule in sorted(_numbered(messages), key=lambda line: line[1] != HEAVY)]}
 
 
 def writer(**more):
     def questions(messages):
-        return "\n".join(f"{at}. Is the parcel {RULES[rule][0]}?" for at, rule in _numbered(messages))
+        return {"question": f"Is the parcel {RULES[asked_about(messages)][0]}?"}
 
     def facts(messages):
         return "\n".join(f"{at}. Parcel: {task.split(' parcel')[0][2:]}." for at, task in _numbered(messages))

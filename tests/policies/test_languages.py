@@ -11,7 +11,7 @@ import pytest
 from coevo_plugins import Reply, Task, Usage
 from coevo_plugins.streams.agents import ModelAgent
 from coevo_plugins.testing import ScriptedModel
-from rule_support import FREE
+from rule_support import FREE, asked_about
 from support import Clerk, reasons, teach
 
 
@@ -187,7 +187,7 @@ def depot(say):
         return {"add": [{"rule": rule, "task": task} for rule, task in zip(say.rules, first, strict=False) if task]}
 
     replies = {
-        "yes-or-no question": each(lambda rule: say.questions[say.rules.index(rule)]),
+        "yes-or-no question": lambda messages: {"question": say.questions[say.rules.index(asked_about(messages))]},
         "note briefly": each(lambda task: next(kind for kind in say.kinds if kind in task)),
         "edit the rules": edit,
     }

@@ -22,7 +22,7 @@ from coevo_plugins.policies.common.outcomes import scoring_calls
 from coevo_plugins.policies.common.pools import oldest
 
 _NEARLY_ALL = 0.9
-_FOR_RULES = 11  # calls that controls leave in the budget, once a seat has rules to rehearse
+_FOR_RULES = 11  # calls that controls leave in the budget, once a seat has rules or comments to rehearse
 _ENOUGH = 100  # controls; past this the share shrinks, down to a fifth
 
 
@@ -91,7 +91,8 @@ class Proof(Plugin):
     def _reserve(self, ctx: Context) -> int:
         """Otherwise controls would take each call as it is earned, and worked examples would come late."""
         able = [one for one in ctx.profiles if ctx.seats[one.agent].hides_checks]
-        return _FOR_RULES if able and ctx.insights(kind="lesson", holders=able, limit=1) else 1
+        taught = able and any(ctx.insights(kind=kind, holders=able, limit=1) for kind in ("lesson", "comment"))
+        return _FOR_RULES if taught else 1
 
     async def _rehearse(self, ctx: Context, episode: Episode, chance: float) -> list[RecordControl]:
         attempts = episode.runs[episode.chosen].attempts

@@ -1,10 +1,13 @@
 """Reading a seat's rulebook."""
 
 from collections.abc import Collection, Sequence
+from hashlib import sha256
 
 from pydantic import JsonValue
 
 from coevo_plugins import Context, Episode, Insight, Profile, Task, ToolCall, UpdateInsight, answer_key, in_force
+
+_REPEATS, _COMMENTS_READ = 3, 200
 
 DECIDED = "decided"
 """A key of a model-written rule's `data`: the id of an episode whose right answer, the writer says, follows from it."""
@@ -17,6 +20,21 @@ def rules_for(ctx: Context, holders: Collection[Profile | str], task: Task) -> l
     )
 
 
+def repeated_comments(ctx: Context, holders: Collection[Profile | str], task: Task) -> dict[str, Insight]:
+    """What staff have said of several different tasks, by its words, with one of those comments."""
+    given: dict[str, dict[str, Insight]] = {}
+    for one in ctx.insights(kind="comment", holders=holders, limit=_COMMENTS_READ):
+        if one.scope == task.scope and one.named_type in (None, task.type):
+            given.setdefault(one.answer, {}).setdefault(one.text, one)
+    return {words: next(iter(tasks.values())) for words, tasks in given.items() if len(tasks) >= _REPEATS}
+
+
+def has_its_rule(ctx: Context, episode: Episode) -> bool:
+    """Whether staff have said what the rule is, so that no model need work it out."""
+    said = (episode.staff_comment or "").strip()
+    return bool(rules_given(episode) or (said and said in repeated_comments(ctx, ctx.profiles, episode.task)))
+
+
 def named_type(task: Task) -> str | None:
     return None if task.discovered else task.type
 
@@ -24,6 +42,11 @@ def named_type(task: Task) -> str | None:
 def wording_of(text: str) -> str:
     """Equal only for texts that differ in case or spacing. Any other sign may reverse a rule."""
     return " ".join(text.casefold().split())
+
+
+def digest(rules: Sequence[Insight]) -> str:
+    """A hash of the rules' words, in any order. It begins with a letter, so that it can't pass for a phone number."""
+    return "a" + sha256(repr(sorted(one.text for one in rules)).encode()).hexdigest()[:15]
 
 
 def rules_given(episode: Episode) -> tuple[str, ...]:

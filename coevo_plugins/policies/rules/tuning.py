@@ -1,8 +1,7 @@
 """Helps a seat that keeps failing: its repeated comments become rules, in a better order and with worked examples."""
 
 from collections import Counter
-from collections.abc import Sequence
-from hashlib import sha256
+from collections.abc import Collection, Sequence
 from statistics import fmean
 
 from pydantic import BaseModel
@@ -26,9 +25,9 @@ from coevo_plugins.policies.rules import book, worked
 
 _FAILURES = 3  # before a try; it doubles with each try that comes to nothing
 _GOOD_ENOUGH, _WINDOW = 0.9, 20  # a mean score, over so many rated tasks
-_REPEATS = 3  # different tasks, on which staff give the same comment
-_SCREEN_CALLS = 12
+_SCREEN_CALLS = 6  # for a few past tasks; live ones, which cost nothing, do the rest
 _CLASHES = 2  # tasks that it failed despite their rules, which are added to a set
+_SPARE = 4  # past tasks that are no example, to test on
 _READ = 200
 
 
@@ -41,6 +40,8 @@ class _Memo(BaseModel):
     """The number of its episode."""
     tries: int = 0
     """In a row, that have come to nothing."""
+    order: list[str] = []
+    """A hash of each rule, in the order that was tried."""
 
 
 class _Order(BaseModel):
@@ -72,56 +73,58 @@ class Tuning(Plugin):
         old = [one for one in known if one.status != "trial"]
         if not (rules := worked.teachable([*_repeated_comments(ctx, seat, task, known), *old])):
             return []
-        memo, wording = _Memo.model_validate(ctx.state.get(key, {})), _hash(rules)
-        latest = next((one for one in ctx.trials() if one.number == memo.since), None)
+        memo, wording = _Memo.model_validate(ctx.state.get(key, {})), book.digest(rules)
+        own = [one for one in ctx.trials() if one.candidate.seats == (seat.profile,)]
+        own = [one for one in own if one.candidate.type == book.named_type(task)]
+        latest = next((one for one in own if one.number == memo.since), None)
+        running = [one for one in own if one.verdict.outcome == "continue"]
         tries = memo.tries if wording == memo.rules and (not latest or latest.verdict.outcome == "reject") else 0
-        scores = _scores(ctx, seat, task, memo.since or min(one.origin.number for one in rules))
+        withheld = {draw.episode for one in own for draw in one.draws if not draw.shown}
+        scores = _scores(ctx, seat, task, memo.since or min(one.origin.number for one in rules), withheld)
         failures = sum(score < 1 for score in scores)
         failing = failures >= _FAILURES * 2**tries and fmean(scores[-_WINDOW:]) < _GOOD_ENOUGH
         # Worked examples that skip a new rule teach the seat to skip it too.
         stale = failures and worked.stored(ctx, seat.agent, task)
         due = failing or (wording != memo.rules and (stale or any(one not in old for one in rules)))
-        if not due or (changes := await self._try(ctx, episode, seat, old, rules, again=bool(memo.since))) is None:
+        if not due or (tried := await self._try(ctx, episode, seat, old, rules, memo)) is None:
             return []
-        ctx.state.set(key, _Memo(rules=wording, since=episode.number, tries=tries + 1).model_dump())
+        changes, order = tried[0], [book.digest([one]) for one in tried[1]]
+        ctx.state.set(key, _Memo(rules=wording, since=episode.number, tries=tries + 1, order=order).model_dump())
         if not changes:
             return []
         parts = {"lesson": "rules from repeated comments", "example": "worked examples", "": "an order for the rules"}
         what = " and ".join(dict.fromkeys(parts[one.kind if isinstance(one, Insight) else ""] for one in changes))
         about = {"seats": (seat.profile,), "type": book.named_type(task), "reason": f"{what}, for {seat.agent}"}
-        return [Candidate.model_validate({"changes": changes, **about})]
+        return [Candidate.model_validate({"changes": changes, "supersedes": [one.id for one in running], **about})]
 
     async def _try(
-        self, ctx: Context, episode: Episode, seat: Attempt, old: list[Insight], rules: list[Insight], again: bool
-    ) -> list[Insight | UpdateInsight] | None:
-        """The changes to test, if any. None where nothing can be tried yet."""
+        self, ctx: Context, episode: Episode, seat: Attempt, old: list[Insight], rules: list[Insight], last: _Memo
+    ) -> tuple[list[Insight | UpdateInsight], list[Insight]] | None:
+        """The changes to test, if any, and their order of the rules. None where nothing can be tried yet."""
         task = episode.task
         writes = self.worked_examples and ctx.seats[seat.agent].hides_checks and ctx.has_model
         orders = (
             self.reorder and ctx.has_model and sum(one.scope == task.scope and not one.protected for one in rules) > 1
         )
-        if (writes or orders) and not await ctx.can_afford(writes * worked.CALLS + orders + _SCREEN_CALLS):
+        calls = writes * worked.calls(ctx, seat.agent, rules, task) + (orders and not last.since)
+        if (writes or orders) and not await ctx.can_afford(calls + _SCREEN_CALLS):
             return None
         if ctx.insights(holders=[seat.agent], plugin=self.name, pending=True):
             return None
         past = await ctx.episodes(type=book.named_type(task), limit=_READ, real=True)
-        solved = await worked.cases(ctx, seat, rules, past, _CLASHES * again) if writes else []
+        solved = await worked.cases(ctx, seat, rules, past, _CLASHES * bool(last.since))
         promoted = [one for one in rules if one not in old]
-        if not (solved or orders or promoted):
+        if not ((writes and solved) or orders or promoted) or len(past) < len(solved) + _SPARE:
             return None
-        order = book.placed(await _ordered(ctx, rules, solved, past) if orders else rules, task.scope)
-        examples = await worked.write(ctx, seat, order, solved, task, None)
+        order = book.placed(await _ordered(ctx, rules, solved, past, last) if orders else rules, task.scope)
+        examples = await worked.write(ctx, seat, order, solved, task, None) if writes else []
         # Worked examples go with their order, so it can't change without them.
         moved = [one.id for one in order] != [one.id for one in rules] and not worked.stored(ctx, seat.agent, task)
-        return [*book.changes_to(old, order), *examples] if examples or moved else [*promoted]
+        return [*book.changes_to(old, order), *examples] if examples or moved else [*promoted], order
 
 
 def _repeated_comments(ctx: Context, seat: Attempt, task: Task, known: Sequence[Insight]) -> list[Insight]:
     """As rules, the comments that staff have given on several different tasks."""
-    given: dict[str, dict[str, Insight]] = {}
-    for one in ctx.insights(kind="comment", holders=[seat.profile, seat.agent], limit=_READ):
-        if one.scope == task.scope and one.named_type in (None, task.type):
-            given.setdefault(one.answer, {}).setdefault(one.text, one)
     settled = {one.text for one in known if one.status != "trial"}
     return [
         Insight(
@@ -133,16 +136,22 @@ def _repeated_comments(ctx: Context, seat: Attempt, task: Task, known: Sequence[
             origin=Origin(episodes=first.origin.episodes, number=first.origin.number),
             data={DataKey.COMMENTED: True},
         )
-        for words, comments in given.items()
-        if len(comments) >= _REPEATS and words not in settled and (first := next(iter(comments.values())))
+        for words, first in book.repeated_comments(ctx, [seat.profile, seat.agent], task).items()
+        if words not in settled
     ]
 
 
 async def _ordered(
-    ctx: Context, rules: list[Insight], solved: Sequence[worked.Case], past: Sequence[Episode]
+    ctx: Context, rules: list[Insight], solved: Sequence[worked.Case], past: Sequence[Episode], last: _Memo
 ) -> list[Insight]:
-    """A model's opinion, which is overruled where the seat followed one rule when staff wanted another."""
-    missed = [(one, rule) for one in past if one.score != 1 and (rule := book.deciding(rules, one))]
+    """At first, a model's opinion. After that, a rule moves up where the seat followed another in its place."""
+    if not last.since:
+        reply = await ctx.ask_json(ctx.prompt("rule_order", rules=numbered([rule.text for rule in rules])), _Order)
+        return book.reordered(rules, reply.order if reply else ())
+    places = {digest: at for at, digest in enumerate(last.order)}
+    order = sorted(rules, key=lambda one: places.get(book.digest([one]), len(places)))  # new rules come last
+    failed = [one for one in past if one.score != 1 and one.number > last.since]
+    missed = [(one, rule) for one in failed if (rule := book.deciding(rules, one))]
     asks_for = {book.action_of(example.tool_calls, example.output): rule for example, rule in solved if rule}
     wins = Counter(
         (winner.id, loser.id)
@@ -151,8 +160,6 @@ async def _ordered(
         if (action := book.action_of(attempt.tool_calls, attempt.answer)) and (loser := asks_for.get(action))
         if loser is not winner
     )
-    reply = await ctx.ask_json(ctx.prompt("rule_order", rules=numbered([rule.text for rule in rules])), _Order)
-    order = book.reordered(rules, reply.order if reply else ())
     for (winner_id, loser_id), count in reversed(wins.most_common()):
         ids = [one.id for one in order]
         if count > wins[loser_id, winner_id] and ids.index(loser_id) < ids.index(winner_id):
@@ -160,13 +167,10 @@ async def _ordered(
     return order
 
 
-def _hash(rules: Sequence[Insight]) -> str:
-    return "a" + sha256(repr(sorted(one.text for one in rules)).encode()).hexdigest()[:15]
-
-
-def _scores(ctx: Context, seat: Attempt, task: Task, after: int) -> list[float]:
+def _scores(ctx: Context, seat: Attempt, task: Task, after: int, left_out: Collection[int]) -> list[float]:
     skills = [one for z, one in ctx.skills(seat.profile).items() if book.named_type(task) in (None, z)]
-    return [score for number, score in sorted(pair for one in skills for pair in one.recent) if number > after]
+    recent = sorted(pair for one in skills for pair in one.recent)
+    return [score for number, score in recent if number > after and number not in left_out]
 
 
 def _outdated(ctx: Context, agent: str, task: Task) -> list[UpdateInsight]:

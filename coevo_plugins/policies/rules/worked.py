@@ -8,6 +8,8 @@ import re
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
+from pydantic import BaseModel, Field
+
 from coevo_plugins import (
     Attempt,
     Context,
@@ -25,27 +27,35 @@ from coevo_plugins.policies.common.quoting import numbered, quote
 from coevo_plugins.policies.examples.examples import Examples
 from coevo_plugins.policies.rules import book
 
-CALLS = 2
-"""What writing one set costs."""
+_QUESTIONS = "questions"  # a key of the first example's `data`: each rule's question, by a hash of the rule
 _SET_CHARS = 12_000
 _EXAMPLE_CHARS, _QUESTION_CHARS = 250, 50  # about what each example adds to a set, and each step of its check
 _PART_CHARS = 200
 _CORRECTIONS_READ = 20
-_LINE = re.compile(r"^\W{0,3}(\d+)[.):]\W*?\s+(\S.*)$", re.M)
+_LINE = re.compile(r"^\W{0,3}(\d+)(?:[.):]\W*?\s+|[.\u3001\uff0e](?!\d)\s*)(\S.*)$", re.M)
 _WRAPPED = re.compile(r'\A(\*\*|["`])(.*)\1\Z')
 _FIGURE = re.compile(r"(?<![A-Za-z\d-])[$\u20ac\u00a3\u00a5]?\d+(?:[.,]\d+)*%?")
 _MOST_FIGURES = 3
-_AS_NEAR = 0.15  # in cosine similarity: rules about one matter are close to each other's questions
-_TEST_CALLS = 8  # left in the budget, for screening the set
+_TEST_CALLS = 6  # left in the budget, for screening the set
 
 Case = tuple[Insight, Insight | None]
 """A solved task as an example, and the rule that decides it, if any does."""
+
+
+class _Question(BaseModel):
+    question: str = Field(min_length=1, max_length=_PART_CHARS)
 
 
 def stored(ctx: Context, agent: str, task: Task) -> list[Insight]:
     """The seat's worked examples for this kind of task, of every set that is in use."""
     own = ctx.insights(kind="example", holders=[agent], worked=True)
     return [one for one in own if (one.type, one.signature) == (book.named_type(task), ctx.seats[agent].signature)]
+
+
+def calls(ctx: Context, agent: str, rules: Sequence[Insight], task: Task) -> int:
+    """What writing a set costs: a question for each rule that has none yet, and the facts."""
+    known = _known_questions(ctx, agent, task)
+    return sum(book.digest([rule]) not in known for rule in rules) + 1
 
 
 def teachable(rules: Sequence[Insight]) -> list[Insight]:
@@ -61,8 +71,6 @@ async def cases(
 
     Each example's `origin.episodes` has its task. `past` is the newest first.
     """
-    if not ctx.seats[seat.agent].hides_checks:
-        return []
     past = [one for one in past if not one.from_customer]
     known = [(one, rule) for one in past if (rule := book.deciding(rules, one))]
     found: dict[str, Case] = {}
@@ -116,12 +124,9 @@ async def write(
     ctx: Context, seat: Attempt, rules: Sequence[Insight], solved: Sequence[Case], task: Task, by: Profile | None
 ) -> list[Insight]:
     """The set for these rules in this order. Empty if the writer's questions can't be used."""
-    if not solved:
+    if not solved or not await ctx.can_afford(calls(ctx, seat.agent, rules, task)):
         return []
-    asked = await _questions(ctx, "worked_questions", rules, by)
-    if not asked and await ctx.can_afford(CALLS + _TEST_CALLS):
-        asked = await _questions(ctx, "worked_questions_plain", rules, by)
-    if not asked:
+    if not (asked := await _questions(ctx, rules, _known_questions(ctx, seat.agent, task), by)):
         ctx.note("no worked examples were written, since the writer didn't give a question for each rule")
         return []
     # In the rules' order, so that each check is one question longer than the one before.
@@ -144,26 +149,31 @@ async def write(
                 "holders": (seat.agent,),
                 "replaces": () if at else old,
                 "origin": origin,
-                "data": example.data | shared,
+                "data": example.data | shared | ({} if at else {_QUESTIONS: asked}),
             }
         )
         for at, ((example, rule), fact) in enumerate(zip(solved, facts, strict=True))
     ]
 
 
-async def _questions(ctx: Context, template: str, rules: Sequence[Insight], by: Profile | None) -> dict[str, str]:
-    """By rule id. Empty unless each question is nearest to its own rule and has its figures.
+def _known_questions(ctx: Context, agent: str, task: Task) -> dict[str, str]:
+    sets = (one.data.get(_QUESTIONS) for one in stored(ctx, agent, task))
+    return {digest: str(question) for one in sets if isinstance(one, dict) for digest, question in one.items()}
 
-    A small model may copy the prompt's samples, or drop a limit.
-    """
-    prompt = ctx.prompt(template, rules=numbered([rule.text for rule in rules]), count=len(rules))
-    if not (written := _lines(await ctx.ask(prompt, by=by), len(rules))):
-        return {}
-    cosines = await ctx.embed(written) @ (await ctx.embed([rule.text for rule in rules])).T
-    near = cosines.diagonal() >= cosines.max(axis=1) - _AS_NEAR
-    pairs = list(zip(rules, written, strict=True))
-    sound = all(near) and len(set(written)) == len(rules) and all(_figures(a.text) >= _figures(b) for a, b in pairs)
-    return {rule.id: question for rule, question in pairs} if sound else {}
+
+async def _questions(
+    ctx: Context, rules: Sequence[Insight], known: Mapping[str, str], by: Profile | None
+) -> dict[str, str]:
+    """By a hash of each rule. A small model muddles them if it is asked for several, and may copy a sample's figure."""
+    asked: dict[str, str] = {}
+    for rule in rules:
+        if not (question := known.get(book.digest([rule]))):
+            reply = await ctx.ask_json(ctx.prompt("worked_question", rule=quote(rule.text)), _Question, by=by)
+            question = reply.question.strip() if reply else ""
+        if not question or question in asked.values() or not _figures(question) <= _figures(rule.text):
+            return {}
+        asked[book.digest([rule])] = question
+    return asked
 
 
 async def _facts(ctx: Context, questions: str, tasks: list[str], by: Profile | None) -> list[str]:
@@ -190,7 +200,9 @@ def _with_figures(note: str, task: str, questions: str) -> str:
     A part of the note that names a question's limit is a guess at the answer, and no fact.
     """
     limits, figures = _figures(questions) - _figures(task), _FIGURE.findall(task)
-    note = " ".join(part for part in re.split(r"(?<=[,;.]) ", note) if limits.isdisjoint(_figures(part))).rstrip(",;")
+    note = " ".join(
+        part for part in re.split(r"(?<=[,;.]) |(?<=[\uff0c\uff1b\u3002])", note) if limits.isdisjoint(_figures(part))
+    ).rstrip(",;")
     if _figures(task) & _figures(note) or not _figures(questions) or not 0 < len(figures) <= _MOST_FIGURES:
         return note
     return f"{', '.join(figures)}. {note}".strip()
@@ -207,7 +219,7 @@ def _check(
     steps = [f"{facts}." if facts[-1:].isalnum() else facts]
     for rule in rules:
         holds = decides is not None and rule.id == decides.id
-        steps.append(f"{asked[rule.id]} {'Yes' if holds else 'No'}.")
+        steps.append(f"{asked[book.digest([rule])]} {'Yes' if holds else 'No'}.")
         if holds:
             break
     ending = ctx.prompt("worked_rule", rule=decides.text) if decides else ctx.prompt("worked_no_rule")

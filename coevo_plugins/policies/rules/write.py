@@ -30,6 +30,7 @@ _YOUNG = 10  # rated tasks
 _SAME_FALL = 20  # episodes by which the estimate of where one fall began may wander
 _FAILING = 3  # edits in a row
 _REJECTED_SHOWN = 8
+_EXAMPLE_CALLS = 3  # about what worked examples cost
 _COPIED = ("text", "type", "scope", "holders", "position", "origin", "data")
 
 
@@ -46,7 +47,7 @@ class CoDream(Plugin):
     async def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Candidate]:
         # In a pool, the weak agent may never be chosen again, so the strong one's success is an occasion too.
         contrast = len({profile.agent for profile in ctx.leads}) > 1 and _succeeded(episode)
-        if not ctx.has_model or not (contrast or _failed(episode)):
+        if not ctx.has_model or not (contrast or _failed(ctx, episode)):
             return []
         z, memo, trials = episode.task.type, self._memo(ctx, episode.task.type), ctx.trials()
         _warn_if_failing(ctx, trials)
@@ -58,7 +59,7 @@ class CoDream(Plugin):
         test_calls, seats = await _test_calls(ctx, episode), ctx.seats
         able = any(seats[one.agent].hides_checks for one in at_fault(episode) if one.agent in seats)
         with_examples = self.worked_examples and able and bool(test_calls)
-        if not await ctx.can_afford(1 + test_calls + worked.CALLS * with_examples + _kept_for_sharing(ctx, episode)):
+        if not await ctx.can_afford(1 + test_calls + _EXAMPLE_CALLS * with_examples + _kept_for_sharing(ctx, episode)):
             if enough and not ctx.state.get("short"):  # said once
                 ctx.state.set("short", True, shared=True)
                 ctx.note("a lesson has to wait until the budget has room to write and test it. Raise extra_calls")
@@ -80,7 +81,7 @@ class CoDream(Plugin):
 
     async def _cluster(self, ctx: Context, episode: Episode, recent: Sequence[Episode]) -> list[Episode]:
         """The latest failure of this type, and then those like it, the nearest first."""
-        failed = [one for one in (episode, *(one for one in recent if one.id != episode.id)) if _failed(one)]
+        failed = [one for one in (episode, *(one for one in recent if one.id != episode.id)) if _failed(ctx, one)]
         if not (first := next((one for one in failed if one.task.type == episode.task.type), None)):
             return []
         others = [one for one in failed if one is not first and _blamed(one) == _blamed(first)]
@@ -109,10 +110,10 @@ class CoDream(Plugin):
         return len({number for number, score in credits if number > memo["after"] and score < bar})
 
 
-def _failed(episode: Episode) -> bool:
+def _failed(ctx: Context, episode: Episode) -> bool:
     """A failure that a person's rule, or one that was withheld for its trial, may already cure asks for no other."""
     withheld = any(id not in attempt.insights for attempt in episode.attempts for id in attempt.trials)
-    return not (book.rules_given(episode) or withheld or unreadable(episode) or _succeeded(episode))
+    return not (withheld or unreadable(episode) or _succeeded(episode) or book.has_its_rule(ctx, episode))
 
 
 def _succeeded(episode: Episode) -> bool:

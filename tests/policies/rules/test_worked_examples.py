@@ -2,10 +2,9 @@ import re
 
 import pytest
 
-from coevo_plugins import Budget, Reply
-from coevo_plugins.policies.rules import order
+from coevo_plugins import Reply
 from coevo_plugins.streams.agents import ModelAgent
-from rule_support import COLOUR, FREE, HEAVY, parcel, small, work, writer
+from rule_support import COLOUR, FREE, HEAVY, asked_about, parcel, small, work, writer
 from support import reasons, teach
 
 
@@ -40,12 +39,12 @@ async def test_a_correction_shows_that_no_rule_applies_where_the_agent_never_get
     assert checks(evo)[-1].endswith("So no rule applies.")
 
 
-async def test_worked_examples_that_dont_help_are_never_shown_and_tried_ever_less_often(coevo_engine):
+async def test_worked_examples_that_dont_help_are_never_accepted_and_are_tried_ever_less_often(coevo_engine):
     model = writer()
     evo = coevo_engine(ModelAgent("a", lambda messages: Reply(text="post"), small), model=model, policy=FREE)
     await work(evo, range(40))
-    assert (checks(evo), [one.text for one in evo.rulebooks()[0].rules]) == ([], [HEAVY, COLOUR])
-    assert 2 <= sum("didn't help a" in note for note in reasons(evo, "note")) <= 3
+    assert evo.insights(status="proven") == []
+    assert [one.data["outcome"] for one in evo.events("verdict")] == ["continue", "reject", "reject"]
 
 
 async def test_an_agent_that_follows_its_rules_costs_no_worked_examples(coevo_engine):
@@ -54,7 +53,7 @@ async def test_an_agent_that_follows_its_rules_costs_no_worked_examples(coevo_en
 
     evo = coevo_engine(ModelAgent("a", able, able), model=(model := writer()), policy=FREE)
     await work(evo, range(30))
-    assert (checks(evo), [call for call in model.calls if "Old rule" not in str(call)]) == ([], [])
+    assert (checks(evo), model.calls) == ([], [])
 
 
 async def test_a_plain_function_is_never_shown_a_check_but_its_rules_are_still_ordered(coevo_engine):
@@ -90,97 +89,30 @@ async def test_worked_examples_go_with_any_of_their_rules(coevo_engine, how):
     assert [one for one in evo.explain(episode).prompts[0].briefing.examples if one.check] == []
 
 
-async def test_worked_examples_are_taken_back_if_live_scores_fall(coevo_engine):
-    evo = engine(coevo_engine)
-    for number in range(40):
-        await work(evo, [number])
-        if checks(evo):
-            break
-    for number in range(13):
+async def test_proven_worked_examples_go_on_trial_again_if_live_scores_fall(coevo_engine):
+    await work(evo := engine(coevo_engine), range(40))
+    assert {one.status for one in evo.rulebooks()[0].worked_examples} == {"proven"}
+    for number in range(8):
         await teach(evo, f"a green parcel, number {number}", score=0)
-    assert checks(evo) == []
-    assert any("to 0.00 with it" in reason for reason in reasons(evo, "insight_updated"))
+    assert any("so its trial starts again" in reason for reason in reasons(evo, "verdict"))
 
 
-async def test_a_writer_that_gives_no_questions_gives_no_examples(coevo_engine):
-    evo = coevo_engine(ModelAgent("a", small, small), model=writer(**{"yes-or-no question": "Sure!"}), policy=FREE)
-    await work(evo, range(14))
+@pytest.mark.parametrize(
+    "reply",
+    ["Sure!", {"question": "Is it a parcel?"}, lambda messages: {"question": f"Over 25? {asked_about(messages)}"}],
+    ids=["none", "the same for two rules", "a sample's figure"],
+)
+async def test_a_writer_that_gives_no_usable_questions_gives_no_examples(coevo_engine, reply):
+    await work(evo := engine(coevo_engine, model=writer(**{"yes-or-no question": reply})), range(14))
     assert (checks(evo), any("didn't give a question" in note for note in reasons(evo, "note"))) == ([], True)
-
-
-async def test_a_writer_that_copies_the_prompts_examples_is_asked_again_without_them(coevo_engine):
-    usual = writer()
-
-    def copying(messages):
-        if "Is the deposit unpaid?" in messages[-1]["content"]:  # as SmolLM3-3B wrote it
-            return "1. Over 12 people, and a stage is needed?\n2. Is the deposit unpaid?"
-        return usual(messages)
-
-    await work(evo := engine(coevo_engine, model=copying), range(14))
-    assert checks(evo)[1] == f"Parcel: red. Is the parcel heavy? No. Is the parcel red? Yes. So: {COLOUR}"
-
-
-async def test_one_question_for_two_rules_gives_no_examples(coevo_engine):
-    real = "\n".join(f'{at}. "Is the task mentioning a preferred city and a specific date?"' for at in (1, 2))
-    evo = engine(coevo_engine, model=writer(**{"yes-or-no question": real}))  # as SmolLM3-3B wrote it
-    await work(evo, range(14))
-    assert (checks(evo), any("didn't give a question" in note for note in reasons(evo, "note"))) == ([], True)
-
-
-async def cut_off_in_its_test(coevo_engine):
-    """The writer's notes are unsound at first, and asking again uses the calls that were meant for the test."""
-
-    def notes(messages):
-        return "\n".join(f"{at}. Parcel 777." for at in range(1, 9))
-
-    policy = FREE.model_copy(update={"budget": Budget(extra_calls=0.5)})
-    evo = engine(coevo_engine, model=(model := writer(**{"note briefly": notes})), policy=policy)
-    for number in range(40):
-        await work(evo, [number])
-        if any("note briefly" in str(call) for call in model.calls):
-            break
-    assert (checks(evo), "Is the parcel heavy?" in stored_state(evo)) == ([], True)
-    return evo, model, number + 1
-
-
-def stored_state(evo):
-    return str([entry.value for entry in evo._core.knowledge.state("tuning", None).values()])
-
-
-async def test_a_test_that_ran_out_of_budget_goes_on_later_and_nothing_is_written_again(coevo_engine):
-    evo, model, done = await cut_off_in_its_test(coevo_engine)
-    written = len(model.calls)
-    await work(evo, range(done, done + 14))
-    assert (len(checks(evo)), len(model.calls), "heavy" in stored_state(evo)) == (3, written, False)
-    assert not any("didn't help" in note for note in reasons(evo, "note"))
-    assert evo.usage()["learning"].calls <= (done + 14) / 2
-
-
-@pytest.mark.parametrize("how", ["forgotten", "revised", "retired"])
-async def test_worked_examples_that_wait_for_budget_go_with_what_they_rest_on(coevo_engine, how):
-    evo, _, done = await cut_off_in_its_test(coevo_engine)
-    draft = evo._core.knowledge.entry("tuning", None, "draft/a/t").value
-    unruled = draft["examples"][-1]["origin"]["episodes"][-1]
-    if how == "forgotten":
-        evo.forget(unruled)
-        assert "heavy" not in stored_state(evo)
-    elif how == "revised":
-        await evo.feedback(unruled, expected="bicycle")
-    else:
-        evo.retire_insight(draft["order"][1])
-    await work(evo, range(done, done + 14))
-    assert [one["id"] for one in draft["examples"] if one["id"] in {kept.id for kept in evo.insights()}] == []
 
 
 async def test_one_fixed_task_is_not_enough_to_replace_retrieval(coevo_engine):
     def lucky(messages):
         return small(messages) if messages[-1]["content"].endswith("number 5") else Reply(text="post")
 
-    evo = engine(coevo_engine, lucky)
-    await work(evo, range(14))
-    notes = [note for note in reasons(evo, "note") if "didn't help" in note]
-    scores = [re.search(r"scored (\d+) without it and (\d+)", note).groups() for note in notes]
-    assert (checks(evo), 1 in [int(after) - int(before) for before, after in scores]) == ([], True)
+    await work(evo := engine(coevo_engine, lucky), range(14))
+    assert {one.data["outcome"] for one in evo.events("verdict")} - {"reject"} == {"continue"}
 
 
 async def test_no_second_set_is_written_while_one_waits_for_approval(coevo_engine):
@@ -198,24 +130,43 @@ async def test_retention_keeps_worked_examples(coevo_engine):
     assert min(one.origin.number for one in evo.rulebooks()[0].worked_examples) < 20
 
 
-@pytest.mark.parametrize(("says_so", "tasks"), [(True, 14), (False, 60)])
-async def test_a_writers_wrong_order_is_overruled_by_the_rules_words_or_by_clashes(
-    coevo_engine, monkeypatch, says_so, tasks
-):
-    if not says_so:
-        monkeypatch.setattr(order, "CLAIMS_TO_WIN", re.compile("no such words"))
-    evo = engine(coevo_engine, model=writer(**{"Order the rules": {"order": [1, 2]}}))
-    await work(evo, range(tasks))
+async def test_a_writers_wrong_order_is_overruled_by_clashes(coevo_engine):
+    def backwards(messages):
+        return {"order": [int(re.search(rf'(\d+)\. "{COLOUR}', messages[-1]["content"])[1])]}
+
+    await work(evo := engine(coevo_engine, model=writer(**{"overrides the others": backwards})), range(60))
     assert [one.text for one in evo.rulebooks()[0].rules] == [HEAVY, COLOUR]
 
 
-async def test_the_writer_is_not_told_that_staff_stand_behind_a_models_rule(coevo_engine):
-    evo = engine(coevo_engine)
-    (episode,) = await work(evo, [0])
-    (staff,) = evo.rulebooks()[0].rules
-    models = staff.model_copy(update={"data": {}})
-    said = [order._clash(evo.policy, [rule], rule, episode).split(" that")[0] for rule in (staff, models)]
-    assert said == ["Staff said", "The right answer suggests"]
+async def test_comments_that_staff_repeat_become_rules_within_the_default_budget(coevo_engine):
+    evo, scores = engine(coevo_engine, model=(model := writer()), policy="adaptive"), []
+    for text, right, comment in map(parcel, range(48)):
+        episode = await evo.solve(text, type="t")
+        scores.append(episode.answer == right)
+        await evo.feedback(episode, expected=right, comment=None if scores[-1] else comment, by="staff")
+        await evo.settle()
+    assert [(one.text, one.status) for one in evo.rulebooks()[0].rules] == [(HEAVY, "proven"), (COLOUR, "proven")]
+    assert all(scores[-12:])
+    assert "got these tasks wrong" not in str(model.calls), "no model has to work out what staff have said"
+
+
+async def test_more_than_eight_rules_each_get_a_worked_example(coevo_engine):
+    rules = {f"bay{n}": f"Goods of kind k{n} go to bay{n}." for n in range(11)}
+
+    def sorter(messages):
+        kind = re.search(r"k(\d+)", messages[-1]["content"])[1]
+        return Reply(text=f"bay{kind}" if f"So: {rules[f'bay{kind}']}" in str(messages) else "unknown")
+
+    def questions(messages):
+        return {"question": asked_about(messages).split(" go ")[0] + "?"}
+
+    model = writer(**{"yes-or-no question": questions, "note briefly": "", "overrides the others": {"order": []}})
+    evo = engine(coevo_engine, sorter, model=model)
+    for number in range(44):
+        episode, right = await evo.solve(f"kind k{number % 11} lot {number}", type="t"), f"bay{number % 11}"
+        await evo.feedback(episode, expected=right, rule=None if episode.answer == right else rules[right])
+        await evo.settle()
+    assert {check.split("So: ")[1] for check in checks(evo)} == set(rules.values())
 
 
 async def test_a_writer_that_mixes_up_the_tasks_is_asked_about_one_at_a_time(coevo_engine):
