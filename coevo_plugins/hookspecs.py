@@ -184,7 +184,7 @@ def coevo_vet_insight(ctx: Context, episode: Episode, insight: Insight) -> str |
 
 @hookspec(InstanceOf[Gate], "a Gate", firstresult=True)
 def coevo_choose_gate(ctx: Context, candidate: Candidate) -> Gate | None:
-    """First result. Return the `Gate` that decides a candidate. With none, it is a `SequentialGate`.
+    """First result. Return the `Gate` that decides a candidate. With none, the default gate does.
 
     A lesson that a plugin proposes by itself is tested only if a plugin has a gate for it, as the default policy does.
     """

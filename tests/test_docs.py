@@ -32,6 +32,7 @@ async def run(page, **names):
     return names
 
 
+@pytest.mark.slow
 async def test_the_readme(tmp_path, monkeypatch):
     from autogen_agentchat.teams import RoundRobinGroupChat
 
@@ -51,10 +52,18 @@ async def test_who_may_teach(coevo_engine):
     assert any(getattr(one, "automatic", False) for one in resolve_policy(names["policy"], []).plugins)
 
 
+@pytest.mark.slow
 async def test_the_tutorial(coevo_engine, capsys):
     names = await run("docs/plugins.md", __name__="tutorial")
     names["test_a_lone_agent_is_left_alone"](coevo_engine)
-    assert capsys.readouterr().out.startswith("Simulated: ")
+    verdict, comparison = capsys.readouterr().out.split("\n", 1)
+    assert re.fullmatch(r"it helps .*: replays of 6 past tasks scored 0 without it and 6 with it", verdict)
+    assert comparison.startswith("Simulated: ")
+    names["evaluate"] = lambda insights: 0.2 if insights else 0.6
+    evo = coevo_engine(names["clerk"], plugins=[names["coevo_propose_insights"], names["Golden"]()])
+    for number in range(16):
+        await teach(evo, f"task {number}", expected="OK!")
+    assert [(one.data["outcome"], one.reason) for one in evo.events("verdict")] == [("reject", "our evaluation")]
     entry_point, policy = map(tomllib.loads, snippets("docs/plugins.md", "toml"))
     package = tomllib.loads((ROOT / "examples/second_opinion/pyproject.toml").read_text())
     assert entry_point["project"]["entry-points"] == package["project"]["entry-points"]
@@ -87,8 +96,8 @@ async def test_every_example_in_the_reference_is_called_and_works(coevo_engine, 
     Hooks(plugins).gather("coevo_register_policies")
     list(Hooks(plugins).ask("coevo_register_commands", app=app))
     evo = coevo_engine({"clerk": Clerk(), "table": {}}, plugins=plugins, policy="examples-only", repeatable=True)
-    rule = "Look up the order before replying."
-    episodes = [await teach(evo, f"urgent refund {n} a@b.c", type=None, expected="ok", comment=rule) for n in range(10)]
+    said = {"comment": "Look up the order before replying.", "by": "staff"}
+    episodes = [await teach(evo, f"urgent refund {n} a@b.c", type=None, expected="ok", **said) for n in range(10)]
     await teach(evo, "costs $5", expected="no")
     assert {(e.task.type, e.structure, e.task.text[-7:]) for e in episodes} == {("refunds", "twice", "[email]")}
     assert {e.variant for e in episodes} == {"terse", "chatty"}
@@ -122,6 +131,7 @@ def site(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_the_api_reference_has_every_public_name(site):
     anchors = re.findall(r'<h\d id="(coevo_[\w.]+)"', (site / "api.html").read_text())
     documented = {".".join(anchor.split(".")[start:]) for anchor in anchors for start in range(anchor.count(".") + 1)}
@@ -130,6 +140,7 @@ def test_the_api_reference_has_every_public_name(site):
     assert sorted(set(public) - documented) == []
 
 
+@pytest.mark.slow
 def test_the_site_has_the_readme_and_the_files_that_pages_link_to(site):
     assert 'src="report.png"' in (site / "index.html").read_text()
     assert 'href="source/examples/autogen_team.py.html"' in (site / "autogen.html").read_text()
@@ -160,6 +171,7 @@ async def test_the_default_scorer_scores_as_the_manual_shows(coevo_engine, answe
     assert evo.episode(episode.id).score == int(score)
 
 
+@pytest.mark.slow
 async def test_the_langchain_page(tmp_path, monkeypatch, server):
     from langchain.agents import create_agent
 
@@ -174,6 +186,7 @@ async def test_the_langchain_page(tmp_path, monkeypatch, server):
         assert len(support.episodes()) == 2
 
 
+@pytest.mark.slow
 async def test_the_agent_framework_page(tmp_path, monkeypatch, server):
     from chat_support import AgentFramework
 
