@@ -30,7 +30,7 @@ class _Times:
         self._seconds[name, "CPU time", side].append(time.process_time() - cpu)
 
     def ratios(self, sizes: str) -> dict[str, float]:
-        figures = {}
+        figures: dict[str, float] = {}
         for name, clock in dict.fromkeys(key[:2] for key in self._seconds):
             small, large = (median(self._seconds[name, clock, side]) for side in (0, 1))
             figures |= {f"{name}, {clock} in the larger, ms": 1000 * large, f"{name}, {clock}, {sizes}": large / small}

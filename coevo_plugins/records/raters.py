@@ -32,7 +32,7 @@ def window(rows: Iterable[Row], size: int) -> list[Row]:
     ordered = sorted(rows, key=lambda row: row[:2])
     if len(ordered) <= size or len({row[2] for row in ordered}) == 1:
         return ordered[-size:]
-    counts, first, spare = Counter[int](), [], []
+    counts, first, spare = Counter[int](), list[Row](), list[Row]()
     for row in reversed(ordered):
         counts[group := abs(row[2] or 0)] += 1
         (spare if group != STAFF and counts[group] > size // 2 else first).append(row)

@@ -35,11 +35,11 @@ class Transaction:
         self._counts: dict[str, int] = {}
         self._waiting: dict[sa.Executable | Callable[..., None], list[Any]] = {}
 
-    def execute(self, statement: sa.Executable, values: Any = None) -> sa.CursorResult[Any]:
+    def execute(self, statement: sa.Executable, values: Any = None) -> "sa.CursorResult[*tuple[Any, ...]]":
         self.flush()
         return self.execute_now(statement, values)
 
-    def execute_now(self, statement: sa.Executable, values: Any = None) -> sa.CursorResult[Any]:
+    def execute_now(self, statement: sa.Executable, values: Any = None) -> "sa.CursorResult[*tuple[Any, ...]]":
         """Ahead of the writes that wait, for a statement that none of them affects."""
         return self.connection.execute(statement, values)
 

@@ -101,10 +101,11 @@ class Echoes:
 
 def without_answers(episode: Episode) -> Episode:
     """Its task, its feedback and its scores stay."""
+    blank: dict[str, Any]
     blank = {"answer": None, "input": None, "error": None, "trace": (), "notes": (), "unstored": (), "data": {}}
     quiet = with_attempts(episode, lambda one: one.model_copy(update=blank | {"persona": ""}))
     runs = tuple(run.model_copy(update={"answer": None, "error": None}) for run in quiet.runs)
-    said = {"answer": None, "critique": None, "blame": None, "seat_scores": {}, "data": {}}
+    said: dict[str, Any] = {"answer": None, "critique": None, "blame": None, "seat_scores": {}, "data": {}}
     return quiet.model_copy(update=said | {"runs": runs})
 
 

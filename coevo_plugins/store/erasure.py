@@ -103,7 +103,7 @@ def erase(tx: Transaction, episodes: Sequence[Episode], scope: str | None, named
 
     credits.withdraw(tx, *episodes)
     tx.raise_to(history.HIGHEST, history.last_number(tx))
-    erased = [one for id in insights if (one := learned.get(tx, Insight, id))]
+    erased = list(learned.insights_among(tx, insights).values())
     learned.drop_insights(tx, insights)
     learned.bring_back(tx, [id for one in erased if one.in_use for id in one.replaces])
     delete_where(tx, tables.episodes.c.id, ids)

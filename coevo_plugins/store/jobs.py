@@ -109,7 +109,7 @@ def restore(tx: Transaction, revision: int) -> int:
 
     A running job finds its row gone, and commits nothing.
     """
-    later = tx.execute(sa.select(sa.func.count()).where(jobs.c.added > revision)).scalar_one()
+    later: int = tx.execute(sa.select(sa.func.count()).where(jobs.c.added > revision)).scalar_one()
     _keep(tx, tx.execute(_REMOVE).all())
     then = sa.select(*past_jobs.c[_KEPT[1:]]).where(past_jobs.c.added <= revision, past_jobs.c.ended > revision)
     fresh = {"failures": 0, "not_before": 0.0, "added": tx.revision}
