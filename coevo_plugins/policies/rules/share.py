@@ -92,7 +92,8 @@ class Sharing(Plugin):
         firsts = list({one.scope: one for one in reversed(copies)}.values())[::-1]
         sources = tuple(one.origin.episodes[-1] for one in firsts[-self.scopes :])
         ctx.state.set(_hash(copies[0].text), len(firsts))
-        past, pool = await scopes.episodes(type=copies[0].type), ctx.profiles
+        past = await scopes.episodes(type=copies[0].type)
+        pool = {name for profile in ctx.profiles for name in (profile.id, profile.agent)}
         rule = Insight(
             text=firsts[-1].text,
             type=copies[0].type,
