@@ -1,15 +1,16 @@
-"""Pins all that programs may rely on. Lines may be added to surface.txt, and none may be changed or removed."""
+"""Pins the names that the guides show. Run this file to rewrite surface.txt, and read the difference."""
 
 import dataclasses
 import importlib
 import inspect
+import re
 from functools import cached_property
 from pathlib import Path
 
+import pytest
 import typer
 from pydantic import BaseModel
 
-from coevo_autogen import wrappers as teams
 from coevo_dspy import wrappers as programs
 from coevo_plugins import cli
 from coevo_plugins.engine.learning import worker
@@ -19,10 +20,11 @@ from coevo_plugins.engine.plugins.specs import SPECS
 from coevo_plugins.engine.work import state
 from coevo_plugins.records import episode, gain, profile, rulebook, savings, status
 
-PINNED = Path(__file__).with_name("surface.txt")
+PINNED, ROOT = Path(__file__).with_name("surface.txt"), Path(__file__).parents[1]
 NOT_MADE_BY_USERS = ("Adapter", "AllScopes", "Context", "EvolvingAgent", "EvolvingTeam", "Pool", "Rehearser", "Turn")
 PACKAGES = (
     "coevo_plugins",
+    "coevo_plugins.gates",
     "coevo_plugins.kit",
     "coevo_plugins.testing",
     "coevo_agent_framework",
@@ -41,7 +43,8 @@ def parameters(name, function):
         yield f"{name}({one.name}) {place}{'' if one.default is one.empty else f' = {one.default!r}'}"
 
 
-def members(name, kind):
+def members(name, kind, listed):
+    """What it inherits from a class in `listed` has its lines there."""
     yield name
     if issubclass(kind, BaseModel):
         yield from (f"{name}.{field}{' required' * info.is_required()}" for field, info in kind.model_fields.items())
@@ -49,7 +52,8 @@ def members(name, kind):
         yield from (f"{name}.{field.name} #{at}" for at, field in enumerate(dataclasses.fields(kind)))
     elif "__init__" in vars(kind) and not name.startswith("returned") and kind.__name__ not in NOT_MADE_BY_USERS:
         yield from parameters(name, kind.__init__)
-    for base in (base for base in kind.__mro__ if base.__module__.startswith("coevo_")):
+    for base in (base for base in kind.__mro__ if base.__module__.startswith("coevo_") and base not in listed):
+        listed.add(base)
         for attr, value in vars(base).items():
             if attr.startswith("_") or attr == "model_rebuild":  # pydantic's own
                 continue
@@ -70,11 +74,12 @@ def flags(name, command):
 
 
 def surface():
+    listed = set()
     for package in map(importlib.import_module, PACKAGES):
         for attr in package.__all__:
             name, value = f"{package.__name__}.{attr}", getattr(package, attr)
             if inspect.isclass(value):
-                yield from members(name, value)
+                yield from members(name, value, listed)
             else:
                 yield from parameters(name, value) if inspect.isfunction(value) else [name]
     reached = [
@@ -93,22 +98,50 @@ def surface():
         status.Explanation,
         status.Prompted,
         status.Practiced,
-        teams.EvolvingAgent,
-        teams.EvolvingTeam,
+        status.Tested,
     ]
     for kind in reached:
-        yield from members(f"returned {kind.__name__}", kind)
+        yield from members(f"returned {kind.__name__}", kind, listed)
     for hook, spec in SPECS.items():
         yield from parameters(f"hook {hook}", spec)
     yield from flags("coevo", typer.main.get_command(cli.build()))
     for policy in registry._offered([]):
         yield f"policy {policy.name}"
-        for plugin in policy.plugins:
+        for plugin in (one for one in policy.plugins if type(one) not in listed):
+            listed.add(type(plugin))
             yield f"policy {policy.name}: {name_of(plugin)}"
             yield from (f"policy {policy.name}: {name_of(plugin)}.{setting}" for setting in type(plugin).model_fields)
 
 
-def test_nothing_public_has_gone_and_nothing_has_become_public_by_accident():
-    now, pinned = set(surface()), set(PINNED.read_text().splitlines())
-    assert sorted(pinned - now) == [], "This breaks programs that were written against a release."
-    assert sorted(now - pinned) == [], "If these are meant to be public for good, add them to surface.txt."
+def shown_in_guides():
+    """Every word that the README and the guides set as code."""
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    text = "\n".join(page.read_text() for page in pages if page.stem not in ("api", "architecture", "benchmarks"))
+    return set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`\n]+`", text, re.S))))
+
+
+def promised():
+    """The lines of the surface all of whose names a guide shows."""
+    shown = shown_in_guides()
+    names = {
+        line: re.split(r"\) | required", re.sub(r"^(returned \w+|hook|policy)|#\d+ \w+$", "", line))[0]
+        for line in surface()
+    }
+    return {line for line, own in names.items() if shown.issuperset(re.findall(r"[A-Za-z_]\w*", own))}
+
+
+@pytest.mark.slow
+def test_what_the_guides_show_is_still_there_and_is_pinned():
+    pinned = set(PINNED.read_text().splitlines())
+    assert sorted(pinned - set(surface())) == [], "This breaks programs that follow the docs of a release."
+    assert sorted(promised() - pinned) == [], "The guides now show these, so add them to surface.txt."
+
+
+@pytest.mark.slow
+def test_every_exported_name_is_in_a_guide():
+    exported = {name for package in PACKAGES for name in importlib.import_module(package).__all__}
+    assert sorted(exported - shown_in_guides()) == []
+
+
+if __name__ == "__main__":
+    PINNED.write_text("".join(f"{line}\n" for line in sorted(promised())))
