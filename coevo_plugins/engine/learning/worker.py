@@ -123,6 +123,8 @@ class Worker:
             async with asyncio.timeout(timeout):
                 while not self._closed:
                     await self._until_idle()  # a timeout leaves the jobs running
+                    if self._draining and self._draining.done() and not self._closed:
+                        self._draining.result()  # an error outside any job would only recur, for ever
                     due, left = await in_thread(self._backlog)
                     if due is None or due > _SETTLE_WAIT_SECONDS:
                         return left

@@ -174,3 +174,11 @@ async def test_a_hook_that_gets_its_own_job_makes_no_hook_run_twice(coevo_engine
         runs.clear()
         await evo.settle()
         assert sorted(runs) == [("first", 3), ("last", 2), ("last", 3), ("middle", 2), ("middle", 3)]
+
+
+async def test_settle_raises_an_error_outside_any_job_and_loses_no_feedback(coevo_engine, monkeypatch):
+    await backlog(evo := coevo_engine(Clerk()), 1)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(worker.handlers, "parts_of", lambda *_: 1 / 0)
+        await evo.settle(timeout=30)
+    assert ((await evo.settle()).waiting, len(evo.insights())) == (0, 1)
