@@ -178,7 +178,8 @@ async def test_a_hook_that_gets_its_own_job_makes_no_hook_run_twice(coevo_engine
 
 async def test_settle_raises_an_error_outside_any_job_and_loses_no_feedback(coevo_engine, monkeypatch):
     await backlog(evo := coevo_engine(Clerk()), 1)
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+    with monkeypatch.context() as patch:
         patch.setattr(worker.handlers, "parts_of", lambda *_: 1 / 0)
-        await evo.settle(timeout=30)
+        with pytest.raises(ZeroDivisionError):
+            await evo.settle(timeout=30)
     assert ((await evo.settle()).waiting, len(evo.insights())) == (0, 1)
