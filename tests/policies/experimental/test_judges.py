@@ -172,7 +172,9 @@ async def test_a_judge_is_replaced_only_at_a_boundary_and_by_winning_on_held_out
         replaced,
         replaced,
     )
-    assert evo.status().rated == 29
+    assert (evo.status().rated, any(guidance in note for note in reasons(evo, "note"))) == (29, True)
+    (verdict,) = evo.events("verdict")
+    assert (verdict.data["outcome"] == "accept", verdict.data["how"]) == (replaced, "held-out ratings")
 
 
 async def test_guidance_for_every_scope_is_written_from_no_personal_details(coevo_engine):

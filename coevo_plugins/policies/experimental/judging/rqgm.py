@@ -165,6 +165,7 @@ class RedQueen(Judge):
         if wrote is None or flaw(wrote.guidance, 800) or wrote.guidance == self.guidance(ctx):
             ctx.note("the judge stays: no usable new guidance was written")
             return
+        ctx.note(f"a new judge, {self.version(wrote.guidance)}, is to be tested: {wrote.guidance}")
         lineage.versions.append(_Version(guidance=wrote.guidance, parent=parent))
         test = dict.fromkeys(held[: self.held_out] + lineage.fooled[-self.held_out :])
         lineage.contest = _Contest(challenger=len(lineage.versions) - 1, left=list(test))
