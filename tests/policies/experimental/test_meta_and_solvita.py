@@ -145,7 +145,7 @@ async def test_a_change_that_meta_kept_in_an_older_format_stays_in_force(coevo_e
     [
         ({"retrieval": [3]}, "true and false"),
         ({"retrieval.lesons": [3]}, "'meta'.*Did you mean 'lessons'"),
-        ({"retrieval.lessons": [3, -1]}, "'meta'.*greater than"),
+        ({"retrieval.examples": [3, -1]}, "'meta'.*greater than"),
         ({"nope": [True, False]}, "No installed plugin is called 'nope'"),
         ({"solvita.places": [2]}, "no plugin 'solvita'"),
         ({"solvita": [True], "solvita.places": [0]}, "places"),

@@ -11,7 +11,7 @@ from typing import ClassVar, NamedTuple
 
 from pydantic import Field, JsonValue
 
-from coevo_plugins import Change, Context, Plugin, RecordPractice, Run, Task, hookimpl, words
+from coevo_plugins import Change, Context, Plugin, RecordPractice, Run, Task, hookimpl, word_count, words
 from coevo_plugins.policies.experimental.judging.verdicts import (
     agrees,
     can_test,
@@ -23,6 +23,7 @@ from coevo_plugins.policies.experimental.judging.verdicts import (
 from coevo_plugins.policies.experimental.practice.roles import Round, job_of
 
 _RECALLED, _SHOWN, _AUDITS = 30, 2, 10
+_OPTION_WORDS = 2
 
 
 class Proposal(NamedTuple):
@@ -62,7 +63,7 @@ class MultiAgentEvolve(Plugin):
             return None
         if not await self._has_room(ctx, 0) or not await self._trusted(ctx):
             return None
-        round = Round(ctx, seed, self.criteria)
+        round = Round(ctx, seed := _by_one_input(seed), self.criteria)
         proposal = await self._propose(ctx, round, seed)
         reward, reason = await self.play(ctx, round, proposal)
         round.reward(self.role, proposal.prompt, proposal.reply, reward, reason)
@@ -141,6 +142,14 @@ class MultiAgentEvolve(Plugin):
             ctx.note(f"the task was dropped: {why}")
             return Proposal(prompt, reply, None, quality or 0.0)
         return Proposal(prompt, reply, _in_place_of(seed, question), quality)
+
+
+def _by_one_input(seed: Task) -> Task:
+    """A proposer writes one input. Where a seed's text joins several, that is the last that isn't a mere option."""
+    parts = [one for one in inputs_of(seed).values() if isinstance(one, str) and one.strip() and one in seed.text]
+    if not parts or seed.text in parts:
+        return seed
+    return seed.model_copy(update={"text": ([one for one in parts if word_count(one) > _OPTION_WORDS] or parts)[-1]})
 
 
 def _in_place_of(seed: Task, text: str) -> Task:
