@@ -101,7 +101,8 @@ async def test_every_example_in_the_reference_is_called_and_works(coevo_engine, 
     await teach(evo, "costs $5", expected="no")
     assert {(e.task.type, e.structure, e.task.text[-7:]) for e in episodes} == {("refunds", "twice", "[email]")}
     assert {e.variant for e in episodes} == {"terse", "chatty"}
-    assert ([one.holders for one in evo.insights("lesson")], len(evo.profiles())) == ([("clerk", "table")], 3)
+    own = [one for one in evo.insights("lesson") if one.origin.plugin == "coevo_propose_insights"]
+    assert ([one.holders for one in own], len(evo.profiles())) == ([("clerk", "table")], 3)
     assert "insight_rejected it mentions a price" in capsys.readouterr().out
     assert {e.plan.amendment is None for e in episodes} == {True, False}
     await evo.practice(["hi", "hello"], rounds=1, calls=1)

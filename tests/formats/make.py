@@ -30,7 +30,7 @@ def engine(store, policy):
     rules = {
         "Write one new": "<question>refund for a gift</question>",
         "Grade a": "<score>9</score>",
-        "got these tasks wrong": {"lesson": "Look up the order number before replying."},
+        "got these tasks wrong": {"add": ["Look up the order number before replying."]},
     }
     options = {"embedder": bag_of_words, "learning": "manual", "repeatable": True, "model": ScriptedModel(rules)}
     return Evolution(clerk, store=store, policy=policy, plugins=[coevo_evolve_population], **options)
@@ -45,8 +45,8 @@ def make(store):
             scope, tools = "ann" if number == 5 else None, [{"name": "look_up"}] if number == 7 else None
             episode = evo.solve_sync(f"{text} {number}", key=f"k{number}", scope=scope, tools=tools)
             calls = {"seat": "clerk", "expected_calls": [{"name": "look_up", "arguments": {"order": "B2"}}]}
-            comment = "Look it up." if number == 1 else None
-            evo.feedback_sync(episode, expected=label, comment=comment, **calls if tools else {})
+            said = {1: {"rule": "Look it up."}, 3: {"comment": "A login.", "by": "staff"}, 4: {"comment": "Rude."}}
+            evo.feedback_sync(episode, expected=label, **said.get(number, {}), **calls if tools else {})
             evo.settle_sync()
             if number == 2:
                 evo.checkpoint("early")

@@ -121,7 +121,9 @@ def opened(format, source, folder):
 
 
 @pytest.mark.parametrize("source", ["store", "export"])
-@pytest.mark.parametrize(("format", "rules"), [("0001", ["Be brief."]), ("0002", ["Be brief.", "Look it up."])])
+@pytest.mark.parametrize(
+    ("format", "rules"), [("0001", ["Be brief."]), *((later, ["Be brief.", "Look it up."]) for later in FORMATS[1:])]
+)
 def test_a_released_stores_rules_stay_rules_for_later_agents_too(tmp_path, source, format, rules):
     with opened(format, source, tmp_path) as evo:
         late = evo.bind({"late": lambda task, briefing: [one.text for one in briefing.rules]})

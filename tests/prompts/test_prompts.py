@@ -69,10 +69,10 @@ async def test_tacomas_gives_its_nodes_the_overridden_roles(coevo_engine):
 
 def test_prompts_in_toml_are_merged_through_extends(coevo_engine, tmp_path):
     base, top = tmp_path / "base.toml", tmp_path / "top.toml"
-    base.write_text('extends = "adaptive"\n[prompts]\nrivals = "base"\ndebate = "base {{ others }}"')
-    top.write_text(f"extends = '{base}'\n[prompts]\nrivals = 'top'")
+    base.write_text('extends = "adaptive"\n[prompts]\nworked_rule = "base"\ndebate = "base {{ others }}"')
+    top.write_text(f"extends = '{base}'\n[prompts]\nworked_rule = 'top'")
     policy = coevo_engine({"a": Clerk()}, policy=top).policy
-    assert (policy.prompt("rivals", old="", new=""), policy.prompt("debate", others=1)) == ("top", "base 1")
+    assert (policy.prompt("worked_rule", rule=""), policy.prompt("debate", others=1)) == ("top", "base 1")
 
 
 @pytest.mark.parametrize(
@@ -97,8 +97,8 @@ def test_a_bad_override_is_refused_when_the_evolution_is_made(evolve, prompts, m
 def test_rendering_needs_a_known_name_and_every_value():
     with pytest.raises(ValueError, match="no prompt 'nothing'"):
         Policy().prompt("nothing")
-    with pytest.raises(ValueError, match="needs a value for: new"):
-        Policy().prompt("rivals", old="x")
+    with pytest.raises(ValueError, match="needs a value for: tasks"):
+        Policy().prompt("worked_facts", questions="x", count=1)
 
 
 def test_serving_without_overrides_does_not_import_jinja():
@@ -117,10 +117,10 @@ assert "jinja2" not in sys.modules
 
 
 def test_the_command_lists_the_prompts_and_prints_one():
-    listed, one, unknown = (CliRunner().invoke(cli.build(), ["prompts", *a]) for a in ([], ["rivals_pair"], ["rival"]))
+    listed, one, unknown = (CliRunner().invoke(cli.build(), ["prompts", *a]) for a in ([], ["worked_rule"], ["blam"]))
     assert "codream(setting, failures, successes, rejected, who, most, next)\n    Asks for a few edits" in listed.output
-    assert one.output.startswith("Old rule: {{ old }}\nNew rule: {{ new }}\n")
-    assert "Did you mean 'rivals'?" in str(unknown.exception)
+    assert one.output.startswith("So: {{ rule }}\n")
+    assert "Did you mean 'blame'?" in str(unknown.exception)
 
 
 def test_practice_reads_the_judges_record_under_the_id_that_the_engine_gives_it():

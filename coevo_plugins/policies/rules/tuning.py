@@ -74,7 +74,7 @@ class Tuning(Plugin):
         if not (rules := worked.teachable([*_repeated_comments(ctx, seat, task, known), *old])):
             return []
         memo, wording = _Memo.model_validate(ctx.state.get(key, {})), book.digest(rules)
-        own = [one for one in ctx.trials() if one.candidate.seats == (seat.profile,)]
+        own = [one for one in ctx.trials() if one.candidate.seats == (seat.agent,)]
         own = [one for one in own if one.candidate.type == book.named_type(task)]
         latest = next((one for one in own if one.number == memo.since), None)
         running = [one for one in own if one.verdict.outcome == "continue"]
@@ -94,7 +94,7 @@ class Tuning(Plugin):
             return []
         parts = {"lesson": "rules from repeated comments", "example": "worked examples", "": "an order for the rules"}
         what = " and ".join(dict.fromkeys(parts[one.kind if isinstance(one, Insight) else ""] for one in changes))
-        about = {"seats": (seat.profile,), "type": book.named_type(task), "reason": f"{what}, for {seat.agent}"}
+        about = {"seats": (seat.agent,), "type": book.named_type(task), "reason": f"{what}, for {seat.agent}"}
         return [Candidate.model_validate({"changes": changes, "supersedes": [one.id for one in running], **about})]
 
     async def _try(

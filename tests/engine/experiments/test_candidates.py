@@ -42,14 +42,12 @@ class Proposes:
 
 
 class Undecided:
-    on = True
-
     def decide(self, candidate, seen):
         return Verdict(outcome="continue", reason="who knows")
 
     @hookimpl
-    def coevo_choose_gate(self):
-        return self if self.on else None
+    def coevo_choose_gate(self, candidate):
+        return self if candidate.insights[0].text == GOOD else None
 
 
 async def work(evo, count, **tags):
@@ -149,11 +147,11 @@ async def test_a_trial_can_be_undone_like_anything_else(proposing, undo):
 
 
 async def test_a_new_try_is_screened_without_the_trial_that_it_supersedes_and_ends_it(proposing):
-    evo, plugin, _ = await proposing(Insight(text=GOOD), plugins=[gate := Undecided()], repeatable=True)
+    evo, plugin, _ = await proposing(Insight(text=GOOD), plugins=[Undecided()], repeatable=True)
     await work(evo, 2)
     (first,) = plugin.trials
     assert (first.verdict.outcome, len(first.draws)) == ("continue", 2)
-    plugin.next, plugin.supersedes, gate.on = [Insight(text="Reckon in euros.")], [first.id], False
+    plugin.next, plugin.supersedes = [Insight(text="Reckon in euros.")], [first.id]
     await work(evo, 1)
     assert [(one.text, one.status) for one in evo.insights()] == [("Reckon in euros.", "proven")]
     assert "a newer try took its place" in evo.events("verdict")[-1].reason

@@ -28,13 +28,13 @@ def trying(evolve):
     return make
 
 
-async def test_a_lesson_is_shown_to_half_then_to_most_and_once_proven_to_all(trying):
+async def test_a_lesson_is_shown_to_half_of_the_tasks_and_once_proven_to_all(trying):
     evo = trying({"a": SimulatedAgent(0.0, lessons={"euros": 1.0})}, RULE)
     episodes = [await teach(evo, f"task {n}", expected="right") for n in range(60)]
     (lesson,) = evo.insights()
     assert (lesson.status, "with it and 0 of" in lesson.evidence.verdict) == ("proven", True)
     chances = [one.attempts[0].trials[lesson.candidate] for one in episodes[1:]]
-    assert [chance for chance, _ in itertools.groupby(chances)] == [0.5, 0.8, 1]
+    assert [chance for chance, _ in itertools.groupby(chances)] == [0.5, 1]
     assert sum(episode.score for episode in episodes[-30:]) == 30
 
 
