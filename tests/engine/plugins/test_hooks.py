@@ -26,7 +26,8 @@ async def test_every_hook_is_called_whether_sync_or_async(evolve, asynchronous):
 
     policy = Policy(extends="adaptive", evolve_every=1, settings={"selector": {"team_size": 2}})
     everything = plugin(**{name: recorder(name) for name in SPECS})
-    proposer = plugin("proposer", coevo_propose_insights=lambda self: [Insight(text="Greet the customer by name.")])
+    proposer = plugin(coevo_propose_insights=lambda self: [Insight(text="Greet the customer by name.")])
+    proposer.name = "proposer"
     evo = evolve({"a": Clerk(), "b": Clerk()}, policy=policy, plugins=[everything, proposer], repeatable=True)
     await teach(evo, "hello", type=None, expected="hi")
     await teach(evo, "scoped", scope="ann", score=1)
