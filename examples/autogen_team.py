@@ -30,7 +30,7 @@ async def main(model: str, base_url: str) -> None:
     router = AssistantAgent("router", client, system_message="Name the desk: technology, facilities or personnel.")
     checker = AssistantAgent("checker", client, system_message="Say APPROVE if exactly one desk was named.")
     team = RoundRobinGroupChat([router, checker], termination_condition=TextMentionTermination("APPROVE"), max_turns=2)
-    team = coevolve(team, store="tickets.db")  # coevo
+    team = coevolve(team, store="tickets.db", answer="router")  # coevo
 
     for ticket, desk in TICKETS:
         result = await team.run(task=ticket)

@@ -47,7 +47,7 @@ async def main(model: str, base_url: str) -> None:
     clerk = AssistantAgent("clerk", client, tools=[*tools], system_message="Settle the complaint with one tool call.")
     writer = AssistantAgent("writer", client, system_message="Tell the customer in one sentence what was done.")
     team = RoundRobinGroupChat([clerk, writer], max_turns=2)
-    team = coevolve(team, store="complaints.db")  # coevo
+    team = coevolve(team, store="complaints.db", answer="writer")  # coevo
 
     for order, complaint, tool in COMPLAINTS:
         result = await team.run(task=f"{complaint} (order {order})")
