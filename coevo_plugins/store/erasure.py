@@ -1,7 +1,7 @@
 """Deleting episodes, and all the text that was derived from them."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -105,7 +105,7 @@ def erase(tx: Transaction, episodes: Sequence[Episode], scope: str | None, named
     tx.raise_to(history.HIGHEST, history.last_number(tx))
     erased = list(learned.insights_among(tx, insights).values())
     learned.drop_insights(tx, insights)
-    learned.bring_back(tx, [id for one in erased if one.in_use for id in one.replaces])
+    _bridge(tx, {one.id: one for one in erased})
     delete_where(tx, tables.episodes.c.id, ids)
     for table in (tables.feedback, tables.jobs, tables.past_jobs, tables.events):
         delete_where(tx, table.c.episode, ids)
@@ -125,6 +125,23 @@ def erase(tx: Transaction, episodes: Sequence[Episode], scope: str | None, named
     tombstones.add(tx, marks, tx.revision)
     learned.put(tx, learned.Purge(revision=tx.revision))
     return Erased(erased, len(echoes.found))
+
+
+def _bridge(tx: Transaction, erased: Mapping[str, Insight]) -> None:
+    """What they had replaced comes back, or passes to whatever had replaced them, in its earlier versions too."""
+
+    def past(ids: Sequence[str]) -> list[str]:
+        return [older for id in ids for older in (past(erased[id].replaces) if id in erased else [id])]
+
+    def amend(body: str) -> str:
+        one = load(Insight, body)
+        return one.model_copy(update={"replaces": tuple(past(one.replaces))}).model_dump_json()
+
+    for one in erased.values():
+        if one.in_use:
+            learned.bring_back(tx, past(one.replaces))
+        elif one.kind == "lesson" and one.replaces:
+            journal.rewrite(tx, "Insight", amend, having=one.id)
 
 
 def _scrub_teamwork(tx: Transaction, insights: set[str]) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import time
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -37,6 +38,7 @@ _NEEDS = sa.select(episodes.c.needs).where(episodes.c.id == _AT)
 _LATEST_FEEDBACK = (
     feedback.select().where(feedback.c.episode == _AT, feedback.c.source == PERSON).order_by(feedback.c.revision.desc())
 )
+_ROLLBACKS = events.select().where(events.c.kind == "rolled_back", events.c.revision >= _AT).order_by(-events.c.number)
 _ADD_EPISODE, _ADD_FEEDBACK = episodes.insert(), feedback.insert()
 _ADD_EVENT = events.insert().returning(events.c.number)
 
@@ -154,10 +156,19 @@ def judged_by(tx: Transaction, judge: str) -> list[Episode]:
 
 
 def latest_feedback(tx: Transaction, episode: str) -> tuple[int, Feedback | None]:
-    """The number of the ledger's last revision for an episode, and all its feedback by then. None if withdrawn."""
-    if (row := tx.execute(_LATEST_FEEDBACK, {"at": episode}).first()) is None:
+    """The number of the ledger's last revision for an episode, and its feedback in force. None if there is none.
+
+    The ledger keeps what a rollback has undone, be that feedback or its withdrawal, but that is not in force.
+    """
+    if not (rows := tx.execute(_LATEST_FEEDBACK, {"at": episode}).all()):
         return 0, None
-    return row.revision, None if is_empty(given := load(Feedback, row.body)) else given
+    last = rows[0].revision
+    moment = math.inf
+    for rollback in tx.execute(_ROLLBACKS, {"at": rows[-1].added}):
+        if rollback.revision <= moment:  # or a later rollback has undone this one
+            moment = json.loads(rollback.body)["data"].get("revision", rollback.revision)
+            rows = [row for row in rows if not moment < row.added <= rollback.revision]
+    return last, None if not rows or is_empty(given := load(Feedback, rows[0].body)) else given
 
 
 def rolled_back_since_feedback(tx: Transaction, episode: str) -> bool:

@@ -8,9 +8,9 @@ import sqlalchemy as sa
 from pydantic_core import to_json
 
 from coevo_plugins.records.base import load
-from coevo_plugins.records.insight import PERSON, Insight
+from coevo_plugins.records.insight import PERSON, RULEBOOK, Insight, Origin
 from coevo_plugins.records.profile import ROLE
-from coevo_plugins.store import journal, learned, tables
+from coevo_plugins.store import history, journal, learned, tables
 from coevo_plugins.store.database import Transaction
 
 Body = dict[str, Any]
@@ -48,10 +48,29 @@ def to_0003(tx: Transaction) -> None:
         return insight | {"shared": True} if correction and not shared.isdisjoint(origin["episodes"]) else insight
 
     _rewrite(tx, widen)
+    _queued_comments_to_rules(tx)
     _rewrite(tx, _kept_by_meta, learned.Entry, having='"meta"')
     for row in tx.execute(_insights("position", "facets", "body")).all():
         if (facets := learned.facets_of(load(Insight, row.body))) != row.facets:
             tx.execute(tables.learned.update().where(tables.learned.c.position == row.position), {"facets": facets})
+
+
+def _queued_comments_to_rules(tx: Transaction) -> None:
+    """A staff comment was given as a rule, also if it was still waiting to be learned from."""
+    jobs = tables.jobs.c
+    waiting = sa.select(jobs.episode).where((jobs.stage == "credit") | (jobs.plugin == RULEBOOK)).distinct()
+    for id in tx.execute(waiting.where(jobs.stage != "periodic")).scalars().all():
+        episode = history.get_episode(tx, id)
+        if not (episode and (given := episode.feedback) and (text := (episode.staff_comment or "").strip())):
+            continue
+        task, scope = episode.task, None if given.share else episode.task.scope
+        known = any(one.text == text and one.scope in (None, scope) for one in learned.lessons(tx))
+        if given.score != 1 and not known:
+            origin = Origin(plugin=RULEBOOK, episodes=(id,), number=episode.number)
+            holders, type = (given.seat,) if given.seat else episode.pool, None if task.discovered else task.type
+            rule = Insight(text=text, type=type, scope=scope, holders=holders, origin=origin, data={"commented": True})
+            learned.put(dated := Transaction(tx.connection, tx.counters("revision")["revision"]), rule)
+            dated.flush()
 
 
 def _kept_by_meta(entry: Body) -> Body:

@@ -111,6 +111,17 @@ def test_fields_that_a_later_version_adds_are_ignored(tmp_path):
         assert evo.solve_sync("opening hours").answer == "hours"
 
 
+def test_a_comment_that_was_still_queued_as_a_rule_is_one(tmp_path):
+    store = shutil.copy(HERE / "0002.sqlite", tmp_path / "s.db")
+    with closing(sqlite3.connect(store)) as connection, connection:
+        queued = "SELECT episode FROM coevo_jobs WHERE stage = 'credit'"
+        said = "json_set(body, '$.feedback.comment', 'Give the hours.')"
+        connection.execute(f"UPDATE coevo_episodes SET body = {said} WHERE id IN ({queued})")
+    with engine(store, HERE / "0002.toml") as evo:
+        briefing = evo.explain(evo.solve_sync("something else")).prompts[0].briefing
+        assert "Give the hours." in [one.text for one in briefing.rules]
+
+
 def opened(format, source, folder):
     if source == "store":
         shutil.copy(HERE / f"{format}.sqlite", folder / "s.db")

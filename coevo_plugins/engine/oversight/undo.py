@@ -1,5 +1,7 @@
 """Checkpoints, rollback and forgetting."""
 
+from pydantic import JsonValue
+
 from coevo_plugins.engine.plugins.policy_loading import suggest
 from coevo_plugins.engine.services.core import Core
 from coevo_plugins.engine.writes.insights import keep_repeated
@@ -32,15 +34,28 @@ def checkpoint_before(tx: Transaction, change: str) -> str:
 def rollback(tx: Transaction, to: str | int) -> Event:
     revision = _revision(tx, to)
     undo = checkpoint_before(tx, "rollback")
+    restored = []
     for kind, now, then in list(journal.changed_since(tx, revision)):
         item = learned.parse(kind, now)
         # Agents stay, so that no profile id is used twice.
         if now != then and not isinstance(item, learned.Agent | learned.Purge):
-            learned.put(tx, _before_creation(item) if then is None else learned.parse(kind, then))
+            restored.append(_before_creation(item) if then is None else learned.parse(kind, then))
+            learned.put(tx, restored[-1])
+    touched = {id for one in restored if isinstance(one, Insight) and one.is_order for id in (one.id, *one.replaces)}
+    learned.bring_back(tx, [id for id in sorted(touched) if _lost_its_successor(tx, id)])
     credits.restore(tx, revision)
     dropped = jobs.restore(tx, revision)
     reason = f"what was learned was restored to {to!r}"
-    return history.add_event(tx, Event(kind="rolled_back", reason=reason, data={"undo": undo, "jobs_dropped": dropped}))
+    data: dict[str, JsonValue] = {"undo": undo, "jobs_dropped": dropped, "revision": revision}
+    return history.add_event(tx, Event(kind="rolled_back", reason=reason, data=data))
+
+
+def _lost_its_successor(tx: Transaction, id: str) -> bool:
+    """Whether a person's rule had been replaced by one that has since been forgotten, and so can't be restored."""
+    if not ((rule := learned.get(tx, Insight, id)) and rule.is_order and rule.status == "retired" and rule.former):
+        return False
+    others = learned.every(tx, Insight, mentioning=rule.id)
+    return not any(rule.id in one.replaces and one.status != "withdrawn" for one in others)
 
 
 def forget(core: Core, episode: str | None, scope: str | None) -> Event:
