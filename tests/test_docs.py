@@ -61,9 +61,11 @@ async def test_the_tutorial(coevo_engine, capsys):
     assert comparison.startswith("Simulated: ")
     names["evaluate"] = lambda insights: 0.2 if insights else 0.6
     evo = coevo_engine(names["clerk"], plugins=[names["coevo_propose_insights"], names["Golden"]()])
-    for number in range(16):
+    for number in range(40):
         await teach(evo, f"task {number}", expected="OK!")
-    assert [(one.data["outcome"], one.reason) for one in evo.events("verdict")] == [("reject", "our evaluation")]
+    assert [(one.data["outcome"], one.reason) for one in evo.events("verdict")] == [
+        ("reject", "our evaluation: evaluations of 1 past task scored 0.6 without it and 0.2 with it")
+    ]
     entry_point, policy = map(tomllib.loads, snippets("docs/plugins.md", "toml"))
     package = tomllib.loads((ROOT / "examples/second_opinion/pyproject.toml").read_text())
     assert entry_point["project"]["entry-points"] == package["project"]["entry-points"]

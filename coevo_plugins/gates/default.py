@@ -84,7 +84,10 @@ def figures(seen: Sequence[Pair | Draw]) -> str:
         before, after = sum(one.before for one in pairs), sum(one.after for one in pairs)
         made_up = ", some of them simulated" * any(one.simulated for one in pairs)
         tasks = f"{(count := len({one.episode for one in pairs}))} past task{'s' * (count > 1)}"
-        parts.append(f"{pairs[0].how} of {tasks} scored {before:.3g} without it and {after:.3g} with it{made_up}")
+        tries = f"{len(pairs)} " * (len(pairs) > count)
+        parts.append(
+            f"{tries}{pairs[0].how} of {tasks} scored {before:.3g} without it and {after:.3g} with it{made_up}"
+        )
     if draws := [one for one in seen if isinstance(one, Draw)]:
         on, off = ([one.score for one in draws if one.shown == arm] for arm in (True, False))
         parts.append(f"live tasks scored {sum(on):.4g} of {len(on)} with it and {sum(off):.4g} of {len(off)} without")

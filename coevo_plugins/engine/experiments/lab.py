@@ -1,7 +1,9 @@
 """A candidate's way from proposal to verdict: `screen` when it is proposed, and `review` after each live task."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import nullcontext
+from inspect import iscoroutinefunction
 from statistics import fmean
 from typing import cast
 
@@ -10,13 +12,14 @@ from coevo_plugins.engine.plugins.hooks import PluginError
 from coevo_plugins.engine.services.stages import POPULATION, SHARING
 from coevo_plugins.engine.work.all_scopes import AllScopes
 from coevo_plugins.engine.work.context import Context
+from coevo_plugins.engine.work.hook_caller import blamed_on
 from coevo_plugins.engine.work.meter import OverBudget
 from coevo_plugins.engine.work.state import State
 from coevo_plugins.engine.work.step import Step
 from coevo_plugins.engine.work.trials import SWITCHED_OFF, draws_of, is_record, trial_in
 from coevo_plugins.engine.writes.candidates import Decided, Screened
-from coevo_plugins.gates import SequentialGate, fall
-from coevo_plugins.records.base import explain, new_id
+from coevo_plugins.gates import SequentialGate, fall, figures
+from coevo_plugins.records.base import new_id
 from coevo_plugins.records.candidate import Candidate, Draw, Gate, Pair, Trial, Verdict
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import ModelError
@@ -40,6 +43,9 @@ async def screen(step: Step, plugin: str, candidate: Candidate) -> list[Screened
     sources = (*candidate.sources, *(id for one in candidate.insights for id in one.origin.episodes))
     filled = {"seats": candidate.seats or holders or tuple(step.seats), "sources": tuple(dict.fromkeys(sources))}
     candidate, pairs = candidate.model_copy(update=filled | {"plugin": plugin}), list[Pair]()
+    known = {name for one in step.knowledge.profiles() for name in (one.id, one.agent)}
+    if unknown := set(candidate.seats) - known - set(holders):
+        raise PluginError(plugin, "its candidate", f"the seat {min(unknown)!r} is neither a profile nor an agent.")
     gate = await chosen_gate(step, candidate) or SequentialGate()
     verdict = _decide(gate, candidate, pairs)
     ctx = cast(Context, step.caller.context(plugin))
@@ -50,9 +56,10 @@ async def screen(step: Step, plugin: str, candidate: Candidate) -> list[Screened
         step.staged.note("insight_rejected", f"{_AT_ONCE} of its candidates are already on trial for this type", plugin)
         return []
     candidate, step.trials.left_out = candidate.model_copy(update={"supersedes": superseded}), superseded
+    lacking: list[int] = []
     try:
-        if verdict.outcome == "continue" and (found := await _experiment(step, ctx, candidate)):
-            async for pair in found[1].observe(found[0], candidate):
+        if verdict.outcome == "continue":
+            async for pair in _observe(step, ctx, candidate, lacking):
                 pairs.append(pair)
                 if (verdict := _decide(gate, candidate, pairs)).outcome != "continue":
                     break
@@ -64,7 +71,7 @@ async def screen(step: Step, plugin: str, candidate: Candidate) -> list[Screened
         verdict = Verdict(outcome="reject", reason=f"the model refused a prompt with it: {error}")
     finally:
         step.trials.left_out = ()
-    verdict = _without_past_tasks(verdict)
+    verdict = _concluded(verdict, pairs, lacking)
     trial = Trial(id=new_id(), number=step.number, candidate=candidate, pairs=tuple(pairs), verdict=verdict)
     return [Screened(trial=trial, reason=verdict.reason)]
 
@@ -87,7 +94,7 @@ async def review(step: Step, episode: Episode) -> list[tuple[str, Decided]]:
             )
         elif record.status == "trial":
             gate = await chosen_gate(step, trial.candidate) or SequentialGate()
-            verdict = _without_past_tasks(_across_scopes(step, gate, trial, record, episode))
+            verdict = _concluded(_across_scopes(step, gate, trial, record, episode))
             if verdict.outcome != "continue" or (is_record(record) and verdict.chance != trial.verdict.chance):
                 found.append((record.origin.plugin, Decided(record=id, verdict=verdict, reason=verdict.reason)))
     return found
@@ -115,36 +122,47 @@ def _across_scopes(step: Step, gate: Gate, trial: Trial, record: Insight, episod
     return verdict
 
 
-def _without_past_tasks(verdict: Verdict) -> Verdict:
-    """A candidate that its gate shows on no live task can get no more scores."""
-    if verdict.outcome != "continue" or verdict.chance:
-        return verdict
-    return verdict.model_copy(update={"outcome": "reject", "reason": f"its test was cut short: {verdict.reason}"})
+def _concluded(verdict: Verdict, pairs: Sequence[Pair] = (), lacking: Sequence[int] = ()) -> Verdict:
+    """A candidate that its gate shows on no live task can get no more scores. The reason says what was tested."""
+    reason = verdict.reason
+    if pairs and not verdict.tasks:
+        reason += f": {figures(pairs)}"
+    elif lacking and not pairs:
+        reason += f". The budget had no room for the {min(lacking)} model calls that past tasks take"
+    if verdict.outcome == "continue" and not verdict.chance:
+        return verdict.model_copy(update={"outcome": "reject", "reason": f"its test was cut short: {reason}"})
+    return verdict.model_copy(update={"reason": reason})
 
 
 def _decide(gate: Gate, candidate: Candidate, seen: Sequence[Pair | Draw]) -> Verdict:
-    try:
+    with blamed_on(type(gate).__name__, "decide"):
+        if iscoroutinefunction(gate.decide):
+            raise TypeError("it must be a plain def, since a gate only weighs the scores that it is given")
         return Verdict.model_validate(gate.decide(candidate, seen))
-    except Exception as error:
-        raise PluginError(type(gate).__name__, "decide", explain(error)) from error
 
 
-async def _experiment(step: Step, ctx: Context, candidate: Candidate) -> tuple[Context, Experiment] | None:
-    """The first that can test the candidate within the budget, with its `ctx`. Plugins' own come first."""
+async def _observe(step: Step, ctx: Context, candidate: Candidate, lacking: list[int]) -> AsyncIterator[Pair]:
+    """The scores of the first experiment that can test it, plugins' own first. `lacking` gets the costs of those that
+    the budget has no room for."""
     hook = "coevo_register_experiments"
     impls, episode = step.caller.hooks.impls(hook), None
     if impls and step.stage not in (POPULATION, SHARING):  # those have no scope, and the episode may have one
         episode = await step.core.read(lambda tx: history.get_episode(tx, step.episode))
-    offers = [
-        (cast(Context, step.caller.context(impl.plugin_name)), one)
-        for impl in impls
-        for one in await step.caller.call(hook, impl, episode=episode) or ()
+    offers: list[tuple[str | None, Experiment]] = [
+        (impl.plugin_name, one) for impl in impls for one in await step.caller.call(hook, impl, episode=episode) or ()
     ]
     past = await _past_tasks(step, ctx, candidate)
-    for own, experiment in (*offers, (ctx, Replay(past)), (ctx, Rehearse(past))):
-        if (cost := await experiment.cost(own, candidate)) is not None and (not cost or await own.can_afford(cost)):
-            return own, experiment
-    return None
+    for plugin, experiment in (*offers, (None, Replay(past)), (None, Rehearse(past))):
+        own, name = cast(Context, step.caller.context(plugin)) if plugin else ctx, type(experiment).__name__
+        with blamed_on(plugin, f"async {name}.cost") if plugin else nullcontext():
+            cost = await experiment.cost(own, candidate)
+        if cost and not await own.can_afford(cost):
+            lacking.append(cost)
+        elif cost is not None:
+            with blamed_on(plugin, f"the async generator {name}.observe") if plugin else nullcontext():
+                async for pair in experiment.observe(own, candidate):
+                    yield Pair.model_validate(pair)
+            return
 
 
 async def _past_tasks(step: Step, ctx: Context, candidate: Candidate) -> list[Episode]:

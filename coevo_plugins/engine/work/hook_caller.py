@@ -1,10 +1,12 @@
 """Calling hooks for one step, and deciding what a plugin's failure means."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import pluggy
+from pydantic import ValidationError
 
 from coevo_plugins.engine.plugins.hooks import Hooks, PluginError
 from coevo_plugins.engine.runtime.loops import JobDeferred
@@ -12,6 +14,18 @@ from coevo_plugins.engine.work.meter import OverBudget
 from coevo_plugins.engine.work.staged import StagedWrites
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.errors import ModelError, StoreError
+
+
+@contextmanager
+def blamed_on(plugin: str, method: str) -> Iterator[None]:
+    """Name the plugin in whatever its own code raises. The engine's errors pass through."""
+    try:
+        yield
+    except (JobDeferred, OverBudget, ModelError, StoreError, PluginError):
+        raise
+    except Exception as error:
+        record = f"{error.title}: " if isinstance(error, ValidationError) else ""
+        raise PluginError(plugin, method, record + explain(error)) from error
 
 
 @dataclass
@@ -34,12 +48,11 @@ class HookCaller:
         """Call one plugin. If it fails, its changes to its state are dropped."""
         kept = len(self.staged.entries)
         try:
-            return await self.hooks.invoke(hook, impl, {"ctx": self.context(impl.plugin_name), **arguments})
-        except Exception as error:
+            with blamed_on(impl.plugin_name, hook):
+                return await self.hooks.invoke(hook, impl, {"ctx": self.context(impl.plugin_name), **arguments})
+        except Exception:
             del self.staged.entries[kept:]
-            if isinstance(error, JobDeferred | OverBudget | ModelError | StoreError | PluginError):
-                raise
-            raise PluginError(impl.plugin_name, hook, explain(error)) from error
+            raise
 
     async def first(self, hook: str, check: Callable[[Any], str | None] | None = None, **arguments: Any) -> Any:
         """The first result that isn't None. While serving, a plugin that fails is logged and skipped."""

@@ -51,7 +51,8 @@ def commit(tx: Transaction, writes: Prepared) -> list[Event]:
                 "insight_rejected" if isinstance(change, AddInsight | Screened) else "note", str(refusal), plugin
             )
         except Refused as refusal:
-            outcomes.note("refused", f"{type(change).__name__} was refused: {refusal}", plugin)
+            what = f"A candidate of {plugin!r}" if isinstance(change, Screened) else type(change).__name__
+            outcomes.note("refused", f"{what} was refused: {refusal}", plugin)
     for entry in writes.entries:
         if isinstance(entry, learned.Increment):
             old = learned.get(tx, learned.Entry, entry.plugin, entry.scope, entry.key)

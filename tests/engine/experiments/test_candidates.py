@@ -178,7 +178,9 @@ async def test_a_plugin_can_bring_its_own_experiment_and_gate(proposing):
             return self
 
     evo, _, _ = await proposing(Insight(text=IDLE), plugins=[Own()], repeatable=True)
-    assert [(one.status, one.evidence.verdict) for one in evo.insights()] == [("proven", "2 will do")]
+    assert [(one.status, one.evidence.verdict) for one in evo.insights()] == [
+        ("proven", "2 will do: hunches of 2 past tasks scored 0 without it and 2 with it")
+    ]
     assert (evo.insights()[0].evidence.vetting.startswith("hunches of 2"), evo.usage()["learning"].calls) == (True, 0)
 
 
@@ -194,6 +196,32 @@ async def test_a_gate_can_tell_whose_candidate_it_is_and_keep_it_from_live_tasks
     evo, _, _ = await proposing(Insight(text=GOOD), plugins=[Strict()])
     (verdict,) = evo.events("verdict")
     assert (evo.insights(), verdict.reason) == ([], f"its test was cut short: {verdict.plugin} has no scores")
+
+
+@pytest.mark.parametrize(
+    ("mistake", "said"),
+    [
+        ({"cost": lambda self, ctx, candidate: 0}, "'Own' failed in async Own.cost"),
+        ({"observe": lambda self, ctx, candidate: {}["golden.csv"]}, "Own.observe: KeyError: 'golden.csv'"),
+    ],
+)
+async def test_an_experiment_that_fails_is_named(proposing, mistake, said):
+    async def cost(self, ctx, candidate):
+        return 0
+
+    usual = {"cost": cost, "coevo_register_experiments": hookimpl(lambda self: [self])}
+    own = type("Own", (), usual | {"observe": lambda self, ctx, candidate: None} | mistake)()
+    evo, _, _ = await proposing(Insight(text=GOOD), plugins=[own], may_fail=True)
+    assert (evo.insights(), said in evo.events("failure")[0].reason) == ([], True)
+
+
+async def test_the_verdict_says_when_the_budget_kept_it_from_past_tasks(coevo_engine):
+    policy = POLICY.model_copy(update={"budget": Budget(extra_calls=0.1)})
+    evo = coevo_engine({"a": agent}, policy=policy, plugins=[plugin := Proposes()], repeatable=True)
+    await work(evo, 6)
+    plugin.next = [Insight(text=GOOD)]
+    await work(evo, 1)
+    assert "no room for the 6 model calls" in evo.events("verdict")[0].reason
 
 
 async def test_a_gate_that_fails_is_named_and_nothing_is_accepted(proposing):
