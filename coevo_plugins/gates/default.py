@@ -18,7 +18,7 @@ _BROKEN = 3  # more tasks broken than fixed
 _UNMOVED = 4  # failures that it left as they were, with none fixed
 _FEWEST = 40  # live tasks, before a want of evidence counts for anything
 _HOPELESS = 0.25
-_AHEAD, _MOSTLY = 2, 0.8  # with so many more past tasks fixed than broken, it is shown on this share of live ones
+_MOSTLY = 0.8  # the share of live tasks on which a promising change is shown
 
 
 class SequentialGate(Plugin):
@@ -55,7 +55,7 @@ class SequentialGate(Plugin):
             after=fmean(after) if after else None,
             evidence=gain,
             simulated=any(one.simulated for one in pairs),
-            chance=_MOSTLY if sum(one.after - one.before for one in pairs if not one.simulated) >= _AHEAD else 0.5,
+            chance=_MOSTLY if _is_promising(pairs) else 0.5,
         )
 
     def _weigh(
@@ -75,6 +75,12 @@ class SequentialGate(Plugin):
             return "reject", "it left the failures as they were"
         hopeless = candidate.claim == "helps" and 3 * live >= self.limit and gain < _HOPELESS
         return ("reject", "it showed no gain") if hopeless or live >= self.limit else ("continue", "it is on trial")
+
+
+def _is_promising(pairs: Sequence[Pair]) -> bool:
+    """It fixed a past task and broke none, or fixed two more than it broke. Withholding it then has a cost."""
+    leads = [one.after - one.before for one in pairs if not one.simulated]
+    return sum(leads) >= (2 if any(lead < 0 for lead in leads) else 1)
 
 
 def figures(seen: Sequence[Pair | Draw]) -> str:

@@ -69,7 +69,7 @@ def test_the_verdict_has_its_figures():
     assert (
         "scored 1 without it and 3 with it, and live tasks scored 1 of 1 with it and 0 of 1 without" in verdict.reason
     )
-    assert (decide("+").chance, verdict.chance) == (0.5, 0.8)
+    assert [decide(pairs).chance for pairs in ("11", "+11", "++-", "+++-")] == [0.5, 0.8, 0.5, 0.8]
 
 
 @pytest.mark.slow
