@@ -17,7 +17,7 @@ _STAKES = (0.5, 0.95)  # on each pair: one suits a noisy gain, and one a clear g
 _BROKEN = 3  # more tasks broken than fixed
 _UNMOVED = 4  # failures that it left as they were, with none fixed
 _FEWEST = 40  # live tasks, before a want of evidence counts for anything
-_HOPELESS = 0.25
+_HOPELESS, _HARMLESS = 0.1, 0.25  # e-values: for a gain, and for harm
 _MOSTLY = 0.8  # the share of live tasks on which a promising change is shown
 
 
@@ -29,7 +29,7 @@ class SequentialGate(Plugin):
     harm: float = Field(default=10, gt=1)
     """The e-value for harm at which it is rejected. Dropping a useless change by mistake costs little."""
     limit: int = Field(default=600, ge=1, le=600)
-    """After this many live tasks it is rejected, and after a third of them if the evidence is four to one against."""
+    """After this many live tasks it is rejected, and after a third of them if the evidence is ten to one against."""
 
     def decide(self, candidate: Candidate, seen: Sequence[Pair | Draw]) -> Verdict:
         """Return the verdict on all the scores so far."""
@@ -68,7 +68,7 @@ class SequentialGate(Plugin):
         leads = [one.after - one.before for one in pairs]
         if sum(leads) <= -_BROKEN:
             return "reject", "it broke more than it fixed"
-        if candidate.claim == "harmless" and live >= _FEWEST and harm <= _HOPELESS:
+        if candidate.claim == "harmless" and live >= _FEWEST and harm <= _HARMLESS:
             return "accept", "it does no harm"
         unmoved = sum(one.after == one.before < 1 for one in pairs)
         if candidate.claim == "helps" and unmoved >= _UNMOVED and max(leads) <= 0:
