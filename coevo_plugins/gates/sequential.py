@@ -38,7 +38,7 @@ def evidence_of(trial: Trial, *, helping: bool) -> float:
 
 def change_point(scores: Sequence[float], threshold: float) -> int:
     """The index at which the mean score most likely changed, or 0 if no log-likelihood ratio passes `threshold`."""
-    if len(scores) < 2:
+    if len(set(scores)) < 2:
         return 0
     sums, counts = np.cumsum(scores, dtype=float), np.arange(1.0, len(scores) + 1)
     whole = _fit(sums, counts)

@@ -3,7 +3,9 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from functools import cache
+from typing import TypeVar
 
 import numpy as np
 from cachetools import LRUCache
@@ -16,6 +18,7 @@ from coevo_plugins.models.local_embedder import LocalEmbedder
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.errors import ModelError, SetupError
 
+T = TypeVar("T")
 Vectors = NDArray[np.float32]
 Encoder = Callable[[list[str]], ArrayLike]
 
@@ -24,6 +27,25 @@ _CACHED_TEXTS = 2048
 _SHORT_CHARS = 500
 
 log = logging.getLogger("coevo_plugins")
+_in_memory = ContextVar("coevo_in_memory", default=False)
+
+
+class NotInMemory(Exception):
+    pass
+
+
+def from_memory(work: Callable[[], T]) -> T:
+    """Run a search, but raise `NotInMemory` where it would wait for the embedder or the store."""
+    token = _in_memory.set(True)
+    try:
+        return work()
+    finally:
+        _in_memory.reset(token)
+
+
+def about_to_wait() -> None:
+    if _in_memory.get():
+        raise NotInMemory
 
 
 class Embedder:
@@ -43,9 +65,10 @@ class Embedder:
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()  # tokenizers refuse to be shared between threads
+        self._cache_lock = threading.Lock()  # never held while the model runs
 
     def forget(self) -> None:
-        with self._lock:
+        with self._lock, self._cache_lock:
             self._recent.clear()
 
     def preload(self) -> None:
@@ -54,16 +77,27 @@ class Embedder:
             self._encode.start()
 
     def embed(self, texts: Sequence[str]) -> Vectors:
+        if len(known := self._cached(texts)) < len(set(texts)) or self._calibrate:
+            about_to_wait()
+            known = self._computed(texts)
+        return np.array([known[text] for text in texts], dtype=np.float32)
+
+    def _cached(self, texts: Sequence[str]) -> dict[str, Vectors]:
+        with forks.delayed(), self._cache_lock:
+            return {text: self._recent[text] for text in texts if text in self._recent}
+
+    def _computed(self, texts: Sequence[str]) -> dict[str, Vectors]:
         with forks.delayed(), self._lock:
             if self._calibrate:
                 self._common, self._calibrate = common_direction(self._rows(UNRELATED)), False
                 self.name += " (calibrated)" * (self._common is not None or bool(getattr(self._encode, "prompt", "")))
-            known = {text: self._recent[text] for text in texts if text in self._recent}
+            known = self._cached(texts)  # another thread may have embedded some meanwhile
             if missing := [text for text in dict.fromkeys(texts) if text not in known]:
                 known.update(zip(missing, self._each_if_need_be(missing), strict=True))
-                self._recent.update({text: row for text, row in known.items() if row.any()})
+                with self._cache_lock:
+                    self._recent.update({text: row for text, row in known.items() if row.any()})
                 self.ready = True
-            return np.array([known[text] for text in texts], dtype=np.float32)
+            return known
 
     def _each_if_need_be(self, texts: list[str]) -> Sequence[Vectors]:
         """A text that the model refuses, as a hosted one does a long one, must not fail the others."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from coevo_plugins import forks
 from coevo_plugins.memory.catalog import Catalog, Rows
-from coevo_plugins.memory.embedder import Embedder, Vectors
+from coevo_plugins.memory.embedder import Embedder, Vectors, about_to_wait
 from coevo_plugins.memory.index import Index
 from coevo_plugins.records.errors import CoevoError, StoreError
 from coevo_plugins.records.insight import Insight
@@ -79,6 +79,7 @@ class Search:
 
     def _load(self, catalog: Catalog, rows: Rows, width: int) -> Rows:
         """Index those whose stored vectors are valid, and return the rest."""
+        about_to_wait()
         with forks.delayed(), self._filling:
             if not len(rows := self.index.missing(rows)):
                 return rows

@@ -114,7 +114,10 @@ class Skill(Record):
             keep: How many scores `recent` holds.
         """
         new = [(number, score, None if judged else rater_of(scope, customer))] if number else []
-        recent = with_rows(window([*rows_of(self), *new], keep), bool(self.raters or any(row[2] for row in new)))
+        if self.raters or any(row[2] for row in new):
+            recent = with_rows(window([*rows_of(self), *new], keep), True)
+        else:  # with no scopes, the latest are kept
+            recent = {"recent": tuple(sorted([*self.recent, *(row[:2] for row in new)])[-keep:])}
         part = {"judged_count": self.judged_count + 1, "judged_total": self.judged_total + score} if judged else {}
         return self.model_copy(update={"count": self.count + 1, "total": self.total + score, **recent, **part})
 

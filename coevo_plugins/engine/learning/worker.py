@@ -253,6 +253,8 @@ class Worker:
         finally:
             self._apart.discard(place.job.lease)
             self._slow.leave(place)
+            step.caller.release()
+            step.meter.wait_for_turn = None
             span.end(step.meter.usage, episode=episode.id, stage=place.job.stage, plugin=place.job.plugin or None)
 
     async def _end(self, ended: Ended) -> list[Event]:

@@ -44,6 +44,10 @@ class HookCaller:
             self._contexts[plugin] = self.make_context(plugin)
         return self._contexts[plugin]
 
+    def release(self) -> None:
+        """Once the step's hooks have run. Each `ctx` refers to the step, which couldn't otherwise be freed at once."""
+        self._contexts.clear()
+
     async def call(self, hook: str, impl: pluggy.HookImpl, **arguments: Any) -> Any:
         """Call one plugin. If it fails, its changes to its state are dropped."""
         kept = len(self.staged.entries)

@@ -1,10 +1,12 @@
 """One unit of work: a served task or a learning job."""
 
 import asyncio
+import weakref
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import JsonValue
 
@@ -18,6 +20,7 @@ from coevo_plugins.engine.work.meter import Meter
 from coevo_plugins.engine.work.provenance import Provenance
 from coevo_plugins.engine.work.staged import StagedWrites
 from coevo_plugins.engine.work.trials import Trials
+from coevo_plugins.memory.embedder import NotInMemory, from_memory
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.episode import Run
 from coevo_plugins.records.feedback import Feedback
@@ -75,7 +78,8 @@ class Step:
         self.runs, self.provenance = Runs(), Provenance()
         self.meter = Meter(core, self.serving, recorded=not self.knowledge.frozen)
         self.staged = StagedWrites(episode, stage, self.provenance)
-        self.caller = HookCaller(core.hooks, self.staged, partial(context, self), self.serving)
+        own = weakref.ref(self)  # a cycle would leave every step to the garbage collector
+        self.caller = HookCaller(core.hooks, self.staged, lambda name: context(cast(Step, own()), name), self.serving)
 
     def amend(self, amendment: dict[str, JsonValue] | None) -> None:
         """Use the policy with these changes for the rest of the step."""
@@ -139,7 +143,12 @@ class Step:
         return task.model_copy(update={"type": type or "general", "discovered": True})
 
     async def embedding(self, function: Callable[..., T], *args: Any) -> T:
-        return await (self.core.embed_in_time if self.serving else in_thread)(partial(function, *args))
+        work = partial(function, *args)
+        if self.serving:
+            return await self.core.embed_in_time(work)
+        with suppress(NotInMemory):  # a task that was just served has its vector, and a thread costs more than a search
+            return from_memory(work)
+        return await in_thread(work)
 
     async def call_user_code(
         self, loop: OwnerLoop, function: Callable[..., Any], *args: Any, limited: bool = True
