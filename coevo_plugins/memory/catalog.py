@@ -18,7 +18,7 @@ from coevo_plugins.records.insight import Insight
 Rows = NDArray[np.int64]
 Filter = Collection[str | bool | None] | None
 
-_QUERIES_KEPT = 256
+_QUERIES_KEPT, _LISTS_KEPT = 256, 8
 _FEW = 2_000  # rows that are quicker to list than to find by a pass over all
 
 
@@ -35,11 +35,13 @@ class Catalog:
         self._tagged: dict[tuple[str, Any], set[int]] = defaultdict(set)
         self._found: dict[object, set[int]] = {}
         """The groups that recent queries matched, until there is a new group."""
+        self._listed: dict[tuple[int, ...], Rows] = {}
+        """The rows of recently wanted groups, until an insight joins or leaves any."""
         self._parse = lru_cache(maxsize=2048)(partial(load, Insight))
 
     def copy(self) -> "Catalog":
         clone = copy.copy(self)
-        for name in ("ids", "_rows", "_bodies", "_group_of", "_found"):
+        for name in ("ids", "_rows", "_bodies", "_group_of", "_found", "_listed"):
             setattr(clone, name, copy.copy(getattr(self, name)))
         clone._members = [set(rows) for rows in self._members]
         clone._tagged = {tag: set(groups) for tag, groups in self._tagged.items()}
@@ -63,6 +65,7 @@ class Catalog:
             self._members[self._group_of[row]].discard(row)
             self._bodies[row], self._group_of[row] = body, group
         self._members[group].add(row)
+        self._listed = {}
 
     def get(self, id: str) -> Insight | None:
         row = self._rows.get(id)
@@ -106,6 +109,14 @@ class Catalog:
         return found
 
     def rows(self, groups: list[int]) -> Rows:
+        if (rows := self._listed.get(key := tuple(groups))) is None:
+            if len(self._listed) >= _LISTS_KEPT:
+                self._listed = {}
+            rows = self._listed[key] = self._list(groups)
+            rows.setflags(write=False)
+        return rows
+
+    def _list(self, groups: list[int]) -> Rows:
         members = [self._members[group] for group in groups]
         if sum(map(len, members)) <= _FEW:
             return np.array(sorted(chain(*members)), dtype=np.int64)

@@ -15,11 +15,15 @@ class Overlay(Knowledge):
     """Unwritten insights and state, on top of a `Knowledge` that goes on changing. Serving never sees them."""
 
     def __init__(self, base: Knowledge) -> None:
-        self._base = base
+        self._base, self.frozen = base, base.frozen
         self.clear()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._base, name)
+
+    @property
+    def revision(self) -> int:
+        return self._base.revision
 
     def clear(self) -> None:
         self._entries: dict[tuple[str, str | None, str], Entry] = {}
@@ -48,9 +52,10 @@ class Overlay(Knowledge):
         return self._base.has(**wanted) or bool(self._matching(wanted))
 
     def insights(self, limit: int | None = None, /, **wanted: Filter) -> list[Insight]:
-        own, rows = self._insights, self._now.catalog
+        own = self._insights
         found = [one for one in self._base.insights(limit and limit + len(own), **wanted) if one.id not in own]
         if changed := self._matching(wanted):
+            rows = self._now.catalog
             found = sorted(found + changed, key=lambda one: np.inf if (row := rows.row_of(one.id)) is None else row)
         return found[0 if limit is None else max(0, len(found) - limit) :]
 
@@ -64,7 +69,8 @@ class Overlay(Knowledge):
             texts = [text, *(one.text for one in changed if one.text not in vectors)]
             vectors.update(zip(texts, self.embedder.embed(texts), strict=True))
             cosines = np.array([vectors[one.text] for one in changed]) @ vectors[text]
-            found = [*zip(changed, cosines.tolist(), strict=True), *found]
+            best = np.argsort(-cosines.astype(float).round(5), kind="stable")[:limit].tolist()
+            found = [*((changed[at], float(cosines[at])) for at in best), *found]
         return sorted(found, key=lambda pair: -round(pair[1], 5))[:limit]
 
     def _matching(self, wanted: dict[str, Filter]) -> list[Insight]:

@@ -48,9 +48,9 @@ def masked(value: Any, known: str = "") -> Any:
         return [masked(part, known) for part in value]
     if type(value) is int and value >= 10 ** (_PHONE_DIGITS - 1):
         return value if (hidden := masked(str(value), known)) == str(value) else hidden
-    if not isinstance(value, str) or is_digest(value):
+    if not isinstance(value, str) or not (found := details(value)) or is_digest(value):
         return value
-    for detail, kind in details(value):
+    for detail, kind in found:
         value = value if detail in known else value.replace(detail, f"[{kind}]")
     return value
 

@@ -50,8 +50,11 @@ class Transaction:
         if not self.revision:  # a migration
             self.flush()
 
-    def flush(self) -> None:
-        waiting, self._waiting = self._waiting, {}
+    def flush(self, only: sa.Executable | None = None) -> None:
+        if only is None:
+            waiting, self._waiting = self._waiting, {}
+        else:
+            waiting = {only: self._waiting.pop(only)} if only in self._waiting else {}
         for write, rows in waiting.items():
             if callable(write):
                 write(self, rows)

@@ -40,7 +40,8 @@ _LATEST_FEEDBACK = (
 )
 _ROLLBACKS = events.select().where(events.c.kind == "rolled_back", events.c.revision >= _AT).order_by(-events.c.number)
 _ADD_EPISODE, _ADD_FEEDBACK = episodes.insert(), feedback.insert()
-_ADD_EVENT = events.insert().returning(events.c.number)
+_ADD_EVENTS = events.insert()
+_ADD_EVENT = _ADD_EVENTS.returning(events.c.number)
 
 
 def thread_of(task: Task, pool: Sequence[str], turns: Sequence[str]) -> str:
@@ -199,15 +200,15 @@ def add_feedback(tx: Transaction, episode: str, revision: int, given: Feedback, 
     tx.execute(_ADD_FEEDBACK, {**row, "body": given.model_dump_json()})
 
 
-def add_event(tx: Transaction, event: Event) -> Event:
-    row = {
-        "revision": tx.revision,
-        "kind": event.kind,
-        "episode": event.episode,
-        "body": event.model_dump_json(exclude={"number"}),
-    }
-    number = tx.execute_now(_ADD_EVENT, row).scalar_one()
-    return event.model_copy(update={"number": number})
+def add_event(tx: Transaction, event: Event, *, numbered: bool = True) -> Event:
+    """Where nobody will read its number from the result, it is written together with others."""
+    body = event.model_dump_json(exclude={"number"})
+    row = {"revision": tx.revision, "kind": event.kind, "episode": event.episode, "body": body}
+    if not numbered:
+        tx.later(_ADD_EVENTS, row)
+        return event
+    tx.flush(_ADD_EVENTS)
+    return event.model_copy(update={"number": tx.execute_now(_ADD_EVENT, row).scalar_one()})
 
 
 def read_events(

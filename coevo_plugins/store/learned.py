@@ -76,6 +76,7 @@ _IDENTITY: dict[type[Item], tuple[str, ...]] = {
     Purge: (),
 }
 KINDS = {kind.__name__: kind for kind in _IDENTITY}
+_COMPACT = json.JSONEncoder(separators=(",", ":"))
 _OF_KIND = learned.c.kind == sa.bindparam("of")
 _GET = sa.select(learned.c.body).where(_OF_KIND, learned.c.key == sa.bindparam("at"))
 _SOME = sa.select(*learned.c["key", "position", "body"]).where(
@@ -138,7 +139,7 @@ def facets_of(item: Item) -> str | None:
     if item.scope is None and not item.is_open_to(UNSCOPED_ONLY):
         facets["scope"] = [UNSCOPED_ONLY]
     holders = [*sorted(item.holders), *[EVERY_AGENT] * (item.except_for is not None)]
-    return json.dumps(facets | {"holder": holders}, separators=(",", ":"))
+    return _COMPACT.encode(facets | {"holder": holders})
 
 
 def parse(kind: str, body: str) -> Item:

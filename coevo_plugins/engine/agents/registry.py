@@ -87,7 +87,7 @@ class AgentRegistry:
 
     def _safe_for(self, lead: str, scope: str | None) -> list[Binding]:
         """The bindings that may be called for this scope, the newest first."""
-        fit = [binding for key, binding in reversed([*self._served.items()]) if key[:2] == (lead, scope)]
+        fit = [self._served[key] for key in self._served if key[:2] == (lead, scope)][::-1]
         fit += [self._common[lead]] if lead in self._common else []
         latest = self._latest.get(lead)
         # One that has yet to serve may be for a customer, whose text the unscoped tasks are shown to anyway.

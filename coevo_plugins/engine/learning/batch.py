@@ -97,7 +97,7 @@ class _Draft(Transaction):
     def execute(self, *_: Any, **__: Any) -> NoReturn:
         raise _NeedsStore
 
-    execute_now = execute
+    execute_now = flush = execute
 
     def later(self, write: Any, *rows: Any) -> None:
         for row in rows:

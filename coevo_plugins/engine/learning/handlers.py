@@ -52,8 +52,9 @@ def step_for(core: Core, job: jobs.Job, episode: Episode, knowledge: Knowledge) 
     step.task = None if job.stage == POPULATION else episode.task
     if job.stage not in (POPULATION, JUDGE, TRIM):
         step.judge, step.feedback = episode.judge, episode.feedback
-        with suppress(SetupError):  # the application's policy has changed since
-            step.amend(episode.plan.amendment)
+        if episode.plan.amendment:
+            with suppress(SetupError):  # the application's policy has changed since
+                step.amend(episode.plan.amendment)
     return step
 
 

@@ -31,10 +31,16 @@ class StallTimeout:
             self._last_progress = time.monotonic()
         self._pending.add(work)
         work.add_done_callback(self._finished)
-        waiter = asyncio.wrap_future(work)
-        waiter.add_done_callback(lambda done: done.cancelled() or done.exception())  # the caller reads `work`
+        loop, woken = asyncio.get_running_loop(), asyncio.Event()
+        if not work.done():
+            work.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(woken.set))
         while not work.done() and (left := self.left) > 0:
-            await asyncio.wait([waiter], timeout=left)
+            woken.clear()
+            timer = loop.call_later(left, woken.set)
+            try:
+                await woken.wait()
+            finally:
+                timer.cancel()
         return work.done()
 
     def _finished(self, work: Future[Any]) -> None:

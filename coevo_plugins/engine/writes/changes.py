@@ -1,11 +1,11 @@
 """Validating what plugins asked for, and writing it together with its events."""
 
 from collections import deque
-from dataclasses import replace
 
 from pydantic import JsonValue
 
 from coevo_plugins.engine.work.shared_state import has_text
+from coevo_plugins.engine.work.staged import StagedWrites
 from coevo_plugins.engine.work.step import Step
 from coevo_plugins.engine.writes import candidates, insights, profiles, ratings, trust
 from coevo_plugins.engine.writes.candidates import Decided, Screened
@@ -33,7 +33,8 @@ from coevo_plugins.store.database import Transaction
 
 
 def commit(tx: Transaction, writes: Prepared) -> list[Event]:
-    step, outcomes = writes.step, replace(writes.step.staged, events=[])
+    step = writes.step
+    outcomes = StagedWrites(step.staged.episode, step.staged.stage, step.staged.provenance)
     queue = deque((step, plugin, change) for plugin, change in writes.changes)
     while queue:
         maker, plugin, change = queue.popleft()
@@ -59,7 +60,8 @@ def commit(tx: Transaction, writes: Prepared) -> list[Event]:
             value = entry.amount + (old.value if old and isinstance(old.value, int | float) else 0)
             entry = learned.Entry(plugin=entry.plugin, scope=entry.scope, key=entry.key, value=value)
         learned.put(tx, entry)
-    return [history.add_event(tx, event) for event in (*writes.events, *outcomes.events)]
+    watched = bool(step.core.hooks.impls("coevo_on_event"))
+    return [history.add_event(tx, event, numbered=watched) for event in (*writes.events, *outcomes.events)]
 
 
 def _apply(tx: Transaction, step: Step, plugin: str, change: Change) -> tuple[str, dict[str, JsonValue]]:

@@ -180,7 +180,7 @@ def _record(tx: Transaction, core: Core, id: str, episode: Episode | None, part:
             "Give it again once a process with the agents has worked through them. coevo status shows the queue."
         )
     history.add_feedback(tx, id, revision + 1, total)
-    return events + (rate(tx, episode, total) if episode else [])
+    return events + (rate(tx, episode, total, first=not revision) if episode else [])
 
 
 def _withdraw(tx: Transaction, id: str, episode: Episode | None, by_customer: bool) -> list[Event]:

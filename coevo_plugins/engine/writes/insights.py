@@ -20,8 +20,11 @@ from coevo_plugins.store.database import Transaction
 
 def ban(insight: Insight) -> learned.Entry:
     """Kept when a person retires an insight, so that the same one isn't learned again."""
-    key = hashlib.sha256(repr((insight.kind, insight.text, insight.answer)).encode()).hexdigest()[:24]
-    return learned.Entry(plugin=PERSON, scope=insight.scope, key=key, value=True)
+    return learned.Entry(plugin=PERSON, scope=insight.scope, key=_ban_key(insight), value=True)
+
+
+def _ban_key(insight: Insight) -> str:
+    return hashlib.sha256(repr((insight.kind, insight.text, insight.answer)).encode()).hexdigest()[:24]
 
 
 def admit(tx: Transaction, insight: Insight) -> Insight:
@@ -70,7 +73,7 @@ def allowed(tx: Transaction, step: Step, insight: Insight) -> Insight:
         raise Refused("it has no text")
     own = {"holders": _holders(tx, insight.holders), "pinned": False}
     insight = trust.checked(tx, step, trust.scoped(step, insight).model_copy(update=own))
-    if (mark := learned.get(tx, learned.Entry, PERSON, insight.scope, ban(insight).key)) and mark.value:
+    if (mark := learned.get(tx, learned.Entry, PERSON, insight.scope, _ban_key(insight))) and mark.value:
         raise Overruled("a person has retired the same insight")
     if insight.kind == "comment" and repeats.is_given(tx, insight):
         raise Overruled("this feedback gave the same words before")

@@ -27,11 +27,12 @@ _UNRATED: dict[str, Any] = {
 }
 
 
-def rate(tx: Transaction, episode: Episode, given: Feedback, **more: str | None) -> list[Event]:
-    """`given` is all of the episode's feedback, the earlier parts included."""
+def rate(tx: Transaction, episode: Episode, given: Feedback, *, first: bool = False, **more: str | None) -> list[Event]:
+    """`given` is all of the episode's feedback, the earlier parts included. `first` says that it never had any."""
     events = []
     # Feedback that was withdrawn may have been brought back by a rollback.
-    if episode.feedback is not None or episode.judge is not None or history.latest_feedback(tx, episode.id)[0] > 1:
+    rated = episode.feedback is not None or episode.judge is not None
+    if rated or (not first and history.latest_feedback(tx, episode.id)[0] > 1):
         events = _unrate(tx, episode, "feedback_revised")
         if _revises(episode, given):
             gone = partial(_is_outdated, old=episode.feedback, new=given)
