@@ -50,10 +50,11 @@ class Batch:
         """Returns whether its commit can wait for the next job's. If so, the overlay now has its results."""
         waits = bool(self.ahead) and not (self.singly or self.overdue or (one.step and one.step.meter.usage.calls))
         if waits and isinstance(one.write, Prepared):
-            if one.write.changes or one.write.entries or one.write.events:
-                waits = self._preview(one.write)
-            else:
-                one = Ended(one.job)  # as for most parts. Its step needn't be kept
+            writes = one.write
+            if writes.changes or writes.entries:
+                waits = self._preview(writes)
+            if not writes.changes and not writes.events:  # as for most parts. Its step needn't be kept
+                one = Ended(one.job, state=writes.entries)
         elif one.step and one.job.stage != CREDIT:  # no hook of the batch reads what a credit job writes
             waits = False
         self.ended.append(one)

@@ -12,13 +12,13 @@ from coevo_plugins.engine.runtime.threads import submit
 from coevo_plugins.engine.services.core import Core
 from coevo_plugins.engine.work.meter import OverBudget
 from coevo_plugins.engine.work.step import Step
-from coevo_plugins.engine.writes.changes import commit
+from coevo_plugins.engine.writes.changes import commit, set_state
 from coevo_plugins.engine.writes.prepared import Prepared, prepare, prepare_or_drop
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import CoevoError, ModelError, StoreError
 from coevo_plugins.records.faults import retry_after
-from coevo_plugins.store import costs, history, jobs, spending
+from coevo_plugins.store import costs, history, jobs, learned, spending
 from coevo_plugins.store.database import Transaction
 
 BACK_OFF = (0.5, 2.0, 15.0, 60.0, 300.0)
@@ -41,6 +41,8 @@ class Ended(NamedTuple):
     job: jobs.Job
     write: handlers.Commit | Prepared | None = None
     step: Step | None = None
+    state: Sequence[learned.Entry] = ()
+    """In place of those two, if the job has changed only its plugins' state."""
 
 
 def split_off(part: jobs.Job, lease: str = "") -> Ended:
@@ -56,8 +58,9 @@ def split_off(part: jobs.Job, lease: str = "") -> Ended:
 def finish(tx: Transaction, ended: Sequence[Ended]) -> tuple[list[Event], int | None]:
     """Also returns how many jobs left the queue. None if one had been cancelled: then only the cost is written."""
     done, events = jobs.finish(tx, [one.job for one in ended]) if ended else 0, []
-    for _, write, _ in ended:
-        if write and done is not None:
+    for _, write, _, state in ended if done is not None else ():
+        set_state(tx, state)
+        if write:
             events += commit(tx, write) if isinstance(write, Prepared) else write(tx)
     for step in (one.step for one in ended if one.step):
         _charge(tx, step)

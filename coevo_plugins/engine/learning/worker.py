@@ -280,7 +280,7 @@ class Worker:
                 events, whole = await in_thread(self._write, old.ended, also, over, into)
             except Exception as error:
                 self._batch, self._woken = Batch(self._core.knowledge), True  # the main lane gives its claims back
-                suspects = [one.job.lease for one in old.ended if one.step]
+                suspects = [one.job.lease for one in old.ended if one.step or one.state]
                 if isinstance(error, StoreUnavailable) or len(suspects) + bool(also or not claim) < 2:
                     raise
                 self._singly = len(set(suspects)) + 1

@@ -1,6 +1,7 @@
 """Timing out a plugin that hangs. The clock stops while it waits for us: for a model, an agent or the embedder."""
 
 import asyncio
+import weakref
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,6 +20,16 @@ class _Clock:
         self._timeout = timeout
         self._seconds = seconds
         self._waits = 0
+        # Most hooks never wait, so the timer is set only if the loop gets to run before the hook has ended.
+        if (unset := _unset.get(self.loop)) is None:
+            unset = _unset[self.loop] = set()
+            self.loop.call_soon(_set_timers)
+        unset.add(self)
+        self._unset = unset
+
+    def stop(self) -> None:
+        self.loop = None
+        self._unset.discard(self)
 
     def wait(self, change: int) -> None:
         self._waits += change
@@ -28,17 +39,23 @@ class _Clock:
 
 
 _clock: ContextVar[_Clock | None] = ContextVar("coevo_clock", default=None)
+_unset = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, set[_Clock]]()
+
+
+def _set_timers() -> None:
+    for clock in _unset.pop(asyncio.get_running_loop()):
+        clock.wait(0)
 
 
 async def timed(work: Awaitable[T], seconds: float) -> T:
     with paused():  # a nested hook has its own timeout
         try:
-            async with asyncio.timeout(seconds) as timeout:
+            async with asyncio.timeout(None) as timeout:
                 token = _clock.set(clock := _Clock(timeout, seconds))
                 try:
                     return await work
                 finally:
-                    clock.loop = None
+                    clock.stop()
                     _clock.reset(token)
         except TimeoutError:
             if timeout.expired():

@@ -2,13 +2,15 @@
 
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from coevo_plugins.engine.runtime.loops import JobDelayed
 from coevo_plugins.engine.services.core import Core
 from coevo_plugins.records.base import Usage
 from coevo_plugins.records.errors import CoevoError
 from coevo_plugins.store import spending
+
+_NOTHING = Usage()
 
 
 class OverBudget(CoevoError):
@@ -21,7 +23,7 @@ class Meter:
     serving: bool
     recorded: bool
     """False for a frozen pool, which writes nothing."""
-    usage: Usage = field(default_factory=Usage)
+    usage: Usage = _NOTHING
     allowance: float | None = None
     """Calls that a person has granted the step, in place of its share of the budget."""
     granted: int = 0

@@ -1,6 +1,7 @@
 """Validating what plugins asked for, and writing it together with its events."""
 
 from collections import deque
+from collections.abc import Iterable
 
 from pydantic import JsonValue
 
@@ -54,14 +55,18 @@ def commit(tx: Transaction, writes: Prepared) -> list[Event]:
         except Refused as refusal:
             what = f"A candidate of {plugin!r}" if isinstance(change, Screened) else type(change).__name__
             outcomes.note("refused", f"{what} was refused: {refusal}", plugin)
-    for entry in writes.entries:
+    set_state(tx, writes.entries)
+    watched = bool(step.core.hooks.impls("coevo_on_event"))
+    return [history.add_event(tx, event, numbered=watched) for event in (*writes.events, *outcomes.events)]
+
+
+def set_state(tx: Transaction, entries: Iterable[learned.Entry]) -> None:
+    for entry in entries:
         if isinstance(entry, learned.Increment):
             old = learned.get(tx, learned.Entry, entry.plugin, entry.scope, entry.key)
             value = entry.amount + (old.value if old and isinstance(old.value, int | float) else 0)
             entry = learned.Entry(plugin=entry.plugin, scope=entry.scope, key=entry.key, value=value)
         learned.put(tx, entry)
-    watched = bool(step.core.hooks.impls("coevo_on_event"))
-    return [history.add_event(tx, event, numbered=watched) for event in (*writes.events, *outcomes.events)]
 
 
 def _apply(tx: Transaction, step: Step, plugin: str, change: Change) -> tuple[str, dict[str, JsonValue]]:

@@ -14,8 +14,8 @@ def read(ctx: Context, key: str) -> list[float]:
     return [row[1] for row in (_as_skill(rows).seen_from(ctx.scope).recent if _has_raters(rows) else rows)]
 
 
-def write(ctx: Context, key: str, episode: Episode, value: float | None, *, shared: bool = True) -> None:
-    """Set this episode's value, or remove it if `value` is None."""
+def write(ctx: Context, key: str, episode: Episode, value: float | None, *, shared: bool = True) -> list[list[Any]]:
+    """Set this episode's value, or remove it if `value` is None. Returns the rows."""
     old = ctx.state.get(key, [])
     new = [row for row in old if row[0] != episode.number]
     scope, customer = (episode.task.scope, episode.from_customer) if shared else (None, False)
@@ -26,6 +26,7 @@ def write(ctx: Context, key: str, episode: Episode, value: float | None, *, shar
         new = sorted([*new, [episode.number, value]])[-_KEPT:]
     if new != old:
         ctx.state.set(key, new, shared=shared)
+    return new
 
 
 def _has_raters(rows: list[list[Any]]) -> bool:

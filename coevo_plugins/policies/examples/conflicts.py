@@ -61,9 +61,9 @@ class Conflicts(Plugin):
         """
         z = episode.task.type
         key = hashlib.sha256(repr((z, nearest.signature, answer, agent)).encode()).hexdigest()[:16]
-        if score or ctx.state.get(key):  # scores that have always been 0 can't drop
-            series.write(ctx, key, episode, score, shared=False)
-        scores = series.read(ctx, key)
+        if not score and not ctx.state.get(key):
+            return {}  # scores that have always been 0 can't drop
+        scores = [row[1] for row in series.write(ctx, key, episode, score, shared=False)]
         if not (at := fall(scores, _FALL)):
             return {}
         began = ctx.state.get(key)[at][0]
