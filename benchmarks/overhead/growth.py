@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -52,12 +53,16 @@ async def forgetting(folder: Path, episodes: int) -> dict[str, float]:
         for at in range(_TRIES):
             for side, evolution in enumerate((small, large)):
                 middle = len(ids[side]) // (4 * _EACH) + at
-                with times.of("forgetting a scope", side):
-                    evolution.forget(scope=f"customer {middle}")
-                with times.of("forgetting an episode", side):
-                    evolution.forget(ids[side][2 * _EACH * middle])
-                with times.of("rewriting the file, which each includes", side):
-                    evolution._core.database.shred()
+                database = evolution._core.database
+                for name, wanted in (
+                    ("a scope", {"scope": f"customer {middle}"}),
+                    ("an episode", {"episode": ids[side][2 * _EACH * middle]}),
+                ):
+                    with times.of(f"forgetting {name}", side):
+                        # The rewrite is its last step, so it can be put off and timed apart.
+                        with patch.object(database, "shred"), times.of(f"forgetting {name}, before the rewrite", side):
+                            evolution.forget(**wanted)
+                        database.shred()
     return times.ratios(f"{10 * episodes:,} episodes / {episodes:,}")
 
 

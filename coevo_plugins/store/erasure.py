@@ -86,7 +86,7 @@ def erase(tx: Transaction, episodes: Sequence[Episode], scope: str | None, named
     taught = [one for id in ids for one in learned.derived_from(tx, id) if goes(one)]
     insights |= {one.id for one in taught}
     echoes = Echoes(tx, episodes, [one for one in taught if scope is None or one.scope != scope])
-    written = [load(Insight, row.body) for row in _rows(tx, tables.learned, '"read":["') if row.kind == "Insight"]
+    written = [load(Insight, row.body) for row in _rows(tx, tables.learned, '"read":["', kinds=["Insight"])]
     practice, episodes, before = history.recent_episodes(tx, None, purpose="practice"), list(episodes), -1
     # A model that had one of these before it may have repeated it: in a lesson, a practice task or an answer.
     while len(gone := ids | insights | echoes.found.keys()) > before:
@@ -186,9 +186,7 @@ def _scrub_versions(tx: Transaction, ids: set[str]) -> None:
 
     journal.rewrite(tx, "Profile", profile, citing=True)
     # Where the value is only numbers, the text is in the key, which no rewriting would reach.
-    cited = [
-        load(learned.Entry, row.body) for row in _rows(tx, tables.learned, journal.CITES, ids) if row.kind == "Entry"
-    ]
+    cited = [load(learned.Entry, row.body) for row in _rows(tx, tables.learned, journal.CITES, ids, ["Entry"])]
     keyed = [one for one in cited if not ids.isdisjoint(one.episodes)]
     learned.drop(tx, learned.Entry, [learned.key_of(one) for one in keyed if '"' not in json.dumps(one.value)])
     journal.rewrite(tx, "Entry", entry, citing=True)
@@ -201,18 +199,27 @@ def _scrub_versions(tx: Transaction, ids: set[str]) -> None:
 
 def _scrub_events(tx: Transaction, gone: set[str]) -> None:
     rows = tables.events
-    for row in _rows(tx, rows, "", gone):
+    kinds = set(tx.execute(sa.select(rows.c.kind).distinct()).scalars()).difference(_WORDLESS)
+    for row in _rows(tx, rows, "", gone, kinds):
         event = json.loads(row.body)
         about = (*event["sources"], row.episode, str(event["data"].get("insight")))
-        if row.kind not in _WORDLESS and not gone.isdisjoint(about):
+        if not gone.isdisjoint(about):
             data = {name: value for name, value in event["data"].items() if name in _IDS}
             body = json.dumps(event | {"reason": "(forgotten)", "data": data, "sources": []})
             tx.execute(rows.update().where(rows.c.number == row.number), {"body": body})
 
 
-def _rows(tx: Transaction, table: sa.Table, marker: str, texts: Collection[str] | None = None) -> Sequence[Any]:
+def _rows(
+    tx: Transaction,
+    table: sa.Table,
+    marker: str,
+    texts: Collection[str] | None = None,
+    kinds: Collection[str] | None = None,
+) -> Sequence[Any]:
     """At least the rows whose body has the marker and one of the texts. The database is far quicker than parsing."""
     query = table.select().where(table.c.body.contains(marker)).order_by(*table.primary_key)
+    if kinds is not None:
+        query = query.where(table.c.kind.in_(kinds))
     if texts is not None and len(texts) <= _MOST_SEARCHED:
         query = query.where(sa.or_(sa.false(), *(_holds(table, text) for text in texts)))
     return tx.execute(query).all()
