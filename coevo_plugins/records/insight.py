@@ -187,7 +187,7 @@ class Insight(Record):
         if self.kind == "lesson":
             return self.model_copy(update={"input": masked(self.input, known)}) if self.input else self
         parts = self.model_dump(include={"text", "input", "output", "tool_calls", "check", "data"}, mode="json")
-        if (hidden := masked(parts, known)) == parts:
+        if (hidden := {name: part and masked(part, known) for name, part in parts.items()}) == parts:
             return self
         calls = tuple(map(ToolCall.model_validate, hidden["tool_calls"]))
         return self.model_copy(update=hidden | {"tool_calls": calls})
