@@ -50,6 +50,7 @@ def reply(messages):
     return f"<desk>\n{said}\n</desk>" if said == "no idea" and "<desk>" in str(messages) else said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [

@@ -38,7 +38,8 @@ _NEEDS = sa.select(episodes.c.needs).where(episodes.c.id == _AT)
 _LATEST_FEEDBACK = (
     feedback.select().where(feedback.c.episode == _AT, feedback.c.source == PERSON).order_by(feedback.c.revision.desc())
 )
-_ROLLBACKS = events.select().where(events.c.kind == "rolled_back", events.c.revision >= _AT).order_by(-events.c.number)
+_SINCE = events.c.revision >= sa.bindparam("since")
+_ROLLBACKS = events.select().where(events.c.kind == "rolled_back", _SINCE).order_by(-events.c.number)
 _ADD_EPISODE, _ADD_FEEDBACK = episodes.insert(), feedback.insert()
 _ADD_EVENTS = events.insert()
 _ADD_EVENT = _ADD_EVENTS.returning(events.c.number)
@@ -165,7 +166,7 @@ def latest_feedback(tx: Transaction, episode: str) -> tuple[int, Feedback | None
         return 0, None
     last = rows[0].revision
     moment = math.inf
-    for rollback in tx.execute(_ROLLBACKS, {"at": rows[-1].added}):
+    for rollback in tx.execute(_ROLLBACKS, {"since": rows[-1].added}):
         if rollback.revision <= moment:  # or a later rollback has undone this one
             moment = json.loads(rollback.body)["data"].get("revision", rollback.revision)
             rows = [row for row in rows if not moment < row.added <= rollback.revision]

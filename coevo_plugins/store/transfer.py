@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import sqlalchemy as sa
@@ -64,7 +64,7 @@ def load(tx: Transaction, data: Any) -> None:
         except (KeyError, TypeError, ValueError, AttributeError, sa.exc.StatementError) as error:
             raise StoreError(f"The export's {name!r} is damaged: {getattr(error, 'orig', None) or error!r}") from None
     if tx.connection.dialect.name == "postgresql":
-        _resume_sequences(tx)
+        _resume_sequences(tx, _TABLES.values())
     tx.execute(tables.jobs.update().where(tables.jobs.c.lease.is_not(None)).values(lease=None, not_before=0.0))
     if not journal.is_whole(tx):
         # Someone has edited what was learned, and its earlier versions were stored as differences from it.
@@ -89,9 +89,9 @@ def _keep_enrolled(tx: Transaction, agents: list[learned.Agent], profiles: list[
     learned.put(tx, learned.Purge(revision=tx.revision))
 
 
-def _resume_sequences(tx: Transaction) -> None:
+def _resume_sequences(tx: Transaction, filled: Iterable[sa.Table]) -> None:
     """Rows that come with their own numbers leave PostgreSQL's sequences behind."""
-    for table in _TABLES.values():
+    for table in filled:
         if (column := table.autoincrement_column) is not None:
             sequence = sa.func.pg_get_serial_sequence(table.name, column.name)
             tx.execute(sa.select(sa.func.setval(sequence, sa.func.coalesce(sa.func.max(column), 1))))

@@ -38,8 +38,8 @@ def bench(tmp_path, server):
 
 
 @pytest.mark.parametrize("arm", ["adaptive", "dspy-predict-wrapped"])
-def test_a_comment_reaches_the_next_task_and_the_rulebook_is_reported(bench, arm):
-    done = bench(f"{arm}:4", feedback="comment")
+def test_a_rule_reaches_the_next_task_and_the_rulebook_is_reported(bench, arm):
+    done = bench(f"{arm}:4", feedback="rule")
     assert (done.scores, done.remarks["rules"]) == ([0, 1, 1, 1], [RULE])
 
 

@@ -23,6 +23,7 @@ def test_through_the_engine(name):
     assert missed(SITUATIONS[name], run(SITUATIONS[name].engine, seeds)) == []
 
 
+@pytest.mark.slow
 def test_scopes_keep_most_of_the_gain_despite_liars():
     """A short run, so only its second half is held to the targets."""
     facts = run(partial(customers.liars, by="staff", tasks=250), 1)
@@ -38,6 +39,7 @@ def test_the_rehearsed_interval_covers_the_truth():
     assert facts["extra tool runs"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, situation in SITUATIONS.items() if situation.bare])
 def test_the_bare_rule(name):
     assert missed(SITUATIONS[name], run(SITUATIONS[name].bare, 100)) == []

@@ -79,4 +79,9 @@ def test_an_arm_that_makes_no_calls_is_refused(bench):
 
 def test_the_suite_has_tables_for_right_calls_and_for_thumbs(tmp_path):
     planned = arms.read_suite(Path(arms.__file__).parents[1] / "suite.toml", tmp_path, cache=tmp_path)
-    assert {work.feedback for _, _, work in planned if work.scorer == "calls"} == {"expected", "score", "comment"}
+    assert {work.feedback for _, _, work in planned if work.scorer == "calls"} == {
+        "expected",
+        "score",
+        "comment",
+        "rule",
+    }

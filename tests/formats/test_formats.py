@@ -46,7 +46,9 @@ def copy_to_postgres(format, url, folder):
             write.execute(table.delete())
             if rows := [row._asdict() for row in read.execute(table.select())]:
                 write.execute(table.insert(), rows)
-        transfer._resume_sequences(Transaction(write))
+        transfer._resume_sequences(
+            Transaction(write), [one for one in tables.metadata.sorted_tables if one.name in old.tables]
+        )
     source.dispose()
     target.dispose()
 

@@ -29,12 +29,12 @@ bare = Evolution(store=STORE)
 """
 
 # Workers die before an answer, between an answer and its feedback, and between the feedback and telling the driver.
+pytestmark = pytest.mark.slow
+
 AGENT = """
 import os, signal
 from pathlib import Path
 from coevo_plugins import Evolution
-
-pytestmark = pytest.mark.slow
 
 def die_once(moment):
     if not (mark := Path(__file__).with_name(f"died {moment}")).exists():
