@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from fnmatch import fnmatch
 from pathlib import Path
+from statistics import fmean
 from typing import Annotated
 
 import typer
@@ -25,7 +26,8 @@ from benchmarks.overhead import (
     soak,
     versions,
 )
-from benchmarks.real import arms, comments, recall, tables
+from benchmarks.real import arms, comments, pools, queries, recall, routing, tables
+from benchmarks.real.replies import CachedModel
 from benchmarks.real.work import Outcome, Work
 from benchmarks.simulated import situations
 from coevo_plugins import CoevoError
@@ -138,6 +140,53 @@ def comments_alone(
 ) -> None:
     """Which staff comments reach which prompts. It needs the embedder, and no language model."""
     _figures(comments.measure(handbook, remarks))
+
+
+@app.command()
+def pool(
+    path: Annotated[Path, Argument(help="Tasks with each model's recorded reply and score, as gzipped JSONL.")],
+    policy: str = "adaptive",
+    verifier: Annotated[bool, Option(help="The answer key as the verifier, in place of feedback.")] = False,
+    extra_calls: Annotated[float | None, Option(help="The budget, if not the policy's own.")] = None,
+    seeds: Annotated[int, Option(min=1)] = 3,
+    out: Out = _OUT,
+) -> None:
+    """Choosing and combining among recorded models. It needs the embedder, and no language model."""
+    rows = pools.read(path)
+    embedder = pools.embedded(rows, out / f"{path.name}.npy")
+    runs = [pools.measure(rows, embedder, policy, verifier, extra_calls, seed) for seed in range(seeds)]
+    _figures({name: fmean(run[name] for run in runs) for name in runs[0]})
+
+
+@app.command("routing")
+def selector(
+    path: Annotated[Path, Argument(help="Tasks with the team's speakers, and the expected one.")],
+    model: Annotated[str, Option(help="The selector's model, as for coevo run.")],
+    told: routing.Told = routing.Told.speaker,
+    base_url: BaseUrl = None,
+    limit: Annotated[int | None, Option(min=2)] = None,
+    out: Out = _OUT,
+) -> None:
+    """A real SelectorGroupChat's selector."""
+    out.mkdir(parents=True, exist_ok=True)
+    _figures(routing.measure(path, CachedModel(model, base_url, 256, out / "replies.db"), told, limit))
+
+
+@app.command()
+def sql(
+    path: Annotated[Path, Argument(help="Questions, each with the rows that the right query returns.")],
+    database: Annotated[Path, Argument(help="The SQLite file that they are about. It is only read.")],
+    model: Annotated[str, Option(help="As for coevo run.")],
+    policy: str = "adaptive",
+    base_url: BaseUrl = None,
+    limit: Annotated[int, Option(min=2)] = 80,
+    out: Out = _OUT,
+) -> None:
+    """Learning from a verifier alone."""
+    out.mkdir(parents=True, exist_ok=True)
+    _figures(
+        queries.measure(path, database, CachedModel(model, base_url, 256, out / "replies.db"), limit, policy=policy)
+    )
 
 
 @app.command()

@@ -11,7 +11,7 @@ from coevo_plugins.engine.work.context import Context
 from coevo_plugins.hookspecs import Structure, hookimpl
 from coevo_plugins.models.endpoint import OpenAIEmbedder, OpenAIModel
 from coevo_plugins.models.local import LocalModel
-from coevo_plugins.records.adapter import Adapter, Call, Model, Outcome, Rehearser, Reply, Seat
+from coevo_plugins.records.adapter import Adapter, Call, Model, Outcome, Proposal, Rehearser, Reply, Seat
 from coevo_plugins.records.answers import answer_key, as_json, as_text, word_count
 from coevo_plugins.records.base import Usage
 from coevo_plugins.records.briefing import Briefing
@@ -40,6 +40,7 @@ from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.policy import Budget, Plugin, Policy
 from coevo_plugins.records.privacy import quotes, words
 from coevo_plugins.records.profile import Profile, Skill
+from coevo_plugins.records.repairs import Repair
 from coevo_plugins.records.rulebook import in_force
 from coevo_plugins.records.shortening import shorten
 from coevo_plugins.records.task import Task, carry_tags, tagged
@@ -86,10 +87,12 @@ __all__ = [
     "Policy",
     "Pool",
     "Profile",
+    "Proposal",
     "RecordControl",
     "RecordPractice",
     "Rehearsal",
     "Rehearser",
+    "Repair",
     "Reply",
     "RetireProfile",
     "Reward",

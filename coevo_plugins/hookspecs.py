@@ -30,6 +30,7 @@ from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.limits import TAG_CHARS
 from coevo_plugins.records.policy import Policy
 from coevo_plugins.records.profile import Profile
+from coevo_plugins.records.repairs import Repair
 from coevo_plugins.records.task import Task
 
 if TYPE_CHECKING:
@@ -174,6 +175,14 @@ def coevo_propose_insights(ctx: Context, episode: Episode) -> Iterable[Insight |
 
     Each then goes through `coevo_vet_insight` and `coevo_route_insight`. Changes that belong with them, such as
     retiring an older one, may be returned too. Put them in a `Candidate` to have them tested together.
+    """
+
+
+@hookspec(list[InstanceOf[Insight] | InstanceOf[Change]], "a list of Insight objects or changes")
+def coevo_learn_from_errors(ctx: Context, episode: Episode, repairs: list[Repair]) -> Iterable[Insight | Change] | None:
+    """Collect. Return what to learn from tool calls that failed, and were then changed and worked.
+
+    It needs no feedback, and is called after the task is served. A call may have failed in the turn before.
     """
 
 

@@ -5,12 +5,13 @@ import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import typer
 
 from autogen_support import agent
-from coevo_plugins import Policy, hookspecs
+from coevo_plugins import Policy, Repair, ToolCall, hookspecs
 from coevo_plugins.engine.plugins.hooks import Hooks
 from coevo_plugins.engine.plugins.policy_loading import resolve_policy
 from coevo_plugins.engine.plugins.specs import SPECS
@@ -92,6 +93,7 @@ def test_the_reference_has_each_hook_with_its_signature_and_its_words():
         assert f"### `{spec.name}`\n\n`{signature}`\n\n{ast.get_docstring(spec)}" in page
 
 
+@pytest.mark.slow
 async def test_every_example_in_the_reference_is_called_and_works(coevo_engine, capsys):
     names = await run("docs/hooks.md")
     plugins, app = [names[hook] for hook in SPECS], typer.Typer()
@@ -114,6 +116,9 @@ async def test_every_example_in_the_reference_is_called_and_works(coevo_engine, 
         await teach(evo, "task", scope=scope, score=0)
     assert [one.text for one in evo.status().pending] == ["Offer a human colleague when unsure."]
     assert (await evo.solve("Good morning")).recalled
+    notes, made = [], ToolCall(name="book")
+    names["coevo_learn_from_errors"](SimpleNamespace(note=notes.append), [Repair(seat="a", failed=made, worked=made)])
+    assert notes == ["a had to call book again"]
     assert [command.name for command in app.registered_commands] == ["hello"]
 
 
@@ -199,4 +204,4 @@ async def test_the_agent_framework_page(tmp_path, monkeypatch, server):
     async with names["agent"].evolution as support, names["workflow"].evolution as replies:
         await replies.settle()
         assert [(one.text, one.holders) for one in replies.insights("lesson")] == [("Keep the greeting.", ("editor",))]
-        assert [one.comment for one in support.episodes()] == ["Look up a refund before making one."]
+        assert [one.feedback.rules for one in support.episodes()] == [("Look up a refund before making one.",)]

@@ -15,7 +15,7 @@ from pydantic import JsonValue
 from rich.table import Table
 from typer import Option
 
-from coevo_plugins.cli import demo_rules
+from coevo_plugins.cli import demo_rules, demo_team
 from coevo_plugins.cli.shared import Json
 from coevo_plugins.cli.terminal import console, plain, progress, warn
 from coevo_plugins.records.answers import as_text
@@ -38,13 +38,17 @@ class Framework(StrEnum):
 
 class Scenario(StrEnum):
     sorting = "sorting"
+    team = "team"
     rules = "rules"
 
 
 def demo(
     scenario: Annotated[
         Scenario,
-        Option(help="'sorting' is quick. In 'rules', a team with tools learns to follow house rules, on a 3B model."),
+        Option(
+            help="'sorting' is quick. In 'team', a selector learns who should speak while its members learn their "
+            "jobs. In 'rules', a team with tools learns to follow house rules, on a 3B model."
+        ),
     ] = Scenario.sorting,
     framework: Annotated[Framework, Option(help="The framework to build the agent in.")] = Framework.autogen,
     model: Annotated[str | None, Option(help="A model's name, or local:NAME. By default, a small local one.")] = None,
@@ -55,12 +59,15 @@ def demo(
     to_json: Json = False,
 ) -> None:
     """Watch an agent learn an office's own ways. It needs no API key and no server."""
+    if scenario is not Scenario.sorting and framework is not Framework.autogen:
+        raise SetupError(f"The scenario '{scenario}' is an AutoGen team. Leave out --framework.")
     if scenario is Scenario.rules:
-        if framework is not Framework.autogen:
-            raise SetupError("The scenario 'rules' is an AutoGen team. Leave out --framework.")
         demo_rules.run(model or demo_rules.MODEL, base_url, store, limit, output, to_json)
         return
     model = model or _MODEL
+    if scenario is Scenario.team:
+        demo_team.run(read_stream(_STREAM)[:limit], first_label, model, base_url, store, output, to_json)
+        return
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # or DSPy downloads a price table
     try:
         build = importlib.import_module(f"coevo_{framework}.demo").build

@@ -22,7 +22,7 @@ from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.errors import ModelError, SetupError
 from coevo_plugins.scorers import code
 from coevo_plugins.streams import scoring
-from coevo_plugins.streams.agents import Chat, check_models, choose_agents, with_writer
+from coevo_plugins.streams.agents import Chat, check_models, choose_agents, import_object, with_writer
 from coevo_plugins.streams.cluster import run_on_ray
 from coevo_plugins.streams.reader import Item, read_stream
 from coevo_plugins.streams.runner import FeedbackKind, Player, Result, run_stream
@@ -62,9 +62,15 @@ def run(
         Option(
             help="What learning is told beside the score: the right answer or calls ('expected'), nothing ('score'), "
             "or on a failure the right answer or calls, and the row's comment as staff's comment on that task "
-            "('comment') or as a standing rule ('rule')."
+            "('comment') or as a standing rule ('rule'). With 'none' it is told nothing, not even the score."
         ),
     ] = FeedbackKind.expected,
+    verifier: Annotated[
+        str | None,
+        Option(
+            metavar="MODULE:ATTR", help="Your check of each answer: (task, answer) -> bool, score or (score, reason)."
+        ),
+    ] = None,
     feedback_rate: Annotated[float, Option(min=0, max=1, help="The share of tasks that get feedback.")] = 1.0,
     limit: Annotated[int | None, Option(min=1, help="Only the first N tasks.")] = None,
     seed: Annotated[int, Option(help="The random seed.")] = 0,
@@ -83,10 +89,15 @@ def run(
     """Answer each task in a file, then score it and learn from it. Run it again to resume."""
     reading = Reading(named_columns(column, COLUMNS), encoding, part)
     items = read_stream(stream, reading, numbers=scorer == "number")[:limit]
-    scorer = scorer or ScorerName(scoring.default_for(items))
-    scoring.check(items, scorer)
-    for doubt in scoring.doubts(items, scorer):
-        warn(doubt)
+    unlabelled = not scorer and all(one.expected is None and one.expected_calls is None for one in items)
+    if verifier and unlabelled and feedback not in (FeedbackKind.none, FeedbackKind.expected):
+        raise SetupError(f"--feedback {feedback} needs right answers, and the file has none. Pass --feedback none.")
+    if not (verifier and unlabelled):  # or else the verifier gives the scores
+        scorer = scorer or ScorerName(scoring.default_for(items))
+        scoring.check(items, scorer)
+        for doubt in scoring.doubts(items, scorer):
+            warn(doubt)
+    check = import_object(verifier, "--verifier") if verifier else None
     if model and not agent:
         check_models(model, items)
     if dry_run:
@@ -114,6 +125,7 @@ def run(
         "feedback": feedback,
         "feedback_rate": feedback_rate,
         "repeatable": repeatable or None,
+        "verifier": check,
         **({"embedder": embedder} if embedder else {}),
     }
     short = scorer == "exact" and not any(item.tools or len(as_text(item.expected)) > 80 for item in items)
@@ -131,9 +143,8 @@ def run(
                     result = run_on_ray(partial(_player, build, items, scorer, **options), items, ray, workers, show)
                 else:
                     agents, reflecting = build()
-                    work = run_stream(
-                        agents, items, scoring.SCORERS[scorer], model=reflecting, progress=show, **options
-                    )
+                    scores = scoring.SCORERS[scorer] if scorer else None
+                    work = run_stream(agents, items, scores, model=reflecting, progress=show, **options)
                     result = asyncio.run(work)
         except KeyboardInterrupt:
             warn(f"Stopped. {_AGAIN}")
@@ -142,7 +153,9 @@ def run(
             raise ModelError(f"{error} {_AGAIN}") from error
     if not agent and (cut := sum(one.truncated for one in agents)):
         warn(f"{cut} answers reached the output cap. If they were cut short, raise --max-tokens.")
-    if unscored := result.summary["unscored"]:
+    if (unscored := result.summary["unscored"]) and not scorer:
+        warn(f"The verifier gave {unscored} answers no score. They count as 0, and nothing was learned from them.")
+    elif unscored:
         warn(
             f"The {scorer} scorer couldn't read {unscored} answers, such as any with the right one among other words. "
             "They were not taught as wrong, and the score counts only those known to be right. Try another --scorer."
@@ -152,9 +165,11 @@ def run(
     tell(to_json, result.summary, _describe(result))
 
 
-def _player(build: Callable[[], tuple[Any, Chat | None]], items: list[Item], scorer: str, **options: Any) -> Player:
+def _player(
+    build: Callable[[], tuple[Any, Chat | None]], items: list[Item], scorer: str | None, **options: Any
+) -> Player:
     agents, reflecting = build()
-    return Player(agents, items, scoring.SCORERS[scorer], model=reflecting, **options)
+    return Player(agents, items, scoring.SCORERS[scorer] if scorer else None, model=reflecting, **options)
 
 
 def _describe(result: Result) -> str:

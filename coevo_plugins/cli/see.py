@@ -121,11 +121,12 @@ def _status(health: Health) -> str:
     modes = [name for name, on in (("frozen", health.frozen), ("review", health.review)) if on]
     rows = [
         ("tasks", f"{health.tasks}, {health.rated} with feedback ({health.rated / max(health.tasks, 1):.0%})"),
-        *[("judged", f"{health.judged} more have only a judge's score")] * bool(health.judged),
+        *[("judged", f"{health.judged} more have only a score from the verifier or a judge")] * bool(health.judged),
         *[("practice", f"{health.practiced} tasks")] * bool(health.practiced),
         ("gain", str(health.gain)),
         *[("rehearsed gain", str(health.rehearsed_gain))] * bool(health.rehearsed_gain),
         ("insights", ", ".join(f"{name}: {count}" for name, count in health.insights.items()) or "none"),
+        *(("work", f"{one.type}: {one}") for one in health.work),
         *((purpose, cost(usage)) for purpose, usage in health.usage.items()),
         *[("saved", "\n".join([f"{saved}.", *shortcuts_taken(saved)])) for saved in [health.savings] if saved],
         ("queue", f"{health.waiting} waiting, {health.parked} parked{lag}"),

@@ -37,6 +37,7 @@ def feedback(
         str | None,
         Option(metavar="JSON", help="The tool calls that it should have made, each with a name and arguments."),
     ] = None,
+    speaker: Annotated[str | None, Option(help="The member who should have taken the task.")] = None,
     by: Annotated[
         str | None,
         Option(
@@ -54,12 +55,12 @@ def feedback(
     to_json: Json = False,
 ) -> None:
     """Record feedback on one answer, or on many from a file."""
-    said = any(one is not None for one in (score, expected, comment, rule, replaces, seat, expected_calls))
+    said = any(one is not None for one in (score, expected, comment, rule, replaces, seat, expected_calls, speaker))
     single = said or episode is not None or key is not None
     if (file is not None) == single or (dry_run and not file) or (withdraw and (said or share or not single)):
         raise SetupError(
-            "Give an episode with --score, --expected, --expected-calls, --comment or --rule, or with only --withdraw; "
-            "or else --file, perhaps with --dry-run."
+            "Give an episode with --score, --expected, --expected-calls, --speaker, --comment or --rule, or with only "
+            "--withdraw; or else --file, perhaps with --dry-run."
         )
     teacher: dict[str, Any] = {"by": by, "share": share}
     with opened(store, plugins=plugin or ()) as evolution, tagged(scope=scope):
@@ -81,6 +82,7 @@ def feedback(
                 rule=rule,
                 replaces=replaces,
                 seat=seat,
+                speaker=speaker,
                 expected_calls=calls,
                 **teacher,
             )

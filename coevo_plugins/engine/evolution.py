@@ -1,6 +1,7 @@
 """`Evolution`: the engine as users see it."""
 
 import asyncio
+import inspect
 import os
 import warnings
 from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
@@ -16,7 +17,7 @@ from coevo_plugins.engine.plugins.hooks import Hooks
 from coevo_plugins.engine.plugins.policy_loading import check, resolve_policy
 from coevo_plugins.engine.pool import Pool
 from coevo_plugins.engine.runtime.loops import run_sync
-from coevo_plugins.engine.runtime.threads import in_thread, submit
+from coevo_plugins.engine.runtime.threads import in_thread, is_async, submit
 from coevo_plugins.engine.services.core import Core, log, resolve_models
 from coevo_plugins.engine.writes import feedback as ledger
 from coevo_plugins.memory.embedder import Encoder, resolve_embedder
@@ -32,6 +33,7 @@ from coevo_plugins.records.task import Task, current_tags, tagged
 from coevo_plugins.store.database import Database
 
 _LEAST_RETENTION = 10
+_WITH_VERIFIER = 1.0  # the default for Budget.extra_calls, which leaves room to try again
 
 
 class _Fields(TypedDict, total=False):
@@ -55,12 +57,17 @@ class Evolution(Oversight):
         plugins: Plugin objects or entry-point names. They take priority over the policy's plugins, and replace any that
             have the same name.
         scorer: A function `(task, answer, expected) -> score`, used when feedback has `expected`.
+        verifier: Your own check of every answer, such as tests or a query that must run. It is a function, sync or
+            async, from `(task, answer)` to a bool, a score from 0 to 1, or `(score, reason)`. Only 1 is a pass.
+        extract: A function from a reply to the answer in it, or to None. Votes and the default scorer compare that.
         model: The model that learning calls, for example to write lessons: a name, a function from chat messages to
             text, or a dict of those by role. By default, the wrapped agent's own model.
         embedder: A sentence-transformers model's name or folder, "openai:NAME" for one behind an OpenAI-compatible
             API, or a named function from texts to vectors.
         seed: The seed for all of the library's random choices.
         repeatable: True if all agents are safe to run more than once on a task, or the names of those that are.
+        read_only: The names of the tools that change nothing, and so may be called more than once for a task. An agent
+            that has no others is repeatable.
         learning: When to learn: "background", "manual" (only in `settle`), or "off" (leave it to another process).
         retention: Keep about this many episodes, and as many examples. By default nothing is ever deleted.
         traces: Whether to store each seat's model calls, tool calls and results. Without them there is no rehearsal,
@@ -90,10 +97,13 @@ class Evolution(Oversight):
         policy: str | os.PathLike[str] | Policy = "adaptive",
         plugins: Sequence[Any] = (),
         scorer: Callable[[Task, Any, Any], Any] | None = None,
+        verifier: Callable[[Task, Any], Any] | None = None,
+        extract: Callable[[Any], Any] | None = None,
         model: str | Model | Mapping[str, str | Model] | None = None,
         embedder: str | Encoder | None = None,
         seed: int = 0,
         repeatable: bool | Collection[str] | None = None,
+        read_only: Collection[str] = (),
         learning: Literal["background", "manual", "off"] = "background",
         retention: int | None = None,
         traces: bool = True,
@@ -102,17 +112,26 @@ class Evolution(Oversight):
             raise SetupError(f'learning= takes "background", "manual" or "off", not {learning!r}.')
         if scorer is not None and not callable(scorer):
             raise SetupError(f"scorer= takes a function (task, answer, expected) -> score, not {scorer!r}.")
+        if verifier is not None and not _takes(verifier, 2):
+            raise SetupError(f"verifier= takes a function (task, answer) -> bool or score, not {verifier!r}.")
+        if extract is not None and (not _takes(extract, 1) or is_async(extract)):
+            raise SetupError(f"extract= takes a plain function (reply) -> answer, not {extract!r}.")
+        read_only = [read_only] if isinstance(read_only, str) else read_only
+        if not isinstance(read_only, Collection) or not all(isinstance(name, str) for name in read_only):
+            raise SetupError(f'read_only= takes the names of tools, such as ["search"], not {read_only!r}.')
         if retention is not None and (type(retention) is not int or retention < _LEAST_RETENTION):
             raise SetupError(f"retention= takes a number of episodes, at least {_LEAST_RETENTION}, not {retention!r}.")
         if not isinstance(traces, bool):
             raise SetupError(f"traces= takes True or False, not {traces!r}.")
         self.policy = resolve_policy(policy, plugins)
         """The policy in use, with `extends` resolved and its plugins loaded."""
+        if verifier and "extra_calls" not in self.policy.budget.model_fields_set:
+            budget = self.policy.budget.model_copy(update={"extra_calls": _WITH_VERIFIER})
+            self.policy = self.policy.model_copy(update={"budget": budget})
         check(self.policy, hooks := Hooks(self.policy.plugins, self.policy.hook_seconds))
         encoder, models = resolve_embedder(embedder), resolve_models(model)
-        self._core = Core(
-            _opened(store), self.policy, hooks, encoder, models, scorer, seed, learning, retention, traces
-        )
+        options = (scorer, seed, learning, retention, traces, verifier, extract, frozenset(read_only))
+        self._core = Core(_opened(store), self.policy, hooks, encoder, models, *options)
         self._worker = Worker(self._core)
         self._repeatable = repeatable
         self._pool: Pool | None = None
@@ -131,7 +150,7 @@ class Evolution(Oversight):
                 for another agent in the store.
         """
         core = self._core
-        bindings = bind(agents, core.hooks, self._repeatable if repeatable is None else repeatable)
+        bindings = bind(agents, core.hooks, self._repeatable if repeatable is None else repeatable, core.read_only)
         pool = Pool(core, self._worker, bindings, core.knowledge)
         pool._check()
         pool._offer_to_learning(common=False)
@@ -162,6 +181,7 @@ class Evolution(Oversight):
         evolution: Evolution = shared or cls(**options)
         pool = evolution.bind(list(adapters), repeatable=repeatable)
         if shared is None:
+            pool._check_read_only()
             pool._share_across_scopes()
         return evolution, pool
 
@@ -205,10 +225,11 @@ class Evolution(Oversight):
         replaces: str | Insight | None = None,
         seat: str | None = None,
         expected_calls: Sequence[Any] | None = None,
+        speaker: str | None = None,
         by: Literal["staff", "customer"] | None = None,
         share: bool = False,
     ) -> None:
-        """Report how an answer turned out, with any of `score`, `expected`, `expected_calls`, `comment` and `rule`.
+        """Report how an answer turned out: a score, a correction, the right speaker, a comment or a rule.
 
         The feedback is safely stored when this returns. Later feedback on the same episode adds to it: a field that
         is given again replaces that field, unless a customer's would replace staff's. Rules only add up.
@@ -228,6 +249,8 @@ class Evolution(Oversight):
                 `expected` is then what this seat should have said.
             expected_calls: Every tool call that should have been made, as `{"name": ..., "arguments": {...}}` or in
                 OpenAI's form. An empty list means that no tool should have been called.
+            speaker: The member of a team or a pool who should have taken the task. If another did, whoever chose that
+                one is marked down, and the member is not.
             by: "staff", or "customer" for anyone whom you wouldn't let write the agent's prompt. A customer's feedback
                 moves scores and is evidence, but their words reach no prompt. With None, only a comment isn't staff's.
             share: Staff only. Give the rule and the comment to every scope. With neither, show the corrected task to
@@ -247,6 +270,7 @@ class Evolution(Oversight):
         """
         self._core.bind_loops()
         said = {"score": score, "expected": expected, "comment": comment, "expected_calls": expected_calls}
+        said["speaker"] = speaker
         await self._feedback(episode, key, scope, **said, rule=rule, replaces=replaces, seat=seat, by=by, share=share)
 
     def feedback_sync(
@@ -262,11 +286,13 @@ class Evolution(Oversight):
         replaces: str | Insight | None = None,
         seat: str | None = None,
         expected_calls: Sequence[Any] | None = None,
+        speaker: str | None = None,
         by: Literal["staff", "customer"] | None = None,
         share: bool = False,
     ) -> None:
         """The blocking version of `feedback`."""
         said = {"score": score, "expected": expected, "comment": comment, "expected_calls": expected_calls}
+        said["speaker"] = speaker
         run_sync(
             self._feedback(episode, key, scope, **said, rule=rule, replaces=replaces, seat=seat, by=by, share=share)
         )
@@ -414,6 +440,16 @@ def start_learning(evolution: Evolution) -> None:
     evolution._core.learning = "background"
     evolution._core.bind_loops()
     evolution._worker.start()
+
+
+def _takes(function: Any, count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:  # a built-in that declares no signature
+        pass
+    return True
 
 
 def _opened(store: str | os.PathLike[str]) -> Database:

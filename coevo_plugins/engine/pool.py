@@ -7,6 +7,7 @@ from functools import partial
 from coevo_plugins.engine.agents.binding import Binding
 from coevo_plugins.engine.learning.practice import Practice
 from coevo_plugins.engine.learning.worker import Worker
+from coevo_plugins.engine.plugins.policy_loading import suggest
 from coevo_plugins.engine.runtime.loops import run_sync
 from coevo_plugins.engine.runtime.threads import in_thread
 from coevo_plugins.engine.services.core import Core
@@ -101,6 +102,14 @@ class Pool:
         if self._core.learning != "manual" and self._core.hooks.impls("coevo_rank_insights"):
             self._knowledge.embedder.preload()
         self._worker.start()
+
+    def _check_read_only(self) -> None:
+        """A misspelt name can be told only where all the tools are known before they run."""
+        known = {name for binding in self._bindings for name in binding.tool_names}
+        complete = all(seat.only_tools_act for binding in self._bindings for seat in binding.adapter.seats)
+        if complete and (unknown := self._core.read_only - known):
+            name = min(unknown)
+            raise SetupError(f"read_only= names {name!r}, which is not one of the tools. {suggest(name, known)}")
 
     def _check(self) -> None:
         policy = self._core.policy

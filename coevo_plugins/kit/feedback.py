@@ -26,6 +26,7 @@ class FeedbackArguments(TypedDict, total=False):
         replaces: The id or the text of the rule that `rule` takes the place of.
         seat: The team member or predictor that the feedback is about.
         expected_calls: Every tool call that should have been made.
+        speaker: The member who should have taken the task.
         by: Who gives it: "staff" or "customer". With None, a comment waits for approval, and the rest is staff's.
         share: Staff only. Teach every scope, and not just the task's own.
     """
@@ -39,6 +40,7 @@ class FeedbackArguments(TypedDict, total=False):
     replaces: str | Insight | None
     seat: str | None
     expected_calls: Sequence[Any] | None
+    speaker: str | None
     by: Literal["staff", "customer"] | None
     share: bool
 
@@ -74,8 +76,8 @@ class Wrapper:
 
         Args:
             result: What the wrapper returned or streamed, or an episode's id. Leave it out to use `key`.
-            **given: `score`, `expected`, `expected_calls`, `comment`, `rule`, `replaces`, `seat`, `by`, `share`,
-                `key` and `scope`, as for `Evolution.feedback`.
+            **given: `score`, `expected`, `expected_calls`, `speaker`, `comment`, `rule`, `replaces`, `seat`, `by`,
+                `share`, `key` and `scope`, as for `Evolution.feedback`.
 
         Raises:
             FeedbackError: The episode can't be found, or the feedback is empty or invalid.

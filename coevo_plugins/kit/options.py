@@ -47,10 +47,13 @@ class Options(TypedDict, Generic[M], total=False):
     policy: str | os.PathLike[str] | Policy
     plugins: Sequence[Any]
     scorer: Callable[..., Any] | None
+    verifier: Callable[..., Any] | None
+    extract: Callable[[Any], Any] | None
     model: str | Model | M | Mapping[str, str | Model | M] | None
     embedder: str | Encoder | None
     seed: int
     repeatable: bool | Collection[str] | None
+    read_only: Collection[str]
     learning: Literal["background", "manual", "off"]
     retention: int | None
     traces: bool

@@ -17,7 +17,7 @@ from coevo_plugins.records.trace import Tool, ToolCall, TraceStep
 
 T = TypeVar("T")
 
-_DROPPED = ("examples", "comments", "lessons", "notes")
+_DROPPED = ("examples", "routes", "comments", "lessons", "notes")
 
 
 class Reply(Record):
@@ -67,8 +67,43 @@ class Seat(Record):
     """Whether the adapter takes a model's check out of the seat's replies. Only then is it shown worked examples."""
     places: int | None = None
     """Set only on interchangeable seats: how many of them take part in each task."""
+    selects: bool = False
+    """Whether its only job is to choose who speaks, as a group chat's selector does."""
+    proposes: bool = False
+    """Whether the adapter lets a team settle each of the seat's model steps. See `Call.team`."""
+    only_tools_act: bool = False
+    """Whether running it has no side effect but through the tools in `tool_names`. The `read_only` option needs it."""
     recalls: bool = False
     """Whether the adapter can give a recalled answer in place of the seat's model call. See `Call.take_recalled`."""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """One member's next step: the reply to one model call, whose tools have not run."""
+
+    step: TraceStep
+    """The reply's `output`, `tool_calls` and `usage`."""
+    reply: Any = None
+    """The framework's own reply."""
+    also: tuple[ToolCall, ...] = ()
+    """On the winner: calls of read-only tools that other members asked for, which may be made as well."""
+
+
+Propose = Callable[["Adapter", "Call"], Proposal | Awaitable[Proposal]]
+"""Makes the pending model call on a member's adapter, with the briefing in its `Call`, and runs no tool."""
+
+
+class StepTeam(Protocol):
+    """A team that works on an agent's model steps, one at a time, so that the agent's tools run only once."""
+
+    async def settle(self, propose: Propose) -> Proposal | None:
+        """Return the step that the team settled on, or None if the agent should call its own model.
+
+        Record the winner's usage as the seat's own. The engine counts the others.
+        """
+
+    def settle_sync(self, propose: Propose) -> Proposal | None:
+        """The same as `settle`, for synchronous code."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +129,8 @@ class Call:
     """By seat name, an answer to give without calling the model. Only a seat with `recalls` is offered one."""
     additions: dict[str, list[Addition]] = field(default_factory=dict, repr=False)
     """By seat name, what briefings have added to its conversation so far. `kit.RunLog` keeps it up to date."""
+    team: StepTeam | None = field(default=None, repr=False)
+    """Set only for a seat with `proposes`. Ask it before each of the seat's model calls."""
 
     def take_recalled(self, seat: str | None, convert: Callable[[Any], T]) -> T | None:
         """Accept a seat's recalled answer in place of a model call. It can be taken once.

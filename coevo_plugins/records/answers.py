@@ -27,6 +27,9 @@ _WHOLE = re.compile(r"\A(-?\d+)\.0+\Z")
 _BRACKETED = re.compile(r"\(([^][(),]*)\)|\[([^][(),]*)\]|(\w+)\)")  # as a choice is, and not an interval or a list
 _AROUND_MARKS = re.compile(r" ?([][(){},]) ?")
 _HASHED = re.compile(r"####[ \t]*+\n?(.+)\Z")  # as GSM8K ends. Further up, it is a heading
+_ANSWER_FIELD = re.compile(r'[{,]\s*"answer"\s*:\s*("(?:[^"\\]|\\.)*"|-?[\d.]+|true|false|\[.*\])\s*[,}]')
+_FIELD = re.compile(r'[{,]\s*"\w+"\s*:\s*("(?:[^"\\]|\\.)*|\S)')
+_LITERAL_CHARS, _LABEL_WORDS = 400, 3
 _INSTANT = re.compile(r"(\d{4}-\d\d-\d\d[T ])?\d\d:\d\d(?::[\d.]+)?(?:Z|[-+]\d\d:\d\d)")
 _SUM = re.compile(rf"(?:[\d)] ?|\w )= ?[$\u20ac\u00a3]?({_NUMBER.pattern})")
 _IDEOGRAPHS = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]")
@@ -159,6 +162,28 @@ def stated_result(text: str) -> str | None:
     return None if is_prose(result) else result.strip() or None
 
 
+def _answer_field(text: str) -> str | None:
+    """The field named answer of the one JSON object in a reply, if the others hold only reasoning."""
+    if '"answer"' not in text or len(found := list(_ANSWER_FIELD.finditer(text))) != 1:
+        return None
+    rest = text[: found[0].start() + 1] + text[found[0].end() - 1 :]
+    if not all(value.startswith('"') and word_count(value) > _LABEL_WORDS for value in _FIELD.findall(rest)):
+        return None
+    given = _unquoted(found[0][1]).strip()
+    literal = given[:1] + given[-1:] in ("[]", "{}", "()", "''") and len(given) <= _LITERAL_CHARS
+    return stated_result(given) or (given if literal or not is_prose(given) else None)
+
+
+def _unquoted(field: str) -> str:
+    """Models often leave LaTeX's backslashes unescaped, in this field or another, so the whole reply is not parsed."""
+    if not field.startswith('"'):
+        return field
+    with suppress(ValueError):
+        if (text := str(json.loads(field))).isprintable():
+            return text
+    return field[1:-1]
+
+
 def answer_key(answer: JsonValue) -> str | None:
     """Return a key that is equal for answers that agree, for voting and comparison.
 
@@ -185,7 +210,7 @@ def _key(answer: JsonValue, field: bool = False) -> JsonValue:
     if not isinstance(answer, str):
         return None if answer is None else _normalised(answer)
     text = unwrapped(answer)
-    if (result := stated_result(text)) is not None:
+    if (result := _answer_field(text) or stated_result(text)) is not None:
         return normalise(result)
     if not is_prose(text):
         return normalise(text) or None

@@ -45,6 +45,9 @@ class Usage(Record):
         """Prompt and completion tokens together."""
         return self.prompt_tokens + self.completion_tokens
 
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(**{name: value - getattr(other, name) for name, value in self})
+
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
             calls=self.calls + other.calls,

@@ -30,6 +30,10 @@ class Briefing(Record):
     """What staff said of similar tasks, the most similar first."""
     examples: list[Insight] = Field(default_factory=list)
     """The examples to show. The most similar comes last, next to the task."""
+    routes: list[Insight] = Field(default_factory=list)
+    """For a seat that chooses who speaks: similar past tasks, each with the seat that was right to take it."""
+    speakers: list[str] = Field(default_factory=list)
+    """For the same seat: the seats that it is advised to choose from."""
     notes: list[str] = Field(default_factory=list)
     """Text for this run only: what teammates said, and the structure's instructions for this step."""
     trials: dict[str, float] = Field(default_factory=dict)
@@ -41,8 +45,15 @@ class Briefing(Record):
 
     @property
     def insights(self) -> list[Insight]:
-        """The lessons, the comments, then the examples."""
-        return [*self.lessons, *self.comments, *self.examples]
+        """The lessons, the comments, the routes, then the examples."""
+        return [*self.lessons, *self.comments, *self.routes, *self.examples]
+
+    @property
+    def all_notes(self) -> list[str]:
+        """The notes, and the advice on `speakers` in words."""
+        if not (names := " or ".join(seat.rpartition("/")[2] for seat in self.speakers)):
+            return self.notes
+        return [*self.notes, render("advised_speakers", {"names": names}, self.prompts.get("advised_speakers"))]
 
     @property
     def rules(self) -> list[Insight]:
@@ -115,7 +126,8 @@ class Briefing(Record):
             usual = render(LESSONS_HEADING, {}, self.prompts.get(LESSONS_HEADING))
             heading = usual if self.heading is None else self.heading
             advice = "\n".join(filter(None, (heading, *lines)))
-        parts = (own, task.instructions if task else None, self.persona, advice, self._comments(), *self.notes)
+        told = (own, task.instructions if task else None, self.persona)
+        parts = (*told, advice, self._comments(), self._routes(), *self.all_notes)
         return "\n\n".join(part for part in parts if part)
 
     def _comments(self) -> str:
@@ -126,6 +138,11 @@ class Briefing(Record):
 
         comments = "\n".join(map(line, self.comments))
         return comments and render("staff_comments", {"comments": comments}, self.prompts.get("staff_comments"))
+
+    def _routes(self) -> str:
+        lines = ((json.dumps(one.task, ensure_ascii=False), one.answer.rpartition("/")[2]) for one in self.routes)
+        routes = "\n".join(f"- {task}: {seat}" for task, seat in lines)
+        return routes and render("past_routes", {"routes": routes}, self.prompts.get("past_routes"))
 
     def messages(
         self, task: Task | str, system: str | None = None, *, tools: Sequence[Any] | None = None

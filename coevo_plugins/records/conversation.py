@@ -53,7 +53,7 @@ def reference(part: Insight) -> str:
 def parts_of(briefing: Briefing) -> list[Insight]:
     """Its insights, with its persona and notes as insights too."""
     persona = [Insight(id="", kind="note", text=briefing.persona, data={PERSONA: True})] if briefing.persona else []
-    return [*persona, *briefing.insights, *(Insight(id="", kind="note", text=note) for note in briefing.notes)]
+    return [*persona, *briefing.insights, *(Insight(id="", kind="note", text=note) for note in briefing.all_notes)]
 
 
 def briefing_of(parts: Iterable[Insight], like: Briefing) -> Briefing:
@@ -63,7 +63,8 @@ def briefing_of(parts: Iterable[Insight], like: Briefing) -> Briefing:
         persona=next((one.text for one in own if one.kind == "note" and PERSONA in one.data), ""),
         lessons=[one for one in own if one.kind == "lesson"],
         comments=[one for one in own if one.kind == "comment"],
-        examples=[one for one in own if one.kind == "example"],
+        examples=[one for one in own if one.kind == "example" and not one.is_route],
+        routes=[one for one in own if one.is_route],
         notes=[one.text for one in own if one.kind == "note" and PERSONA not in one.data],
         heading=like.heading,
         prompts=like.prompts,

@@ -6,21 +6,25 @@ from typing import Any, Literal
 
 from pydantic import Field, JsonValue
 
-from coevo_plugins.records.answers import as_text
+from coevo_plugins.records.answers import answer_key, as_text
 from coevo_plugins.records.base import Record, Usage
 from coevo_plugins.records.briefing import Briefing
 from coevo_plugins.records.conversation import Addition
-from coevo_plugins.records.feedback import Feedback
+from coevo_plugins.records.feedback import Feedback, rates
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.limits import TAG_CHARS
 from coevo_plugins.records.premises import Premises, dates_in, digest, lines_in, undated
 from coevo_plugins.records.profile import Member
+from coevo_plugins.records.repairs import Repair, repairs_in
 from coevo_plugins.records.task import Task
 from coevo_plugins.records.trace import Setup, Tool, ToolCall, TraceStep, calls_in, same_calls
 
+VERIFIER = "the verifier"
+"""Stands for a judge's name, where the score came from the `verifier` option."""
+
 
 class Attempt(Record):
-    """What one seat did in one run. The adapter sets the fields up to `data`, and the engine sets the rest."""
+    """What one seat did in one run. The adapter sets the fields up to `setup`, and the engine sets the rest."""
 
     agent: str
     """The seat's name."""
@@ -41,6 +45,8 @@ class Attempt(Record):
     data: dict[str, JsonValue] = Field(default_factory=dict)
     """Copied into an example made from this attempt, for the adapter that renders it."""
 
+    chose: str | None = None
+    """The seat that it chose or handed the task to, if that one had not yet taken part."""
     trace: tuple[TraceStep, ...] = ()
     """The seat's model calls in order, each with its tool calls and their results. Empty if traces are off."""
     setup: Setup | None = None
@@ -85,10 +91,26 @@ class Attempt(Record):
             persona=self.persona,
             lessons=[one for one in shown if one.kind == "lesson"],
             comments=[one for one in shown if one.kind == "comment"],
-            examples=[one for one in shown if one.kind == "example"],
+            examples=[one for one in shown if one.kind == "example" and not one.is_route],
+            routes=[one for one in shown if one.is_route],
             notes=list(self.notes),
             trials=self.trials,
         )
+
+
+class Score(Record):
+    """A score with details, which a scorer, a verifier or a judge may return instead of a number."""
+
+    value: float | None = Field(ge=0, le=1, allow_inf_nan=False)
+    """From 0 to 1, or None if the answer can't be scored."""
+    comment: str | None = None
+    """An explanation of the score. It becomes `Episode.critique`."""
+    usage: Usage = Field(default_factory=Usage)
+    """What scoring cost. It counts against the budget."""
+    judge: str | None = Field(default=None, min_length=1, max_length=TAG_CHARS)
+    """For `coevo_judge`: a name for this version of the judge, used by `VoidScores`. By default, the plugin's name."""
+    seats: dict[str, "Score"] = Field(default_factory=dict)
+    """From a scorer that can tell the seats of a team apart: each one's own score and comment, by seat name."""
 
 
 class Run(Record):
@@ -110,23 +132,22 @@ class Run(Record):
     """The run's model calls and tokens."""
     error: str | None = None
     """The error message, if the agent failed."""
+    extracted: JsonValue = None
+    """What the `extract` option found in the answer, if anything."""
+    verified: Score | None = None
+    """What the verifier said of the answer when it was served. None if there is no verifier, or it gave no score."""
     result: Any = Field(default=None, exclude=True, repr=False)
     """The framework's own output, untouched. Never stored."""
 
+    @property
+    def key(self) -> str | None:
+        """The `answer_key` of its answer, or of the part that was extracted. Runs agree if theirs are equal."""
+        return answer_key(self.answer if self.extracted is None else self.extracted)
 
-class Score(Record):
-    """A score with details, which a scorer or a judge may return instead of a number."""
-
-    value: float | None = Field(ge=0, le=1, allow_inf_nan=False)
-    """From 0 to 1, or None if the answer can't be scored."""
-    comment: str | None = None
-    """An explanation of the score. It becomes `Episode.critique`."""
-    usage: Usage = Field(default_factory=Usage)
-    """What scoring cost. It counts against the budget."""
-    judge: str | None = Field(default=None, min_length=1, max_length=TAG_CHARS)
-    """For `coevo_judge`: a name for this version of the judge, used by `VoidScores`. By default, the plugin's name."""
-    seats: dict[str, "Score"] = Field(default_factory=dict)
-    """From a scorer that can tell the seats of a team apart: each one's own score and comment, by seat name."""
+    @property
+    def passed(self) -> bool:
+        """Whether the verifier gave its answer the full score."""
+        return self.verified is not None and self.verified.value == 1
 
 
 class Blame(Record):
@@ -147,6 +168,8 @@ class Plan(Record):
     """By profile id, the ids of the insights that it was shown, the best first."""
     benched: tuple[str, ...] = ()
     """The names of the interchangeable seats that did not take part."""
+    selectors: tuple[str, ...] = ()
+    """The names of the seats that only choose who speaks."""
     fingerprints: dict[str, str] = Field(default_factory=dict)
     """By agent, a hash of its prompts. Only an agent with the same hash can replay the episode."""
     deciders: dict[str, str] = Field(default_factory=dict)
@@ -197,6 +220,8 @@ class Episode(Record):
     """The answer that was given, as text or fields."""
     usage: Usage
     """What answering cost."""
+    follows: str | None = None
+    """The id of the turn before, if a tool call failed in it."""
     data: dict[str, list[dict[str, JsonValue]]] = Field(default_factory=dict)
     """By plugin name, the entries that it added with `ctx.record`."""
     result: Any = Field(default=None, exclude=True, repr=False)
@@ -205,7 +230,7 @@ class Episode(Record):
     feedback: Feedback | None = None
     """All its feedback so far, added up by field. None if there is none yet."""
     judge: str | None = None
-    """The judge or practice plugin that gave the feedback. None if the feedback came from the application."""
+    """The judge or practice plugin that gave the feedback, or "the verifier". None if it came from `feedback`."""
     score: float | None = None
     """The feedback's score, or the scorer's once learning has run."""
     critique: str | None = None
@@ -225,9 +250,39 @@ class Episode(Record):
         return self.feedback is not None and self.judge is None
 
     @property
+    def by_verifier(self) -> bool:
+        """Whether its score is the verifier's. That stands until a person gives a score or a correction."""
+        if self.feedback is None or self.judge is not None:
+            return self.feedback is not None and self.judge == VERIFIER
+        return not rates(self.feedback) and self.runs[self.chosen].verified is not None
+
+    @property
+    def key(self) -> str | None:
+        """`Run.key`, for the answer that was given."""
+        run = self.runs[self.chosen]
+        return run.key if run.answer == self.answer else answer_key(self.answer)
+
+    @property
     def recalled(self) -> bool:
         """Whether its answer was recalled from examples, with no model call."""
         return any(attempt.recalled for attempt in self.runs[self.chosen].attempts)
+
+    @property
+    def workers(self) -> list[str]:
+        """The seats that did the work, in order, as against those that chose them or passed the task on."""
+        worked = (one for one in self.runs[self.chosen].attempts if one.final or one.answer is not None or one.trace)
+        return [one.agent for one in worked if one.chose is None]
+
+    @property
+    def only_routed(self) -> bool:
+        """Whether its feedback says who should have taken the task, and nothing of how good the answer was."""
+        given = self.feedback
+        return given is not None and given.speaker is not None and not rates(given) and not self.by_verifier
+
+    @property
+    def named_by_staff(self) -> bool:
+        """Whether staff have said who should have taken the task."""
+        return self.feedback is not None and self.feedback.speaker is not None and self.feedback.speaker_by == "staff"
 
     @property
     def from_customer(self) -> bool:
@@ -266,6 +321,12 @@ class Episode(Record):
         For the member whose answer was given, it is the chosen run.
         """
         return list({run.profile: run for run in (*self.runs, self.runs[self.chosen]) if run.answers}.values())
+
+    def repairs(self, previous: "Episode | None" = None) -> list[Repair]:
+        """Return the tool calls that failed, in this turn or the `previous` one, and were then changed and worked."""
+        before = {one.agent: one.tool_calls for one in previous.runs[previous.chosen].attempts} if previous else {}
+        own = self.runs[self.chosen].attempts
+        return [found for one in own for found in repairs_in(one.agent, one.tool_calls, before.get(one.agent, ()))]
 
     def expected_of(self, attempt: Attempt) -> JsonValue:
         """Return what the feedback says that one seat should have produced, or None if it doesn't say.

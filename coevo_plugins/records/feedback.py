@@ -10,6 +10,7 @@ from coevo_plugins.records.trace import ToolCall
 Teacher = Literal["staff", "customer"]
 
 _RATING = ("score", "expected", "expected_calls")
+_NO_SPEAKER = {"speaker": None, "speaker_by": "staff"}
 
 
 class Feedback(Record):
@@ -25,6 +26,12 @@ class Feedback(Record):
     """The seat that the feedback is about, if it is about one only."""
     expected_calls: tuple[ToolCall, ...] | None = None
     """Every tool call that should have been made. Empty means that none should have been."""
+    speaker: str | None = None
+    """The seat that should have taken the task."""
+    speaker_by: Teacher = "staff"
+    """Who named the speaker."""
+    speaker_shared: bool = False
+    """Whether staff meant the speaker for every scope."""
     by: Teacher = "staff"
     """Who gave the score and the correction. A customer's are only evidence."""
     share: bool = False
@@ -48,14 +55,16 @@ def rates(given: Feedback) -> bool:
 
 
 def is_empty(given: Feedback) -> bool:
-    return not (rates(given) or given.comment or given.rules)
+    return not (rates(given) or given.speaker or given.comment or given.rules)
 
 
 def outranked(old: Feedback, part: Feedback) -> set[str]:
     """The fields of a new part that can't be used, because staff have already spoken."""
     rating = rates(part) and part.by == "customer" and rates(old) and old.by == "staff"
     comment = part.comment and part.comment_by != "staff" and old.comment and old.comment_by == "staff"
-    return {*(_RATING if rating else ()), *(["comment"] if comment else ())}
+    by_staff = (old.by == "staff" and not is_empty(old)) or (old.speaker and old.speaker_by == "staff")
+    speaker = part.speaker and part.by == "customer" and by_staff
+    return {*(_RATING if rating else ()), *(["comment"] if comment else ()), *(["speaker"] if speaker else ())}
 
 
 def added_up(old: Feedback, part: Feedback) -> Feedback:
@@ -69,6 +78,10 @@ def added_up(old: Feedback, part: Feedback) -> Feedback:
         new |= {"by": part.by, "corrected_later": part.score is None and bool(old.score)}
     elif not rates(old) and (is_empty(old) or part.by == "staff"):
         new["by"] = part.by
+    if part.speaker:
+        new |= {"speaker": part.speaker, "speaker_by": part.by, "speaker_shared": part.share}
+    elif old.speaker_by == "customer" and new.get("by") == "staff":  # or it would pass for staff's
+        new |= _NO_SPEAKER
     # A seat that is named later must not turn an earlier correction into that seat's.
     if part.seat and (corrects(part) or ((rates(part) or part.comment) and not corrects(old))):
         new["seat"] = part.seat
@@ -81,6 +94,7 @@ def added_up(old: Feedback, part: Feedback) -> Feedback:
 
 def without_customers(given: Feedback) -> Feedback:
     given = _without_rating(given) if given.by == "customer" else given
+    given = given.model_copy(update=_NO_SPEAKER) if given.speaker_by == "customer" else given
     return given.model_copy(update={"comment": None}) if given.comment_by == "customer" else given
 
 

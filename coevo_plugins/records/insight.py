@@ -165,6 +165,11 @@ class Insight(Record):
         return self.kind == "lesson" and (self.pinned or (self.author != "plugin" and self.status != "trial"))
 
     @property
+    def is_route(self) -> bool:
+        """Whether it is an example of who should take a task, and not of how to answer one."""
+        return self.kind == "example" and DataKey.ROUTE in self.data
+
+    @property
     def named_type(self) -> str | None:
         """Its task type, unless that was found by clustering. Only a type that the user named limits a rule."""
         return None if is_cluster(self.type) else self.type

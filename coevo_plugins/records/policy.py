@@ -54,7 +54,10 @@ class Budget(Record):
     """Limits on the model use that the library adds, beyond the one run that the unwrapped agent would make."""
 
     extra_calls: float | None = Field(default=0.5, ge=0)
-    """Extra model calls allowed for each call that the unwrapped agent would make. None means no limit."""
+    """Extra model calls allowed for each call that the unwrapped agent would make. None means no limit.
+
+    With a verifier, the default is 1.
+    """
     daily_tokens: int | None = Field(default=None, ge=0)
     """Extra tokens allowed per UTC day, across all processes that share the store. None means no limit."""
 
@@ -93,6 +96,8 @@ class Policy(Record):
     """The timeout for an async hook or a structure. Time spent waiting for `ctx` doesn't count."""
     model_seconds: float = Field(default=600, gt=0)
     """The timeout for a model call that the library makes, or a replay. Your agent's own answer has none."""
+    verifier_seconds: float = Field(default=30, gt=0)
+    """The timeout for the verifier. After that, the answer is given without a score."""
     model_jobs: int = Field(default=4, ge=1)
     """The most learning jobs that call models at once, in one process. Each plugin runs one job at a time."""
     world_model: bool = False

@@ -16,6 +16,24 @@ WARNINGS = "(warnings)"
 """Stands for a plugin's name in the state entries that hold `ctx.warn`'s messages."""
 
 
+class Workload(Record):
+    """Who took the tasks of one type, at first and of late, where a team or a pool had a choice."""
+
+    type: str
+    """The task type."""
+    first: dict[str, int]
+    """By seat, how many of the earliest tasks it took."""
+    latest: dict[str, int]
+    """By seat, how many of the latest tasks it took."""
+
+    def __str__(self) -> str:
+        def share(counts: dict[str, int], seat: str) -> str:
+            return f"{counts.get(seat, 0) / sum(counts.values()):.0%}"
+
+        seats = sorted(self.first | self.latest, key=lambda seat: -self.latest.get(seat, 0))
+        return ", ".join(f"{seat} {share(self.latest, seat)} (at first {share(self.first, seat)})" for seat in seats)
+
+
 class Health(Record):
     """A summary of a store, as `Evolution.status` returns it."""
 
@@ -24,7 +42,7 @@ class Health(Record):
     rated: int
     """The number of tasks with real feedback."""
     judged: int
-    """The number of tasks that have only a judge's score."""
+    """The number of tasks that have only a score from the verifier or a judge."""
     practiced: int
     """The number of practice tasks. They count towards `usage`, but no other figure."""
     gain: Gain
@@ -35,6 +53,8 @@ class Health(Record):
     """Model calls and tokens, under "serving" and "learning"."""
     savings: Savings | None = None
     """What recall and the cascade have saved. None unless a policy with recall or prices has served tasks."""
+    work: list[Workload] = Field(default_factory=list)
+    """Who gets which work, and how that has changed, for the busiest task types."""
     insights: dict[str, int]
     """Counts of lessons and examples by kind and status, under keys such as "lesson proven"."""
     pending: list[Insight] = Field(default_factory=list)

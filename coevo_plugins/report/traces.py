@@ -28,6 +28,7 @@ def feedback(episode: Episode, chars: int) -> list[Entry]:
     said = {
         "right answer": None if given.expected is None else as_text(given.expected),
         "right tool calls": None if given.expected_calls is None else calls_text(given.expected_calls),
+        "right speaker": given.speaker,
         "comment" if given.comment_by == given.by else f"comment ({given.comment_by or 'unsigned'})": given.comment,
         "rules": "\n".join(given.rules) or None,
         "given by": "a customer" if episode.from_customer else "staff, for every scope" if given.share else None,

@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from coevo_plugins.records.changes import RecordControl
-from coevo_plugins.records.episode import Episode
+from coevo_plugins.records.episode import VERIFIER, Episode
 from coevo_plugins.records.insight import TRIAL_KEPT, Insight
 from coevo_plugins.records.profile import RECENT_KEPT, Skill, rows_of, with_rows
 from coevo_plugins.records.raters import ANONYMOUS, anchors_of, rater_of, window
@@ -193,7 +193,7 @@ def _count_evidence(tx: Transaction, episode: Episode, sign: int) -> None:
             shown, total = ("judged_shown", "judged_total") if episode.judge else ("shown", "total")
             new = {shown: getattr(old, shown) + sign, total: getattr(old, total) + sign * fmean(readers.values())}
         drawn = {a.profile: a for a in credited if id in a.trials}
-        if drawn and episode.number > old.since and not episode.judge:
+        if drawn and episode.number > old.since and episode.judge in (None, VERIFIER):
             rows = [row for row in old.trial if row[0] != episode.number]
             if sign > 0:
                 first, score = next(iter(drawn.values())), fmean(episode.credits[profile] for profile in drawn)

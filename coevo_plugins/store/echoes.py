@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from coevo_plugins.records.answers import word_count
-from coevo_plugins.records.episode import Episode, with_attempts
+from coevo_plugins.records.episode import Episode, Score, with_attempts
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.privacy import details, words
 from coevo_plugins.store import history, learned, setups
@@ -104,7 +104,13 @@ def without_answers(episode: Episode) -> Episode:
     blank: dict[str, Any]
     blank = {"answer": None, "input": None, "error": None, "trace": (), "notes": (), "unstored": (), "data": {}}
     quiet = with_attempts(episode, lambda one: one.model_copy(update=blank | {"persona": ""}))
-    runs = tuple(run.model_copy(update={"answer": None, "error": None}) for run in quiet.runs)
+    runs = tuple(
+        run.model_copy(
+            update={"answer": None, "error": None, "extracted": None}
+            | {"verified": run.verified and Score(value=run.verified.value)}
+        )
+        for run in quiet.runs
+    )
     said: dict[str, Any] = {"answer": None, "critique": None, "blame": None, "seat_scores": {}, "data": {}}
     return quiet.model_copy(update=said | {"runs": runs})
 

@@ -122,9 +122,10 @@ def recent_episodes(
     rated: bool = False,
     judged: bool = False,
     purpose: str | None = None,
+    oldest: bool = False,
 ) -> list[Episode]:
-    """Newest first. `scopes=None` means all of them. With `rated`, `judged` also accepts a judge's score."""
-    query = _NEWEST.limit(limit)
+    """Newest first, or `oldest`. `scopes=None` means all. With `rated`, `judged` also accepts a judge's score."""
+    query = (_NEWEST.order_by(None).order_by(episodes.c.number) if oldest else _NEWEST).limit(limit)
     if type is not None:
         query = query.where(episodes.c.type == type)
     if scopes is not None:

@@ -26,6 +26,7 @@ COLUMNS = {
     "rule": (),
     "replaces": (),
     "seat": (),
+    "speaker": (),
     "expected_calls": TASK_COLUMNS["expected_calls"],
     "by": ("given_by",),
     "share": (),
@@ -70,7 +71,9 @@ def give_file(
         if earlier != outcome:
             raise StreamError(f"{path}, lines {line} and {row.line} give one episode different feedback. Keep one.")
     if not outcomes:
-        raise StreamError(f"{path} has no row with a score, an expected answer, expected calls, a comment or a rule.")
+        raise StreamError(
+            f"{path} has no row with a score, an expected answer, expected calls, a speaker, a comment or a rule."
+        )
     for _, outcome in [] if dry_run else outcomes.values():
         evolution.feedback_sync(**outcome)
     return [outcome for _, outcome in outcomes.values()]
@@ -79,10 +82,12 @@ def give_file(
 def _outcome(evolution: Evolution, row: Row, by: str | None, share: bool, worded: bool) -> dict[str, Any] | None:
     """None for a row that nobody has rated yet. `worded` says that the file has a column of comments or rules."""
     fields = {name: value.strip() if isinstance(value, str) else value for name, value in row.fields.items()}
-    given: dict[str, Any] = {name: fields[name] for name in ("score", "expected", *_WORDED) if name in fields}
+    given: dict[str, Any] = {
+        name: fields[name] for name in ("score", "expected", "speaker", *_WORDED) if name in fields
+    }
     if not given and "expected_calls" not in fields:
         return None
-    given |= {name: str(given[name]) for name in _WORDED if name in given}
+    given |= {name: str(given[name]) for name in ("speaker", *_WORDED) if name in given}
     given |= {"score": parse_score(given["score"])} if "score" in given else {}
     # A column called id is often the application's own, so a key has priority.
     name, value = ("key", fields["key"]) if "key" in fields else ("id", fields.get("episode"))

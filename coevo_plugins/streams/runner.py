@@ -27,10 +27,13 @@ class FeedbackKind(StrEnum):
     score = "score"
     comment = "comment"
     rule = "rule"
+    none = "none"
 
 
 def feedback_on(item: Item, scorer: Scorer, score: float | None, kind: FeedbackKind) -> dict[str, Any]:
     """What learning is told once a task has been answered, as the arguments of `feedback`."""
+    if kind == FeedbackKind.none:
+        return {}
     if kind == FeedbackKind.score or (kind != FeedbackKind.expected and score == 1):
         return {} if score is None else {"score": score}
     return {
@@ -86,13 +89,13 @@ class Result(NamedTuple):
 
 
 class Player:
-    """An engine on a stream's store."""
+    """An engine on a stream's store. With no scorer, the verifier's scores are the run's."""
 
     def __init__(
         self,
         agents: Any,
         items: Sequence[Item],
-        scorer: Scorer,
+        scorer: Scorer | None,
         *,
         feedback: FeedbackKind = FeedbackKind.expected,
         feedback_rate: float = 1.0,
@@ -101,7 +104,8 @@ class Player:
         **options: Any,
     ) -> None:
         self._items, self._scorer, self._kind, self._rate, self._seed = items, scorer, feedback, feedback_rate, seed
-        plugins = [*plugins, StreamScorer(items, scorer, reveal=feedback != FeedbackKind.score)]
+        reveal = feedback not in (FeedbackKind.score, FeedbackKind.none)
+        plugins = [*plugins, *([StreamScorer(items, scorer, reveal)] if scorer else [])]
         self.evolution = Evolution(agents, plugins=plugins, seed=seed, **options)
 
     def served(self) -> list[Episode]:
@@ -122,6 +126,8 @@ class Player:
         if episode.rated and episode.score is not None:
             return episode.score
         given = episode.runs[episode.chosen].model_copy(update={"answer": episode.answer})
+        if self._scorer is None:
+            return (given.verified and given.verified.value) or 0.0
         score = await in_thread(score_run, self._scorer, item, given)
         told = feedback_on(item, self._scorer, score, self._kind)
         if told and gets_feedback(item, self._rate, self._seed):
@@ -136,7 +142,8 @@ class Player:
         ids = {episode.id for episode in episodes}
         failures = [event.reason for event in self.evolution.events("failure") if event.episode in ids]
         evolution, answers = self.evolution, {one.task.key: one.answer for one in episodes if one.score is None}
-        read = [] if self._scorer in (calls, code) else [item for item in self._items if item.key in answers]
+        scorer = self._scorer
+        read = [] if scorer in (calls, code) else [item for item in self._items if item.key in answers]
         serving = sum((episode.usage for episode in episodes), Usage())
         learning = sum((episode.learning for episode in episodes), Usage())
         gain, rehearsed, insights = evolution.gain(), evolution.rehearsed_gain(), evolution.insights()
@@ -145,7 +152,7 @@ class Player:
             "tasks": len(scores),
             "score": round(fmean(scores), 4),
             "score_second_half": round(fmean(scores[len(scores) // 2 :]), 4),
-            "unscored": sum(self._scorer(item, answers[item.key]) is None for item in read),
+            "unscored": sum(scorer is None or scorer(item, answers[item.key]) is None for item in read),
             "calls": serving.calls + learning.calls,
             "serving": serving.model_dump(),
             "learning": learning.model_dump(),
@@ -163,7 +170,7 @@ class Player:
 async def run_stream(
     agents: Any,
     items: Sequence[Item],
-    scorer: Scorer,
+    scorer: Scorer | None,
     *,
     progress: Callable[[Sequence[float]], None] = lambda scores: None,
     finished: Callable[[Evolution], None] = lambda evolution: None,

@@ -60,7 +60,7 @@ class AgentAdapter(ChatAdapter):
         except _Replied as replied:
             response = replied.args[0]
         reply, usage = reply_of(response)
-        return reply | {"truncated": response.finish_reason == "length"}, usage
+        return reply | {"truncated": response.finish_reason == "length", "native": response}, usage
 
     async def invoke(self, messages: Sequence[dict[str, Any]], arguments: Mapping[str, Any]) -> Any:
         return await self.runnable().run(messages[-1]["content"] if self.native else from_openai(messages), **arguments)
@@ -97,13 +97,19 @@ def agent_adapter(agent: Any, name: str | None, answer: Any = None) -> AgentAdap
     why = "the provider keeps this agent's conversation, unless its default_options have store=False"
     schema = agent.default_options.get("response_format")
     signature = "chat" if schema is None else getattr(schema, "__name__", "structured")
+    options = {name: value for name, value in agent.default_options.items() if name != "tools"}
+    listed = all(isinstance(one, FunctionTool) for one in agent.default_options.get("tools") or ())
+    plain = not (agent.context_providers or agent.middleware or agent.mcp_tools)
+    own = {
+        "signature": signature,
+        "unnamed": not (name or agent.name),
+        # A reply that its model didn't give would be missing from the provider's conversation.
+        "recalls": not on_server,
+        "proposes": not on_server,
+        "only_tools_act": plain and listed and not on_server and without_provider_tools(options) == options,
+    }
     return AgentAdapter(
-        # A recalled answer would be missing from the provider's conversation.
-        [
-            seat.model_copy(
-                update={"signature": signature, "recalls": not on_server, "unnamed": not (name or agent.name)}
-            )
-        ],
+        [seat.model_copy(update=own)],
         {seat.name: briefed},
         repeatable=not (seat.tools or agent.context_providers or agent.middleware),
         never_repeated=why if on_server else None,
@@ -126,7 +132,8 @@ def workflow_adapter(workflow: Any, name: str | None, answer: Any = None) -> Age
     # A group chat's own output only says that it has ended.
     speakers = [prefix + agent.name for agent in participants_in(workflow)]
     briefed = {seat.name: one for one, seat in seated}
-    return AgentAdapter([seat for _, seat in seated], briefed, workflow, answer=answer, speakers=speakers)
+    seats = [seat.model_copy(update={"selects": bool(speakers) and seat.name not in speakers}) for _, seat in seated]
+    return AgentAdapter(seats, briefed, workflow, answer=answer, speakers=speakers)
 
 
 def as_model(given: Any) -> Model | None:

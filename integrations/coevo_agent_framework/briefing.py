@@ -183,7 +183,8 @@ def _edited(item: Any, edit: Callable[[str], str]) -> Any:
 
 
 def _given(reply: dict[str, Any], context: ChatContext) -> Any:
-    (message,) = from_openai([reply])
+    native = reply.get("native")
+    message = native.messages[-1] if native and len(native.messages) == 1 else from_openai([reply])[0]
     marks = {"coevo_recalled": True} if "recalled" in reply else {}
     kind = (context.options or {}).get("response_format")
     response = ChatResponse(messages=message, finish_reason="stop", response_format=kind, additional_properties=marks)

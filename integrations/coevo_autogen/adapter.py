@@ -83,25 +83,31 @@ class AutoGenAdapter(ChatRehearser):
                 tool_names=internals.own_tools(seated.agent),
                 model=internals.model_of(seated.agent, seated.client),
                 hides_checks=seated.client is not None and not internals.output_type(seated.agent),
+                proposes=alone and internals.tool_loop(seated.agent) is not None and self.can_rehearse(seat),
+                only_tools_act=self.live.only_tools_act,
                 recalls=seated.client is not None and not self.native and not self.live.remembers,
                 places=(team_size or 1) if seat.removeprefix(self.live.prefix) in self._group else None,
             )
             for seat, seated in self.live.seated.items()
         ]
+        self.seats += [
+            Seat(name=seat, signature=seat, model=internals.model_of(None, seated.client), selects=True)
+            for seat, seated in self.live.selectors.items()
+        ]
 
     def model(self, episode: str, seat: str) -> Model | None:
-        seated = self.live.seated[seat]
+        seated = self.live.seats[seat]
         if seated.client is None or internals.runs_provider_tools(internals.for_writing(seated.client)):
             return None
         # An agent may have no system message because its model has no such role.
         return as_model(seated.client, bool(internals.prompt_of(seated.agent)))
 
     def can_rehearse(self, seat: str) -> bool:
-        client = self.live.seated[seat].client if seat in self.live.seated else None
+        client = self.live.seats[seat].client if seat in self.live.seats else None
         return client is not None and not internals.runs_provider_tools(client)
 
     async def complete(self, seat: str, request: ChatRequest, *, as_agent: bool) -> tuple[Message, Usage]:
-        seated = self.live.seated[seat]
+        seated = self.live.seats[seat]
         assert seated.client is not None
         if as_agent:
             return await ask(seated.client, request, seated.agent)
@@ -109,7 +115,7 @@ class AutoGenAdapter(ChatRehearser):
 
     async def rehearse(self, call: Call, attempt: Attempt) -> TraceStep:
         """A rehearsal may go on past the recorded steps, and must end where the agent's own turn would."""
-        agent, (*done, asked) = self.live.seated[attempt.agent].agent, attempt.trace
+        agent, (*done, asked) = self.live.seats[attempt.agent].agent, attempt.trace
         rounds = len(list(takewhile(lambda step: step.input is None, reversed(attempt.trace[1:]))))
         most, reflects = internals.tool_loop(agent) or (inf, False)
         if rounds >= most and not any(one.name in internals.handoff_names(agent) for one in done[-1].tool_calls):
@@ -156,7 +162,7 @@ class AutoGenAdapter(ChatRehearser):
     async def _fork(self, stack: AsyncExitStack, replay: bool) -> WorkingCopy:
         clients = {}
         if replay:
-            own = (seated.client for seated in self.live.seated.values() if seated.client)
+            own = (seated.client for seated in self.live.seats.values() if seated.client)
             clients = {id(client): await stack.enter_async_context(internals.opened(client)) for client in own}
         working = WorkingCopy(self.original, self._name, self._group, fresh=True, clients=clients)
         if working.custom:

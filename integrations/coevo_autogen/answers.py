@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from autogen_agentchat.agents import SocietyOfMindAgent
@@ -81,6 +82,12 @@ def outcome(working: WorkingCopy, result: Any, choice: Choice) -> tuple[Outcome,
 
     def attempt(seat: str) -> Attempt:
         trace, setup = traces.get(seat, ((), None))
+        if seat in working.selectors:
+            after = (one.seat for one in working.transcript.contributions[working.transcript.asked[seat] :])
+            chose = next(filter(None, after), None)
+            own_name = chose and working.seated[chose].agent.name
+            about = {"agent": seat, "answer": own_name, "chose": chose, "usage": run.usage(seat)}
+            return Attempt.model_validate({"final": False, "trace": trace, "setup": setup, **about})
         if working.seated[seat].in_tool:
             trace = tuple(map(_without_history, trace))
         if working.remembers and run.call:
@@ -108,13 +115,27 @@ def outcome(working: WorkingCopy, result: Any, choice: Choice) -> tuple[Outcome,
             "final": shown is chosen,
             "tools": any(turns[message].tools for message in everything[: everything.index(shown) + 1]),
             "data": data,
+            "chose": _handed_to(working, seat),
         }
         return recorded.model_copy(update=own)
 
-    seats = dict.fromkeys([*(message.seat for message in everything if message.seat), *traces])
+    # A selector that chose nobody, as when an orchestrator answers by itself, has done nothing to learn from.
+    idle = {seat for seat in working.selectors if seat not in traces or not attempt(seat).chose}
+    spoke = (message.seat for message in everything if message.seat)
+    seats = dict.fromkeys(seat for seat in (*spoke, *traces) if seat not in idle)
     names = ", ".join(one.agent.name for one in working.seated.values() if not one.in_tool)
     doubt = _UNSURE.format(names=names) if guessed and choice is None else None
     return Outcome(answer, [attempt(seat) for seat in seats], run.total, result), doubt
+
+
+def _handed_to(working: WorkingCopy, seat: str) -> str | None:
+    """The first member that took part for the first time because this seat had handed off to it."""
+    seen: set[str | None] = set()
+    for turn, following in pairwise(working.transcript.contributions):
+        seen.add(turn.seat)
+        if turn.seat == seat and isinstance(turn.said, HandoffMessage) and following.seat not in seen:
+            return following.seat
+    return None
 
 
 def _without_history(step: TraceStep) -> TraceStep:

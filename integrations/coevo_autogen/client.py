@@ -1,18 +1,19 @@
 """A model client that passes each request through the current `ChatRun`, which briefs it and records it."""
 
+import asyncio
 import re
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any
 
-from autogen_core import ComponentModel
+from autogen_core import CancellationToken, ComponentModel
 from autogen_core.models import ChatCompletionClient, CreateResult, LLMMessage, ModelInfo, RequestUsage
 
-from coevo_autogen import internals
-from coevo_autogen.messages import FORM, from_openai, split, with_advice
+from coevo_autogen import internals, selectors
+from coevo_autogen.messages import FORM, Message, from_openai, split, with_advice
 from coevo_autogen.requests import ask, describe, reply_of
 from coevo_autogen.transcript import Transcript
 from coevo_plugins import Model, Reply, Usage
@@ -37,10 +38,15 @@ class _Call:
     begun: bool = False
     """Whether the caller has been given some of the reply, so that it can't be asked for again."""
 
-    async def known(self) -> CreateResult | None:
+    async def known(self, token: CancellationToken | None) -> CreateResult | None:
         self.transcript.opening.discard(self.seat)
-        if (reply := await self.run.known_reply(self.seat, self.request)) is None:
+        pending: Awaitable[Message | None] = self.run.known_reply(self.seat, self.request)
+        if token and self.run.call and self.run.call.team:  # its members' model calls don't have the token
+            pending = token.link_future(asyncio.ensure_future(pending))
+        if (reply := await pending) is None:
             return None
+        if isinstance(native := reply.get("native"), CreateResult):
+            return native
         said: Any = from_openai([reply])[0]
         return CreateResult(finish_reason="stop", content=said.content, usage=RequestUsage(0, 0), cached=True)
 
@@ -48,6 +54,8 @@ class _Call:
         return self.run.calling(self.seat, self.request, unless=lambda: self.begun)
 
     def briefed(self) -> list[LLMMessage]:
+        if self.seat is not None and self.seat in self.transcript.selectors:
+            return selectors.briefed(self.transcript, self.seat, self.messages)
         system, chat = split(self.messages)
         advice, examples, chat = self.run.briefed(self.seat, self.request, chat, FORM)
         return with_advice(system, advice, [*from_openai(examples), *chat])
@@ -81,7 +89,7 @@ class BriefedClient(internals.ForwardingClient):
     async def create(self, messages: Sequence[LLMMessage], **options: Any) -> CreateResult:
         if (call := self._call(messages, options)) is None:
             return await self.inner.create(messages, **options)
-        if known := await call.known():
+        if known := await call.known(options.get("cancellation_token")):
             return known
         while True:
             with call.calling():
@@ -93,7 +101,7 @@ class BriefedClient(internals.ForwardingClient):
         if (call := self._call(messages, options)) is None:
             async for chunk in self.inner.create_stream(messages, **options):
                 yield chunk
-        elif known := await call.known():
+        elif known := await call.known(options.get("cancellation_token")):
             if isinstance(known.content, str):
                 yield known.content
             yield known
@@ -118,7 +126,11 @@ class BriefedClient(internals.ForwardingClient):
         if transcript is None or transcript.run is None:
             return None
         request = ChatRequest(rehearsable=False)
-        if seated := transcript.seated.get(seat or ""):
+        if seat is not None and seat in transcript.selectors:
+            transcript.asked.setdefault(seat, len(transcript.contributions))
+            with never_failing("Describing a model call"):
+                request = selectors.described(messages, options, safe=not self.runs_provider_tools)
+        elif seated := transcript.seated.get(seat or ""):
             with never_failing("Describing a model call"):
                 request = describe(seated.agent, messages, options)
             # A rehearsal asks the seat's first client, and a custom agent may have several.

@@ -2,11 +2,12 @@
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from typing import Any
 
 from autogen_agentchat.agents import AssistantAgent
-from autogen_agentchat.teams import RoundRobinGroupChat
+from autogen_agentchat.base import ChatAgent, Team
+from autogen_agentchat.teams import RoundRobinGroupChat, SelectorGroupChat
 from autogen_core import FunctionCall
 from autogen_core.models import ChatCompletionClient, CreateResult, LLMMessage, ModelInfo, RequestUsage
 
@@ -14,6 +15,8 @@ from coevo_autogen.messages import to_openai
 from coevo_plugins import Reply, Tool
 
 Chat = Callable[..., Reply]
+
+_SELECTOR = "Which desk takes this request? Reply with one word from {participants}.\n\n{history}"
 
 
 def build(model: Chat, prompt: str) -> AssistantAgent:
@@ -24,6 +27,14 @@ def build_team(model: Chat, prompt: str, tools: Sequence[Callable[..., str]]) ->
     clerk = AssistantAgent("clerk", as_client(model), tools=[*tools], system_message=prompt)
     writer = AssistantAgent("writer", as_client(model), system_message="Say what was done, in at most ten words.")
     return RoundRobinGroupChat([clerk, writer], max_turns=2)
+
+
+def build_desks(model: Chat, prompts: Mapping[str, str]) -> SelectorGroupChat:
+    desks: list[ChatAgent | Team] = [
+        AssistantAgent(name, as_client(model), description="A desk of the office.", system_message=prompt)
+        for name, prompt in prompts.items()
+    ]
+    return SelectorGroupChat(desks, as_client(model), selector_prompt=_SELECTOR, max_selector_attempts=1, max_turns=1)
 
 
 def as_client(model: Chat) -> ChatCompletionClient:

@@ -89,6 +89,12 @@ def has_tools(agent: Any) -> bool:
     return isinstance(agent, CodeExecutorAgent)
 
 
+def lists_its_tools(agent: Any) -> bool:
+    """Whether `own_tools` names all that it can run."""
+    agent = _unfiltered(agent)
+    return isinstance(agent, AssistantAgent) and all(isinstance(bench, StaticWorkbench) for bench in agent._workbench)
+
+
 def own_tools(agent: Any) -> tuple[str, ...]:
     """The names of its tools and handoffs, but for those that only a running workbench can list."""
     return (*(tool.name for tool in _static_tools(_unfiltered(agent))), *handoff_names(agent))
@@ -291,6 +297,17 @@ def narrow_speakers(manager: Any, group: Sequence[str], benched: Callable[[], Co
         return stand_ins[0] if speaker in benched() and speaker not in offered else speaker
 
     manager._candidate_func, manager._is_candidate_func_async = candidates, True
+    manager._select_speaker = select
+
+
+def report_candidates(manager: Any, prefix: str, into: list[str]) -> None:
+    """For a selector. `into` always holds those that its model is being asked to choose from."""
+    choose = manager._select_speaker
+
+    async def select(roles: str, offered: list[str], attempts: int) -> Any:
+        into[:] = [prefix + name for name in offered]
+        return await choose(roles, offered, attempts)
+
     manager._select_speaker = select
 
 

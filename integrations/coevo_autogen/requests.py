@@ -61,7 +61,7 @@ async def ask(client: ChatCompletionClient, request: ChatRequest, agent: Any = N
     async with internals.opened(client) as usable:
         result = await usable.create(messages, **{name: value for name, value in options.items() if value})
     reply, usage = reply_of(usable, result)
-    return reply | {"truncated": result.finish_reason == "length"}, usage
+    return reply | {"truncated": result.finish_reason == "length", "native": result}, usage
 
 
 def reply_of(client: ChatCompletionClient, result: CreateResult) -> tuple[Message, Usage]:

@@ -34,8 +34,11 @@ class Contribution:
 
 
 class Transcript:
-    def __init__(self, seated: Mapping[str, SeatedAgent]) -> None:
+    def __init__(self, seated: Mapping[str, SeatedAgent], selectors: Mapping[str, SeatedAgent]) -> None:
         self.seated = seated
+        self.selectors = selectors
+        self.offered: dict[str, list[str]] = {}
+        """By selector, the participants that it may choose from just now, named as seats are."""
         self.on_user: Callable[[BaseChatMessage | None], Awaitable[None]] | None = None
         """Called with None when a person is asked for input, and again with their reply."""
         self.start(None)
@@ -46,6 +49,8 @@ class Transcript:
         self.contributions: list[Contribution] = []
         self.opening: set[str | None] = set()
         """The seats that have been given the word, and have yet to call their model."""
+        self.asked: dict[str, int] = {}
+        """By selector, how many contributions there were when it was first asked."""
         self._events: set[str] = set()
 
     @property

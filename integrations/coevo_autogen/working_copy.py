@@ -3,6 +3,7 @@
 import threading
 import warnings
 from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from autogen_agentchat.agents import AssistantAgent, BaseChatAgent, CodeExecutorAgent, UserProxyAgent
@@ -46,17 +47,21 @@ class WorkingCopy:
         """A `clean` copy lacks the original's history. A `fresh` one also has its own runtime and termination state."""
         self.running = threading.Lock()
         self.seated: dict[str, SeatedAgent] = {}
-        self.transcript = Transcript(self.seated)
+        self.selectors: dict[str, SeatedAgent] = {}
+        """The seats of the models that choose who speaks. Each one's `agent` is its team."""
+        self.transcript = Transcript(self.seated, self.selectors)
         self.teams: list[BaseGroupChat] = []
         self.custom: list[Any] = []
         """Custom agents. They can't be copied safely, so these are the user's own objects."""
         self.users: set[str] = set()
-        self.repeatable = True
+        self.only_tools_act = True
+        """Whether it would be repeatable if its seats' named tools were harmless."""
         self.remembers = False
         """Whether an agent has a `Memory`, which may say something else, or of someone else, each time it is asked."""
         self.outlasts_reset = False
         """Whether AutoGen's `reset` misses some of its history."""
         self.prefix = f"{name}/" if name else ""
+        self._has_tools = False
         self._fresh = fresh
         self._clean = clean or fresh
         self._clients = clients or {}
@@ -68,6 +73,14 @@ class WorkingCopy:
                     self._bench(group)
             else:
                 self.root = self._member(original, name or original.name)
+
+    @property
+    def repeatable(self) -> bool:
+        return self.only_tools_act and not self._has_tools
+
+    @property
+    def seats(self) -> dict[str, SeatedAgent]:
+        return self.seated | self.selectors
 
     @property
     def loads_whole(self) -> bool:
@@ -100,9 +113,19 @@ class WorkingCopy:
 
     def _team(self, team: BaseGroupChat, prefix: str, in_tool: bool = False) -> BaseGroupChat:
         members = [self._member(one, prefix + one.name, in_tool) for one in internals.participants(team)]
+        seat = None
+        if (own := internals.client_of(team)) and len(members) > 1:
+            # Teams seldom have a name of their own, and two on one store must not share a selector.
+            named = prefix or f"{members[0].name + '_team' if team.name == type(team).__name__ else team.name}/"
+            seat = next(one for one in (f"{named}selector", f"{named}(selector)") if one not in self.seated)
+            self.selectors[seat] = SeatedAgent(team, own, False, in_tool)
         copied: BaseGroupChat = internals.copy_team(
-            team, members, lambda client: self._client(client, None), self._fresh, self._clean
+            team, members, lambda client: self._client(client, seat), self._fresh, self._clean
         )
+        if seat is not None:
+            offered = self.transcript.offered.setdefault(seat, [prefix + one.name for one in members])
+            if isinstance(copied, SelectorGroupChat):
+                internals.watch_manager(copied, partial(internals.report_candidates, prefix=prefix, into=offered))
         self.teams.append(team)
         if internals.has_run(team) and not self._clean:
             self._histories.append((team, copied))
@@ -113,7 +136,7 @@ class WorkingCopy:
             return self._team(agent, f"{seat}/", in_tool)
         tools = internals.has_tools(agent) or bool(internals.handoff_names(agent))
         if not takes_a_seat(agent):
-            self.repeatable = False
+            self.only_tools_act = False
             if isinstance(agent, UserProxyAgent):
                 self.users.add(agent.name)
             return agent if in_tool else Participant(agent, self.transcript, None, tools)
@@ -127,7 +150,7 @@ class WorkingCopy:
     def _copy(self, agent: Any, seat: str | None, own: list[BriefedClient], in_tool: bool) -> Any:
         self.outlasts_reset |= any(internals.held_by(agent)) or isinstance(agent, CodeExecutorAgent)
         if not internals.is_stock(agent):
-            self.repeatable = False
+            self.only_tools_act = False
             self.custom += [agent, *internals.held_by(agent)]
             own += [value for value in vars(agent).values() if isinstance(value, BriefedClient)]
             if seat and not own and not self._clean and not hasattr(type(agent), "unwrapped"):
@@ -137,7 +160,8 @@ class WorkingCopy:
                     stacklevel=1,  # one place, so that it is said once
                 )
             return agent
-        self.repeatable &= not internals.has_tools(agent)
+        self._has_tools |= internals.has_tools(agent)
+        self.only_tools_act &= not internals.has_tools(agent) or (seat is not None and internals.lists_its_tools(agent))
         self.remembers |= internals.has_memory(agent)
 
         def inner(held: Any, role: str, name: str) -> Any:
@@ -153,7 +177,7 @@ class WorkingCopy:
 
     def _client(self, client: ChatCompletionClient, seat: str | None) -> BriefedClient:
         made = BriefedClient(self._clients.get(id(client), client), self.transcript, seat)
-        self.repeatable &= not made.runs_provider_tools
+        self.only_tools_act &= not made.runs_provider_tools
         return made
 
     def _bench(self, group: Sequence[str]) -> None:

@@ -73,6 +73,8 @@ class DSPyAdapter:
                 model=_model_of(one),
                 unnamed=unnamed or name is None,
                 hides_checks=check_field(one.signature) is not None,
+                proposes=seat in self.reacts and not provider_runs_tools(one, {}),
+                only_tools_act=kind is dspy.ReAct and not provider_runs_tools(one, {}),
                 recalls=True,
             )
             for seat, one in self.predictors.items()

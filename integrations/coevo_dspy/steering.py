@@ -12,10 +12,11 @@ from pydantic import JsonValue
 from coevo_dspy import conversations, demos, fields
 from coevo_dspy.cloning import mixed, plain_class
 from coevo_dspy.conversations import NOTE
-from coevo_dspy.models import provider_runs_tools
+from coevo_dspy.models import provider_runs_tools, untraced
 from coevo_dspy.recording import PredictorCall, ProgramRun, rules_for_any_run
 from coevo_dspy.signatures import CHECK, check_field, layout_of, plain_inputs, setup_of
-from coevo_plugins import Briefing, SetupError
+from coevo_dspy.traces import reply_of
+from coevo_plugins import Briefing, Call, Proposal, SetupError
 from coevo_plugins.kit import RunLog, never_failing
 
 _EXAMPLES = "solved_examples"
@@ -31,6 +32,8 @@ class BriefedPredictor:
     def forward(self, **kwargs: Any) -> Any:
         if (recalled := self._coevo_recall(kwargs)) is not None:
             return recalled
+        if (team := self._coevo_team(kwargs)) and (won := team.settle_sync(partial(_propose, kwargs, _settings()))):
+            return self._coevo_take(won, kwargs)
         while True:
             with self._coevo_brief(briefed := dict(kwargs)) as answered:
                 return answered(super().forward(**briefed))  # type: ignore[misc]
@@ -38,6 +41,8 @@ class BriefedPredictor:
     async def aforward(self, **kwargs: Any) -> Any:
         if (recalled := self._coevo_recall(kwargs)) is not None:
             return recalled
+        if (team := self._coevo_team(kwargs)) and (won := await team.settle(partial(_propose, kwargs, _settings()))):
+            return self._coevo_take(won, kwargs)
         while True:
             with self._coevo_brief(briefed := dict(kwargs)) as answered:
                 return answered(await super().aforward(**briefed))  # type: ignore[misc]
@@ -55,6 +60,26 @@ class BriefedPredictor:
         if (prediction := run.call.take_recalled(self._coevo_seat, partial(_prediction, signature))) is not None:
             run.begin(self._coevo_seat, self, signature, kwargs).answered(prediction)
         return prediction
+
+    def _coevo_team(self, kwargs: Mapping[str, Any]) -> Any:
+        """The team that is to settle this step of a `ReAct`, if any."""
+        run: ProgramRun | None = dspy.settings.get("coevo_run")
+        if run is None or run.call.team is None or self._coevo_seat not in run.call.briefings:
+            return None
+        if own := _own_fields(self.signature):
+            history = kwargs.get(layout_of(self.signature).history or "")
+            conversations.remember((kwargs.get(name) for name in own), run.call.task.scope)
+            conversations.check_scope(history, own, run.call.task.scope)
+        return None if provider_runs_tools(self, kwargs) else run.call.team
+
+    def _coevo_take(self, winner: Proposal, kwargs: Mapping[str, Any]) -> Any:
+        run: ProgramRun = dspy.settings.coevo_run
+        one = run.begin(self._coevo_seat, self, self.signature, kwargs)
+        one.answered(winner.reply)
+        one.usage = winner.step.usage
+        run.log.record_model_call(one.seat, one.usage)
+        conversations.remember((winner.reply.get(name) for name in _own_fields(self.signature)), run.call.task.scope)
+        return winner.reply
 
     @contextmanager
     def _coevo_brief(self, kwargs: dict[str, Any]) -> Iterator[Callable[[Any], Any]]:
@@ -99,6 +124,24 @@ class BriefedPredictor:
                     raise
                 run.unchecked.add(seat)
         run.predictor_calls.remove(one)  # the briefing was the cause, and the caller's loop tries again
+
+
+def _settings() -> dict[str, Any]:
+    """Without the run's own callback, since the engine counts a team's calls."""
+    callbacks = [one for one in dspy.settings.callbacks if not isinstance(one, ProgramRun)]
+    return {"lm": dspy.settings.lm, "adapter": dspy.settings.adapter, "callbacks": callbacks}
+
+
+def _propose(kwargs: Mapping[str, Any], settings: Mapping[str, Any], adapter: Any, call: Call) -> Proposal:
+    """One member's reply to the step that a `ReAct` is about to ask. Its tools don't run."""
+    ((seat, predictor),) = adapter.predictors.items()
+    one = PredictorCall(seat, predictor.signature, adapter.reacts[seat])
+    one.asked(kwargs)
+    with untraced(settings) as usage:
+        briefed = {**kwargs, **briefing_arguments(predictor, one, kwargs, RunLog(call))}
+        prediction = without_check(dspy.Predict.forward(predictor, **briefed), one)
+    one.answered(prediction)
+    return Proposal(reply_of(one).model_copy(update={"usage": usage()}), prediction)
 
 
 def _own_fields(signature: Any) -> list[str]:

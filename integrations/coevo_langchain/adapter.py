@@ -9,6 +9,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, SystemMessage, convert_to_messages
 from langchain_core.runnables import RunnableBinding
+from langchain_core.runnables.config import var_child_runnable_config
 from pydantic import BaseModel, JsonValue
 
 from coevo_langchain.messages import Message, to_openai, usage_of
@@ -40,9 +41,14 @@ class GraphAdapter(ChatAdapter):
         system = [SystemMessage(request.instructions)] if request.instructions else []
         # Our own call is no part of whatever graph is running, and mustn't enter its stream.
         ask: Any = model.ainvoke if self.asynchronous else partial(asyncio.to_thread, model.invoke)
-        reply = await ask([*system, *convert_to_messages(request.messages)], {"callbacks": []})
+        outer = var_child_runnable_config.set(None)
+        try:
+            reply = await ask([*system, *convert_to_messages(request.messages)], {"callbacks": []})
+        finally:
+            var_child_runnable_config.reset(outer)
         cut = {reply.response_metadata.get(name) for name in ("finish_reason", "stop_reason", "done_reason")}
-        return to_openai(reply) | {"truncated": bool(cut & {"length", "max_tokens", "MAX_TOKENS"})}, usage_of(reply)
+        truncated = bool(cut & {"length", "max_tokens", "MAX_TOKENS"})
+        return to_openai(reply) | {"truncated": truncated, "native": reply}, usage_of(reply)
 
     async def invoke(self, messages: Sequence[Message], arguments: Mapping[str, Any]) -> Any:
         graph = self.graph.copy({"checkpointer": False})

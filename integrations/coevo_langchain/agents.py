@@ -41,6 +41,8 @@ def seated(agent: Any, name: str) -> tuple[Any, Seat, Any]:
     node.func, node.afunc = (_closing_over(function, models[0], model, name) for function in (node.func, node.afunc))
     schema = next((one.schema for one in held if isinstance(one, AutoStrategy | ProviderStrategy | ToolStrategy)), None)
     tools = getattr(getattr(agent.nodes.get("tools"), "bound", None), "tools_by_name", ())
+    offered = (tool for one in held if isinstance(one, list) for tool in one)
+    unlisted = has_provider_tools(model) or any(getattr(tool, "name", None) not in tools for tool in offered)
     seat = Seat(
         name=name,
         description=next((str(one.text) for one in held if isinstance(one, SystemMessage)), ""),
@@ -50,6 +52,8 @@ def seated(agent: Any, name: str) -> tuple[Any, Seat, Any]:
         tool_names=tuple(sorted(tools)),
         model=name_of(model),
         hides_checks=schema is None,
+        proposes=not has_provider_tools(model),
+        only_tools_act=set(agent.nodes) <= {"__start__", "model", "tools"} and not unlisted,
         recalls=True,
     )
     return agent.copy({"nodes": agent.nodes | {"model": agent.nodes["model"].copy({"bound": node})}}), seat, model

@@ -22,6 +22,8 @@ from coevo_plugins.kit import ChatRequest, ChatRun, never_failing
 M = TypeVar("M")
 R = TypeVar("R", bound=AIMessage)
 
+_NATIVE = ("id", "additional_kwargs", "response_metadata", "usage_metadata", "invalid_tool_calls")
+
 
 class _Briefed(list[BaseMessage]):
     """Messages that have their briefing. `stream` calls `invoke` for a model that can't stream."""
@@ -65,9 +67,11 @@ class _Call:
         return reply
 
     def known(self, reply: Message, kind: type[AIMessage]) -> Any:
-        (said,) = convert_to_messages([reply])
-        calls, recalled = getattr(said, "tool_calls", []), {"coevo_recalled": True} if "recalled" in reply else {}
-        made = self._stamped(kind(said.content, tool_calls=calls, id=str(uuid4()), response_metadata=recalled))
+        (said,) = convert_to_messages([reply.get("native") or reply])
+        own = {"response_metadata": {"coevo_recalled": True} if "recalled" in reply else {}, "id": str(uuid4())}
+        if "native" in reply:
+            own = {name: getattr(said, name) for name in _NATIVE}
+        made = self._stamped(kind(said.content, tool_calls=getattr(said, "tool_calls", []), **own))
         self.run.mark(made)
         return made
 

@@ -38,6 +38,7 @@ def bench(tmp_path, server):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arm", ARMS)
 def test_every_arm_answers_before_it_sees_the_label(bench, server, arm):
     if arm.startswith("task-centric"):
@@ -47,6 +48,7 @@ def test_every_arm_answers_before_it_sees_the_label(bench, server, arm):
     assert "alpha" not in json.dumps(server.requests[:1])
 
 
+@pytest.mark.slow
 def test_arms_are_compared_on_the_same_tasks_and_replies_are_cached(bench, server, tmp_path):
     arms = ("--arm", "example-retrieval", "--arm", "frozen", "--arm", "adaptive")
     table = bench(*arms)
@@ -57,11 +59,13 @@ def test_arms_are_compared_on_the_same_tasks_and_replies_are_cached(bench, serve
     assert (tmp_path / "learning-curves.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_every_arm_gets_feedback_on_the_same_tasks(bench):
     table = bench("--arm", "adaptive", "--arm", "nearest-neighbour", "--feedback-rate", 0.15)
     assert table["adaptive"][2] == table["nearest-neighbour"][2] < "0.900"
 
 
+@pytest.mark.slow
 def test_gepa_is_compiled_and_its_calls_are_counted(bench, server):
     server.reply = lambda messages: "alpha" if "Say alpha" in messages[0]["content"] else "Say alpha"
     tasks, _, score, _, calls, _ = bench("--arm", "gepa")["gepa"]

@@ -37,12 +37,14 @@ def bench(tmp_path, server):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arm", ["adaptive", "dspy-predict-wrapped"])
 def test_a_rule_reaches_the_next_task_and_the_rulebook_is_reported(bench, arm):
     done = bench(f"{arm}:4", feedback="rule")
     assert (done.scores, done.remarks["rules"]) == ([0, 1, 1, 1], [RULE])
 
 
+@pytest.mark.slow
 def test_the_weak_agent_is_tested_alone_and_never_has_the_strong_ones_instructions(bench, server):
     done = bench("taught-by-a-teammate", feedback="score")
     assert (done.skipped, done.scores, done.remarks["pool"]["score"] > 0.5) == (12, [0] * 12, True)

@@ -48,6 +48,7 @@ def test_the_plain_agent_asks_what_frozen_asks(bench, server):
     assert (len(server.requests), outcome.serving.calls, outcome.remarks["tool_runs"]) == (6, 6, 6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("feedback", ["expected", "comment"])
 def test_the_policy_learns_the_calls(bench, feedback):
     assert bench("adaptive", feedback=feedback).scores == [0, 1, 1, 1, 1, 1]
@@ -56,6 +57,7 @@ def test_the_policy_learns_the_calls(bench, feedback):
 WRAPPED = ["assistant-agent-wrapped", "langchain-wrapped", "agent-framework-wrapped"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arm", WRAPPED)
 def test_the_wrapped_agent_runs_its_tools_only_while_serving(bench, server, arm):
     outcome = bench(arm)

@@ -26,6 +26,7 @@ def on(coevo, app, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 async def test_seeing(app, on):
     await teach(app, MARKUP, expected="007")
     episode = await app.solve("badge", type="t", key="T-1")
@@ -42,6 +43,7 @@ async def test_seeing(app, on):
         assert ("[bold red]badge[/]" in out) == (command[0] in ("insights", "explain"))
 
 
+@pytest.mark.slow
 async def test_steering_and_undoing(app, on, coevo, tmp_path):
     on("checkpoint", "start")
     on("review")
@@ -69,6 +71,7 @@ async def test_steering_and_undoing(app, on, coevo, tmp_path):
     assert on("forget", episode.id)["data"] == {"episodes": 1, "insights": 2}
 
 
+@pytest.mark.slow
 def test_mistakes_are_named_and_lose_nothing(app, on, coevo, tmp_path):
     assert "There is no store" in coevo("status", "--store", tmp_path / "typo.db")[2]
     assert not (tmp_path / "typo.db").exists()
@@ -79,6 +82,7 @@ def test_mistakes_are_named_and_lose_nothing(app, on, coevo, tmp_path):
     assert "not from 0 to 1" in on("feedback", "x", "--score", "4")
 
 
+@pytest.mark.slow
 async def test_a_feedback_file_is_checked_whole_and_then_given(app, on, tmp_path):
     episodes = [await app.solve("task", type="t", key=key) for key in ("007", "8", "9")]
     path = tmp_path / "f.csv"

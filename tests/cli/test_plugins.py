@@ -16,10 +16,11 @@ def test_it_lists_policies_hooks_in_call_order_and_settings(coevo, tmp_path):
     facts = json.loads(coevo("plugins", "--policy", tmp_path / "mine.toml", "--plugin", "tacomas", "--json")[1])
     assert facts["policies"][:4] == ["adaptive", "evochamber", "tacomas", "none"]
     assert facts["hooks"]["coevo_rank_insights"][0] == "retrieval"
-    assert facts["hooks"]["coevo_choose_structure"] == ["tacomas", "escalation"]
+    assert facts["hooks"]["coevo_choose_structure"] == ["tacomas", "retry", "escalation"]
     assert facts["settings"]["retrieval"]["examples"] == 7
 
 
+@pytest.mark.slow
 def test_the_example_package_is_used_by_name_beside_a_broken_one(coevo, broken_package, stream, server):
     status, out, err = coevo("plugins", "--policy", "second-opinion")
     assert (status, "below=0.8, patience=10" in out, "'broken' can't be imported" in err) == (0, True, True)

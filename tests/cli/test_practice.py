@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 
 def reply(messages):
     asked = messages[-1]["content"]
@@ -8,6 +10,7 @@ def reply(messages):
     return "<score>10</score>" if asked.startswith("Grade") else "refund"
 
 
+@pytest.mark.slow
 def test_practice_from_a_file_never_shows_its_labels_and_exports_trajectories(coevo, server, stream, tmp_path):
     server.reply, store, out = reply, ["--store", tmp_path / "s.db"], tmp_path / "t.jsonl"
     command = ["practice", stream, *store, "--model", "m", "--base-url", server.url, "--rounds", 2]
@@ -23,6 +26,7 @@ def test_practice_from_a_file_never_shows_its_labels_and_exports_trajectories(co
     assert {json.loads(line)["role"] for line in out.read_text().splitlines()} == {"proposer", "solver", "judge"}
 
 
+@pytest.mark.slow
 def test_a_run_with_a_judge_scores_by_the_labels_and_keeps_unrated_ones_from_the_learner(coevo, run, server, tmp_path):
     server.reply = reply
     (policy := tmp_path / "p.toml").write_text('extends = "judge"\n[settings.judge]\nshare = 1')

@@ -37,6 +37,7 @@ def books(evo):
     return {book.agent: [one.text for one in book.rules] for book in evo.rulebooks()}
 
 
+@pytest.mark.slow
 def test_rules_are_printed_as_the_model_sees_them_with_source_and_evidence(evo, coevo):
     printed = coevo("rules", "a", "--store", evo.store)[1]
     assert all(f"  {line}\n" in printed for line in evo.rulebooks()[0].text.split("\n"))
@@ -54,6 +55,7 @@ def test_an_unedited_file_changes_nothing_however_it_was_saved(evo, saved, encod
     assert evo.insights(retired=True) == before
 
 
+@pytest.mark.slow
 def test_edits_are_loaded_as_one_change_that_can_be_undone(evo, saved, coevo):
     text = saved.read_text(encoding="utf-8")
     first, second, third = re.findall(r"^\d\. .*\n", text, re.M)[:3]
@@ -111,6 +113,7 @@ def test_a_file_as_people_edit_it_means_what_it_shows_however_often_it_is_loaded
         assert books(evo) == {"a": rules, "b": rules}
 
 
+@pytest.mark.slow
 def test_a_shared_rule_cant_be_reworded_under_one_customers_heading(evo, saved, coevo):
     coevo("rules", "--store", evo.store, "--scope", "acme", "--save", saved)
     saved.write_text(saved.read_text(encoding="utf-8").replace("200 go", "900, for Acme, go"), encoding="utf-8")
@@ -119,6 +122,7 @@ def test_a_shared_rule_cant_be_reworded_under_one_customers_heading(evo, saved, 
     assert books(evo)["a"] == RULES
 
 
+@pytest.mark.slow
 def test_a_load_prints_what_changed_and_a_command_that_undoes_it(evo, saved, coevo):
     saved.write_text(saved.read_text(encoding="utf-8").replace("200 go", "500 go"), encoding="utf-8")
     printed = coevo("rules", "--store", evo.store, "--load", saved)[1]
@@ -135,6 +139,7 @@ def test_coevo_run_leaves_room_for_a_check_before_a_short_answer(server):
     assert [one["max_tokens"] for one in server.requests] == [32, 288]
 
 
+@pytest.mark.slow
 def test_the_report_shows_the_rulebook_and_that_a_person_taught_it(evo, tmp_path):
     write_report(evo, tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()

@@ -12,6 +12,7 @@ from coevo_plugins.streams.reader import Item, read_stream
 from support import copy_last_example
 
 
+@pytest.mark.slow
 def test_each_task_is_answered_before_its_label_is_seen(run, server):
     facts = run()
     assert [facts[name] for name in ("tasks", "score", "score_second_half", "calls")] == [
@@ -27,18 +28,21 @@ def test_each_task_is_answered_before_its_label_is_seen(run, server):
     assert "login" not in json.dumps(server.requests[:2])
 
 
+@pytest.mark.slow
 def test_none_learns_nothing_and_needs_a_store_of_its_own(run):
     facts = run("--policy", "none")
     assert (facts["score"], facts["examples"]) == (0, 0)
     assert "already run these tasks under the policy 'none'" in run()
 
 
+@pytest.mark.slow
 def test_score_feedback_keeps_the_right_answers_from_the_learner(run, server, tmp_path):
     assert run("--feedback", "score", "--policy", "evochamber", "--limit", 2)["calls"] == len(server.requests) > 10
     assert "login" not in json.dumps(server.requests)
     assert b"login" not in (tmp_path / "s.db").read_bytes()
 
 
+@pytest.mark.slow
 def test_repeated_models_make_a_pool(run, server):
     run("--model", "other", "--model", "m", "--seed", 1)
     assert {request["model"] for request in server.requests} == {"m", "other"}
@@ -200,6 +204,7 @@ def test_the_demo_prints_frozen_beside_evolved(coevo, server, monkeypatch, frame
     assert "<b>24</b>tasks" in (tmp_path / "coevo-demo.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_feedback_rate_scores_every_task_and_teaches_from_some(run, server):
     first = run("--feedback-rate", 0.5)
     assert (first["tasks"], 0 < first["examples"] < 8) == (8, True)

@@ -1,6 +1,9 @@
+import pytest
+
 from support import Clerk
 
 
+@pytest.mark.slow
 def test_a_file_is_loaded_once_into_a_new_store(coevo, evolve, tmp_path):
     (file := tmp_path / "history.csv").write_text(
         "Body;Label;notes\nI lost my badge;security;\nThe printer is jammed;007;x\n"

@@ -25,6 +25,7 @@ def given(tmp_path):
         ]
 
 
+@pytest.mark.slow
 def test_a_model_is_offered_the_tools_and_learns_from_the_right_calls(run, server, tmp_path):
     facts = run()
     assert (facts["score"], facts["examples"], facts["failures"], facts["serving"]["calls"]) == (0.75, 4, 0, 4)
@@ -40,6 +41,7 @@ def test_a_model_is_offered_the_tools_and_learns_from_the_right_calls(run, serve
     assert (run()["resumed"], run()["score"], len(server.requests)) == (4, 0.75, asked)
 
 
+@pytest.mark.slow
 def test_the_summary_shows_the_rehearsed_gain(coevo, stream, server, tmp_path):
     write(stream, rows(16))
     command = "run", stream, "--store", tmp_path / "s.db", "--model", "m", "--base-url", server.url
@@ -49,11 +51,13 @@ def test_the_summary_shows_the_rehearsed_gain(coevo, stream, server, tmp_path):
     assert unbriefed
 
 
+@pytest.mark.slow
 def test_score_feedback_gives_no_calls(run, tmp_path):
     assert run("--feedback", "score")["score"] == 0
     assert given(tmp_path) == [{"score": 0}] * 2
 
 
+@pytest.mark.slow
 def test_comment_feedback_comes_only_after_a_failure(run, server, tmp_path):
     run("--feedback", "comment")
     failed, passed = given(tmp_path)
@@ -152,6 +156,7 @@ agent = AssistantAgent("clerk", client, tools=[refund, escalate])
 """
 
 
+@pytest.mark.slow
 def test_an_autogen_agent_is_scored_by_the_calls_in_its_trace(run, stream, server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for module in ("own_tools", "same_tools"):  # a client can't outlive its run's event loop

@@ -65,6 +65,7 @@ def report(on, tmp_path):
     return write
 
 
+@pytest.mark.slow
 async def test_flags_give_a_seat_and_its_calls(app, on):
     episode = await app.solve("Lost A1", key="T1")
     for bad in ("escalate(A1)", "null", "[1]", '[{"name": "ship"}]'):
@@ -76,6 +77,7 @@ async def test_flags_give_a_seat_and_its_calls(app, on):
     assert (given.seat, given.expected_calls) == ("shop/clerk", (ToolCall(**RIGHT[0]),))
 
 
+@pytest.mark.slow
 async def test_every_row_of_a_file_is_checked_against_its_episode_before_any_is_given(app, on, tmp_path):
     first, second = [await app.solve("Lost A1") for _ in range(2)]
 
@@ -104,6 +106,7 @@ async def test_every_row_of_a_file_is_checked_against_its_episode_before_any_is_
     assert [len(app.episode(one.id).feedback.expected_calls) for one in (first, second)] == [1, 0]
 
 
+@pytest.mark.slow
 async def test_explain_shows_each_seats_trace_and_examples_of_actions_as_text(app, on):
     await teach(app, "Lost A1", expected_calls=RIGHT)
     await app.solve("Lost A1 again", type="t")
@@ -123,6 +126,7 @@ async def test_explain_shows_each_seats_trace_and_examples_of_actions_as_text(ap
     assert "  right tool calls\n    | escalate(" in on("explain", 1)
 
 
+@pytest.mark.slow
 async def test_the_report_shows_the_latest_failures_and_who_was_blamed(app, report):
     for number in range(6):
         await teach(app, f"Lost {number}", score=0, seat="clerk", comment=HOSTILE)
@@ -136,6 +140,7 @@ async def test_the_report_shows_the_latest_failures_and_who_was_blamed(app, repo
     assert 'id="rehearsed"' not in page
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("team", [Team(steps=150, result="x" * 20_000)])
 async def test_a_long_trace_is_shown_in_part(app, on, report):
     await teach(app, "Lost A1", score=0)
@@ -144,6 +149,7 @@ async def test_a_long_trace_is_shown_in_part(app, on, report):
     assert len(out) < 20_000 > len(page)
 
 
+@pytest.mark.slow
 async def test_the_rehearsed_gain_has_its_own_name(coevo_engine, tmp_path, on, report):
     def model(messages, tools=()):
         return Reply(

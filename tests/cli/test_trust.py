@@ -22,6 +22,7 @@ def teachers(evo):
     return [one.feedback and (one.feedback.by, one.feedback.share) for one in evo.episodes()]
 
 
+@pytest.mark.slow
 def test_flags_say_who_gives_feedback(coevo, evo):
     assert coevo("feedback", "--key", "a", "--comment", RULE, "--by", "customer")[0] == 0
     assert coevo("feedback", "--key", "b", "--comment", RULE, "--share")[0] == 0
@@ -47,6 +48,7 @@ def test_a_bad_row_is_named_and_nothing_is_recorded(coevo, evo, tmp_path, cells,
     assert (status, "line 3" in error, message in " ".join(error.split()), teachers(evo)) == (1, True, True, [None] * 3)
 
 
+@pytest.mark.slow
 async def test_conflicts_and_proposals_wait_in_one_place(coevo, evo, tmp_path):
     mine = evo.add_insight("Always refund late parcels.")
     await teach(evo, "task", rule="Never refund late parcels.", replaces=mine.id)

@@ -87,6 +87,7 @@ async def test_a_change_with_no_insight_is_shown_with_its_live_scores(proposing,
     assert [prompt.withheld for one in episodes for prompt in evo.explain(one).prompts] == [[]] * 6
 
 
+@pytest.mark.slow
 async def test_a_worked_example_and_a_moved_rule_are_explained_by_their_candidate(proposing, coevo):
     def changes(evo):
         evo.feedback_sync(evo.solve_sync("hard", type="t"), rule="Be brief.")
@@ -100,6 +101,7 @@ async def test_a_worked_example_and_a_moved_rule_are_explained_by_their_candidat
         assert all(part in view for part in (f"Candidate {trial.id}", "add the worked example", "to position 2"))
 
 
+@pytest.mark.slow
 async def test_a_candidates_record_is_no_insight(proposing, coevo):
     evo, trial = await proposing([Insight(text=GOOD)])
     assert (json.loads(coevo("insights", "--kind", "note", "--json")[1]), evo.insights("note")) == ([], [])
@@ -108,6 +110,7 @@ async def test_a_candidates_record_is_no_insight(proposing, coevo):
     assert f"Candidate {trial.id}, rejected" in coevo("explain", trial.id)[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tasks", "unrated", "headline"), [(0, 0, "Not measured"), (4, 0, "Too early"), (12, 30, "Unclear")]
 )

@@ -57,6 +57,7 @@ def test_the_current_format_has_its_files():
     assert FORMAT in FORMATS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("source", ["store", "export", "export, into PostgreSQL", "store, on PostgreSQL"])
 def test_it_opens_whole_and_carries_on(request, tmp_path, format, source):

@@ -152,6 +152,7 @@ async def test_a_desk_learns_rules_comments_and_examples(engine, say):
     assert nearest.task == say.contact.format("[email address]", "[phone number]")
 
 
+@pytest.mark.slow
 async def test_a_models_rule_may_share_a_phrase_with_a_customer_and_not_their_sentence(engine, say):
     evo = engine({"a": Clerk()}, model=ScriptedModel(default={"add": [say.demand, say.new_rule]}))
     for number in range(3):

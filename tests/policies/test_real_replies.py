@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from coevo_plugins import Policy, Reply
 from coevo_plugins.models.replies import parse
 from coevo_plugins.policies.papers.tacomas.rounds import _Verdict
@@ -22,6 +24,7 @@ def chamber(coevo_engine, coevo_model, lessons, without=()):
     return coevo_engine({"a": Clerk()}, policy=policy, repeatable=True)
 
 
+@pytest.mark.slow
 async def test_members_who_write_the_same_lesson_hold_one(coevo_engine, coevo_model):
     evo = chamber(coevo_engine, coevo_model, "vague_lessons")
     episodes = [await teach(evo, f"task {at}", score=1) for at in range(3)]

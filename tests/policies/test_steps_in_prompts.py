@@ -37,6 +37,7 @@ def judge_prompt(coevo_engine):
     return run
 
 
+@pytest.mark.slow
 async def test_the_judge_sees_the_steps_between_the_task_and_the_answer(judge_prompt):
     assert f'Task: "Refund A1"\n{STEP}\nAnswer: "Refunded."' in await judge_prompt(refunder())
     assert STEP in await judge_prompt(refunder(), prompts={"judge": "Mine: {{ task }} {{ answer }}"})
@@ -57,6 +58,7 @@ def test_one_call_has_steps_only_if_it_was_given_more_than_the_task():
     assert "context: A passage." in steps({"question": "Why?", "context": "A passage."})
 
 
+@pytest.mark.slow
 async def test_rqgm_rewrites_its_guidance_from_the_steps(coevo_engine):
     model = ScriptedModel({"Write new guidance": {"guidance": "Check the results."}}, default="<score>10</score>")
     evo = coevo_engine({"a": refunder()}, policy=judging("rqgm", first_epoch=8), model=model)

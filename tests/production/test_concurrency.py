@@ -118,6 +118,7 @@ def test_a_child_embeds_and_learns_in_the_background_after_the_parent_has_warmed
     assert script(code, tmp_path / "s.db") == ["refund"]
 
 
+@pytest.mark.slow
 async def test_no_event_loop_runs_the_embedder_or_a_statement(evolve, tmp_path):
     places = set()
 
@@ -137,6 +138,7 @@ async def test_no_event_loop_runs_the_embedder_or_a_statement(evolve, tmp_path):
     assert places == {("embedding", False), ("statement", False)}
 
 
+@pytest.mark.slow
 async def test_a_host_sees_what_another_has_learned(evolve, any_store):
     serving = evolve({"a": Clerk()}, store=any_store, learning="off")
     evolve({"a": Clerk()}, store=any_store, learning="background")

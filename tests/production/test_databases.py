@@ -10,6 +10,7 @@ from coevo_plugins.store import transfer
 from support import Clerk, counts, teach
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("COEVO_TEST_PGBOUNCER" not in os.environ, reason="There is no PgBouncer. Run .ci/run.")
 async def test_two_engines_behind_pgbouncer_in_transaction_mode(coevo_engine, tmp_path):
     engines = [coevo_engine({"a": Clerk()}, store=os.environ["COEVO_TEST_PGBOUNCER"]) for _ in range(2)]

@@ -55,6 +55,7 @@ def reflecting(evolve, server, monkeypatch):
     return make
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["500", "hang", "cut"])
 async def test_a_failing_endpoint_is_retried_then_parked_and_skills_are_untouched(reflecting, server, fault):
     over = threading.Event()

@@ -28,9 +28,9 @@ evolution = Evolution({"a": lambda task, briefing: ""}, store=STORE, embedder=ba
 bare = Evolution(store=STORE)
 """
 
-# Workers die before an answer, between an answer and its feedback, and between the feedback and telling the driver.
 pytestmark = pytest.mark.slow
 
+# Workers die before an answer, between an answer and its feedback, and between the feedback and telling the driver.
 AGENT = """
 import os, signal
 from pathlib import Path

@@ -56,6 +56,7 @@ async def test_an_episode_is_kept_until_its_feedback_has_been_learned_from(evolv
     assert [one.text for one in evo.insights()] == ["rated"]
 
 
+@pytest.mark.slow
 async def test_a_handbook_is_kept_and_repeats_and_unsigned_comments_are_bounded(coevo_engine):
     evo = coevo_engine({"a": Clerk()}, retention=10)
     await teach(evo, "the first", comment="Use the side door.", by="staff")

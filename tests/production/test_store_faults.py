@@ -30,6 +30,7 @@ async def store(evolve, tmp_path):
     return tmp_path / "s.db"
 
 
+@pytest.mark.slow
 async def test_on_a_full_disk_it_answers_and_records_once_there_is_room(evolve, store, caplog):
     evo = evolve({"a": Clerk()}, store=store)
     engine, pages = evo._core.database._engine, [1]
@@ -68,6 +69,7 @@ def test_a_store_in_a_read_only_folder_still_briefs(script, store):
     assert "readonly" in lines[1]
 
 
+@pytest.mark.slow
 async def test_a_locked_store_holds_up_no_answer_and_loses_no_episode(evolve, store, monkeypatch):
     monkeypatch.setattr(recorder, "WAIT_SECONDS", 0.05)
     monkeypatch.setattr(core, "LOOK_UP_SECONDS", 0.5)
@@ -110,6 +112,7 @@ async def test_feedback_gives_up_on_a_locked_store_and_does_not_land_later(evolv
     assert evo.episode(episode.id).feedback is None
 
 
+@pytest.mark.slow
 async def test_an_embedder_that_stalls_holds_up_no_answer(evolve, store, monkeypatch):
     monkeypatch.setattr(core, "EMBEDDING_SECONDS", 0.5)
     going, calls = threading.Event(), []

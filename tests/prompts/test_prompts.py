@@ -101,6 +101,7 @@ def test_rendering_needs_a_known_name_and_every_value():
         Policy().prompt("worked_facts", questions="x", count=1)
 
 
+@pytest.mark.slow
 def test_serving_without_overrides_does_not_import_jinja():
     program = """
 import asyncio, sys
@@ -116,6 +117,7 @@ assert "jinja2" not in sys.modules
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_the_command_lists_the_prompts_and_prints_one():
     listed, one, unknown = (CliRunner().invoke(cli.build(), ["prompts", *a]) for a in ([], ["worked_rule"], ["blam"]))
     assert "codream(setting, failures, successes, rejected, who, most, next)\n    Asks for a few edits" in listed.output

@@ -207,6 +207,7 @@ def test_a_key_grows_no_faster_than_its_answer(wrap):
     assert compare(answer, answer) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text", ["9" * 2_000_000 + " = 1", "[" * 50_000 + "]" * 50_000, "x = " + "9" * 2_000_000], ids=len
 )
@@ -240,6 +241,7 @@ def test_a_reply_gives_a_value_or_a_reason(text, lesson, flaw):
     assert flaw in found if flaw else found is None
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
 @given(st.lists(st.sampled_from([*"{}[]\"':,\\ \n", "lesson", "```", "1e999", "null", "é"])).map("".join))
 def test_no_reply_is_without_a_value_and_a_reason(text):

@@ -54,6 +54,7 @@ def test_a_bad_location_is_named(evolve, store, message):
         evolve(store=store)
 
 
+@pytest.mark.slow
 def test_engines_that_share_a_new_store_lose_no_update(evolve, any_store):
     def work(_):
         evo = evolve({"a": Clerk()}, store=any_store, learning="background")

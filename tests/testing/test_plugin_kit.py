@@ -38,6 +38,7 @@ async def test_a_hook_that_hangs_is_timed_out_and_leaves_nothing(coevo_engine):
     assert evo.insights() == []
 
 
+@pytest.mark.slow
 async def test_the_clock_stops_for_agents_and_models(coevo_engine):
     class Slow:
         @hookimpl

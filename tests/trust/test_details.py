@@ -52,6 +52,7 @@ def test_a_detail_ends_where_a_script_without_spaces_begins():
     assert words("订单A17退款") == ["订", "单", "a17", "退", "款"]
 
 
+@pytest.mark.slow
 async def test_a_rule_for_all_that_repeats_its_tasks_details_is_in_no_prompt_until_it_is_approved(
     coevo_engine,
 ):
@@ -168,6 +169,7 @@ async def written_after(make, fetched, where, rule):
     return [one.status for one in evo.insights("lesson", retired=True)], model.calls[0][-1]["content"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["tool", "field", "message", "prompt"])
 @pytest.mark.parametrize("order", ORDERS, ids=["en", "es", "zh"])
 async def test_a_rule_that_a_tools_result_or_a_page_could_have_dictated_waits(coevo_engine, order, where):

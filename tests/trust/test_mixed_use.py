@@ -111,6 +111,7 @@ WEIGHTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 async def test_no_scopes_text_reaches_another_and_no_rule_in_force_is_missing(coevo_engine, seed):
     world = World(coevo_engine, seed)

@@ -79,6 +79,7 @@ def test_scopes_that_agree_count_for_each_other_and_can_report_a_fall():
     assert skill.seen_from("c0") == skill
 
 
+@pytest.mark.slow
 def test_a_series_is_not_steered_either(coevo_engine):
     class Watcher:
         @hookimpl

@@ -40,6 +40,7 @@ def pending(evo):
     return [(one.text, one.scope) for one in evo.status().pending]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", ["adaptive", FREE])
 async def test_28_scopes_with_one_rule_give_one_proposal(desk, policy):
     evo = desk(policy=policy)
@@ -55,6 +56,7 @@ async def test_28_scopes_with_one_rule_give_one_proposal(desk, policy):
     assert ([one.scope for one in evo.insights("lesson")], await answer(evo)) == ([None], "replace")
 
 
+@pytest.mark.slow
 async def test_12_thumbs_down_for_one_mistake_give_one_proposal(desk):
     evo = desk(policy="adaptive", model=ScriptedModel(default={"add": [WRITTEN]}))
     await report(evo, range(12), by="customer", score=0)
@@ -62,6 +64,7 @@ async def test_12_thumbs_down_for_one_mistake_give_one_proposal(desk):
     assert evo.approve_insight(evo.status().pending[0].id).status == "trial"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", [{}, {"expected": "replace", "rule": RULE}])
 async def test_two_scopes_cannot_force_one_by_repeating_themselves(desk, given):
     evo = desk(policy=AUTOMATIC.model_copy(update={"without": ("examples", "codream")}))
@@ -90,6 +93,7 @@ async def test_staff_who_say_the_same_in_different_words_get_one_rule_from_the_w
     assert pending(evo) == [(WRITTEN, None)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by", ["staff", "customer"])
 async def test_a_staff_rule_that_harms_other_scopes_is_not_proposed_if_their_staff_say_so(desk, by):
     evo = desk()
@@ -99,6 +103,7 @@ async def test_a_staff_rule_that_harms_other_scopes_is_not_proposed_if_their_sta
     assert (pending(evo), rejected(evo)) == (([], [reason]) if by == "staff" else ([(RULE, None)], []))
 
 
+@pytest.mark.slow
 async def test_a_mistake_that_other_scopes_dispute_gives_no_rule(desk):
     evo = desk(policy=AUTOMATIC)
     await report(evo, range(10, 20), by="customer", score=1)
@@ -120,6 +125,7 @@ async def test_a_proposal_holds_no_scopes_details(desk, detail, mends):
     assert (pending(evo), len(model.calls)) == ([(WRITTEN, None)] * mends, 2)
 
 
+@pytest.mark.slow
 async def test_a_rejected_proposal_is_not_made_again(desk):
     evo = desk()
     await report(evo, range(3), expected="replace", rule=RULE)
@@ -157,6 +163,7 @@ async def test_forgetting_a_source_erases_the_shared_rule_and_the_others_get_the
     assert pending(evo) == [(RULE, None)]
 
 
+@pytest.mark.slow
 async def test_status_says_when_a_proposal_waits_for_the_budget(desk):
     evo = desk(policy="adaptive")
     await report(evo, range(3), expected="replace", rule=RULE)

@@ -34,7 +34,8 @@ class Binding:
     @cached_property
     def fingerprint(self) -> str:
         """Tells apart the agents that a server builds under one name, with a prompt for each request."""
-        return hashlib.sha256(repr([seat.description for seat in self.adapter.seats]).encode()).hexdigest()[:12]
+        prompts = [seat.description for seat in self.adapter.seats if seat.description or not seat.selects]
+        return hashlib.sha256(repr(prompts).encode()).hexdigest()[:12]
 
     @property
     def visible_seats(self) -> list[Seat]:
@@ -46,12 +47,23 @@ class Binding:
         """The name of the seat that represents the whole adapter in a pool."""
         return self.adapter.seats[0].name
 
+    @property
+    def takes_steps(self) -> bool:
+        """Whether a team can work on its model steps."""
+        return not self.adapter.native and len(self.adapter.seats) == 1 and self.adapter.seats[0].proposes
+
+    @property
+    def tool_names(self) -> set[str]:
+        return {name for seat in self.adapter.seats for name in seat.tool_names}
+
     def unchanged_since(self, episode: Episode) -> bool:
         """Whether it has the prompts that served an episode. True if it took no part in that episode."""
         return episode.plan.fingerprints.get(self.lead, self.fingerprint) == self.fingerprint
 
 
-def bind(agents: Any, hooks: Hooks, repeatable: bool | Collection[str] | None) -> list[Binding]:
+def bind(
+    agents: Any, hooks: Hooks, repeatable: bool | Collection[str] | None, read_only: Collection[str] = ()
+) -> list[Binding]:
     named: Iterable[tuple[str | None, Any]]
     if isinstance(agents, Mapping):
         named = agents.items()
@@ -69,11 +81,17 @@ def bind(agents: Any, hooks: Hooks, repeatable: bool | Collection[str] | None) -
     return [
         Binding(
             adapter,
-            (adapter.repeatable and repeatable is not False) or all(seat.name in declared for seat in adapter.seats),
+            ((adapter.repeatable or _only_reads(adapter, read_only)) and repeatable is not False)
+            or all(seat.name in declared for seat in adapter.seats if not seat.selects),
             OwnerLoop(f"loop:{adapter.seats[0].name}"),
         )
         for adapter in adapters
     ]
+
+
+def _only_reads(adapter: Adapter, read_only: Collection[str]) -> bool:
+    seats = [seat for seat in adapter.seats if not seat.selects]
+    return bool(read_only) and all(seat.only_tools_act and {*read_only} >= {*seat.tool_names} for seat in seats)
 
 
 def _declared(repeatable: bool | Collection[str] | None, seats: list[str]) -> set[str]:

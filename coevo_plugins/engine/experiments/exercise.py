@@ -17,6 +17,7 @@ from coevo_plugins.engine.work.context import Context
 from coevo_plugins.records.answers import answer_key
 from coevo_plugins.records.briefing import Briefing
 from coevo_plugins.records.episode import Attempt, Episode
+from coevo_plugins.records.routing import named_in
 from coevo_plugins.records.trace import ToolCall, TraceStep
 
 Simulator = Callable[[ToolCall], Awaitable[str | None]]
@@ -43,15 +44,17 @@ class Exercise:
         self._rated_only = episode.expected_calls_of(attempt) is None
         good = episode.credits.get(attempt.profile) == 1 and not uses_tools(attempt)
         self._output = episode.expected_of(attempt) or (attempt.answer if good else None)
+        self._speaker = _right_choice(episode, attempt)
         turns = [at for at, step in enumerate(attempt.trace) if at == 0 or step.input is not None] or [0]
         acting = [at for at, step in enumerate(attempt.trace) if step.tool_calls and self.calls is not None]
         self._start = max(at for at in turns if not acting or at <= acting[0])
+        self._start = 0 if self._speaker and self.calls is None else self._start
         self._one_turn = not any(self._start < at <= acting[-1] for at in turns) if acting else True
 
     @property
     def possible(self) -> bool:
         """Whether the right step is known, and the seat can be asked it again."""
-        known = self.calls is not None or answer_key(self._output) is not None
+        known = self.calls is not None or self._speaker is not None or answer_key(self._output) is not None
         return known and self._one_turn and self._ctx.can_rehearse(self.episode, self._asked)
 
     @property
@@ -59,12 +62,16 @@ class Exercise:
         """The most model calls that one try takes."""
         if self.calls is not None:
             return max(1, len(self.calls))
+        if self._speaker:
+            return 1
         return len(self.attempt.trace) - self._start + _SPARE_STEPS if uses_tools(self.attempt) else 1
 
     async def as_served(self) -> float | None:
         """The recorded steps, measured just as a rehearsal is."""
         if self.calls is not None:
             return self._call_score(self.attempt.trace[self._start :][: self.steps], cut_short=False)
+        if self._speaker:
+            return float(self.attempt.chose == self._speaker)
         return await self._output_score(self.attempt.answer)
 
     async def take(self, amend: Callable[[Briefing], Briefing] | None, simulate: Simulator | None = None) -> Rehearsed:
@@ -75,6 +82,8 @@ class Exercise:
         if self.calls is not None:
             cut_short = not done.finished and len(done.trace) < self.steps
             return Rehearsed(self._call_score(done.trace, cut_short), done.simulated)
+        if self._speaker:
+            return Rehearsed(float(named_in(done.trace[0], self._ctx.seats) == self._speaker), False)
         return Rehearsed(await self._output_score(done.output) if done.finished else None, done.simulated)
 
     def _call_score(self, trace: Sequence[TraceStep], cut_short: bool) -> float:
@@ -100,3 +109,14 @@ class Exercise:
             own = {name: output.get(its) for name, its in attempt.fields.items()}
             output = episode.answer | own if isinstance(episode.answer, dict) else next(iter(own.values()))
         return await own_score(self._ctx, episode.model_copy(update={"score": None}), output)
+
+
+def _right_choice(episode: Episode, attempt: Attempt) -> str | None:
+    """Whom a seat should have chosen first. It is known only where that was its first step, and one member worked."""
+    if attempt.chose is None or len(episode.workers) != 1 or not attempt.trace:
+        return None
+    if named_in(attempt.trace[0], episode.pool) != attempt.chose:
+        return None
+    if episode.feedback and episode.feedback.speaker:
+        return episode.feedback.speaker
+    return attempt.chose if episode.credits.get(attempt.profile) == 1 else None

@@ -39,11 +39,18 @@ def agrees(made: ToolCall, right: ToolCall, *, loosely: bool) -> bool:
     return right.matches(made.model_copy(update={"arguments": made.arguments | reworded}))
 
 
+def is_approved(episode: Episode) -> bool:
+    """Whether people or a judge found its answer right. A verifier may pass several, and a route is no answer."""
+    return episode.score == 1 and not episode.by_verifier and not episode.only_routed
+
+
 async def own_score(ctx: Context, episode: Episode, answer: JsonValue) -> float | None:
     """Scored directly where possible. Otherwise, to differ from an answer that was right is to be wrong."""
     score = await ctx.score(episode, answer)
-    if score is None and episode.score == 1 and answer_key(episode.answer) and (answer is None or answer_key(answer)):
-        unread = _agrees(answer, episode.answer) is None or answer_key(episode.expected) is not None
+    if run := next((one for one in episode.runs if one.answer == answer and one.extracted is not None), None):
+        answer = run.extracted
+    if score is None and is_approved(episode) and episode.key and (answer is None or answer_key(answer)):
+        unread = _agrees(answer, episode.key) is None or answer_key(episode.expected) is not None
         return None if unread else 0.0
     return score
 

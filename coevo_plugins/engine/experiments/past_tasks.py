@@ -8,10 +8,9 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from coevo_plugins.engine.experiments import world_model
 from coevo_plugins.engine.experiments.exercise import Exercise, Rehearsed
-from coevo_plugins.engine.experiments.grading import own_score, uses_tools
+from coevo_plugins.engine.experiments.grading import is_approved, own_score, uses_tools
 from coevo_plugins.engine.work.context import Context
 from coevo_plugins.engine.work.trials import applied
-from coevo_plugins.records.answers import answer_key
 from coevo_plugins.records.briefing import Briefing
 from coevo_plugins.records.candidate import Candidate, Pair
 from coevo_plugins.records.changes import SetState
@@ -62,7 +61,7 @@ class OnPastTasks(ABC):
                 return
             new = await take(partial(applied, changes=candidate.changes, profile=profile, task=episode.task))
             if new.score is not None and (old := await take(None)).score is not None:
-                simulated = old.simulated or new.simulated or not episode.rated
+                simulated = old.simulated or new.simulated or not (episode.rated or episode.by_verifier)
                 scores = {"before": old.score, "after": new.score, "weight": weight}
                 yield Pair(episode=episode.number, how=self.how, simulated=simulated, **scores)
 
@@ -95,11 +94,14 @@ class Replay(OnPastTasks):
         async def take(amend: Amend | None) -> Rehearsed:
             return Rehearsed(await own_score(ctx, episode, (await ctx.replay(episode, profile, amend)).answer), False)
 
-        # An answer can't show what a tool call should have been, nor what a seat did that didn't give it.
-        accepted = episode.score == 1 and answer_key(episode.answer) and not any(map(uses_tools, episode.attempts))
+        # An answer can't show what a tool call should have been.
+        accepted = is_approved(episode) and episode.key and not any(map(uses_tools, episode.attempts))
+        scorable = episode.expected is not None or accepted or (episode.by_verifier and ctx.has_verifier)
         own = [one for one in episode.runs[episode.chosen].attempts if one.agent == profile.agent]
-        answers = any(one.final for one in own) if own else profile in ctx.leads
-        able = (episode.expected is not None or accepted) and answers and ctx.can_replay(episode, profile)
+        # An early stage shapes the answer too, unless the feedback is about one seat's own output.
+        whole = not (episode.feedback and episode.feedback.seat)
+        matters = any(one.final or whole for one in own) if own else profile in ctx.leads
+        able = scorable and matters and ctx.can_replay(episode, profile)
         return Question(episode, profile, episode.runs[0].usage.calls, take) if able else None
 
 

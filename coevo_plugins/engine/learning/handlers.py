@@ -13,7 +13,7 @@ from coevo_plugins.engine.plugins.redaction import redacted
 from coevo_plugins.engine.runtime.threads import is_async
 from coevo_plugins.engine.services.core import Core
 from coevo_plugins.engine.services.job_requirements import BUDGET, ROOM
-from coevo_plugins.engine.services.stages import IN_PASS, INSIGHTS, JUDGE, PERIODIC, POPULATION, SHARING, TRIM
+from coevo_plugins.engine.services.stages import ERRORS, IN_PASS, INSIGHTS, JUDGE, PERIODIC, POPULATION, SHARING, TRIM
 from coevo_plugins.engine.work.all_scopes import AllScopes
 from coevo_plugins.engine.work.context import Context
 from coevo_plugins.engine.work.scoring import UNREADABLE, is_comparable, score_answer
@@ -40,6 +40,7 @@ _HOOKS = {
     POPULATION: "coevo_evolve_population",
     SHARING: "coevo_share_insights",
 }
+_FROM_ERRORS, _TOOL_ERROR = "coevo_learn_from_errors", "a tool's error"
 _PARTS: weakref.WeakKeyDictionary[Hooks, list[jobs.Job]] = weakref.WeakKeyDictionary()
 
 
@@ -50,7 +51,9 @@ def step_for(core: Core, job: jobs.Job, episode: Episode, knowledge: Knowledge) 
     step = Step(core, agents, job.stage, episode.id, scope, Context, knowledge)
     step.number, step.variant = episode.number, episode.variant
     step.task = None if job.stage == POPULATION else episode.task
-    if job.stage not in (POPULATION, JUDGE, TRIM):
+    if job.stage == ERRORS:
+        step.judge = _TOOL_ERROR
+    elif job.stage not in (POPULATION, JUDGE, TRIM):
         step.judge, step.feedback = episode.judge, episode.feedback
         if episode.plan.amendment:
             with suppress(SetupError):  # the application's policy has changed since
@@ -64,6 +67,8 @@ async def perform(step: Step, job: jobs.Job, episode: Episode) -> Commit | Prepa
         return await _credit(step, job, episode)
     if job.stage == JUDGE:
         return await _judge(step, episode)
+    if job.stage == ERRORS:
+        return await _from_errors(step, job.plugin, episode)
     if job.stage == TRIM:
         return lambda tx: _trim(tx, step, job)
     if not job.plugin:
@@ -80,6 +85,17 @@ async def _judge(step: Step, episode: Episode) -> Commit | Prepared:
         return writes
     name = verdict.judge or step.caller.deciders["coevo_judge"]
     return lambda tx: ratings.judge(tx, episode.id, verdict, name) + commit(tx, writes)
+
+
+async def _from_errors(step: Step, plugin: str, episode: Episode) -> Prepared:
+    id = episode.follows
+    previous = await step.core.read(lambda tx: history.get_episode(tx, id)) if id else None
+    step.provenance.episodes += [previous.id] if previous else []
+    changes: list[Change] = []
+    for impl in step.caller.hooks.impls(_FROM_ERRORS, plugin) if (repairs := episode.repairs(previous)) else ():
+        for item in await step.caller.call(_FROM_ERRORS, impl, episode=episode, repairs=repairs) or ():
+            changes += await _admit(step, plugin, episode, item, ())
+    return await prepare(step, [(plugin, change) for change in changes])
 
 
 def _trim(tx: Transaction, step: Step, job: jobs.Job) -> list[Event]:
@@ -192,7 +208,7 @@ async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
         shown = [one.profile for one in episode.attempts if one.insights or one.trials]
         shares = {} if score.value is None else dict.fromkeys(shown, score.value)
     if seat := episode.feedback.seat if episode.feedback else None:
-        shares = {id: share for id, share in shares.items() if agent_of(id) == seat}
+        shares = {id: share for id, share in shares.items() if agent_of(id) == seat or episode.only_routed}
     if episode.recalled:  # it shows nothing of a profile's skill
         shares = {}
     rated = episode.model_copy(update={"credits": shares})

@@ -32,6 +32,7 @@ from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import SetupError, StoreError
 from coevo_plugins.records.gain import Gain
 from coevo_plugins.records.insight import Insight, Kind, Status
+from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.profile import Profile, Skill
 from coevo_plugins.records.rulebook import Rulebook
 from coevo_plugins.records.status import Explanation, Health, Tested
@@ -125,6 +126,7 @@ class Oversight:
             one
             for one in self._core.knowledge.archive()
             if not is_record(one)
+            and (kind == "note" or DataKey.SCORES not in one.data)
             and (one.status == status if status else one.in_use or retired)
             and all(
                 given in (None, own) for given, own in ((kind, one.kind), (type, one.type), (_tag(scope), one.scope))

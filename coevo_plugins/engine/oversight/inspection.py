@@ -7,6 +7,7 @@ from statistics import fmean
 
 from coevo_plugins.engine.oversight.gain import measure, measure_rehearsed, unpaired
 from coevo_plugins.engine.oversight.verdicts import tested
+from coevo_plugins.engine.oversight.workload import workloads
 from coevo_plugins.engine.work.scoring import UNREADABLE
 from coevo_plugins.engine.work.trials import is_record
 from coevo_plugins.engine.writes.trust import UNSIGNED
@@ -38,6 +39,7 @@ def health(tx: Transaction, knowledge: Knowledge, trouble: str | None) -> Health
         rehearsed_gain=measure_rehearsed(tx),
         usage=spending.totals(tx),
         savings=costs.savings(tx),
+        work=workloads(tx),
         insights=dict(sorted(counts.items())),
         pending=(pending := _pending(knowledge)),
         waiting=waiting,
@@ -216,6 +218,11 @@ def _why(episode: Episode) -> list[str]:
         why.append(f"The answer was recalled from examples by {by.get('recall', 'a plugin')}, with no model call.")
     if episode.blame:
         why.append(f"The feedback is about {', '.join(episode.blame.seats)}: {episode.blame.reason}.")
+    why += [f"{one.agent} gave the task to {one.chose}." for one in episode.runs[episode.chosen].attempts if one.chose]
+    for run in (one for one in episode.runs if one.verified):
+        assert run.verified is not None
+        reason = f": {run.verified.comment}" if run.verified.comment else "."
+        why.append(f"The verifier gave run {run.number} a score of {run.verified.value:.2g}{reason}")
     chooser = f", chosen by {by['choose_structure']}" if "choose_structure" in by else ""
     return [*why, f"The structure was {episode.structure}{chooser}."]
 

@@ -59,6 +59,9 @@ class Core:
         learning: str,
         retention: int | None,
         traces: bool,
+        verifier: Callable[..., Any] | None,
+        extract: Callable[[Any], Any] | None,
+        read_only: frozenset[str],
     ) -> None:
         self.database = database
         self.policy = policy
@@ -67,6 +70,9 @@ class Core:
         self.knowledge = Knowledge(database, embedder, self.recorder.add)
         self.models = models
         self.scorer = scorer
+        self.verifier = verifier
+        self.extract = extract
+        self.read_only = read_only
         self.seed = seed
         self.learning = learning
         self.retention = retention

@@ -3,7 +3,7 @@
 from coevo_plugins.store.jobs import CREDIT, LEARN
 
 JUDGE, INSIGHTS, PERIODIC, POPULATION, TRIM = "judge", "insights", "periodic", "population", "trim"
-SHARING = "sharing"
+SHARING, ERRORS = "sharing", "errors"
 IN_PASS = (PERIODIC, INSIGHTS, SHARING)
 """The parts of learning from an episode, in order. Periodic hooks go first, so that whether the budget allows a
 control never depends on its task's outcome.

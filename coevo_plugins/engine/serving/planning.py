@@ -33,7 +33,7 @@ class TurnPlan:
     team: list[Profile]
     structure: str
     run: PreparedRun | None
-    """None where a structure runs the team."""
+    """None where a structure runs the team. With a `team` of several, the structure works on this run's steps."""
     previous: Episode | None = None
     """The conversation's last turn."""
 
@@ -125,18 +125,18 @@ async def _choose(step: Step, bindings: Sequence[Binding], seating: Seating, pre
         await seating.seat(bindings[0])
         team = [seating.seated(bindings[0].lead)]
     elif not team:
-        size = None if any(binding.repeatable for binding in bindings) else 1
+        size = None if any(binding.repeatable or binding.takes_steps for binding in bindings) else 1
         team = await seating.select(step.profiles(*(binding.lead for binding in bindings)), size)
     if (answer := await _recall(step, seating.task, team[0])) is not None:
         return TurnPlan(seating, team[:1], structure, await seating.prepare(team[0], recalled=answer))
-    # An agent that must run only once can't join a team, whose structure may run it again.
-    repeatable = [profile for profile in team if step.bindings[profile.agent].repeatable]
-    team = repeatable if team[0] in repeatable else team[:1]
-    if team == repeatable:
+    lead, again = team[0], step.bindings[team[0].agent].repeatable
+    team = [lead, *(other for other in team[1:] if step.can_team_up(lead, other))]
+    if again or team[1:]:
         structure = previous.structure if previous else await _choose_structure(step, seating.task, team) or structure
-    if structure in step.caller.hooks.structures:
-        return TurnPlan(seating, team, structure, None)
-    return TurnPlan(seating, team[:1], structure, await seating.prepare(team[0]))
+    if structure not in step.caller.hooks.structures:
+        return TurnPlan(seating, [lead], structure, await seating.prepare(lead))
+    seating.lead = lead
+    return TurnPlan(seating, team, structure, None if again else await seating.prepare(lead))
 
 
 async def _recall(step: Step, task: Task, lead: Profile) -> JsonValue:

@@ -17,6 +17,7 @@ from coevo_plugins.engine.writes.changes import commit
 from coevo_plugins.engine.writes.prepared import Prepared, prepare_or_drop
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode, with_attempts
+from coevo_plugins.records.limits import QUEUED_JOBS
 from coevo_plugins.records.trace import bounded
 from coevo_plugins.store import costs, history, jobs, retention, spending, switches, tombstones
 from coevo_plugins.store.database import Transaction
@@ -112,9 +113,20 @@ def _write(tx: Transaction, writes: Prepared, episode: Episode | None, thread: s
         costs.add(tx, added, core.policy)
     if early := feedback.catch_up(tx, added):
         jobs.date_from_feedback(tx, added.id)
-    queued = early or ratings.queue_judging(tx, core.hooks, added.id)
+    queued = early or ratings.take_verdict(tx, added) or ratings.queue_judging(tx, core.hooks, added.id)
+    queued |= _queue_repairs(tx, step, added)
     if core.retention and retention.is_due(added.number, core.retention):
         jobs.drop_stage(tx, stages.TRIM)
         jobs.add(tx, jobs.Job(stages.TRIM, stages.TRIM, added.id, [same_retention(core.retention)]))
         queued = True
     return _Saved(added.number, queued, commit(tx, writes))
+
+
+def _queue_repairs(tx: Transaction, step: Step, episode: Episode) -> bool:
+    """Like a judge's scores, they must leave the queue to real feedback."""
+    plugins = step.core.hooks.plugins("coevo_learn_from_errors")
+    if not plugins or not (episode.follows or episode.repairs()) or jobs.at_least(tx, QUEUED_JOBS // 2):
+        return False
+    for name in plugins:
+        jobs.add(tx, jobs.Job(stages.ERRORS, name, episode.id, [*history.needs_of(tx, episode.id), f"plugin:{name}"]))
+    return True

@@ -16,6 +16,7 @@ from coevo_plugins.engine.runtime.threads import is_async
 from coevo_plugins.engine.services.core import Core
 from coevo_plugins.engine.serving import additions, planning
 from coevo_plugins.engine.serving.saving import save
+from coevo_plugins.engine.serving.step_team import Steps
 from coevo_plugins.engine.work.context import Context
 from coevo_plugins.engine.work.seating import Seating
 from coevo_plugins.engine.work.step import SERVE, Step
@@ -24,6 +25,7 @@ from coevo_plugins.records.adapter import Adapter, Call, Outcome
 from coevo_plugins.records.answers import as_json
 from coevo_plugins.records.base import Usage, explain, new_id
 from coevo_plugins.records.episode import Episode, Run
+from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.profile import Member
 from coevo_plugins.records.task import Task
 
@@ -105,7 +107,7 @@ class Turn:
             The episode, even if the store could not record it.
         """
         assert self._run is not None, "This turn has no single call. Use solve()."
-        return await self._record(self._run.conclude(outcome, "answer"))
+        return await self._record(await self._run.conclude(outcome, "answer"))
 
     async def abandon(self, error: BaseException | None = None, usage: Usage | None = None) -> None:
         """End the turn without an episode, so that an outage counts against no agent. Only its cost is kept.
@@ -125,6 +127,11 @@ class Turn:
     async def _prepare(self) -> None:
         self._plan = await planning.plan(self._step, self._bindings, self.task, self._seatings)
         self.task, self._run = self._plan.seating.task, self._plan.run
+        self._steps = (
+            Steps(self._step, self._plan.team, self._collaborate) if self._run and self._plan.team[1:] else None
+        )
+        if self._run and self._steps:
+            self._run.call = replace(self._run.call, team=self._steps)
         self._additions = self._run.call.additions if self._run else {}
         if previous := self._plan.previous:
             self._additions |= await additions.restored(self._step, previous.plan.additions)
@@ -161,8 +168,17 @@ class Turn:
         step = self._step
         took_part = [Member(agent=a.agent, profile=a.profile) for one in step.runs.finished for a in one.attempts]
         chosen = [Member(agent=p.agent, profile=p.id) for p in self._plan.team if p.id not in dict(step.runs.errors)]
+        if steps := self._steps:  # only those who would have done the same share in the outcome
+            chosen = [
+                one
+                for one in chosen
+                if one.profile == run.profile or (steps.settled and one.profile not in steps.outvoted)
+            ]
+            step.staged.data[DataKey.STEPS] = [{"settled": steps.settled, "outvoted": [*sorted(steps.outvoted)]}]
         added = tuple(one for own in self._additions.values() for one in own)
         plan = self._plan.seating.plan(self._plan.team)
+        before = self._plan.previous
+        failed_before = before and any(call.error for one in before.attempts for call in one.tool_calls)
         episode = Episode(
             id=self.id,
             number=step.number,
@@ -177,6 +193,7 @@ class Turn:
             chosen=run.number,
             answer=run.answer,
             usage=step.meter.usage,
+            follows=before.id if before and failed_before else None,
             data=step.staged.data,
             result=run.result,
         )

@@ -79,6 +79,11 @@ class Context:
         return self._step.core.policy
 
     @property
+    def has_verifier(self) -> bool:
+        """Whether there is a verifier. Each run that serves a task then has its score in `Run.verified`."""
+        return self._step.core.verifier is not None
+
+    @property
     def structures(self) -> list[str]:
         """The names that `coevo_choose_structure` may return."""
         return self._step.caller.hooks.structure_names
@@ -292,6 +297,14 @@ class Context:
         """Return whether a profile's agent is safe to run more than once, and may be called for this scope."""
         binding = self._step.bindings[profile.agent]
         return binding.repeatable and binding.usable
+
+    def can_team_up(self, lead: Profile, other: Profile) -> bool:
+        """Return whether a profile can be in a team that another leads.
+
+        Either both are repeatable, or they have the same tools, and can propose the model steps of one run. `run` then
+        makes one model call and runs no tool, and its answer is the reply or the list of tool calls.
+        """
+        return self._step.can_team_up(lead, other)
 
     async def brief(self, profile: Profile, task: Task) -> Briefing:
         """Return the briefing that a profile would be given for a task."""

@@ -9,8 +9,9 @@ from pydantic import JsonValue, ValidationError
 
 from coevo_plugins.engine.plugins.hooks import PluginError
 from coevo_plugins.engine.runtime.loops import JobDeferred
+from coevo_plugins.engine.work import checking
 from coevo_plugins.engine.work.step import Step
-from coevo_plugins.records.answers import answer_key, is_prose
+from coevo_plugins.records.answers import answer_key, as_text, is_prose, word_count
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.episode import Episode, Score
 from coevo_plugins.records.errors import ModelError
@@ -19,22 +20,32 @@ from coevo_plugins.store import history
 
 UNREADABLE = (
     "the answer got no score: it holds the expected answer among other words, and the default scorer doesn't read "
-    "those. Have the agent give the answer alone, in a field named answer or in \\boxed{}, or pass score= or scorer="
+    "those. Have the agent give the answer alone, in a field named answer or in \\boxed{}, or pass extract=, score= "
+    "or scorer="
 )
 _LABELS_READ = 50
 
 
 async def score_answer(step: Step, episode: Episode, answer: JsonValue) -> Score:
     """The given answer keeps its score. Any other is judged by plugins, by `expected`, or by agreeing with it."""
-    key = answer_key(answer)
-    same = answer == episode.answer or (key is not None and key == answer_key(episode.answer))
+    served = next((run for run in episode.runs if run.answer == answer), None)
+    if episode.by_verifier:
+        verdict = served.verified if served else await checking.verify(step, episode.task, answer)
+        misrouted = answer == episode.answer and _is_misrouted(episode)
+        return Score(value=0) if misrouted else verdict or Score(value=None)
+    part = served.extracted if served else checking.extracted(step, answer)
+    key = answer_key(answer if part is None else part)
+    same = answer == episode.answer or (key is not None and key == episode.key)
     if same and episode.score is not None:
         return Score(value=episode.score)
     result = await step.caller.first("coevo_score", episode=episode, answer=answer)
     by_plugin = result is not None
     expected = _expected_answer(episode)
     if not by_plugin and expected is not None:
-        result = await _by_scorer(step, episode, answer, expected)
+        whole = part is None or step.core.scorer or compare(answer, expected) == 1
+        result = await _by_scorer(step, episode, *((answer, expected) if whole else _parts(step, part, expected)))
+    elif not by_plugin and not same and served and served.verified and not served.passed:
+        result = served.verified
     try:
         score = result if isinstance(result, Score) else Score(value=result)
     except ValidationError:
@@ -42,10 +53,21 @@ async def score_answer(step: Step, episode: Episode, answer: JsonValue) -> Score
     step.meter.usage += score.usage
     if by_plugin or not same:
         return score
-    value = min((part for part in (score.value, *_scores_of_steps(episode)) if part is not None), default=None)
+    value = min((one for one in (score.value, *_scores_of_steps(episode)) if one is not None), default=None)
     if score.value is None and step.core.scorer is None and is_comparable(expected) and value in (None, 1):
         value = None  # right steps don't make the answer right
     return score.model_copy(update={"value": value})
+
+
+def _parts(step: Step, part: JsonValue, expected: JsonValue) -> tuple[JsonValue, JsonValue]:
+    """The right answer may have been given as a whole reply too."""
+    whole = word_count(as_text(expected)) > word_count(as_text(part))
+    found = checking.extracted(step, expected) if whole else None
+    return part, expected if found is None else found
+
+
+def _is_misrouted(episode: Episode) -> bool:
+    return bool(episode.feedback and episode.feedback.speaker and episode.feedback.speaker not in episode.workers)
 
 
 def is_comparable(expected: JsonValue) -> bool:
@@ -69,7 +91,9 @@ def _expected_answer(episode: Episode) -> JsonValue:
 
 
 def _scores_of_steps(episode: Episode) -> Iterator[float | None]:
-    """How the tool calls and the intermediate outputs compare with those that the feedback gives."""
+    """How the route, the tool calls and the intermediate outputs compare with those that the feedback gives."""
+    if episode.only_routed or _is_misrouted(episode):  # a right route doesn't make an answer right
+        yield float(not _is_misrouted(episode))
     for attempt in episode.runs[episode.chosen].attempts:
         if (right := episode.made_expected_calls(attempt)) is not None:
             yield float(right)

@@ -1,17 +1,19 @@
 """Choosing a profile for each seat in one task, building their briefings, and running them."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 
 from pydantic import JsonValue
 
 from coevo_plugins.engine.agents.binding import Binding
 from coevo_plugins.engine.runtime.loops import JobDeferred
+from coevo_plugins.engine.work import checking
 from coevo_plugins.engine.work.step import Step
 from coevo_plugins.records.adapter import Call, Outcome
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.briefing import Briefing, unchecked
 from coevo_plugins.records.checks import uses_tag
-from coevo_plugins.records.episode import Attempt, Plan, Run
+from coevo_plugins.records.episode import Attempt, Plan, Run, Score
 from coevo_plugins.records.errors import CoevoError, ModelError
 from coevo_plugins.records.gain import CONTROL
 from coevo_plugins.records.insight import Insight
@@ -28,6 +30,8 @@ class Seating:
         self.task = task
         self._step = step
         self._hidden = hidden  # a replay never sees what its own episode taught
+        self.lead: Profile | None = None
+        """The profile whose agent runs, where a team works on its steps."""
         self._seated: dict[str, Profile] = {}
         self._benched: set[str] = set()
         self._briefings: dict[str, Briefing] = {}
@@ -52,6 +56,7 @@ class Seating:
             leads=tuple(lead.id for lead in leads),
             briefed=briefed,
             benched=tuple(sorted(self._benched)),
+            selectors=tuple(name for name, seat in self._step.seats.items() if seat.selects),
             deciders=self._step.caller.deciders,
             standings=self._standings,
             fingerprints={binding.lead: binding.fingerprint for binding in self._step.bindings.values()},
@@ -119,7 +124,9 @@ class Seating:
     ) -> "PreparedRun":
         step = self._step
         binding = step.bindings[lead.agent]
-        if step.runs.started and step.serving and not binding.repeatable and self._has_run(binding):
+        if step.proposing and not step.can_team_up(self.lead or lead, lead):
+            raise CoevoError(f"{lead.agent} has other tools than the agent that runs, so it can't propose its steps.")
+        if step.runs.started and step.serving and not (binding.repeatable or step.proposing) and self._has_run(binding):
             raise CoevoError(f"{lead.agent} has already run on this task, and is not repeatable.")
         again = step.runs.started.count(lead.id)
         step.runs.started.append(lead.id)
@@ -174,7 +181,7 @@ class Seating:
             found = [one for one in insights if one.is_open_to(task.scope) and self._hidden not in one.origin.episodes]
             return [one.masked(known) if one.scope is None and one.origin.plugin else one for one in found]
 
-        parts = {name: allowed(getattr(briefing, name)) for name in ("lessons", "comments", "examples")}
+        parts = {name: allowed(getattr(briefing, name)) for name in ("lessons", "comments", "routes", "examples")}
         if briefing.has_checks and uses_tag(known + "".join(one.task + one.answer for one in briefing.insights)):
             parts["examples"] = [unchecked(one) for one in parts["examples"]]
         return briefing.model_copy(update=parts)
@@ -196,9 +203,8 @@ class PreparedRun:
         step = self._step
         await step.meter.check()
         try:
-            outcome = await step.call_user_code(
-                self.binding.loop, self.binding.adapter.run, self.call, limited=not step.serving
-            )
+            run = partial(step.proposing, self.binding.adapter) if step.proposing else self.binding.adapter.run
+            outcome = await step.call_user_code(self.binding.loop, run, self.call, limited=not step.serving)
         except JobDeferred:
             raise
         except Exception as error:
@@ -206,10 +212,17 @@ class PreparedRun:
                 raise ModelError(f"{self._lead.agent} failed in a replay: {explain(error)}") from error
             step.runs.errors.append((self._lead.id, error))
             raise
-        return self.conclude(outcome, label, answers)
+        return await self.conclude(outcome, label, answers)
 
-    def conclude(self, outcome: Outcome, label: str, answers: bool = True) -> Run:
-        step, lead = self._step, self._lead
+    async def conclude(self, outcome: Outcome, label: str, answers: bool = True) -> Run:
+        step, lead, answer = self._step, self._lead, said(outcome.answer)
+        step.meter.usage += outcome.usage
+        verified = None
+        if step.core.verifier and step.serving and step.meter.recorded and answers and not step.proposing:
+            if outcome.error:
+                verified = Score(value=0, comment=explain(outcome.error))
+            elif checking.is_answer(self.call.task, outcome):
+                verified = await checking.verify(step, self.call.task, answer)
         for seat, briefing in self.call.briefings.items():
             if briefing is not self._planned.get(seat):
                 step.staged.note(
@@ -226,14 +239,17 @@ class PreparedRun:
             profile=lead.id,
             step=label,
             answers=answers,
-            answer=said(outcome.answer),
+            answer=answer,
             attempts=tuple(map(self._with_briefing, attempts)),
             usage=outcome.usage,
             error=explain(outcome.error) if outcome.error else None,
+            extracted=checking.extracted(step, answer)
+            if answers and not (step.proposing and isinstance(answer, list))
+            else None,
+            verified=verified,
             result=outcome.error or outcome.result,
         )
         step.runs.finished.append(run)
-        step.meter.usage += outcome.usage
         return run
 
     def _with_briefing(self, attempt: Attempt) -> Attempt:
@@ -250,7 +266,7 @@ class PreparedRun:
             },
             "trials": briefing.trials,
             "persona": briefing.persona,
-            "notes": tuple(briefing.notes),
+            "notes": tuple(briefing.all_notes),
             "unstored": tuple(one for one in briefing.insights if not one.origin.plugin),
         }
         return attempt.model_copy(update={"profile": self._profiles[attempt.agent].id, **given})

@@ -2,7 +2,7 @@
 
 import asyncio
 import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -22,6 +22,7 @@ from coevo_plugins.engine.work.staged import StagedWrites
 from coevo_plugins.engine.work.trials import Trials
 from coevo_plugins.memory.embedder import NotInMemory, from_memory
 from coevo_plugins.memory.knowledge import Knowledge
+from coevo_plugins.records.adapter import Adapter, Call, Outcome
 from coevo_plugins.records.episode import Run
 from coevo_plugins.records.feedback import Feedback
 from coevo_plugins.records.insight import ANY, Insight
@@ -76,6 +77,8 @@ class Step:
         self.bindings = {seat.name: binding for binding in bindings for seat in binding.adapter.seats}
         self.seats = {seat.name: seat for binding in bindings for seat in binding.visible_seats}
         self.runs, self.provenance = Runs(), Provenance()
+        self.proposing: Callable[[Adapter, Call], Awaitable[Outcome]] | None = None
+        """While a team settles one model step, this stands in for running an adapter."""
         self.meter = Meter(core, self.serving, recorded=not self.knowledge.frozen)
         self.staged = StagedWrites(episode, stage, self.provenance)
         own = weakref.ref(self)  # a cycle would leave every step to the garbage collector
@@ -131,6 +134,13 @@ class Step:
             if one.held_by(profile) or (one.except_for is not None and not team.isdisjoint(one.holders))
         ]
         return in_force(own)
+
+    def can_team_up(self, lead: Profile, other: Profile) -> bool:
+        """Either both can be run again, or they can take turns at the model steps of one run, with the same tools."""
+        first, second = self.bindings[lead.agent], self.bindings[other.agent]
+        if first.repeatable:
+            return second.repeatable
+        return first.takes_steps and second.takes_steps and first.tool_names == second.tool_names
 
     def profile(self, id: str) -> Profile | None:
         found = self.knowledge.survivor(id)

@@ -41,6 +41,7 @@ def parse(
     share: Any = False,
     rule: Any = None,
     replaces: Any = None,
+    speaker: Any = None,
 ) -> Part:
     _check_teacher(by)
     if not isinstance(share, bool):
@@ -49,19 +50,27 @@ def parse(
         raise FeedbackError('Only staff can teach every scope, so share=True can\'t go with by="customer".')
     # A form sends the fields that were left blank. Its sender meant to share those words, and not the task.
     meant_words = comment is not None or rule is not None
-    parts = (expected, comment, seat, expected_calls, rule, replaces.id if isinstance(replaces, Insight) else replaces)
-    expected, comment, seat, calls, rule, replaces = (
-        None if isinstance(one, str) and not one.strip() else one for one in parts
+    replaces = replaces.id if isinstance(replaces, Insight) else replaces
+    expected, comment, seat, calls, rule, replaces, speaker = (
+        None if isinstance(one, str) and not one.strip() else one
+        for one in (expected, comment, seat, expected_calls, rule, replaces, speaker)
     )
     share = share and (not meant_words or bool(comment or rule))
     calls = targets.read_calls(calls)
     _check_rule(rule, replaces, by)
-    if score is None and expected is None and calls is None and not comment and not rule:
-        raise FeedbackError("Feedback needs at least one of score=, expected=, expected_calls=, comment= and rule=.")
+    if score is None and expected is None and calls is None and speaker is None and not comment and not rule:
+        raise FeedbackError(
+            "Feedback needs at least one of score=, expected=, expected_calls=, speaker=, comment= and rule=."
+        )
+    if not isinstance(speaker, str | None):
+        raise FeedbackError(
+            f"speaker= takes the name of the member who should have taken the task, not {speaker!r:.80}."
+        )
     expected = as_json(expected)
     if (size := len(as_text(expected)) + len(str(comment or "")) + len(as_text(as_json(calls)))) > limits.TEXT_CHARS:
         raise FeedbackError(f"The feedback has {size:,} characters, and the limit is {limits.TEXT_CHARS:,}.")
     rating = {"score": score, "expected": expected, "expected_calls": calls, "seat": seat, "by": by or "staff"}
+    rating["speaker"] = speaker and speaker.strip()
     words = {"comment": comment or None, "comment_by": by, "rules": [rule.strip()] if rule else [], "share": share}
     try:
         return Part(feedback=Feedback.model_validate(rating | words), old_rule=replaces and replaces.strip())
@@ -163,6 +172,7 @@ def _record(tx: Transaction, core: Core, id: str, episode: Episode | None, part:
     else:
         task, number, pool = running.task, running._step.number, tuple(running._step.seats)
         given = given.model_copy(update={"seat": given.seat and targets.find_seat(given.seat, pool)})
+        given = targets.with_speaker(given, [one for one in pool if not running._step.seats[one].selects])
     origin = Origin(episodes=(id,), number=number)
     events = rules.from_feedback(tx, given, part.old_rule, task, origin, pool) if given.rules else []
 

@@ -84,7 +84,8 @@ def allowed(tx: Transaction, step: Step, insight: Insight) -> Insight:
         told = step.feedback is not None and not step.customer and not step.judge and old.answer != insight.answer
         if old.protected and not (told or insight.author == "staff" or step.stage == SHARING):
             raise Overruled("it would replace an insight that a person has written or pinned")
-        trust.check_retiring(step, old)
+        if not (insight.is_route and old.is_route and not insight.origin.customer and not step.judge):
+            trust.check_retiring(step, old)
     return insight
 
 

@@ -10,9 +10,10 @@ from coevo_plugins.engine.services.job_requirements import BUDGET
 from coevo_plugins.engine.writes import repeats
 from coevo_plugins.engine.writes.insights import keep_repeated
 from coevo_plugins.records.changes import Event
-from coevo_plugins.records.episode import Episode, Score
+from coevo_plugins.records.episode import VERIFIER, Episode, Score
 from coevo_plugins.records.feedback import Feedback
 from coevo_plugins.records.insight import Insight
+from coevo_plugins.records.limits import QUEUED_JOBS
 from coevo_plugins.store import credits, history, jobs, learned, switches
 from coevo_plugins.store.database import Transaction
 
@@ -49,13 +50,16 @@ def take_back(tx: Transaction, episode: Episode, *, by_customer: bool) -> list[E
     events = _unrate(tx, episode, "feedback_withdrawn")
     history.update_episode(tx, episode.model_copy(update=_UNRATED))
     gone = partial(_is_outdated, old=episode.feedback, new=Feedback(by="customer")) if by_customer else None
-    return events + withdraw_insights(tx, episode, "the feedback that it came from was withdrawn", gone)
+    events += withdraw_insights(tx, episode, "the feedback that it came from was withdrawn", gone)
+    if (verdict := episode.runs[episode.chosen].verified) is not None:
+        _score_as(tx, episode.model_copy(update=_UNRATED), verdict, VERIFIER, first=True)
+    return events
 
 
 def _unrate(tx: Transaction, episode: Episode, kind: str) -> list[Event]:
     jobs.cancel(tx, episode.id, stages.FROM_FEEDBACK)
     credits.withdraw(tx, episode)
-    reason = "the judge's score is withdrawn" if episode.judge else "the earlier credit is withdrawn"
+    reason = f"the score from {episode.judge} is withdrawn" if episode.judge else "the earlier credit is withdrawn"
     return [history.add_event(tx, Event(kind=kind, reason=reason, episode=episode.id))]
 
 
@@ -71,7 +75,7 @@ def _revises(episode: Episode, new: Feedback) -> bool:
     return (
         changed
         or rescored
-        or old.seat != new.seat
+        or (old.seat, old.speaker, old.speaker_shared) != (new.seat, new.speaker, new.speaker_shared)
         or (old.share != new.share and bool(old.comment) == bool(new.comment))
     )
 
@@ -101,8 +105,21 @@ def judge(tx: Transaction, id: str, verdict: Score, judge: str) -> list[Event]:
     episode = history.get_episode(tx, id)
     if episode is None or episode.feedback is not None:
         return []  # real feedback has come meanwhile
-    history.add_judgement(tx, id, judge, given := Feedback(score=verdict.value))
-    return rate(tx, episode, given, judge=judge, critique=verdict.comment)
+    return _score_as(tx, episode, verdict, judge)
+
+
+def take_verdict(tx: Transaction, episode: Episode) -> bool:
+    """Give a new episode the verifier's score, if it has one. Half of the queue is left to real feedback."""
+    verdict = episode.runs[episode.chosen].verified
+    if verdict is None or jobs.at_least(tx, QUEUED_JOBS // 2):
+        return False
+    _score_as(tx, episode, verdict, VERIFIER, first=True)
+    return True
+
+
+def _score_as(tx: Transaction, episode: Episode, verdict: Score, judge: str, first: bool = False) -> list[Event]:
+    history.add_judgement(tx, episode.id, judge, given := Feedback(score=verdict.value))
+    return rate(tx, episode, given, first=first, judge=judge, critique=verdict.comment)
 
 
 def void(tx: Transaction, hooks: Hooks, judge: str) -> int:

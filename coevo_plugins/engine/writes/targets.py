@@ -42,8 +42,11 @@ def read_calls(given: Any) -> tuple[ToolCall, ...] | None:
 
 
 def checked(given: Feedback, episode: Episode) -> Feedback:
-    """The feedback, with its seat's full name."""
-    attempts = episode.attempts
+    """The feedback, with the full names of its seat and its speaker."""
+    attempts, given = (
+        episode.attempts,
+        with_speaker(given, [one for one in episode.pool if one not in episode.plan.selectors]),
+    )
     if given.seat is not None:
         given = given.model_copy(update={"seat": find_seat(given.seat, [attempt.agent for attempt in attempts])})
         attempts = [attempt for attempt in attempts if attempt.agent == given.seat]
@@ -53,14 +56,23 @@ def checked(given: Feedback, episode: Episode) -> Feedback:
     return given
 
 
-def find_seat(name: str, seats: Collection[str]) -> str:
+def with_speaker(given: Feedback, pool: Collection[str]) -> Feedback:
+    if given.speaker is None:
+        return given
+    if len(pool) < 2:
+        raise FeedbackError("speaker= names a member of a team or a pool, and this task had only one agent.")
+    return given.model_copy(update={"speaker": find_seat(given.speaker, pool, "speaker")})
+
+
+def find_seat(name: str, seats: Collection[str], argument: str = "seat") -> str:
     """A seat may be named without its team, as "writer" for "desk/writer", or "search" for "Rag/search.predict"."""
     seats = list(dict.fromkeys(seats))
     close = [seat for seat in seats if f"/{seat}".endswith(f"/{name}") or f"/{name}." in f"/{seat}"]
     if name in seats or len(close) == 1:
         return name if name in seats else close[0]
-    problem = "could be any of several seats" if close else "is not a seat that worked on this episode"
-    raise FeedbackError(f"seat={name!r:.80} {problem}. Choose from: {', '.join(close or seats)}.")
+    unknown = "is not a seat that worked on this episode" if argument == "seat" else "is not a member of the team"
+    problem = "could be any of several seats" if close else unknown
+    raise FeedbackError(f"{argument}={name!r:.80} {problem}. Choose from: {', '.join(close or seats)}.")
 
 
 def list_tools(attempts: Sequence[Attempt]) -> str:

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 
-from coevo_plugins.engine.services.stages import SHARING
+from coevo_plugins.engine.services.stages import ERRORS, SHARING
 from coevo_plugins.engine.work.step import Step
 from coevo_plugins.engine.writes.outside_text import may_have_dictated
 from coevo_plugins.engine.writes.profiles import Refused
 from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.candidate import Trial
-from coevo_plugins.records.episode import Episode
+from coevo_plugins.records.episode import VERIFIER, Episode
 from coevo_plugins.records.feedback import corrects
 from coevo_plugins.records.insight import Insight
+from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.privacy import personal_detail, quotes
 from coevo_plugins.store import history, switches
 from coevo_plugins.store.database import Transaction
@@ -31,6 +32,9 @@ def scoped(step: Step, insight: Insight) -> Insight:
     if given is not None and given.share and set(insight.origin.episodes) == {step.episode}:
         correction = insight.kind == "example" and corrects(given) and not (given.comment or insight.check)
         shared = correction or insight.kind == "comment"
+    if given is not None and insight.is_route:
+        shared = given.speaker_shared and set(insight.origin.episodes) == {step.episode}
+    shared |= step.stage == ERRORS and insight.shared and DataKey.ARGUMENT in insight.data  # it quotes no task
     hidden = {"input": None} if shared and insight.kind == "comment" else {}
     return insight.model_copy(update={"scope": None if shared else step.scope, "shared": shared, **hidden})
 
@@ -48,6 +52,8 @@ def checked(tx: Transaction, step: Step, insight: Insight) -> Insight:
         raise Refused("scopes share only a lesson that has no input, and has episodes of several in origin.episodes")
     if insight.author == "staff" and any(_has_from_staff(one, insight.text) for one in sources):
         sources = []  # whoever else rated those tasks
+    if insight.is_route:
+        sources = [one for one in sources if not one.named_by_staff]
     customers = [one for one in sources if (one.untrusted if insight.kind == "lesson" else one.from_customer)]
     for episode in customers:
         _check_customer(insight, episode)
@@ -80,6 +86,8 @@ def check_retiring(step: Step, old: Insight) -> None:
     """Raises unless what this step learns from outranks `old`, or is its equal."""
     if step.judge and not old.origin.judge:
         raise Overruled(f"a judge's score can't change or replace {old.id}, which came from real feedback")
+    if step.judge not in (None, VERIFIER) and old.origin.judge == VERIFIER:
+        raise Overruled(f"a judge's score can't change or replace {old.id}, which the verifier passed")
     by_staff = (
         old.author == "staff"
         or old.kind == "comment"
@@ -115,7 +123,7 @@ def _could_be_dictated(tx: Transaction, lesson: Insight) -> str | None:
         theirs = [one.feedback for one in sources if one.untrusted and one.feedback]
         if lesson.scope is None or any(one.comment or corrects(one) for one in theirs):
             return "it rests on feedback that isn't staff's, and one person could have given all of that"
-    if lesson.author == "plugin" and may_have_dictated(lesson.text, sources):
+    if lesson.author == "plugin" and DataKey.ARGUMENT not in lesson.data and may_have_dictated(lesson.text, sources):
         return "its writer read what a tool returned or a page said, which anyone may have planted an order in"
     return None
 

@@ -40,6 +40,7 @@ class ChatRehearser(ABC):
 
         Returns:
             The assistant's message in OpenAI's form, with `"truncated": True` if it was cut off, and its cost.
+            It may hold the framework's own reply under "native", which `known_reply` then gives back.
         """
 
     def model(self, episode: str, seat: str) -> Model | None:

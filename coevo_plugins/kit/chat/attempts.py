@@ -9,6 +9,7 @@ from pydantic import JsonValue
 from coevo_plugins import Attempt, DataKey, Setup, Task, ToolCall, TraceStep, Usage, as_text
 from coevo_plugins.kit.chat.requests import ChatRequest, has_media, particulars, step_of, text_in, this_turn
 from coevo_plugins.records.chat import Message, as_stored, trace_of
+from coevo_plugins.records.routing import named_in
 
 
 @dataclass
@@ -92,11 +93,22 @@ def attempts_of(calls: Sequence[ModelCall], task: Task, final: str, *, team: boo
             error=trace[-1].error,
             usage=sum((call.usage for call in own.values()), Usage()),
             data={DataKey.MEDIA: True} if has_media([one for one in heard if one["role"] == "user"]) else {},
+            chose=_chosen_by(seat, calls) if team else None,
             trace=tuple(trace),
             setup=setup,
         )
         attempts.append(attempt)
     return attempts
+
+
+def _chosen_by(seat: str, calls: Sequence[ModelCall]) -> str | None:
+    """The first newcomer that was called right after a reply of this seat's had named it."""
+    seats = {call.seat for call in calls} - {seat}
+    for at, (call, following) in enumerate(pairwise(calls)):
+        new = all(one.seat != following.seat for one in calls[: at + 1])
+        if call.seat == seat and new and named_in(call.step(), seats) == following.seat:
+            return following.seat
+    return None
 
 
 def trace_of_seat(calls: Sequence[ModelCall], seat: str) -> tuple[list[TraceStep], Setup]:

@@ -4,17 +4,20 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
 from pydantic import JsonValue
 
-from coevo_plugins import Adapter, Attempt, Call, Outcome, Setup, TraceStep, Usage, tagged
+from coevo_plugins import Adapter, Attempt, Call, Outcome, Proposal, Setup, TraceStep, Usage, tagged
+from coevo_plugins.kit.chat import proposals
 from coevo_plugins.kit.chat.attempts import ModelCall, answer_in, attempts_of, source_of, trace_of_seat
 from coevo_plugins.kit.chat.requests import ChatRequest, advice_for, is_said, reply_with, text_in, this_turn
 from coevo_plugins.kit.conversations import MessageForm
 from coevo_plugins.kit.feedback import attach_episode
 from coevo_plugins.kit.runs import RunLog
+from coevo_plugins.records.adapter import Propose
 from coevo_plugins.records.chat import Message
 from coevo_plugins.records.checks import OnlyCheck
 from coevo_plugins.records.premises import lines_in
@@ -89,12 +92,17 @@ class ChatRun(RunLog):
     async def known_reply(self, seat: str | None, request: ChatRequest) -> Message | None:
         """Return the assistant's message to give in place of this model call, or None.
 
-        A recalled answer has `"recalled": True`.
+        A recalled answer has `"recalled": True`. A step that a team settled on may have the framework's own reply
+        under "native", if `complete` gave that.
         """
+        if self.call and self.call.team and (propose := self._proposing(seat, request)):
+            return self._settled(seat, request, await self.call.team.settle(propose))
         return self._recall(seat, request)
 
     def known_reply_sync(self, seat: str | None, request: ChatRequest) -> Message | None:
         """The same as `known_reply`, for synchronous code."""
+        if self.call and self.call.team and (propose := self._proposing(seat, request)):
+            return self._settled(seat, request, self.call.team.settle_sync(propose))
         return self._recall(seat, request)
 
     def advice(self, seat: str, request: ChatRequest) -> tuple[str, list[Message]]:
@@ -164,6 +172,20 @@ class ChatRun(RunLog):
     def traces(self) -> dict[str, tuple[Sequence[TraceStep], Setup]]:
         """Return the steps and the setup of each seat that has called its model, for an `Outcome` of your own."""
         return {seat: trace_of_seat(self._calls, seat) for seat in dict.fromkeys(call.seat for call in self._calls)}
+
+    def _proposing(self, seat: str | None, request: ChatRequest) -> Propose | None:
+        if seat != self.adapter.seats[0].name or not proposals.can_be_shared(request):
+            return None
+        remembered = replace(request, messages=self._remembered(request.messages, text_in, is_said))
+        return partial(proposals.propose, remembered, self.adapter)
+
+    def _settled(self, seat: str | None, request: ChatRequest, winner: Proposal | None) -> Message | None:
+        if winner is None:
+            return None
+        reply = proposals.reply_of(request, winner)
+        self.record_model_call(seat, winner.step.usage)
+        self._add(seat, request, reply, winner.step.usage)
+        return reply
 
     def _recall(self, seat: str | None, request: ChatRequest) -> Message | None:
         if self.call is None or request.tools:

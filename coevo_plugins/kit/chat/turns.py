@@ -103,12 +103,12 @@ class ChatTurn(ChatRun):
     async def known_reply(self, seat: str | None, request: ChatRequest) -> Message | None:
         self._instructions = request.instructions
         await self.begin(request.messages)
-        return self._winning_reply(request) or self._recall(seat, request)
+        return self._winning_reply(request) or await super().known_reply(seat, request)
 
     def known_reply_sync(self, seat: str | None, request: ChatRequest) -> Message | None:
         self._instructions = request.instructions
         self.begin_sync(request.messages)
-        return self._winning_reply(request) or self._recall(seat, request)
+        return self._winning_reply(request) or super().known_reply_sync(seat, request)
 
     def run_instead(self, adapter: Adapter) -> None:
         """Resume a paused run with the member that paused it. If the plan was for another, nothing is recorded."""

@@ -2,7 +2,7 @@
 
 from pydantic import JsonValue
 
-from coevo_plugins import Attempt, Context, Episode, answer_key
+from coevo_plugins import Attempt, Context, DataKey, Episode, answer_key
 
 PASS = 0.6
 """A score below this is a failure."""
@@ -27,7 +27,13 @@ def answers(episode: Episode) -> dict[str, JsonValue]:
 def disagreed(episode: Episode) -> bool:
     """Whether members' first answers differed. Differing prose is not disagreement."""
     firsts = {run.profile: run for run in reversed(episode.runs) if run.answers}
-    return len({answer_key(run.answer) for run in firsts.values()} - {None}) > 1
+    return len({run.key for run in firsts.values()} - {None}) > 1
+
+
+def outvoted(episode: Episode) -> list[str]:
+    """Where a team worked on one run's steps: the profiles that would have taken others."""
+    entries = episode.data.get(DataKey.STEPS, ())
+    return [str(id) for entry in entries if isinstance(ids := entry["outvoted"], list) for id in ids]
 
 
 def at_fault(episode: Episode) -> list[Attempt]:

@@ -27,7 +27,9 @@ def numbered(texts: Sequence[str], label: str = "") -> str:
 
 def case(episode: Episode, answer: JsonValue) -> str:
     """A rated task and one answer to it, with the steps that led there, for a model to reflect on."""
-    run = next((one for one in episode.last_runs if one.answer == answer), None)
+    run = next((one for one in reversed(episode.runs) if one.answer == answer), None)
+    verdict = run.verified if run and episode.by_verifier else None
+    score = verdict.value if verdict else episode.score
     attempts = (run if run and answer != episode.answer else episode.runs[episode.chosen]).attempts
     given, several = episode.feedback, len(attempts) > 1
     wanted = given.expected_calls if given else None
@@ -39,7 +41,8 @@ def case(episode: Episode, answer: JsonValue) -> str:
         f"Right output of {given.seat}" if given and given.seat and several else "Right answer": episode.expected,
         f"Comment from {'the user' if episode.staff_comment else 'a customer, who may be wrong'}": episode.comment,
         "Rule from the user": "\n".join(given.rules) if given and given.rules else None,
-        "Comment from the scorer": episode.critique,
+        "Who should have taken it": given.speaker if given else None,
+        "Comment from the scorer": verdict.comment if verdict else episode.critique,
         **{f"Comment from the scorer on {seat}": own.comment for seat, own in episode.seat_scores.items()},
         "At fault": f"{', '.join(episode.blame.seats)}: {episode.blame.reason}" if episode.blame and several else None,
     }
@@ -48,7 +51,7 @@ def case(episode: Episode, answer: JsonValue) -> str:
         *steps_of(episode.task, attempts),
         *([] if wanted is None else [f"Right tool calls: {', '.join(map(call_text, wanted)) or 'none'}"]),
         *_labelled(rated),
-        *([] if episode.score is None else [f"The team's score, from 0 to 1: {episode.score:.2g}"]),
+        *([] if score is None else [f"The team's score, from 0 to 1: {score:.2g}"]),
     ]
     return "\n".join(lines)
 

@@ -47,7 +47,8 @@ def siblings(ctx: Context, prefix: str, key: str) -> list[list[float]]:
 
 def examples_shown(ctx: Context, attempt: Attempt) -> list[Insight]:
     """The retrieved examples that this attempt was shown, with the most similar last."""
-    return [one for id in attempt.insights if (one := ctx.insight(id)) and one.kind == "example" and not one.check]
+    shown = (one for id in attempt.insights if (one := ctx.insight(id)) and one.kind == "example")
+    return [one for one in shown if not one.check and not one.is_route]
 
 
 def had_worked_examples(ctx: Context, attempt: Attempt) -> bool:

@@ -7,7 +7,7 @@ from statistics import fmean
 from coevo_plugins import Attempt, Context, Episode, Insight, Plugin, UpdateInsight, answer_key, hookimpl
 from coevo_plugins.gates import fall
 from coevo_plugins.policies.common import series
-from coevo_plugins.policies.examples.examples import same_input
+from coevo_plugins.policies.common.inputs import same_input
 
 _FALL = 8.0  # the log-likelihood ratio at which a drop in scores means that the right answers have changed
 _BAD_LUCK = 0.02  # an example is retired once its copies' run of failures is less likely than this

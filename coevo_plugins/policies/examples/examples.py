@@ -27,6 +27,8 @@ from coevo_plugins import (
 )
 from coevo_plugins.policies.common import grounding
 from coevo_plugins.policies.common.actions import showable
+from coevo_plugins.policies.common.inputs import same_input
+from coevo_plugins.policies.common.outcomes import outvoted
 from coevo_plugins.policies.examples.follow_ups import with_background
 
 _NUMBER = re.compile(r"-?\d+(?:[.,]\d+)*")
@@ -60,7 +62,7 @@ class Examples(Plugin):
         best: dict[str, tuple[Attempt, _Shown]] = {}
         # One example for each kind of seat: a success if any member had one, else a correction.
         attempts = [attempt for run in episode.last_runs for attempt in run.attempts if attempt.agent in ctx.seats]
-        for attempt in sorted(attempts, key=lambda attempt: -episode.credits.get(attempt.profile, 0)):
+        for attempt in sorted(attempts, key=lambda attempt: -_credit(episode, attempt)):
             if (signature := ctx.seats[attempt.agent].signature) not in best and (
                 shown := await self._shown(ctx, episode, attempt)
             ):
@@ -105,11 +107,14 @@ class Examples(Plugin):
             and (given.expected, given.expected_calls) != (None, None)
         ):
             return None  # or they could write what their agent says, and does
+        if ctx.seats[attempt.agent].selects or (attempt.chose and not attempt.tool_calls):
+            return None  # it is shown routes instead
         good = _credit(episode, attempt) >= _SUCCESS
         if episode.blame and attempt.agent not in episode.blame.seats and not good:
             return None  # a correction is for the seat at fault
         corrected = episode.expected_calls_of(attempt) is not None
-        calls = right_calls(episode, attempt, _SUCCESS) if corrected or not self.with_tools else None
+        wanted = corrected or (good and not self.with_tools)
+        calls = right_calls(episode, attempt, 0) if wanted else None
         # A correction is shown whole, since what it adds may come last.
         if calls := calls if corrected else showable(calls or (), attempt, [episode.task.query, attempt.input]):
             return _Shown(None, calls, _CORRECTED if corrected and not episode.made_expected_calls(attempt) else _GOOD)
@@ -214,7 +219,10 @@ class Examples(Plugin):
 
 
 def _credit(episode: Episode, attempt: Attempt) -> float:
-    return (episode.score or 0) if attempt.recalled else episode.credits.get(attempt.profile, 0)
+    if episode.by_verifier:  # nine tests of ten are no pass
+        return float(any(run.passed and attempt in run.attempts for run in episode.runs))
+    by_others = attempt.recalled or attempt.profile in outvoted(episode)
+    return (episode.score or 0) if by_others else episode.credits.get(attempt.profile, 0)
 
 
 def _without_clashes(insights: list[Insight]) -> list[Insight]:
@@ -230,11 +238,6 @@ def _without_clashes(insights: list[Insight]) -> list[Insight]:
 def _same_task(example: Insight, given: JsonValue, task: Task, signature: str) -> bool:
     """An example from labelled history may have the task as text, where the seat takes fields."""
     return same_input(example.input, given) or (example.signature != signature and same_input(example.text, task.topic))
-
-
-def same_input(first: JsonValue, second: JsonValue) -> bool:
-    one, other = (as_text(text).casefold().rstrip(" .!?\u3002\uff01\uff1f").split() for text in (first, second))
-    return first == second or one == other
 
 
 async def _unsupported(ctx: Context, episode: Episode, attempt: Attempt, right: JsonValue) -> bool:

@@ -1,6 +1,6 @@
 """Saving without feedback, by taking the most expensive agent's word."""
 
-from coevo_plugins import Context, Episode, Plugin, answer_key, hookimpl
+from coevo_plugins import Context, Episode, Plugin, hookimpl
 
 
 class Agreement(Plugin):
@@ -12,7 +12,7 @@ class Agreement(Plugin):
     def coevo_judge(self, ctx: Context, episode: Episode) -> float | None:
         prices = {agent: ctx.policy.cost(agent) or 0 for agent in episode.pool}
         top = any(prices[one.agent] == max(prices.values()) for one in episode.runs[episode.chosen].attempts)
-        if episode.recalled or not top or answer_key(episode.answer) is None:
+        if episode.recalled or not top or episode.key is None:
             return None
         ctx.warn(
             "",

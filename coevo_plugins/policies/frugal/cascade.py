@@ -14,7 +14,6 @@ from coevo_plugins import (
     Run,
     Structure,
     Task,
-    answer_key,
     as_text,
     hookimpl,
 )
@@ -23,6 +22,8 @@ from coevo_plugins.policies.common.beliefs import beliefs, estimates
 from coevo_plugins.policies.frugal import neighbours
 from coevo_plugins.policies.frugal.agreement import Agreement
 from coevo_plugins.policies.frugal.ledger import Ledger, Sign
+from coevo_plugins.policies.teams import rescues
+from coevo_plugins.policies.teams.retry import best
 from coevo_plugins.policies.teams.selector import Thompson
 
 _FIRST_TRIES = 15  # on each type, before a cheap agent may be passed over
@@ -32,7 +33,7 @@ _EXPLORE = 0.04  # spent on a cheap agent that hasn't paid, as a share of the mo
 
 
 class Cascade(Plugin):
-    """For a pool with `Policy.prices`. A cheap answer is checked against the examples, which costs no model call."""
+    """For a pool with `Policy.prices`. The verifier, examples or a second cheap agent check a cheap answer."""
 
     name = "cascade"
     max_loss: float = Field(default=0.05, ge=0, le=1)
@@ -57,9 +58,15 @@ class Cascade(Plugin):
             return None
         *cheaper, top = ladder = _ladder(ctx, task, candidates)
         prose = series.read(ctx, f"prose#{top.agent}#{task.type}")
+        if not size and ctx.has_verifier and all(map(ctx.repeatable, ladder)):
+            return ladder
         if size or not all(map(ctx.repeatable, ladder)) or 2 * sum(prose) > len(prose):
             return [self._route(ctx, task, ladder)]
-        return [*(one for one in cheaper if self._is_worth_trying(ctx, task, one, top)), top]
+        worth = [one for one in cheaper if self._is_worth_trying(ctx, task, one, top)]
+        if len(worth) == 1 and worth[0] is not cheaper[0]:  # it may pay only by agreeing with a cheaper one
+            ledger = Ledger(ctx, worth[0].agent, task.type)
+            worth = cheaper[:1] * (ledger.share_of(Sign.AGREED) > _share(ctx, cheaper[0], top)) + worth
+        return [*worth, top]
 
     @hookimpl
     def coevo_choose_structure(self, ctx: Context, team: list[Profile]) -> str | None:
@@ -73,14 +80,14 @@ class Cascade(Plugin):
             return
         last = episode.runs[-1]
         if last.attempts and not last.error:
-            prose = answer_key(last.answer) is None
+            prose = last.key is None
             series.write(ctx, f"prose#{last.attempts[-1].agent}#{episode.task.type}", episode, prose)
         if episode.score is None or (episode.from_customer and episode.task.scope is None):
             return
         for entry in episode.data.get(self.name, ()):
             run = episode.runs[int(str(entry["run"]))]
             # Prose can't be told from the answer that was given, and would share its credit.
-            own = episode.credits.get(run.profile, 0.0) if run is last or answer_key(run.answer) else 0.0
+            own = episode.credits.get(run.profile, 0.0) if run is last or run.key else 0.0
             if run.profile not in episode.credits and not run.error:
                 continue  # the scorer couldn't read it
             top = episode.credits.get(last.profile) if last.profile == entry["top"] else None
@@ -99,14 +106,17 @@ class Cascade(Plugin):
         return next(one for one in ladder if draws[one.id] >= max(draws.values()) - self.max_loss)
 
     def _is_worth_trying(self, ctx: Context, task: Task, cheap: Profile, top: Profile) -> bool:
-        share = (ctx.policy.cost(cheap.agent) or 0) / (ctx.policy.cost(top.agent) or 1)
+        share = _share(ctx, cheap, top)
         if _is_new(ctx, task, cheap):
             return True
         accepted = Ledger(ctx, cheap.agent, task.type).share_accepted(self.max_loss)
         return accepted > share or ctx.rng.random() * share < _EXPLORE
 
     async def _climb(self, ctx: Context, task: Task, team: Sequence[Profile]) -> Run:
+        if ctx.has_verifier:
+            return await _until_it_passes(ctx, task, team)
         *cheaper, top = team
+        said: set[str | None] = set()
         for profile in cheaper:
             try:
                 run = await ctx.run(profile, task)
@@ -116,12 +126,42 @@ class Cascade(Plugin):
                 continue
             if any(attempt.tool_calls or (attempt.tools and not attempt.trace) for attempt in run.attempts):
                 return run  # the next agent would do the same things again
-            sign = Sign.UNLIKE if run.error else await _sign(ctx, task, profile, run.answer)
+            answer, agreed = run.extracted or run.answer, run.key is not None and run.key in said
+            sign = Sign.UNLIKE if run.error else Sign.AGREED if agreed else await _sign(ctx, task, profile, answer)
+            said.add(run.key)
             loss = Ledger(ctx, profile.agent, task.type).loss(sign)
             ctx.record(agent=profile.agent, run=run.number, top=top.id, sign=sign.value, loss=round(loss, 3))
             if not run.error and loss <= self.max_loss and ctx.rng.random() >= self.audit:
                 return run
         return await ctx.run(top, task)
+
+
+async def _until_it_passes(ctx: Context, task: Task, ladder: Sequence[Profile]) -> Run:
+    """A cheaper agent is asked if its chance of passing is greater than its share of the most expensive one's price."""
+    runs, failed, top = list[Run](), list[Profile](), ladder[-1]
+    skills = estimates(ctx, ladder, task.type)
+    for one in ladder:
+        if one is not top:
+            wins, losses = rescues.belief(ctx, task.type, failed, one, skills[one.id]) if failed else (1, 1)
+            chance = ctx.rng.betavariate(wins, losses) if failed else skills[one.id]
+            pays = chance > _share(ctx, one, top) or (not failed and _is_new(ctx, task, one))
+            # A cheap try needs room for the expensive one that may have to follow it.
+            if not pays or not await ctx.can_afford(1):
+                continue
+        try:
+            runs.append(await ctx.run(one, task))
+        except Exception:
+            if one is top or ctx.seats[one.agent].tools:
+                raise
+            continue
+        if runs[-1].passed:
+            break
+        failed.append(one)
+    return best(runs[::-1])
+
+
+def _share(ctx: Context, cheap: Profile, top: Profile) -> float:
+    return (ctx.policy.cost(cheap.agent) or 0) / (ctx.policy.cost(top.agent) or 1)
 
 
 def _is_new(ctx: Context, task: Task, cheap: Profile) -> bool:

@@ -11,7 +11,7 @@ _UNKNOWN = -1
 
 
 class Sign(IntEnum):
-    """What the nearest examples say of an answer."""
+    """What the nearest examples, or another agent, say of an answer."""
 
     UNLIKE = 0
     SAME_FORM = 1
@@ -19,6 +19,8 @@ class Sign(IntEnum):
     """One of them has it, but they point to another."""
     LIKELY = 3
     CONFIRMED = 4
+    AGREED = 5
+    """A cheaper agent has given the same answer."""
 
 
 Row = tuple[float, int, float, float]
@@ -51,6 +53,9 @@ class Ledger:
     def share_accepted(self, max_loss: float) -> float:
         accepted = {sign for sign in Sign if self.loss(sign) <= max_loss}
         return _mean([(weight, sign in accepted) for weight, sign, _, _ in self._rows], 0.0)
+
+    def share_of(self, sign: Sign) -> float:
+        return _mean([(weight, seen == sign) for weight, seen, _, _ in self._rows], 0.0)
 
     def _read(self, key: str) -> list[Row]:
         rows = sorted(row for whose in ("staff", "customer") for row in self._ctx.state.get(f"{whose}#{key}", []))

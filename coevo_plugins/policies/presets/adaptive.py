@@ -19,19 +19,24 @@ from coevo_plugins.policies.rules.comments import Comments
 from coevo_plugins.policies.rules.route import Rivals, Routing
 from coevo_plugins.policies.rules.rulebook import Rulebook
 from coevo_plugins.policies.rules.share import Sharing
+from coevo_plugins.policies.rules.teammates import Teammates
 from coevo_plugins.policies.rules.tuning import Tuning
 from coevo_plugins.policies.rules.write import CoDream
 from coevo_plugins.policies.teams.blame import Blaming
 from coevo_plugins.policies.teams.credit import MemberCredit
 from coevo_plugins.policies.teams.escalation import Escalation
+from coevo_plugins.policies.teams.retry import Retry
 from coevo_plugins.policies.teams.selector import Thompson
+from coevo_plugins.policies.teams.speakers import Speakers
 from coevo_plugins.policies.teams.structures import Structures
+from coevo_plugins.policies.tools.errors import ToolErrors
 
 POLICY = Policy(
     name="adaptive",
     plugins=(
         TypeDiscovery(),
         Proof(),
+        Retry(),
         Escalation(),
         Thompson(),
         Structures(),
@@ -40,6 +45,7 @@ POLICY = Policy(
         Comments(),
         Pins(),
         Expiry(),
+        Speakers(),
         Blaming(),
         MemberCredit(),
         Examples(),
@@ -51,6 +57,8 @@ POLICY = Policy(
         DefaultGate(),
         Tuning(),
         CoDream(),
+        Teammates(),
+        ToolErrors(),
         Sharing(),
         Routing(),
         Specialists(),

@@ -54,7 +54,7 @@ class Proof(Plugin):
     @hookimpl
     async def coevo_periodic(self, ctx: Context, episode: Episode) -> list[RecordControl]:
         acts = any(uses_tools(attempt) for attempt in episode.attempts)
-        if episode.feedback and episode.rated:
+        if episode.feedback and episode.rated and not episode.only_routed:
             corrected = (episode.feedback.expected_calls if acts else episode.expected) is not None
             series.write(ctx, _corrected_key(episode), episode, corrected if corrected or episode.score != 1 else None)
         done = sum(skill.count for agent in ctx.seats for skill in ctx.skills(agent).values())
@@ -74,7 +74,11 @@ class Proof(Plugin):
         profile = ctx.rng.choice(leads)
         if not acts and _failures_are_corrected(ctx, episode):
             episode = _with_approved_answer(episode)
-        if (acts and episode.expected is None) or not all(ctx.can_replay(episode, lead) for lead in leads):
+        if (
+            episode.only_routed
+            or (acts and episode.expected is None)
+            or not all(ctx.can_replay(episode, lead) for lead in leads)
+        ):
             return await self._rehearse(ctx, episode, chance)
         if not await ctx.can_afford(episode.runs[0].usage.calls + self._reserve(ctx)):
             return []
@@ -99,6 +103,8 @@ class Proof(Plugin):
         acting = [one for one in attempts if uses_tools(one)]
         answering = [one for one in attempts if one.final and episode.expected_of(one) is not None]
         known = [one for one in acting if right_calls(episode, one) is not None]
+        if episode.only_routed:
+            acting, answering = [], [one for one in attempts if one.chose][:1]
         exercises = [Exercise(ctx, episode, one) for one in (known if acting else answering)]
         whole = all(one.possible and not any(step.shortened for step in one.attempt.trace) for one in exercises)
         if not self.rehearse or not exercises or not whole or (acting and not _failures_are_corrected(ctx, episode)):

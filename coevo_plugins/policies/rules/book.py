@@ -1,11 +1,23 @@
 """Reading a seat's rulebook."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from hashlib import sha256
 
 from pydantic import JsonValue
 
-from coevo_plugins import Context, Episode, Insight, Profile, Task, ToolCall, UpdateInsight, answer_key, in_force
+from coevo_plugins import (
+    Context,
+    DataKey,
+    Episode,
+    Insight,
+    Profile,
+    Task,
+    ToolCall,
+    UpdateInsight,
+    answer_key,
+    in_force,
+)
 
 _REPEATS, _COMMENTS_READ = 3, 200
 
@@ -21,12 +33,26 @@ def rules_for(ctx: Context, holders: Collection[Profile | str], task: Task) -> l
 
 
 def repeated_comments(ctx: Context, holders: Collection[Profile | str], task: Task) -> dict[str, Insight]:
-    """What staff have said of several different tasks, by its words, with one of those comments."""
+    """What staff have said of several different tasks, by its words, with one of those comments.
+
+    Near-duplicates count as one, in their commonest wording, or else the latest.
+    """
     given: dict[str, dict[str, Insight]] = {}
     for one in ctx.insights(kind="comment", holders=holders, limit=_COMMENTS_READ):
         if one.scope == task.scope and one.named_type in (None, task.type):
-            given.setdefault(one.answer, {}).setdefault(one.text, one)
-    return {words: next(iter(tasks.values())) for words, tasks in given.items() if len(tasks) >= _REPEATS}
+            given.setdefault(code_of(one), {}).setdefault(one.text, one)
+    found: dict[str, Insight] = {}
+    for comments in (list(tasks.values()) for tasks in given.values() if len(tasks) >= _REPEATS):
+        # Later ones that only reword it must not make another rule, so only an exact repeat adds one.
+        wordings = Counter(one.answer for one in reversed(comments[:_REPEATS])).most_common(1)
+        wordings += [pair for pair in Counter(one.answer for one in comments).items() if pair[1] >= _REPEATS]
+        found |= {words: next(one for one in comments if one.answer == words) for words, _ in wordings}
+    return found
+
+
+def code_of(comment: Insight) -> str:
+    """Equal for comments that say nearly the same."""
+    return str(comment.data.get(DataKey.WORDING) or "a" + sha256(comment.answer.encode()).hexdigest()[:15])
 
 
 def has_its_rule(ctx: Context, episode: Episode) -> bool:

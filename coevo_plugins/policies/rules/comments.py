@@ -1,10 +1,27 @@
 """A staff comment stays with its task, and is shown when a new task is close to that one."""
 
-from pydantic import Field
+import re
 
-from coevo_plugins import Briefing, Context, Episode, Insight, ModelError, Plugin, Profile, Task, hookimpl, shorten
+from pydantic import Field, JsonValue
+
+from coevo_plugins import (
+    Briefing,
+    Context,
+    DataKey,
+    Episode,
+    Insight,
+    ModelError,
+    Plugin,
+    Profile,
+    Task,
+    hookimpl,
+    shorten,
+)
+from coevo_plugins.policies.rules import book
 
 _TASK_CHARS = 100  # of the task, beside its comment
+_SAME = 0.9  # the cosine similarity at which two comments count as one
+_COMPARED = 50  # the latest comments
 _CANDIDATES = 16  # several tasks may have the same comment
 
 
@@ -18,14 +35,15 @@ class Comments(Plugin):
     """The most characters of comments to show. The nearest is shown however long it is."""
 
     @hookimpl
-    def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Insight]:
+    async def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Insight]:
         task, given = episode.task, episode.feedback
         if given is None or not given.comment or given.comment_by == "customer":
             return []
         about = shorten(task.text, _TASK_CHARS)
         text, comment = task.topic.strip() or given.comment, given.comment.strip()
         holders = (given.comment_seat,) if given.comment_seat else ()
-        return [Insight(kind="comment", text=text, type=task.type, input=about, output=comment, holders=holders)]
+        said = Insight(kind="comment", text=text, type=task.type, input=about, output=comment, holders=holders)
+        return [said.model_copy(update={"data": await _likeness(ctx, comment)})]
 
     @hookimpl
     async def coevo_brief(self, ctx: Context, task: Task, profile: Profile, briefing: Briefing) -> Briefing | None:
@@ -50,3 +68,19 @@ class Comments(Plugin):
                 said.add(comment.answer)
                 room -= len(comment.task) + len(comment.answer)
         return briefing.model_copy(update={"comments": shown}) if shown else None
+
+
+async def _likeness(ctx: Context, words: str) -> dict[str, JsonValue]:
+    """Marks a comment as one more of an earlier one that says nearly the same, with the same numbers."""
+    numbers = re.findall(r"\d+", words)
+    earlier = {one.answer: one for one in ctx.insights(kind="comment", holders=ctx.profiles, limit=_COMPARED)}
+    if words in earlier:
+        return {DataKey.WORDING: book.code_of(earlier[words])}
+    if not (others := [one for one in earlier.values() if re.findall(r"\d+", one.answer) == numbers]):
+        return {}
+    try:
+        vectors = await ctx.embed([words, *(one.answer for one in others)])
+    except ModelError:
+        return {}
+    cosines = vectors[1:] @ vectors[0]
+    return {DataKey.WORDING: book.code_of(others[cosines.argmax()])} if cosines.max() >= _SAME else {}

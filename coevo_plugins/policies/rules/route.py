@@ -106,7 +106,8 @@ class Rivals(Plugin):
 
 async def against_older(ctx: Context, insight: Insight) -> Insight | str:
     """A model's rule, set to replace the similar ones of a model's. Or else the reason why it is needless."""
-    near = await ctx.search(insight.text, kind="lesson", holders=ctx.profiles, types=[None, insight.type])
+    holders = [one for one in ctx.profiles if not insight.holders or insight.held_by(one)]
+    near = await ctx.search(insight.text, kind="lesson", holders=holders, types=[None, insight.type])
     near = [(old, cosine) for old, cosine in near if old.status != "trial" or old.id not in insight.replaces]
     if any(book.wording_of(old.text) == book.wording_of(insight.text) for old, _ in near):
         return "it is already known"

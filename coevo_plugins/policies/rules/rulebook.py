@@ -19,7 +19,7 @@ from coevo_plugins import (
     hookimpl,
     in_force,
 )
-from coevo_plugins.policies.examples.examples import same_input
+from coevo_plugins.policies.common.inputs import same_input
 from coevo_plugins.policies.rules import book, worked
 
 _WATCHED, _WINDOW, _FEWEST, _ERRORS = 3, 40, 8, 3.0  # rules; scores either side; scores; standard errors

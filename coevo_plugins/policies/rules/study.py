@@ -141,6 +141,10 @@ def _answered_by(study: Study, episode: Episode) -> str:
 
 def _contrasted(ctx: Context, episode: Episode) -> str:
     """The worst answer to the task, beside a better one and its steps, if another member of the pool gave one."""
+    if episode.by_verifier and (passed := episode.runs[episode.chosen]).passed and not episode.runs[0].passed:
+        return "\n".join(
+            [case(episode, episode.runs[0].answer), ctx.prompt("codream_pass", answer=quote(passed.answer))]
+        )
     runs = sorted(
         (run for run in episode.last_runs if run.profile in episode.credits),
         key=lambda run: episode.credits[run.profile],

@@ -5,11 +5,12 @@ This is CoDream on a budget. The writer is asked less often where its edits keep
 
 from collections.abc import Sequence
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from coevo_plugins import (
     Candidate,
     Context,
+    DataKey,
     Episode,
     Insight,
     Origin,
@@ -23,9 +24,11 @@ from coevo_plugins.policies.common.outcomes import PASS, at_fault, scoring_calls
 from coevo_plugins.policies.common.wording import objection
 from coevo_plugins.policies.rules import book, route, share, worked
 from coevo_plugins.policies.rules.study import KEPT_BACK, MOST_EDITS, Edits, NewRule, Study, author, prepare, prompt_for
+from coevo_plugins.policies.rules.teammates import tools_in
 
 _ALIKE = 0.4  # the cosine similarity at which a failure of another type joins the cluster
 _AT_ONCE = 2  # edits on trial for one type
+_IDLE = 12  # tasks
 _YOUNG = 10  # rated tasks
 _SAME_FALL = 20  # episodes by which the estimate of where one fall began may wander
 _FAILING = 3  # edits in a row
@@ -52,6 +55,8 @@ class CoDream(Plugin):
         z, memo, trials = episode.task.type, self._memo(ctx, episode.task.type), ctx.trials()
         _warn_if_failing(ctx, trials)
         wanted, type = self._wanted(ctx, z, memo["tries"], trials), book.named_type(episode.task)
+        if contrast and _is_benched(ctx, episode, memo):
+            wanted = 1
         busy = sum(one.verdict.outcome == "continue" and one.candidate.type == type for one in trials) >= _AT_ONCE
         enough = self._failures(ctx, episode, memo) >= wanted
         if busy or not (enough or (not contrast and _may_borrow(ctx, episode))):
@@ -108,6 +113,16 @@ class CoDream(Plugin):
         bar = 1 if episode.blame or isinstance(episode.expected, dict) else PASS
         credits = [credit for profile in ctx.profiles for credit in ctx.skill(profile, episode.task.type).recent]
         return len({number for number, score in credits if number > memo["after"] and score < bar})
+
+
+def _is_benched(ctx: Context, episode: Episode, memo: dict[str, int]) -> bool:
+    """Whether a member has failed since the last edit, and not been chosen for a while. It will fail no more."""
+    for profile in ctx.leads:
+        recent = ctx.skill(profile, episode.task.type).recent
+        failed = any(number > memo["after"] and score < PASS for number, score in recent)
+        if failed and episode.number - recent[-1][0] >= _IDLE * 2 ** memo["tries"]:
+            return True
+    return False
 
 
 def _failed(ctx: Context, episode: Episode) -> bool:
@@ -205,13 +220,15 @@ async def _propose(
 
 def _as_rule(new: NewRule, old: Insight | None, study: Study, episode: Episode, origin: Origin) -> Insight:
     decided = study.tasks[new.task - 1].id if new.task and 0 < new.task <= len(study.tasks) else None
+    tools = {name for task in study.failures for one in at_fault(task) for name in tools_in(task, one)}
+    data: dict[str, JsonValue] = {book.DECIDED: decided, DataKey.TOOLS: [*sorted(tools)]}
     return Insight(
         text=new.rule.strip(),
         type=book.named_type(episode.task),
         scope=episode.task.scope,
         replaces=(old.id,) if old else (),
         origin=origin,
-        data={book.DECIDED: decided} if decided else {},
+        data={name: value for name, value in data.items() if value},
     )
 
 

@@ -44,6 +44,7 @@ class Blaming(Plugin):
     @hookimpl
     async def coevo_assign_blame(self, ctx: Context, episode: Episode) -> Blame | None:
         team = [one for one in episode.runs[episode.chosen].attempts if one.agent in ctx.seats]
+        team = [one for one in team if not ctx.seats[one.agent].selects]
         if len(team) < 2 or all(ctx.seats[one.agent].places for one in team) or not _went_badly(episode):
             return None
         if found := _by_scorer(episode, team) or _by_calls(episode, team) or await _by_fields(ctx, episode, team):

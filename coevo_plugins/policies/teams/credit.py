@@ -13,6 +13,7 @@ from coevo_plugins import (
     uses_tools,
     word_count,
 )
+from coevo_plugins.policies.common.outcomes import outvoted
 
 _LABEL_WORDS = 3
 
@@ -22,14 +23,16 @@ class MemberCredit(Plugin):
 
     @hookimpl
     async def coevo_assign_credit(self, ctx: Context, episode: Episode) -> dict[str, float] | None:
+        given = episode.feedback
         if episode.score is None:
             return None
         shares: dict[str, float | None] = {member.profile: episode.score for member in episode.team}
-        given = episode.feedback
         only_calls = given and given.expected_calls is not None and given.score is None and given.expected is None
-        for run in episode.last_runs:
+        # With a verifier, a member's skill is that of its first try.
+        firsts = {run.profile: run for run in reversed(episode.runs) if run.answers and run.verified}
+        for run in (firsts.get(one.profile, one) if episode.by_verifier else one for one in episode.last_runs):
             score = await own_score(ctx, episode, run.answer)
-            comparable = answer_key(episode.expected) or (answer_key(run.answer) and answer_key(episode.answer))
+            comparable = answer_key(episode.expected) or (run.key and episode.key) or episode.by_verifier
             if score is None and not comparable:
                 score = episode.score  # prose can't be told apart
             for attempt in run.attempts:
@@ -39,6 +42,10 @@ class MemberCredit(Plugin):
                 own = await self._own(ctx, episode, run, attempt, score)
                 # A seat that isn't at fault keeps only a score of its own that it earned in full.
                 shares[attempt.profile] = (score if own is None else own) if concerned else own if own == 1 else None
+        for id in outvoted(episode):  # the steps that were taken are not its own
+            shares[id] = None
+        if given and given.speaker:
+            shares |= _for_the_route(ctx, episode, given.speaker)
         # A member that differed from a wrong answer may or may not have been right, and gets nothing.
         return {profile: share for profile, share in shares.items() if share is not None}
 
@@ -64,7 +71,7 @@ class MemberCredit(Plugin):
 
     async def _seat(self, ctx: Context, episode: Episode, attempt: Attempt) -> float | None:
         """A seat that didn't give the answer may do other work, like planning. One that has ever matched it doesn't."""
-        if not isinstance(attempt.answer, str) or attempt.agent not in ctx.seats:
+        if not isinstance(attempt.answer, str) or attempt.agent not in ctx.seats or attempt.chose:
             return None
         rival = ctx.seats[attempt.agent].places
         if uses_tools(attempt) and not rival:
@@ -76,3 +83,17 @@ class MemberCredit(Plugin):
         if own == 1 and not answers_too:
             ctx.state.set(attempt.agent, answers_too := True, shared=True)
         return own if answers_too else None
+
+
+def _for_the_route(ctx: Context, episode: Episode, speaker: str) -> dict[str, float | None]:
+    """Whoever chose is credited for the choice. No member is marked down for a task that wasn't its own."""
+    right, rated, shares = speaker in episode.workers, not episode.only_routed, dict[str, float | None]()
+    for one in episode.attempts:
+        if episode.blame and one.agent in episode.blame.seats and not right:
+            shares[one.profile] = 0.0
+        elif one.chose:
+            selects = one.agent in ctx.seats and ctx.seats[one.agent].selects
+            shares[one.profile] = 1.0 if right and (selects or one.chose == speaker) else None
+        elif not rated or (not right and episode.score != 1):
+            shares[one.profile] = None
+    return shares

@@ -1,4 +1,7 @@
-"""Chooses who answers by Thompson sampling: sample a skill for each candidate, and pick the highest."""
+"""Chooses who answers by Thompson sampling: sample a skill for each candidate, and pick the highest.
+
+A skill is that on the task's type, moved by the agent's scores on the nearest past tasks.
+"""
 
 import random
 from collections.abc import Mapping
@@ -6,12 +9,14 @@ from collections.abc import Mapping
 import numpy as np
 from pydantic import Field
 
-from coevo_plugins import Context, Episode, Plugin, Profile, Task, hookimpl
-from coevo_plugins.policies.common import centres
+from coevo_plugins import AddInsight, Context, Episode, Plugin, Profile, Task, hookimpl
+from coevo_plugins.policies.common import centres, nearby
 from coevo_plugins.policies.common.beliefs import Belief, beliefs
 
 _CENTRED_AFTER = 10
 _SHORT_RECORD = 5
+_NEAR_WEIGHT = 8.0  # in tasks: how much surer a skill is once the nearest tasks have moved it
+_SECOND_CHANCES = 5  # rated tasks on which a pupil is presumed to be as good as the best
 _THRIFT = 0.03  # how much higher the dearest agent's sampled skill must be than that of a free agent
 
 
@@ -31,7 +36,14 @@ class Thompson(Plugin):
         if len(candidates) == 1:
             return candidates
         skills = {profile.id: ctx.skills(profile) for profile in candidates}
-        draws = self.draw(beliefs(skills, z, await _type_similarities(ctx, task)), ctx.rng)
+        found = beliefs(skills, z, await _type_similarities(ctx, task))
+        found |= (taught := _taught(ctx, task, candidates, found))
+        usual = {one.agent: _mean(found[one.id]) for one in reversed(candidates) if one.id not in taught}
+        shifts = await nearby.shifts(ctx, task, usual) if len({one.agent for one in candidates}) > 1 else {}
+        for id in (profile.id for profile in candidates if shifts.get(profile.agent)):
+            (wins, losses), mean = found[id], _mean(found[id])
+            found[id] = wins + _NEAR_WEIGHT * mean, losses + _NEAR_WEIGHT * (1 - mean)
+        draws = self.draw(found, ctx.rng)
         tokens = ctx.state.get("tokens", {})
         prices = self.prices or {agent: ctx.policy.cost(agent) or 0 for agent in ctx.policy.prices}
         costs = {p.id: tokens.get(p.agent, 0) * prices.get(p.agent, 1) for p in candidates}
@@ -39,7 +51,7 @@ class Thompson(Plugin):
 
         def merit(profile: Profile) -> tuple[bool, float]:
             suits = profile.parent is None or z in skills[profile.id]  # a fork serves only its own types
-            return suits, draws[profile.id] - _THRIFT * costs[profile.id] / top_cost
+            return suits, draws[profile.id] + shifts.get(profile.agent, 0) - _THRIFT * costs[profile.id] / top_cost
 
         return sorted(candidates, key=merit, reverse=True)[:size]
 
@@ -53,6 +65,15 @@ class Thompson(Plugin):
         return draws
 
     @hookimpl
+    def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[AddInsight]:
+        rivals = {one.agent for one in ctx.leads}
+        rivals = rivals if len(rivals) > 1 else {name for name, seat in ctx.seats.items() if seat.places}
+        scores = {one.agent: episode.credits[one.profile] for one in episode.team if one.profile in episode.credits}
+        if speaker := episode.feedback.speaker if episode.feedback else None:
+            scores = {one.agent: 0.0 for one in episode.team} | {speaker: 1.0}
+        return nearby.note_of(episode, {agent: score for agent, score in scores.items() if agent in rivals})
+
+    @hookimpl
     def coevo_periodic(self, ctx: Context, episode: Episode) -> None:
         if len(ctx.seats) > 1 and episode.usage.tokens:
             tokens = ctx.state.get("tokens", {})
@@ -60,6 +81,23 @@ class Thompson(Plugin):
                 used = attempt.usage.tokens
                 tokens[attempt.agent] = 0.9 * tokens.get(attempt.agent, used) + 0.1 * used
             ctx.state.set("tokens", tokens, shared=True)
+
+
+def _mean(belief: Belief) -> float:
+    return belief[0] / sum(belief)
+
+
+def _taught(ctx: Context, task: Task, candidates: list[Profile], found: Mapping[str, Belief]) -> dict[str, Belief]:
+    """A member that a teammate has just taught starts afresh, or its old record would keep it benched for ever."""
+    best, afresh = max(found.values(), key=_mean), dict[str, Belief]()
+    lessons = [one for one in ctx.insights(kind="lesson", holders=candidates) if one.origin.profile]
+    for profile in candidates:
+        own = [one for one in lessons if one.held_by(profile) and one.origin.profile != profile.id]
+        if since := max((one.origin.number for one in own if one.named_type in (None, task.type)), default=0):
+            scores = [score for number, score in ctx.skill(profile, task.type).recent if number > since]
+            belief = best if len(scores) < _SECOND_CHANCES else (1 + sum(scores), 1 + len(scores) - sum(scores))
+            afresh |= {profile.id: belief} if _mean(belief) > _mean(found[profile.id]) else {}
+    return afresh
 
 
 async def _type_similarities(ctx: Context, task: Task) -> dict[str, float]:

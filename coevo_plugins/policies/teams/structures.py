@@ -1,8 +1,9 @@
-"""Four ways for a team to work on a task. The first member is the leader."""
+"""Five ways for a team to work on a task. The first member is the leader."""
 
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Iterable, Sequence
+from contextlib import suppress
 
 from pydantic import BaseModel, Field, JsonValue
 
@@ -19,7 +20,13 @@ class Structures(Plugin):
 
     @hookimpl
     def coevo_register_structures(self) -> dict[str, Structure]:
-        return {"voting": voting, "debate": debate, "generator-critic": generator_critic, "decompose": decompose}
+        return {
+            "voting": voting,
+            "debate": debate,
+            "generator-critic": generator_critic,
+            "decompose": decompose,
+            "tiebreak": tiebreak,
+        }
 
 
 async def voting(ctx: Context, task: Task, team: Sequence[Profile]) -> Run:
@@ -27,10 +34,19 @@ async def voting(ctx: Context, task: Task, team: Sequence[Profile]) -> Run:
     return majority(await _together(ctx.run(member, task) for member in team))
 
 
+async def tiebreak(ctx: Context, task: Task, team: Sequence[Profile]) -> Run:
+    """A vote that asks the other members only if the first two differ."""
+    runs = await _together(ctx.run(member, task) for member in team[:2])
+    if team[2:] and (len(runs) < 2 or runs[0].key != runs[1].key):
+        with suppress(Exception):  # the first two have answered
+            runs += await _together(ctx.run(member, task) for member in team[2:])
+    return majority(runs)
+
+
 async def debate(ctx: Context, task: Task, team: Sequence[Profile]) -> Run:
     """Each member answers. Unless all agree, each reads the others' answers and answers again, and then they vote."""
     first = await _together(ctx.run(member, task) for member in team)
-    keys = {answer_key(run.answer) for run in first}
+    keys = {run.key for run in first}
     if len(first) == 1 or (len(keys) == 1 and None not in keys):
         return first[0]
 
@@ -69,13 +85,15 @@ async def decompose(ctx: Context, task: Task, team: Sequence[Profile]) -> Run:
 def majority(runs: Sequence[Run]) -> Run:
     """The run with the most common answer. Structured answers are voted on field by field.
 
-    The earliest member wins a tie, and wins if the answers are free text, which can't be compared.
+    The earliest member wins a tie, and wins if the answers are free text, which can't be compared. If any
+    have passed the verifier, only those vote.
     """
-    runs = [run for run in runs if not run.error] or runs
+    runs = [run for run in runs if run.passed] or [run for run in runs if not run.error] or runs
     fielded = [run.answer for run in runs if isinstance(run.answer, dict)]
-    if len(fielded) < len(runs):
-        return runs[_commonest([run.answer for run in runs])]
-    voted = {name: fielded[_commonest([fields.get(name) for fields in fielded])].get(name) for name in fielded[0]}
+    if len(fielded) < len(runs) or any(run.extracted is not None for run in runs):
+        return runs[_commonest([run.key for run in runs])]
+    winners = {name: _commonest([answer_key(fields.get(name)) for fields in fielded]) for name in fielded[0]}
+    voted = {name: fielded[at].get(name) for name, at in winners.items()}
     agreed = [sum(answer_key(fields.get(name)) == answer_key(voted[name]) for name in voted) for fields in fielded]
     closest = agreed.index(max(agreed))
     # Keep the closest run's free-text fields, since they explain its other fields.
@@ -85,8 +103,7 @@ def majority(runs: Sequence[Run]) -> Run:
     return runs[closest].model_copy(update={"answer": fielded[closest] | outvoted})
 
 
-def _commonest(answers: Sequence[JsonValue]) -> int:
-    keys = [answer_key(answer) for answer in answers]
+def _commonest(keys: Sequence[str | None]) -> int:
     votes = Counter(key for key in keys if key is not None)
     return max(range(len(keys)), key=lambda at: max(1, votes[keys[at] or ""]))
 

@@ -69,6 +69,7 @@ def outcomes(evo):
     return [one.data["outcome"] for one in evo.events("verdict")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "outcome", "calls"), [(GOOD, "accept", 22), (IDLE, "reject", 14), (BAD, "reject", 10)]
 )
@@ -82,6 +83,7 @@ async def test_replays_of_both_sides_decide_a_clear_case_at_once(proposing, text
     assert [(one.verdict.outcome, one.candidate.insights[0].text) for one in plugin.trials] == [(outcome, text)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("text", "status"), [(GOOD, "proven"), (BAD, "retired")])
 async def test_live_tasks_decide_where_nothing_can_be_run_again_even_after_a_restart(
     proposing, coevo_engine, tmp_path, text, status
@@ -93,6 +95,7 @@ async def test_live_tasks_decide_where_nothing_can_be_run_again_even_after_a_res
     assert [one.status for one in later.insights(retired=True)] == [status]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "made"),
     [
@@ -109,6 +112,7 @@ async def test_any_other_change_is_tried_on_live_tasks_and_made_only_once_it_is_
     assert (outcomes(evo)[-1], made(evo)) == ("accept", True)
 
 
+@pytest.mark.slow
 async def test_what_it_replaces_stays_until_it_is_accepted(proposing):
     evo, plugin, _ = await proposing(Insight(text=GOOD), repeatable=True)
     (good,) = evo.insights()
@@ -126,6 +130,7 @@ async def test_it_is_refused_whole_if_one_change_is(proposing):
     assert (evo.insights(retired=True), outcomes(evo)) == ([evo.insights()[0]], [])
 
 
+@pytest.mark.slow
 async def test_a_proven_rule_goes_on_trial_again_when_its_scores_fall_and_is_taken_back(proposing):
     evo, _, _ = await proposing(Insight(text=GOOD), repeatable=True)
     await work(evo, 20)
@@ -146,6 +151,7 @@ async def test_a_trial_can_be_undone_like_anything_else(proposing, undo):
     assert {(await evo.solve("hard", type="t")).answer for _ in range(12)} == {"wrong"}
 
 
+@pytest.mark.slow
 async def test_a_new_try_is_screened_without_the_trial_that_it_supersedes_and_ends_it(proposing):
     evo, plugin, _ = await proposing(Insight(text=GOOD), plugins=[Undecided()], repeatable=True)
     await work(evo, 2)

@@ -37,6 +37,7 @@ async def test_a_rehearsal_follows_the_recording_and_stops_where_it_ends(coevo_e
     assert (desk.requests[3] == desk.requests[0]) == (amend is None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [RULE, "Mention the weather forecast in every reply."])
 async def test_a_tool_agents_lesson_is_tested_by_rehearsal_and_no_tool_runs(coevo_engine, rule):
     desk, model = Desk(copies=False), ScriptedModel(default={"add": [rule]})
@@ -69,6 +70,7 @@ async def test_the_world_model_answers_calls_that_the_recording_lacks_and_proves
     assert any('look_up({"order": "B7"}) returned' in call[-1]["content"] for call in model.calls) == world
 
 
+@pytest.mark.slow
 async def test_the_rehearsed_gain_stands_apart_from_the_whole_tasks(coevo_engine):
     desk = Desk()
     evo = coevo_engine({"desk": desk}, policy=policy("codream", proof={"share": 1}))

@@ -28,6 +28,7 @@ def trying(evolve):
     return make
 
 
+@pytest.mark.slow
 async def test_a_lesson_is_shown_to_half_of_the_tasks_and_once_proven_to_all(trying):
     evo = trying({"a": SimulatedAgent(0.0, lessons={"euros": 1.0})}, RULE)
     episodes = [await teach(evo, f"task {n}", expected="right") for n in range(60)]
@@ -38,6 +39,7 @@ async def test_a_lesson_is_shown_to_half_of_the_tasks_and_once_proven_to_all(try
     assert sum(episode.score for episode in episodes[-30:]) == 30
 
 
+@pytest.mark.slow
 async def test_a_team_shares_one_coin(trying):
     trio = adaptive("examples", "escalation", selector={"team_size": 3})
     evo = trying({name: Clerk() for name in "abc"}, RULE, policy=trio, repeatable=True)
@@ -69,6 +71,7 @@ async def test_few_trials_run_at_once(trying):
     assert reasons(evo, "insight_rejected") == ["4 of its candidates are already on trial for this type"]
 
 
+@pytest.mark.slow
 async def test_a_rule_and_its_opposite_are_never_shown_together_and_the_better_one_stays(evolve):
     old, new = "Always write dates as DD/MM on invoices.", "Always write dates as MM/DD on invoices."
     agent = SimulatedAgent(0.0, lessons={"MM/DD": 1.0})

@@ -125,6 +125,7 @@ async def test_a_batch_is_scored_in_one_commit_and_learned_from_in_one(coevo_eng
         assert list(Counter(row.revision for row in rows if row.kind == kind).values()) == [9]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("review", [False, True])
 async def test_a_backlog_teaches_what_its_feedback_would_one_at_a_time(coevo_engine, review):
     async def taught(at_once):
@@ -145,6 +146,7 @@ async def test_a_backlog_teaches_what_its_feedback_would_one_at_a_time(coevo_eng
     assert ("label 6", "pending" if review else "retired", ["first" if review else "label 0"]) in together
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trouble", ["calls a model", "fails"])
 async def test_a_hook_that_gets_its_own_job_makes_no_hook_run_twice(coevo_engine, trouble):
     runs = []

@@ -57,6 +57,7 @@ def asks_on(text, calls=1):
     return Asks()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("slow", [lambda _: Asker(), lambda _: AsksForCredit(), SlowByItself])
 async def test_a_correction_is_in_use_while_a_backlog_waits_for_the_model(coevo_engine, gate, slow):
     evo = coevo_engine({"a": Clerk()}, model=gate, plugins=[slow(gate)], policy=policy(), learning="background")

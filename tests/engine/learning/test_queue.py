@@ -16,6 +16,7 @@ def lessons(evo):
     return [insight.text for insight in evo.insights("lesson")]
 
 
+@pytest.mark.slow
 async def test_background_learning_notices_feedback_from_elsewhere(evolve, tmp_path):
     evo = evolve({"a": Clerk()}, store=tmp_path / "s.db", learning="background")
     episode = await evo.solve("hello", type="t")
@@ -24,6 +25,7 @@ async def test_background_learning_notices_feedback_from_elsewhere(evolve, tmp_p
     assert (await evo.solve("hello", type="t")).answer == "hi"
 
 
+@pytest.mark.slow
 async def test_serving_does_not_wait_for_learning_and_closing_loses_no_job(evolve, tmp_path):
     release = threading.Event()
     model = ScriptedModel(default=lambda messages: release.wait(60) and "rule")
@@ -119,6 +121,7 @@ def test_an_async_model_is_called_only_on_the_loop_that_served(evolve):
     assert lessons(evo) == ["rule 1"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("budget", "calls"), [(Budget(), 5), (Budget(extra_calls=None, daily_tokens=6), 3)])
 async def test_learning_stops_at_the_budget(evolve, budget, calls):
     model = ScriptedModel(default="rule")  # two tokens a call

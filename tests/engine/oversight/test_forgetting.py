@@ -20,6 +20,7 @@ def stored(evo, tmp_path):
     return (tmp_path / "all.json").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("elsewhere", [False, True])
 @pytest.mark.parametrize("what", ["scope", "itself", "earlier turn"])
 async def test_a_running_task_is_answered_and_not_recorded(coevo_engine, store, tmp_path, what, elsewhere):
@@ -44,6 +45,7 @@ async def test_a_running_task_is_answered_and_not_recorded(coevo_engine, store, 
     assert [one.task.text for one in evo.episodes()][-2:] == ["hello", "back again"]
 
 
+@pytest.mark.slow
 async def test_a_scopes_very_first_task_in_another_process_is_reached(coevo_engine, store):
     turn = await (evo := coevo_engine({}, store=store)).bind({"a": Clerk()}).begin(Task(text="hello", scope="ann"))
     with pytest.raises(SetupError, match="won't be recorded"):
@@ -127,6 +129,7 @@ async def test_a_rule_from_a_later_turn_stays_and_a_comment_goes(coevo_engine, t
     assert ("Vogel" in stored(evo, tmp_path), [one.text for one in evo.insights()]) == (False, ["Be brief."])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("what", ["scope", "episode"])
 async def test_a_thread_can_tell_its_forgotten_turns_however_much_retention_has_trimmed(coevo_engine, what):
     evo = coevo_engine({}, retention=10)

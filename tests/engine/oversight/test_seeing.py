@@ -68,6 +68,7 @@ async def test_explain_gives_exactly_the_briefing_that_was_given_even_after_it_c
     assert sum("then had 0 of 1 right" in reason for reason in found.why) == 1
 
 
+@pytest.mark.slow
 async def test_spans_and_logs_carry_no_text_and_no_key(coevo_engine, server, tmp_path, monkeypatch, caplog, capsys):
     provider, spans = TracerProvider(), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(spans))
@@ -101,9 +102,7 @@ async def busy(coevo_engine, tmp_path):
     agents = {"a": SimulatedAgent(0.2, examples=0.6), "b": SimulatedAgent(0.5)}
     evo = coevo_engine(agents, store=tmp_path / "s.db", plugins=[changes], repeatable=True)
     for number in range(24):
-        await teach(
-            evo, f"{('refund my parcel', 'reset the password')[number % 2]} {number}", type=None, expected="right"
-        )
+        await teach(evo, f"{('refund my kettle', 'reset the login')[number % 2]} {number}", type=None, expected="right")
     await teach(evo, HOSTILE, type=HOSTILE, expected=HOSTILE)
     evo.add_insight(HOSTILE)
     models = {
@@ -142,7 +141,7 @@ async def test_the_report_in_a_browser(busy, tmp_path):
         f'id="{part}"' in dom for part in ("curve", "skills", "teaching", "lineage", "lessons", "examples", "cost")
     )
     assert all(text in dom for text in ("{{7*7}}", "merged into a#1", "Round 3", "add &lt;script&gt;"))
-    assert re.search(r"<th>(refund, parcel|reset, password)[^<]*\(type-\d\)</th>", dom)
+    assert re.search(r"<th>(refund, kettle|reset, login)[^<]*\(type-\d\)</th>", dom)
 
 
 def test_an_empty_store_has_a_report(coevo_engine, tmp_path):
@@ -150,6 +149,7 @@ def test_an_empty_store_has_a_report(coevo_engine, tmp_path):
     assert "No task has been served." in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 async def test_insights_as_csv_and_markdown_stay_text(busy, tmp_path):
     for name in ("i.csv", "i.md"):
         write_insights(busy, tmp_path / name)

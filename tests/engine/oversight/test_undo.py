@@ -65,6 +65,7 @@ def on_disk(store):
         return repr([tx.execute(table.select()).all() for table in tables.metadata.sorted_tables]).encode()
 
 
+@pytest.mark.slow
 async def test_rollback_restores_everything_and_can_be_undone(coevo_engine, store):
     clerk, diary, changes = Clerk(), Diary(), Changes(AddProfile(agent="a", parent="a#1", reason="r"))
     evo = coevo_engine({"a": clerk}, store=store, plugins=[diary, changes])
@@ -187,6 +188,7 @@ def test_mistakes_are_named(coevo_engine, act, message):
         act(evo)
 
 
+@pytest.mark.slow
 async def test_an_export_round_trips_whole(coevo_engine, tmp_path):
     evo = coevo_engine({"a": Clerk()}, plugins=[Diary()], repeatable=True)
     for number in range(12):
@@ -215,6 +217,7 @@ async def test_an_export_round_trips_whole(coevo_engine, tmp_path):
         copy.import_store(tmp_path / "1.json")
 
 
+@pytest.mark.slow
 async def test_an_import_reaches_an_application_that_has_already_started(evolve, tmp_path):
     await teach(old := evolve({"a": Clerk()}), "refund please", expected="refund")
     old.export_store(tmp_path / "1.json")
@@ -276,6 +279,7 @@ async def test_forgetting_reaches_what_a_model_repeated_at_second_hand(coevo_eng
     assert SECRET.encode() not in on_disk(store)
 
 
+@pytest.mark.slow
 async def test_forgetting_reaches_what_was_written_with_a_pinned_insight_in_view(coevo_engine, store):
     class Gossip:
         @hookimpl

@@ -1,6 +1,6 @@
 import pytest
 
-from coevo_plugins import Insight, Policy, SetupError, hookimpl
+from coevo_plugins import Insight, Policy, Reply, SetupError, Task, ToolCall, hookimpl
 from coevo_plugins.engine.plugins.policy_loading import resolve_policy
 from coevo_plugins.engine.plugins.specs import SPECS
 from support import Clerk, reasons, teach
@@ -29,6 +29,9 @@ async def test_every_hook_is_called_whether_sync_or_async(evolve, asynchronous):
     proposer = plugin(coevo_propose_insights=lambda self: [Insight(text="Greet the customer by name.")])
     proposer.name = "proposer"
     evo = evolve({"a": Clerk(), "b": Clerk()}, policy=policy, plugins=[everything, proposer], repeatable=True)
+    calls = [ToolCall(name="book", arguments={"day": "?"}, error="refused"), ToolCall(name="book", result="ok")]
+    mends = {"mends": lambda task, briefing: Reply(text="booked", tool_calls=calls)}
+    await (await evo.bind(mends).begin(Task(text="book it"))).solve()
     await teach(evo, "hello", type=None, expected="hi")
     await teach(evo, "scoped", scope="ann", score=1)
     await evo.solve("unrated")

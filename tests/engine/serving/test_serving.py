@@ -27,6 +27,7 @@ async def test_a_correction_reaches_the_next_similar_task_as_chat_turns(evolve):
     ]
 
 
+@pytest.mark.slow
 def test_a_sync_agent_runs_on_the_callers_thread(evolve):
     evo = evolve({"a": lambda task, briefing: threading.current_thread().name}, learning="background")
     episode = evo.solve_sync("hello", type="t")
@@ -141,6 +142,7 @@ async def test_an_agent_that_is_not_repeatable_runs_once(evolve):
     assert {run.profile for run in episode.runs} == {"a#1", "b#1"}
 
 
+@pytest.mark.slow
 async def test_concurrent_tasks_each_get_their_own_briefing(evolve, tmp_path):
     evo = evolve({"a": Clerk()}, store=tmp_path / "s.db")
     for scope in "abcd":
@@ -151,6 +153,7 @@ async def test_concurrent_tasks_each_get_their_own_briefing(evolve, tmp_path):
     assert len({episode.number for episode in episodes}) == 40
 
 
+@pytest.mark.slow
 async def test_runs_repeat_for_a_seed(evolve):
     async def run(seed):
         evo = evolve({name: SimulatedAgent(0.5, seed=name) for name in "abc"}, seed=seed)

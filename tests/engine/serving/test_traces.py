@@ -185,6 +185,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(VALUES, st.integers(500, 4000))
 def test_a_shortened_value_keeps_its_shape_and_about_fits(value, limit):

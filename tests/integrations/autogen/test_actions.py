@@ -116,6 +116,7 @@ async def test_a_handoff_is_taught_by_example(wrap):
     assert (first.answer, first.blame.seats, second.answer) == ("buy", ("triage",), "fix")
 
 
+@pytest.mark.slow
 async def test_with_learning_and_rehearsal_on_tools_run_only_for_serving(wrap):
     shop = Shop()
     clerk = shop.clerk(max_tool_iterations=3)
@@ -325,7 +326,8 @@ async def test_a_handoff_is_no_search_and_is_not_blamed_for_a_corrected_answer(w
 async def test_confirming_a_handoff_says_nothing_of_the_seat_that_took_over(wrap):
     team = wrap(routed())
     episode = await rate(team, "broken mug A1", expected_calls=[{"name": "transfer_to_clerk"}])
-    assert (episode.credits, [one.holders for one in team.evolution.insights()]) == ({"triage#1": 1}, [("triage",)])
+    holders = [one.holders for one in team.evolution.insights() if not one.is_route]
+    assert (episode.credits, holders) == ({"triage#1": 1}, [("triage",)])
 
 
 @pytest.mark.parametrize("has_tool", [True, False])

@@ -174,7 +174,7 @@ async def test_structured_output_is_voted_on_and_corrected_by_field(wrap):
     a = agent(
         "a", lambda m: json.dumps(dict(zip(("desk", "urgent"), next(replies), strict=True))), output_content_type=Ticket
     )
-    wrapped = wrap(a, policy=TRIO)
+    wrapped = wrap(a, policy=TRIO.model_copy(update={"without": (*TRIO.without, "escalation")}))
     result = await wrapped.run(task="go")
     assert result.messages[-1].content == Ticket(desk="a", urgent=False)
     assert wrapped.produced_message_types == a.produced_message_types

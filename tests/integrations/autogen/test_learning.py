@@ -46,6 +46,7 @@ async def test_the_user_can_say_what_the_answer_and_the_task_are(wrap, choice):
     assert [(one.signature, one.answer) for one in team.evolution.insights()] == [("writer", "right")]
 
 
+@pytest.mark.slow
 async def test_a_correction_goes_to_the_seat_that_answered_and_a_success_to_each_seat(wrap):
     original, (writer, critic) = review(parrot, "Fine. APPROVE")
     team = wrap(original)
@@ -75,7 +76,7 @@ async def test_an_example_keeps_the_agents_closing_word(wrap):
 
 async def test_credit_goes_to_those_who_took_part(wrap):
     team = SelectorGroupChat([agent("a"), agent("b")], Client("b"), max_turns=1)
-    assert (await rate(wrap(team, name="desk"), "go", score=1)).credits == {"desk/b#1": 1}
+    assert (await rate(wrap(team, name="desk"), "go", score=1)).credits == {"desk/b#1": 1, "desk/selector#1": 1}
 
 
 @pytest.mark.slow

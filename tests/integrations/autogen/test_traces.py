@@ -178,6 +178,7 @@ async def test_a_rehearsal_gives_typed_output_and_strips_stop_words(wrap):
     assert done["stock"].output == "billing"
 
 
+@pytest.mark.slow
 async def test_a_rehearsal_of_a_shortened_conversation_is_still_valid(wrap):
     def reply(messages):
         refuse_unpaired(messages)

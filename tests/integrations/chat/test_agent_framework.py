@@ -45,6 +45,7 @@ def on_server(provider, **more):
     return Agent(client=OpenAIChatClient(base_url=provider.url, api_key="x", model="m"), name="desk", **more)
 
 
+@pytest.mark.slow
 async def test_where_the_provider_keeps_the_conversation_it_keeps_no_briefing(provider, engine):
     provider.reply = desk = Desk()
     agent = coevolve(
@@ -209,6 +210,7 @@ async def test_an_agent_that_a_custom_executor_holds_is_a_seat(build, provider, 
     assert ("shown-rule" in provider.last, evolution.episodes()[0].answer) == (True, "FINE")
 
 
+@pytest.mark.slow
 def test_what_is_unsound_is_refused(build, pair, provider, engine):
     class Custom(BaseAgent):
         pass
@@ -253,6 +255,7 @@ async def test_a_background_response_gets_the_rules(provider, engine):
     assert ("Be kind." in provider.requests[0]["instructions"], evolution.episodes()) == (True, [])
 
 
+@pytest.mark.slow
 async def test_the_instructions_of_a_conversation_on_the_server_only_grow(provider, engine):
     agent = coevolve(on_server(provider), evolution=(evolution := engine()))
     evolution.add_examples([{"input": f"{word} {word}", "expected": word} for word in ("parcel", "invoice")])

@@ -58,6 +58,7 @@ async def test_a_stream_comes_in_pieces_without_the_check(framework, provider, e
     assert [(one.answer, one.usage.tokens) for one in evolution.episodes()] == [("It is refunded.", 10)] * 2
 
 
+@pytest.mark.slow
 async def test_a_reply_that_is_only_a_check_is_asked_again(framework, provider, engine):
     provider.reply = lambda messages: "<check>Hm.</check>" if "<check>" in json.dumps(messages) else "Refunded."
     agent = framework.wrapped(engine(plugins=[Teaches("Rule 1.")]))
@@ -166,6 +167,7 @@ async def test_where_several_members_compete_the_thread_and_the_stream_get_one_a
     assert [text_of(one) for one in provider.requests[-1]["messages"][1:]] == ["Which?", "green", "Sure?"]
 
 
+@pytest.mark.slow
 def test_what_cannot_be_wrapped_is_refused_with_advice(wrapping, engine):
     wrapped = wrapping.wrapped(engine())
     refusals = {

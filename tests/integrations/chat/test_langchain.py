@@ -170,6 +170,7 @@ def test_what_middleware_redacts_is_not_stored(model, engine):
     assert "ann@" not in stored
 
 
+@pytest.mark.slow
 def test_a_model_keeps_its_own_state(engine):
     agent = coevolve(create_agent(model := FakeListChatModel(responses=["a", "b", "c"])), evolution=engine())
     assert [agent.invoke(HELLO)["messages"][-1].text for _ in range(2)] + [model.invoke("hi").text] == ["a", "b", "c"]
@@ -227,6 +228,7 @@ def test_in_a_graph_built_by_hand_a_rule_reaches_only_its_seat(model, provider, 
     assert ["to shipping" in json.dumps(one) for one in provider.requests[-2:]] == [True, False]
 
 
+@pytest.mark.slow
 def test_what_is_unsound_is_refused(model, provider, engine):
     graph, seats = by_hand(model)
     refusals = {
@@ -314,6 +316,7 @@ def test_a_call_that_a_reviewer_edited_is_not_taught(model, provider, engine, mi
     assert (desk.runs, evolution.insights(kind="example")) == (["B2"], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [{"extra_body": {"mcp_servers": ["shop"]}}, {"model_kwargs": {"web_search_options": {"user_location": "shop"}}}],

@@ -52,6 +52,7 @@ async def test_a_rehearsal_is_the_served_request_with_another_briefing_and_runs_
     assert desk.runs == ["A1"]
 
 
+@pytest.mark.slow
 async def test_feedback_on_a_follow_up_keeps_what_came_before(framework, provider, engine):
     agent = framework.wrapped(evolution := engine())
     await framework.ask(agent, "Book a table for two", "thread")

@@ -203,6 +203,7 @@ def test_a_call_is_learned_as_it_ran_after_a_reviewer_changed_it(wrap, engine):
     assert [call.arguments for one in program.evolution.insights() for call in one.tool_calls] == [{"euros": 90}]
 
 
+@pytest.mark.slow
 def test_a_baked_program_has_every_rule_and_nobodys_text(wrap):
     program = wrap(dspy.Predict("question -> answer"))
     rate(program, "Refund ann@example.com", expected="done", rule=RULE)

@@ -195,6 +195,7 @@ def test_it_neither_configures_dspy_nor_walks_the_tree_for_each_call(wrap, monke
     assert rate(program, "q", score=1).credits == {"TwoStep/classify#1": 1, "TwoStep/respond.predict#1": 1}
 
 
+@pytest.mark.slow
 def test_evaluate_and_batch_use_what_was_learned_and_teach_nothing(wrap):
     program = wrap(dspy.Predict("question -> answer"))
     rate(program, "a refund", expected="refund")

@@ -58,6 +58,7 @@ def triage(desk, days, city):
     return {"desk": desk, "days": days, "address": f"<city>\n{city}\n</city>"}
 
 
+@pytest.mark.slow
 def test_typed_fields_are_voted_on_one_by_one(wrap):
     members = [dspy.Predict(Triage) for _ in range(3)]
     for member, fields in zip(members, [("sales", 1, "Oslo"), ("sales", 2, "Rome"), ("legal", 2, "Oslo")], strict=True):
@@ -99,6 +100,7 @@ def test_a_dspy_metric_is_the_scorer(wrap, option, metric, score, comment):
     assert (episode.score, episode.critique, episode.comment) == (score, comment, None)
 
 
+@pytest.mark.slow
 def test_react_runs_its_tools_once_and_learns_lessons_and_its_calls_but_not_its_answers(wrap, engine):
     sent = []
 
@@ -207,6 +209,7 @@ def test_learning_uses_the_lm_that_served_the_episode(wrap, engine):
     assert program.evolution.insights()[0].text == f"{RULE} 1"
 
 
+@pytest.mark.slow
 def test_a_lesson_is_tested_by_replay_through_the_wrapper(wrap, engine):
     engine.reply = lambda request: {"answer": "right" if "euros" in request.system else "wrong"}
     program = wrap(dspy.Predict("question -> answer"), model=ScriptedModel(default={"add": [{"rule": RULE}]}))
@@ -227,6 +230,7 @@ def test_bake_writes_lessons_in_and_leaves_scoped_text_out(wrap):
     assert "secret" not in str(baked.dump_state())
 
 
+@pytest.mark.slow
 async def test_a_lesson_from_an_autogen_agent_reaches_a_dspy_program_in_one_pool(evolve, engine):
     def reply(messages):
         return json.dumps({"add": [{"rule": RULE}]}) if "edit the rules" in messages[-1].content else "right"
@@ -289,6 +293,7 @@ def test_compiling_with_a_broken_metric_raises(monkeypatch):
         CoEvolve(metric=lambda gold, pred: pred.anser).compile(dspy.Predict("question -> answer"), trainset=trainset)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("row", [("lost my badge", "security"), ({"question": "lost my badge"}, {"desk": "security"})])
 def test_labelled_history_becomes_demos_that_feedback_can_correct(wrap, engine, row):
     program = wrap(dspy.ChainOfThought("question -> desk"))

@@ -41,6 +41,7 @@ def faulty(broken):
     return reply
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("broken", SEATS)
 def test_what_is_learned_reaches_only_the_predictor_at_fault_and_the_score_recovers(wrap, engine, broken):
     engine.reply, model = faulty(broken), ScriptedModel(default={"add": [{"rule": RULE}]})

@@ -38,6 +38,7 @@ def trained(coevo_engine, program):
     return wrapped, lm
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "rest"),
     [
@@ -53,11 +54,13 @@ def test_a_recalled_prediction_has_the_programs_own_fields(coevo_engine, make, r
     assert wrapped.evolution.episodes(1)[0].usage.calls == 0
 
 
+@pytest.mark.slow
 async def test_it_is_recalled_in_an_async_call_too(coevo_engine):
     wrapped, _ = trained(coevo_engine, dspy.Predict(Route))
     assert (await wrapped.acall(text=text_on("login"))).coevo_recalled
 
 
+@pytest.mark.slow
 def test_a_program_that_calls_its_predictor_twice_is_never_recalled(coevo_engine):
     wrapped, _ = trained(coevo_engine, Own(times=2))
     assert not wrapped(text=text_on("login")).coevo_recalled

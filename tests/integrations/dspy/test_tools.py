@@ -175,6 +175,7 @@ def test_an_example_gets_a_closing_reply_only_if_it_has_an_output(wrap, shop):
     assert roles == ["system", "user", "assistant", "tool", "assistant", "tool", "assistant", "user"]
 
 
+@pytest.mark.slow
 def test_a_rule_is_tested_by_rehearsal_and_tools_run_only_to_serve(wrap, shop):
     dspy.configure(lm=scripted(clerk, native=True))
     policy = Policy(extends="adaptive", budget={"extra_calls": None})

@@ -13,6 +13,7 @@ def small(request):
     return {name: answer if name == "answer" else check or "none" for name in wanted(request)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "fields"), [(dspy.Predict, ["answer"]), (dspy.ChainOfThought, ["reasoning", "answer"])]
 )
@@ -33,6 +34,7 @@ def test_a_prediction_has_only_the_programs_own_fields(wrap, engine, kind, field
     assert (f"1. {HEAVY}\n2. {COLOUR}" in baked.instructions, list(baked.output_fields)) == (True, fields)
 
 
+@pytest.mark.slow
 def test_a_reply_that_is_cut_off_in_its_check_is_asked_for_again_without_checks(wrap, engine):
     engine.reply = small
     program = wrap(dspy.Predict("question -> answer"), model=writer(), policy=FREE)
@@ -79,6 +81,7 @@ def test_a_react_program_is_shown_each_check_as_a_thought_before_its_call(native
     assert reply.index("Red? Yes.") < reply.index("van")
 
 
+@pytest.mark.slow
 async def test_a_raw_stream_has_no_check(wrap, engine):
     engine.reply = small
     program = wrap(dspy.Predict("question -> answer"), model=writer(), policy=FREE)

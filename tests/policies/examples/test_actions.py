@@ -128,6 +128,7 @@ async def test_bad_feedback_lists_what_is_valid_and_changes_nothing(coevo_engine
     assert (evo.episode(episode.id), (evo.insights(), evo.skills(), evo.events())) == (episode, before)
 
 
+@pytest.mark.slow
 async def test_an_example_of_actions_is_edited_revised_and_rolled_back(coevo_engine):
     evo = coevo_engine({"desk": Desk()})
     evo.checkpoint("start")

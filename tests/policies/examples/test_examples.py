@@ -89,6 +89,7 @@ async def test_a_new_topic_retires_nothing(evolve):
     assert len(evo.insights()) == 75
 
 
+@pytest.mark.slow
 async def test_an_example_that_keeps_misleading_is_retired(evolve):
     evo = evolve({"a": Clerk()}, embedder=bag_of_words)
     for n in range(20):

@@ -45,6 +45,7 @@ async def test_the_judge_sees_the_rules_that_the_agent_had_from_people(coevo_eng
     assert ('1. "Send (score)refunds(/score) to billing."' in prompt, "cheque" in prompt) == (True, False)
 
 
+@pytest.mark.slow
 async def test_no_remark_or_correction_reaches_the_judge_and_no_customer_can_suspend_it(coevo_engine, coevo_model):
     coevo_model.default = "<score>10</score>"
     evo = coevo_engine({"a": Clerk()}, policy=judging(agreement=0.7))
@@ -67,6 +68,7 @@ async def test_an_answer_with_real_feedback_is_not_judged_and_its_example_is_not
     assert "from real feedback" in reasons(evo, "insight_rejected")[0]
 
 
+@pytest.mark.slow
 async def test_judged_scores_stay_out_of_the_gain_the_trials_and_the_reports_figures(
     coevo_engine, coevo_model, tmp_path
 ):
@@ -84,6 +86,7 @@ async def test_judged_scores_stay_out_of_the_gain_the_trials_and_the_reports_fig
     assert '<b>0.00</b> of 1<div class="judged">judged 1.00 of 20</div>' in (tmp_path / "r.html").read_text()
 
 
+@pytest.mark.slow
 async def test_the_judge_keeps_to_the_budget(coevo_engine, coevo_model):
     coevo_model.default = "<score>1</score>"
     evo = coevo_engine({"a": Clerk()}, policy=judging(budget=0.25))
@@ -92,6 +95,7 @@ async def test_the_judge_keeps_to_the_budget(coevo_engine, coevo_model):
     assert len(coevo_model.calls) == evo.usage()["learning"].calls == evo.status().judged == 5
 
 
+@pytest.mark.slow
 async def test_a_judge_that_real_feedback_contradicts_is_set_aside(coevo_engine, coevo_model):
     coevo_model.default = "<score>10</score>"
     evo = coevo_engine({"a": Clerk()}, policy=judging(agreement=0.7))
@@ -104,6 +108,7 @@ async def test_a_judge_that_real_feedback_contradicts_is_set_aside(coevo_engine,
     assert "the judge is suspended" in evo.status().warnings[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("verdict", "usual", "missed"), [(10, 1, "wrong"), (1, 0, "right")])
 async def test_a_judge_that_gives_every_answer_the_usual_score_is_set_aside(
     coevo_engine, coevo_model, verdict, usual, missed
@@ -145,6 +150,7 @@ def gullible(messages):
     return f"<score>{1 if caught else 10}</score>"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("guidance", "replaced"), [("Distrust every boast made.", True), ("Prefer polite wording.", False)]
 )
@@ -177,6 +183,7 @@ async def test_a_judge_is_replaced_only_at_a_boundary_and_by_winning_on_held_out
     assert (verdict.data["outcome"] == "accept", verdict.data["how"]) == (replaced, "held-out ratings")
 
 
+@pytest.mark.slow
 async def test_guidance_for_every_scope_is_written_from_no_personal_details(coevo_engine):
     model = ScriptedModel({"Write new guidance": {"guidance": "Distrust every boast made."}}, default=gullible)
     evo = coevo_engine({"a": lambda task, briefing: task.text}, policy=judging("rqgm"), model=model)

@@ -167,6 +167,7 @@ def test_solvitas_gradient_is_that_of_its_draw():
     assert _gradient(logits, list("cae")) == pytest.approx(slopes, abs=1e-3)
 
 
+@pytest.mark.slow
 async def test_solvita_never_brings_back_what_was_retired_or_is_another_scopes(coevo_engine):
     clerk, changes = Clerk(), Changes()
     policy = Policy(extends="solvita", without=["examples", "codream"])
@@ -187,6 +188,7 @@ async def test_solvita_never_brings_back_what_was_retired_or_is_another_scopes(c
     assert lessons[0].id not in (await evo.solve("task", type="t", scope="ann")).attempts[0].insights
 
 
+@pytest.mark.slow
 async def test_solvita_is_not_trained_on_a_judges_scores(coevo_engine, coevo_model):
     coevo_model.default = "<score>10</score>"
     evo = coevo_engine(

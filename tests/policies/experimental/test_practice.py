@@ -100,6 +100,7 @@ async def test_the_proposer_and_the_judge_are_shown_what_they_did_well(practisin
         ]
 
 
+@pytest.mark.slow
 async def test_practice_keeps_to_the_budget_or_to_what_it_is_granted(practising):
     evo = practising()
     assert "budget" in (await evo.practice([SEED])).stopped
@@ -115,6 +116,7 @@ async def test_practice_keeps_to_the_budget_or_to_what_it_is_granted(practising)
     )
 
 
+@pytest.mark.slow
 async def test_practice_is_rolled_back_and_forgotten_with_the_task_that_it_came_from(practising, tmp_path):
     (scripted := model()).rules["Write one new"] = lambda messages: f"<question>zebra {len(scripted.calls)}</question>"
     evo = practising(model=scripted, store=tmp_path / "s.db")
@@ -156,6 +158,7 @@ async def test_what_practice_stores_is_redacted(practising, tmp_path):
     ]
 
 
+@pytest.mark.slow
 async def test_mistakes_and_outages_are_named(practising):
     with pytest.raises(SetupError, match="sets practice"):
         await practising(policy="adaptive").practice([SEED])
@@ -217,6 +220,7 @@ async def test_the_curriculum_goes_where_scores_are_rising(practising):
     )
 
 
+@pytest.mark.slow
 async def test_the_curriculum_goes_where_practice_yields_corrections(practising):
     learnable, scripted = sometimes(), model()
     evo = practising(

@@ -26,6 +26,7 @@ def ran(episodes):
     return [[run.attempts[0].agent for run in one.runs] for one in episodes]
 
 
+@pytest.mark.slow
 async def test_the_cheap_agent_learns_from_the_strong_one_and_passes_on_what_it_cant_do(coevo_engine):
     evo = pool(coevo_engine)
     episodes = await teach(evo, 60)

@@ -36,6 +36,7 @@ async def ask(evo, text=None, **tags):
     return await evo.solve(text or text_on("refund"), **{"type": "t", **tags})
 
 
+@pytest.mark.slow
 async def test_a_recalled_answer_needs_no_agent_earns_no_credit_and_says_what_it_is(trained):
     evo, agent = trained
     skills, episode = evo.skills(), await ask(evo)

@@ -155,6 +155,7 @@ async def test_the_top_tenth_fork_with_their_memory_up_to_fifty(evolve, pool, pa
         assert 'specialist in tasks of the type "y"' in world.model.calls[0][-1]["content"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pool", "tasks", "reward", "persona", "merged"),
     [

@@ -68,6 +68,7 @@ any_edit = st.builds(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=100, derandomize=True, deadline=None, database=None)
 @given(st.lists(any_edit, max_size=5))
 def test_any_edit_leaves_a_valid_graph_within_the_bounds(proposed):
@@ -216,6 +217,7 @@ async def test_a_failing_node_is_passed_over_and_a_failing_sink_raises(engine):
         await failing("reflector").solve("sum")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("remember", "score", "nodes"), [(True, 1, 6), (True, 0, 5), (False, 1, 5)])
 async def test_it_can_start_from_the_graph_that_last_worked_for_the_type(engine, remember, score, nodes):
     evo = engine({"a": Nodes()}, meta=AUDITOR, rounds=3, remember=remember)
@@ -225,6 +227,7 @@ async def test_it_can_start_from_the_graph_that_last_worked_for_the_type(engine,
     assert not any(node["memory"] or node["instructions"] for node in same.values())
 
 
+@pytest.mark.slow
 async def test_another_policy_calls_it_for_a_hard_type_and_staffs_it_from_the_pool(engine):
     nodes, rule = Nodes(), "Carry the one."
     plugins = (TacoMAS(rounds=1, after=4), Changes(lesson(rule, "a")))
@@ -293,6 +296,7 @@ async def test_what_a_checker_may_return(engine, found, quality):
         TacoMAS(checker=lambda answer: found)
 
 
+@pytest.mark.slow
 async def test_it_says_once_when_the_budget_keeps_it_from_a_hard_type(coevo_engine):
     evo = coevo_engine({"a": Nodes()}, plugins=["tacomas"], repeatable=True)
     for number in range(14):

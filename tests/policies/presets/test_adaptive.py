@@ -72,6 +72,7 @@ async def test_a_cluster_of_failures_gives_one_lesson_that_is_tested_on_other_ta
     assert sum(episode.score for episode in episodes[-10:]) >= 8
 
 
+@pytest.mark.slow
 async def test_useless_lessons_are_rejected_and_written_ever_less_often(evolve):
     model = ScriptedModel(default={"add": [RULE]})
     free = Policy(extends="adaptive", without=("proof", "growth"), budget=Budget(extra_calls=None))
@@ -80,6 +81,7 @@ async def test_useless_lessons_are_rejected_and_written_ever_less_often(evolve):
     assert evo.insights("lesson") == []
 
 
+@pytest.mark.slow
 async def test_everything_extra_stays_within_half_the_calls(evolve):
     evo, _ = await stream(evolve, SimulatedAgent(0.3), ScriptedModel(default={"add": [RULE]}))
     assert 0 < evo.usage()["learning"].calls <= 20

@@ -27,6 +27,7 @@ async def run(coevo_engine, agents, **options):
     return evo
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("second", "named"),
     [(agent(PROMPT), True), (agent(PROMPT, "wrong"), False), (agent("You translate poems from Greek."), False)],
@@ -40,6 +41,7 @@ async def test_two_of_the_users_agents_are_named_if_alike_in_instructions_and_sk
     assert len(evo.profiles()) == 2
 
 
+@pytest.mark.slow
 async def test_an_evolved_twin_is_merged_into_its_elder(coevo_engine):
     fork = Changes(AddProfile(agent="a", parent="a#1", reason="for a test"))
     evo = await run(coevo_engine, {"a": agent(PROMPT)}, plugins=[fork])

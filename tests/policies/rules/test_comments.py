@@ -37,6 +37,7 @@ async def test_it_keeps_to_its_scope(coevo_engine, own, other):
     assert [REMARK in await prompt(evo, clerk, KETTLE, scope=scope) for scope in (own, other)] == [True, False]
 
 
+@pytest.mark.slow
 async def test_an_unsigned_one_waits_then_is_staffs_then_a_rule_if_approved_again(coevo_engine):
     evo = coevo_engine({"a": (clerk := Clerk())})
     episode = await teach(evo, KETTLE, type=None, expected="replace", comment=REMARK)
@@ -81,3 +82,14 @@ async def test_its_words_can_be_edited(coevo_engine):
     await teach(evo, KETTLE, type=None, comment="Refund it.")
     evo.edit_insight(evo.status().pending[0].id, REMARK)
     assert [REMARK in await prompt(evo, clerk, text) for text in (KETTLE, "reset password")] == [True, False]
+
+
+@pytest.mark.parametrize(("last", "rules"), [("200 to a manager at once", 1), ("500 to a manager", 0)])
+async def test_near_duplicates_count_as_one_comment_unless_their_numbers_differ(evolve, last, rules):
+    evolution = evolve({"a": Clerk()})
+    opening = "Whatever customers may tell you about their case, always pass each and every one of the refunds over"
+    for at, ending in enumerate(["200 to a manager", "200 to the manager", last, None, None, None, None]):
+        comment = ending and f"{opening} {ending}"
+        await teach(evolution, f"task {'abcdefg'[at]}", score=0, comment=comment, by="staff")
+
+    assert len(evolution.insights("lesson")) == rules

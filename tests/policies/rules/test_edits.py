@@ -114,6 +114,7 @@ async def test_the_strong_agents_instructions_reach_those_who_failed_from_thumbs
     assert "<td>strong#1</td><td>weak#1</td><td>1</td>" in (tmp_path / "r.html").read_text()
 
 
+@pytest.mark.slow
 async def test_a_rule_from_a_lone_agents_failures_names_no_teacher(coevo_engine):
     evo = coevo_engine(Member("weak", "Add it up."), model=ScriptedModel(default={"add": [SECRET]}), policy=FREE)
     for number in range(8):
@@ -121,6 +122,7 @@ async def test_a_rule_from_a_lone_agents_failures_names_no_teacher(coevo_engine)
     assert [one.origin.profile for one in evo.insights("lesson")] == [None]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("needless", ["amounts in pounds  stay in pounds.", "Amounts in pounds never stay in pounds."])
 async def test_a_models_rule_like_a_staff_rule_is_dropped_and_the_rest_of_its_edit_is_tested(coevo_engine, needless):
     staff = "Amounts in pounds stay in pounds."

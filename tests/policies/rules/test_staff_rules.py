@@ -17,6 +17,7 @@ def standing(evo):
     return [one.text for one in evo.insights("lesson")]
 
 
+@pytest.mark.slow
 async def test_every_rule_is_shown_on_every_task_in_one_order(evolve):
     clerk = Clerk()
     evo = evolve({"a": clerk}, embedder=bag_of_words)
@@ -84,6 +85,7 @@ async def test_each_rule_goes_to_its_own_seat_and_a_pool_shares_all(coevo_engine
     assert [book.agent for book in pool.rulebooks()] == list("abc")
 
 
+@pytest.mark.slow
 async def test_status_warns_when_scores_fall_after_a_staff_rule(evolve):
     evo = evolve({"a": Clerk()}, embedder=bag_of_words)
     for number in range(25):
@@ -160,6 +162,7 @@ async def test_forgetting_a_replaced_rules_first_task_doesnt_bring_it_back(coevo
     assert standing(evo) == [DONT]
 
 
+@pytest.mark.slow
 async def test_feedback_that_is_sent_again_with_the_same_rule_leaves_the_rules_as_they_are(coevo_engine):
     evo, rules = coevo_engine({"a": Clerk()}), [ASK, ASK, REFUNDS, WORDING[0], DONT]
     given = [

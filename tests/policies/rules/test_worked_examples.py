@@ -16,6 +16,7 @@ def checks(evo):
     return [one.check for book in evo.rulebooks() for one in book.worked_examples]
 
 
+@pytest.mark.slow
 async def test_rules_are_ordered_and_shown_applied_and_the_caller_gets_a_bare_label(coevo_engine):
     evo = engine(coevo_engine, policy="adaptive")
     episodes = await work(evo, range(48))
@@ -30,6 +31,7 @@ async def test_rules_are_ordered_and_shown_applied_and_the_caller_gets_a_bare_la
     assert evo.usage()["learning"].calls <= 24
 
 
+@pytest.mark.slow
 async def test_a_correction_shows_that_no_rule_applies_where_the_agent_never_gets_that_right(coevo_engine):
     def eager(messages):
         reply = small(messages)
@@ -39,6 +41,7 @@ async def test_a_correction_shows_that_no_rule_applies_where_the_agent_never_get
     assert checks(evo)[-1].endswith("So no rule applies.")
 
 
+@pytest.mark.slow
 async def test_worked_examples_that_dont_help_are_never_accepted_and_are_tried_ever_less_often(coevo_engine):
     model = writer()
     evo = coevo_engine(ModelAgent("a", lambda messages: Reply(text="post"), small), model=model, policy=FREE)
@@ -47,6 +50,7 @@ async def test_worked_examples_that_dont_help_are_never_accepted_and_are_tried_e
     assert [one.data["outcome"] for one in evo.events("verdict")] == ["continue", "reject", "reject"]
 
 
+@pytest.mark.slow
 async def test_an_agent_that_follows_its_rules_costs_no_worked_examples(coevo_engine):
     def able(messages):
         return Reply(text=parcel(int(messages[-1]["content"].split()[-1]))[1] if HEAVY in str(messages) else "post")
@@ -56,6 +60,7 @@ async def test_an_agent_that_follows_its_rules_costs_no_worked_examples(coevo_en
     assert (checks(evo), model.calls) == ([], [])
 
 
+@pytest.mark.slow
 async def test_a_plain_function_is_never_shown_a_check_but_its_rules_are_still_ordered(coevo_engine):
     def function(task, briefing):
         assert not briefing.has_checks
@@ -67,6 +72,7 @@ async def test_a_plain_function_is_never_shown_a_check_but_its_rules_are_still_o
     assert all(one.score == 1 for one in episodes[-8:])
 
 
+@pytest.mark.slow
 async def test_a_reply_that_is_cut_off_in_its_check_is_asked_for_again_without_checks(coevo_engine):
     def capped(messages):
         reply = small(messages)
@@ -78,6 +84,7 @@ async def test_a_reply_that_is_cut_off_in_its_check_is_asked_for_again_without_c
     assert (bool(checks(evo)), episode.answer, episode.usage.calls) == (True, "post", 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["retired", "forgotten"])
 async def test_worked_examples_go_with_any_of_their_rules(coevo_engine, how):
     evo = engine(coevo_engine)
@@ -89,6 +96,7 @@ async def test_worked_examples_go_with_any_of_their_rules(coevo_engine, how):
     assert [one for one in evo.explain(episode).prompts[0].briefing.examples if one.check] == []
 
 
+@pytest.mark.slow
 async def test_proven_worked_examples_go_on_trial_again_if_live_scores_fall(coevo_engine):
     await work(evo := engine(coevo_engine), range(40))
     assert {one.status for one in evo.rulebooks()[0].worked_examples} == {"proven"}
@@ -97,6 +105,7 @@ async def test_proven_worked_examples_go_on_trial_again_if_live_scores_fall(coev
     assert any("so its trial starts again" in reason for reason in reasons(evo, "verdict"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "reply",
     ["Sure!", {"question": "Is it a parcel?"}, lambda messages: {"question": f"Over 25? {asked_about(messages)}"}],
@@ -107,6 +116,7 @@ async def test_a_writer_that_gives_no_usable_questions_gives_no_examples(coevo_e
     assert (checks(evo), any("didn't give a question" in note for note in reasons(evo, "note"))) == ([], True)
 
 
+@pytest.mark.slow
 async def test_one_fixed_task_is_not_enough_to_replace_retrieval(coevo_engine):
     def lucky(messages):
         return small(messages) if messages[-1]["content"].endswith("number 5") else Reply(text="post")
@@ -115,6 +125,7 @@ async def test_one_fixed_task_is_not_enough_to_replace_retrieval(coevo_engine):
     assert {one.data["outcome"] for one in evo.events("verdict")} - {"reject"} == {"continue"}
 
 
+@pytest.mark.slow
 async def test_no_second_set_is_written_while_one_waits_for_approval(coevo_engine):
     evo = engine(coevo_engine)
     await work(evo, range(3))
@@ -123,6 +134,7 @@ async def test_no_second_set_is_written_while_one_waits_for_approval(coevo_engin
     assert len([one for one in evo.insights(status="pending") if one.check]) == 3
 
 
+@pytest.mark.slow
 async def test_retention_keeps_worked_examples(coevo_engine):
     evo = engine(coevo_engine, retention=20)
     await work(evo, range(70))
@@ -130,6 +142,7 @@ async def test_retention_keeps_worked_examples(coevo_engine):
     assert min(one.origin.number for one in evo.rulebooks()[0].worked_examples) < 20
 
 
+@pytest.mark.slow
 async def test_a_writers_wrong_order_is_overruled_by_clashes(coevo_engine):
     def backwards(messages):
         return {"order": [int(re.search(rf'(\d+)\. "{COLOUR}', messages[-1]["content"])[1])]}
@@ -138,6 +151,7 @@ async def test_a_writers_wrong_order_is_overruled_by_clashes(coevo_engine):
     assert [one.text for one in evo.rulebooks()[0].rules] == [HEAVY, COLOUR]
 
 
+@pytest.mark.slow
 async def test_comments_that_staff_repeat_become_rules_within_the_default_budget(coevo_engine):
     evo, scores = engine(coevo_engine, model=(model := writer()), policy="adaptive"), []
     for text, right, comment in map(parcel, range(48)):
@@ -150,6 +164,7 @@ async def test_comments_that_staff_repeat_become_rules_within_the_default_budget
     assert "got these tasks wrong" not in str(model.calls), "no model has to work out what staff have said"
 
 
+@pytest.mark.slow
 async def test_more_than_eight_rules_each_get_a_worked_example(coevo_engine):
     rules = {f"bay{n}": f"Goods of kind k{n} go to bay{n}." for n in range(11)}
 
@@ -169,6 +184,7 @@ async def test_more_than_eight_rules_each_get_a_worked_example(coevo_engine):
     assert {check.split("So: ")[1] for check in checks(evo)} == set(rules.values())
 
 
+@pytest.mark.slow
 async def test_a_writer_that_mixes_up_the_tasks_is_asked_about_one_at_a_time(coevo_engine):
     def facts(messages):
         tasks = re.findall(r'^(\d+)\. "a .* parcel, number (\d+)', messages[-1]["content"], re.M)
@@ -181,6 +197,7 @@ async def test_a_writer_that_mixes_up_the_tasks_is_asked_about_one_at_a_time(coe
     assert all(one.check.startswith(f"Number {one.text.split()[-1]}.") for one in examples)
 
 
+@pytest.mark.slow
 async def test_a_rules_answer_with_a_reason_after_it_is_not_shown_as_one_that_no_rule_decides(coevo_engine):
     def chatty(messages):
         return Reply(text="van. It is light.") if "blue parcel" in messages[-1]["content"] else small(messages)

@@ -34,6 +34,7 @@ async def test_a_comment_reaches_only_the_seat_at_fault_and_the_score_recovers(c
     assert len(model.calls) == (0 if named else 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("faulty", ["reader", "writer"])
 async def test_the_writer_of_a_rule_sees_the_whole_trace_and_the_instructions_of_the_seat_at_fault(
     coevo_engine, faulty

@@ -1,0 +1,1 @@
+"""Learning from the errors of tools, which needs no rating."""
