@@ -18,7 +18,9 @@ nav:
       - langchain.md
       - engine.md
       - rules.md
+      - teams.md
       - tools.md
+      - no-ratings.md
       - trust.md
       - frugal.md
       - oversight.md
