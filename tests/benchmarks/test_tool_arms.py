@@ -21,6 +21,7 @@ def bench(tmp_path, server):
     return run
 
 
+@pytest.mark.slow
 def test_retrieval_shows_three_solved_tasks_as_tool_calls(bench, server):
     assert bench("example-retrieval").scores == [0, 1, 1, 1, 1, 1]
     assert [one["role"] for one in server.requests[-1]["messages"]] == [

@@ -197,6 +197,7 @@ async def test_a_server_that_is_down_at_the_start_and_again_later(evolve, postgr
         await evo.aclose()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("damage", "said"),
     [

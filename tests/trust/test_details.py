@@ -188,6 +188,7 @@ async def test_plain_data_is_shown_to_the_writer_and_holds_up_no_rule(coevo_engi
     assert (statuses, "Operating system: Linux" in prompt) == (["trial"], True)
 
 
+@pytest.mark.slow
 async def test_the_rest_of_an_edit_waits_with_its_rule(coevo_engine):
     @hookimpl
     def coevo_choose_gate():

@@ -41,6 +41,7 @@ def test_false_scores_leave_the_others_with_the_better_agent(coevo_engine, hones
     assert false[0] is None or share(evo, false[0]) <= 0.3  # a scope still steers itself
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scope", ["acme", None])
 def test_the_only_rater_counts_in_full(coevo_engine, scope):
     evo = coevo_engine(AGENTS)

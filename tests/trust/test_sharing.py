@@ -111,6 +111,7 @@ async def test_a_mistake_that_other_scopes_dispute_gives_no_rule(desk):
     assert (pending(evo), await answer(evo), len(rejected(evo))) == ([], "refund", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("detail", ["zorblax", "item-1-0", "Ann Lee", "张伟"])
 @pytest.mark.parametrize("mends", [False, True])
 async def test_a_proposal_holds_no_scopes_details(desk, detail, mends):

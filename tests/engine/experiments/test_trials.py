@@ -47,6 +47,7 @@ async def test_a_team_shares_one_coin(trying):
     assert {tuple(bool(attempt.insights) for attempt in e.attempts) for e in episodes} == {(0, 0, 0), (1, 1, 1)}
 
 
+@pytest.mark.slow
 async def test_revised_feedback_replaces_its_trial_count(trying):
     evo = trying({"a": Clerk()}, RULE)
     _, second = [await teach(evo, "task", score=0) for _ in range(2)]

@@ -135,6 +135,7 @@ async def test_a_running_job_is_fenced_off(coevo_engine, way):
     assert [one.text for one in evo.insights()] == ([] if way == "rollback" else ["second"])
 
 
+@pytest.mark.slow
 async def test_forgetting_an_episode_erases_it_everywhere_and_outranks_rollback(coevo_engine, store):
     clerk, policy = Clerk(), Policy(extends="adaptive", evolve_every=2)
     evo = coevo_engine({"a": clerk}, plugins=[Diary()], store=store, policy=policy)

@@ -79,6 +79,7 @@ async def test_private_state_is_kept_by_scope_and_only_numbers_are_shared(evolve
     assert "Scopes can share only numbers" in reasons(evo, "failure")[0]
 
 
+@pytest.mark.slow
 async def test_a_structure_that_fails_still_gives_an_answer(evolve):
     async def shaky(ctx, task, team):
         await ctx.run(team[0], task)

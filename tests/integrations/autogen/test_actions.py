@@ -212,6 +212,7 @@ async def test_the_briefing_is_fixed_within_a_tool_loop_and_fresh_on_the_next_tu
     assert [RULE in str(prompt) for prompt in client(a).prompts] == [False, False, True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pinned", [False, True])
 async def test_a_lesson_is_shown_on_the_turn_after_a_greeting(wrap, pinned):
     a = agent("a")

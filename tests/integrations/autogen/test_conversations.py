@@ -189,6 +189,7 @@ async def test_a_call_that_was_refused_is_no_example(wrap):
     assert [made.arguments for one in wrapped.evolution.insights() for made in one.tool_calls] == [{"euros": 90}]
 
 
+@pytest.mark.slow
 async def test_details_are_masked_in_what_a_teammate_heard(wrap):
     members = [agent("a", "Write to ann.vogel@example.com."), agent("b", "Sent.")]
     wrapped = wrap(RoundRobinGroupChat(members, max_turns=2))

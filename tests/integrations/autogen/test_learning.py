@@ -229,6 +229,7 @@ async def test_feedback_comes_later_by_key_and_a_new_version_keeps_insights_but_
         assert (await second.run(task="my refund?")).messages[-1].content == "refund_status"
 
 
+@pytest.mark.slow
 async def test_learning_never_gives_a_task_to_an_agent_built_for_another_customer(evolve):
     shared, clients = (
         evolve(policy=Policy(extends="adaptive", settings={"proof": {"share": 1}}, budget=Budget(extra_calls=None))),

@@ -305,6 +305,7 @@ async def test_in_a_pool_of_teams_only_who_spoke_has_worked():
     assert [seat.partition("/")[2] for seat in episode.workers] == ["loyalty"]
 
 
+@pytest.mark.slow
 async def test_it_is_never_advised_to_choose_one_that_it_may_not():
     barred = []
     team = coevolve(selector_team(candidate_func=lambda _: [one for one in DESKS if one not in barred]), **OPTIONS)

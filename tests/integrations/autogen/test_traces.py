@@ -290,6 +290,7 @@ async def test_an_inner_agents_tool_results_and_failures_are_its_own(wrap):
     assert recorded["outer/broken"].error == "ConnectionError: no route"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("streamed", [False, True])
 async def test_a_cache_hit_is_free_and_a_rehearsal_reaches_the_model_even_after_close(wrap, server, streamed):
     real = OpenAIChatCompletionClient(model="m", base_url=server.url, api_key="x", model_info=INFO)

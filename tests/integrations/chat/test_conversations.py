@@ -27,6 +27,7 @@ def only_grows(requests):
     return len(chats) > 1 and all(after[: len(before)] == before for before, after in pairwise(chats))
 
 
+@pytest.mark.slow
 async def test_it_holds_in_tool_loops_across_restarts_and_from_an_empty_briefing(framework, provider, engine, tmp_path):
     provider.reply = desk = Desk()
     for at, rule in enumerate((None, "Be kind.", None, "Be brief.")):
@@ -41,6 +42,7 @@ async def test_it_holds_in_tool_loops_across_restarts_and_from_an_empty_briefing
     assert "Be kind." not in framework.saved()
 
 
+@pytest.mark.slow
 async def test_a_later_turn_gets_closer_examples_masked_as_before(framework, provider, engine):
     agent = framework.wrapped(evolution := engine())
     for topic in TOPICS:

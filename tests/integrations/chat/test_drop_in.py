@@ -104,6 +104,7 @@ async def test_an_outage_raises_what_the_plain_agent_raises(framework, provider,
     assert not evolution.episodes()
 
 
+@pytest.mark.slow
 async def test_structured_output_is_kept_scored_and_shown_as_an_example(framework, provider, engine):
     provider.reply = answers_with(provider, "billing")
     agent = framework.wrapped(evolution := engine(), schema=Ticket)

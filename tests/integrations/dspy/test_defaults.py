@@ -222,6 +222,7 @@ def test_a_training_set_teaches_every_scope():
         assert program(question="I lost my badge again").answer == "personnel"
 
 
+@pytest.mark.slow
 def test_an_answer_to_one_persons_instructions_is_shown_only_under_them(wrap, engine):
     class Personal(TwoStep):
         def forward(self, question):

@@ -31,6 +31,7 @@ def test_a_partial_correction_goes_only_to_the_predictor_that_made_the_field(wra
     assert turns(engine.requests[-1]) == [["second", "my topic"], [NOT_SUPPLIED, "better"], ["second", "my topic"]]
 
 
+@pytest.mark.slow
 def test_demos_render_after_the_users_own_with_the_nearest_last(wrap, engine):
     engine.reply = {"plan": "my reasons", "answer": "yes"}
     original = dspy.ChainOfThought("question -> answer")

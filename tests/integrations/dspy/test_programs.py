@@ -101,6 +101,7 @@ def test_five_long_passages_give_an_example_that_keeps_the_answers_sentence(wrap
     assert (len(example.task) < 3000, "The depot is in Tromso." in example.task) == (True, True)
 
 
+@pytest.mark.slow
 def test_a_gepa_metric_scores_each_predictor(wrap):
     asked = []
 

@@ -20,6 +20,7 @@ def amending(*policies):
     return coevo_amend_policy
 
 
+@pytest.mark.slow
 async def test_an_amendment_holds_for_its_conversation_and_for_learning_elsewhere(coevo_engine, tmp_path):
     amendment = Policy(plugins=["solvita"], without=["examples"], settings={"retrieval": {"examples": 0}})
     evo = coevo_engine(

@@ -48,6 +48,7 @@ async def test_a_recalled_answer_needs_no_agent_earns_no_credit_and_says_what_it
     assert episode.task.text in [one.text for one in evo.insights("example")]
 
 
+@pytest.mark.slow
 async def test_unlike_tasks_follow_ups_and_tasks_with_tools_go_to_the_agent(trained):
     evo, _ = trained
     tool = {"type": "function", "function": {"name": "look_up"}}

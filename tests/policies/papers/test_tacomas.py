@@ -259,6 +259,7 @@ async def test_the_users_own_agents_are_the_nodes_with_their_descriptions(engine
     assert (episode.answer, "a fact" in client(writer).last[0], '"7"' in client(writer).last[0]) == ("done", True, True)
 
 
+@pytest.mark.slow
 async def test_wrappers_give_the_sinks_answer_and_refuse_agents_that_run_once():
     options = {"store": ":memory:", "policy": tacomas(rounds=1), "model": ScriptedModel(), "embedder": bag_of_words}
     lone = wrap_autogen(
@@ -275,6 +276,7 @@ async def test_wrappers_give_the_sinks_answer_and_refuse_agents_that_run_once():
         await wrapper.evolution.aclose()
 
 
+@pytest.mark.slow
 async def test_a_wide_graph_of_dear_agents_keeps_to_the_cap_once_their_price_is_known(engine):
     def dear(number):
         def node(task, briefing):

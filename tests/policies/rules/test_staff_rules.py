@@ -115,6 +115,7 @@ async def test_withdrawing_two_corrections_brings_back_the_first(coevo_engine, r
     assert [one.answer for one in evo.insights("example")] == ["A"]
 
 
+@pytest.mark.slow
 async def test_a_newer_correction_stands_alone_whatever_its_spelling_or_scope(coevo_engine):
     clerk = Clerk()
     evo = coevo_engine({"a": clerk})

@@ -77,6 +77,7 @@ async def serve(wrapper, *tasks, scope=None):
         await wrapper.reset()
 
 
+@pytest.mark.slow
 async def test_a_repeated_format_error_stops():
     wrapper = coevolve(booking_agent(refusals := []), **OPTIONS)
     for day in range(1, 7):
