@@ -1,3 +1,4 @@
+import itertools
 import os
 import uuid
 from collections import Counter
@@ -10,6 +11,7 @@ for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL"):
 import pytest  # noqa: E402
 import sqlalchemy as sa  # noqa: E402
 
+import frugal_support  # noqa: E402
 from coevo_plugins import Evolution  # noqa: E402
 from coevo_plugins.store import backends, database  # noqa: E402
 from coevo_plugins.testing import bag_of_words  # noqa: E402
@@ -22,6 +24,12 @@ def pytest_terminal_summary(terminalreporter):
     """Each reason once, where -rs would repeat it for a hundred tests."""
     for reason, count in Counter(one.longrepr[2] for one in terminalreporter.stats.get("skipped", [])).items():
         terminalreporter.write_line(f"{count} {reason}")
+
+
+@pytest.fixture(autouse=True)
+def numbered_afresh(monkeypatch):
+    """A task's number is embedded with it, so it must not depend on which tests ran before."""
+    monkeypatch.setattr(frugal_support, "_numbers", itertools.count())
 
 
 @pytest.fixture
