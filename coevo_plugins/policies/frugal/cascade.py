@@ -57,10 +57,12 @@ class Cascade(Plugin):
         if unpriced or len({ctx.policy.cost(agent) for agent in agents}) < 2:
             return None
         *cheaper, top = ladder = _ladder(ctx, task, candidates)
-        prose = series.read(ctx, f"prose#{top.agent}#{task.type}")
-        if not size and ctx.has_verifier and all(map(ctx.repeatable, ladder)):
+        if size or not all(map(ctx.repeatable, ladder)):
+            return [self._route(ctx, task, ladder)]
+        if ctx.has_verifier:
             return ladder
-        if size or not all(map(ctx.repeatable, ladder)) or 2 * sum(prose) > len(prose):
+        prose = series.read(ctx, f"prose#{top.agent}#{task.type}")
+        if 2 * sum(prose) > len(prose):
             return [self._route(ctx, task, ladder)]
         worth = [one for one in cheaper if self._is_worth_trying(ctx, task, one, top)]
         if len(worth) == 1 and worth[0] is not cheaper[0]:  # it may pay only by agreeing with a cheaper one
@@ -142,8 +144,9 @@ async def _until_it_passes(ctx: Context, task: Task, ladder: Sequence[Profile]) 
     skills = estimates(ctx, ladder, task.type)
     for one in ladder:
         if one is not top:
-            wins, losses = rescues.belief(ctx, task.type, failed, one, skills[one.id]) if failed else (1, 1)
-            chance = ctx.rng.betavariate(wins, losses) if failed else skills[one.id]
+            chance = skills[one.id]
+            if failed:
+                chance = ctx.rng.betavariate(*rescues.belief(ctx, task.type, failed, one, chance))
             pays = chance > _share(ctx, one, top) or (not failed and _is_new(ctx, task, one))
             # A cheap try needs room for the expensive one that may have to follow it.
             if not pays or not await ctx.can_afford(1):

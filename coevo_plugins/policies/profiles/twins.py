@@ -19,18 +19,16 @@ class Twins(Plugin):
     @hookimpl(specname="coevo_choose_variant", tryfirst=True)
     def name_copies(self, ctx: Context) -> None:
         """Agents with the same instructions, tools and model need no scores to be told of."""
+        if len(ctx.seats) < 2:
+            return
         alike: dict[object, list[str]] = {}
         for name, seat in ctx.seats.items():
             if seat.description and not seat.selects:
-                alike.setdefault((seat.description, frozenset(seat.tool_names), seat.tools, seat.model), []).append(
-                    name
-                )
-        if len(ctx.seats) > 1:
-            copies = [" and ".join(names) for names in alike.values() if len(names) > 1]
-            said = (
-                f"The agents {names} are twins: they have the same instructions, tools and model." for names in copies
-            )
-            ctx.warn(f"copies/{min(ctx.seats)}", " ".join(said) or None)
+                setup = (seat.description, frozenset(seat.tool_names), seat.tools, seat.model)
+                alike.setdefault(setup, []).append(name)
+        copies = [" and ".join(names) for names in alike.values() if len(names) > 1]
+        said = (f"The agents {names} are twins: they have the same instructions, tools and model." for names in copies)
+        ctx.warn(f"copies/{min(ctx.seats)}", " ".join(said) or None)
 
     @hookimpl
     async def coevo_evolve_population(self, ctx: Context) -> list[MergeProfiles]:
