@@ -169,7 +169,8 @@ def selector(
 ) -> None:
     """A real SelectorGroupChat's selector."""
     out.mkdir(parents=True, exist_ok=True)
-    _figures(routing.measure(path, CachedModel(model, base_url, 256, out / "replies.db"), told, limit))
+    choosing, writing = (CachedModel(model, base_url, cap, out / "replies.db") for cap in (8, 256))
+    _figures(routing.measure(path, choosing, told, limit, model=writing))
 
 
 @app.command()

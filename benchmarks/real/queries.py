@@ -31,7 +31,7 @@ def measure(stream: Path, database: Path, model: CachedModel, limit: int, **opti
             return False, f"The query failed: {error}"
         return rows == right[task.text], f"The query returned {len(rows)} rows, which are wrong: {rows[:_ROWS_SHOWN]}"
 
-    items, agent = read_stream(stream)[:limit], ModelAgent(model.name, model, model)
+    items, agent = read_stream(stream)[:limit], ModelAgent(model.name, model, model, sampling=model.sampling)
     options |= {"store": ":memory:", "verifier": verifier, "feedback": FeedbackKind.none}
     result = asyncio.run(run_stream(agent, items, None, **options))
     late = result.episodes[len(items) // 2 :]

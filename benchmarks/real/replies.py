@@ -5,19 +5,21 @@ import json
 import sqlite3
 import sys
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from coevo_plugins import LocalModel, OpenAIModel, Reply, SetupError, Tool, Usage
+from coevo_plugins import LocalModel, OpenAIModel, Reply, Tool, Usage
 from coevo_plugins.records.chat import read_call
 
 _ABOUT = "Recorded replies of a large model, unedited, by the SHA-256 of the prompt. They are model-written."
+_SECONDS = 1800  # a small server may be answering several runs at once
 
 
 class CachedModel:
-    """A cached reply is counted at the price of the call that it stands for."""
+    """A cached reply is counted at the price of the call that it stands for. `calls.jsonl` lists every call, to read."""
 
     def __init__(
         self, name: str, base_url: str | None, max_tokens: int, cache: Path, temperature: float = 0, sample: int = 0
@@ -27,12 +29,14 @@ class CachedModel:
         self._cache = cache
         self._settings = [name, max_tokens, temperature, sample]
         self._model: LocalModel | OpenAIModel
+        self._base_url, self._asked = base_url, Counter[str]()
         if not name.startswith("local:"):
-            self._model = OpenAIModel(name, base_url=base_url, max_tokens=max_tokens, temperature=temperature)
-        elif temperature:
-            raise SetupError(f"{name} decodes greedily, so it can't be sampled for a vote. Serve it from an endpoint.")
+            self._model = OpenAIModel(
+                name, base_url=base_url, max_tokens=max_tokens, temperature=temperature, timeout=_SECONDS
+            )
         else:
-            self._model = LocalModel(name.removeprefix("local:"), max_tokens=max_tokens)
+            self._model = LocalModel(name.removeprefix("local:"), max_tokens=max_tokens, temperature=temperature)
+        self._max_tokens = max_tokens
         self._execute("CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT)")
 
     def __call__(self, messages: list[dict[str, Any]], tools: Sequence[Tool] = ()) -> Reply:
@@ -43,7 +47,21 @@ class CachedModel:
             self._execute("INSERT OR IGNORE INTO replies VALUES (?, ?)", key, new.model_dump_json())
         reply = Reply.model_validate_json(self._execute("SELECT reply FROM replies WHERE key = ?", key)[0][0])
         self.used += reply.usage
+        with self._cache.with_name("calls.jsonl").open("a", encoding="utf-8") as log:
+            print(json.dumps({"messages": messages, "reply": reply.text}), file=log)
         return reply
+
+    def sampling(self, temperature: float) -> Callable[..., Reply]:
+        """The same model at a temperature. A prompt gets a new sample each time that this run asks it."""
+
+        def model(messages: list[dict[str, Any]], tools: Sequence[Tool] = ()) -> Reply:
+            self._asked[prompt := json.dumps(messages)] += 1
+            own = CachedModel(self.name, self._base_url, self._max_tokens, self._cache, temperature, self._asked[prompt])
+            reply = own(messages, tools)
+            self.used += own.used
+            return reply
+
+        return model
 
     def __deepcopy__(self, memo: object) -> "CachedModel":
         return self  # DSPy copies its LMs, and the count must stay whole

@@ -18,13 +18,14 @@ class Told(StrEnum):
     thumbs = "thumbs"
 
 
-def measure(stream: Path, model: CachedModel, told: Told, limit: int | None, **options: Any) -> dict[str, float]:
+def measure(stream: Path, selector: CachedModel, told: Told, limit: int | None, **options: Any) -> dict[str, float]:
     """Figures for the second half, which is all that the unwrapped team is asked."""
     rows = [json.loads(line) for line in stream.read_text().splitlines() if line.strip()][:limit]
     late = len(rows) - len(rows) // 2
     asked = rows[-late:] if told == Told.unwrapped else rows
-    right = asyncio.run(_play(asked, model, told, options))
-    return {"right speaker": fmean(right[-late:]), "model calls a task": model.used.calls / len(asked)}
+    right = asyncio.run(_play(asked, selector, told, options))
+    calls = sum(one.used.calls for one in (selector, options.get("model")) if one)
+    return {"right speaker": fmean(right[-late:]), "model calls a task": calls / len(asked)}
 
 
 async def _play(rows: Sequence[dict[str, Any]], model: CachedModel, told: Told, options: dict[str, Any]) -> list[bool]:
@@ -40,7 +41,7 @@ async def _play(rows: Sequence[dict[str, Any]], model: CachedModel, told: Told, 
     ]
     team: Any = SelectorGroupChat(members, as_client(model), max_turns=1)
     if told != Told.unwrapped:
-        team = coevolve(team, store=":memory:", learning="manual", model=model, **options)
+        team = coevolve(team, store=":memory:", learning="manual", **options)
     right = []
     for row in rows:
         result = await team.run(task=row["text"])

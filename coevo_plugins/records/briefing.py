@@ -36,6 +36,8 @@ class Briefing(Record):
     """For the same seat: the seats that it is advised to choose from."""
     notes: list[str] = Field(default_factory=list)
     """Text for this run only: what teammates said, and the structure's instructions for this step."""
+    temperature: float | None = Field(default=None, gt=0, le=1)
+    """The least temperature to sample at, so that this try can differ from the others. See `sampling`."""
     trials: dict[str, float] = Field(default_factory=dict)
     """By id, the probability of being shown, for each insight that was shown or withheld at random."""
     heading: str | None = Field(default=None, exclude=True)
@@ -64,6 +66,15 @@ class Briefing(Record):
     def has_checks(self) -> bool:
         """Whether it has worked examples. The model may then write a check too, which is no part of its reply."""
         return any(one.check for one in self.examples)
+
+    def sampling(self, own: object) -> dict[str, float]:
+        """Return `{"temperature": ...}` for this run's model calls, or `{}` if the agent's own setting stands.
+
+        Args:
+            own: The agent's own temperature. With None its model samples already, and may refuse a temperature.
+        """
+        lower = self.temperature and isinstance(own, int | float) and own < self.temperature
+        return {"temperature": self.temperature} if self.temperature and lower else {}
 
     def worked_examples_among(self, examples: Sequence[Insight]) -> list[Insight]:
         """Return the newest whole set of worked examples whose rules are all among the lessons, in the same order."""

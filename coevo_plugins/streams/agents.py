@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 from coevo_plugins.engine.agents.functions import attempt_of, recalled, rehearsed
@@ -40,12 +40,13 @@ class ModelAgent:
     native = False
     repeatable = True
 
-    def __init__(self, name: str, answering: Chat, reflecting: Chat, checking: Chat | None = None) -> None:
+    def __init__(self, name: str, answering: Chat, reflecting: Chat, checking: Chat | None = None, sampling: Callable[[float], Chat] | None = None) -> None:
         self.seats = [Seat(name=name.replace("#", "-"), hides_checks=True, recalls=True)]
         self.truncated = 0
         self._answering = answering
         self._reflecting = reflecting
         self._checking = checking or answering  # with room for a check before the answer
+        self._sampling = sampling  # the same model, at a temperature
 
     def run(self, call: Call) -> Outcome:
         name = self.seats[0].name
@@ -71,10 +72,10 @@ class ModelAgent:
         name, usage = self.seats[0].name, Usage()
         while True:
             try:
-                checks = call.briefings[name].has_checks
-                reply = (self._checking if checks else self._answering)(
-                    messages(), **({"tools": tools} if tools else {})
-                )
+                checks, varied = call.briefings[name].has_checks, call.briefings[name].temperature
+                usual = self._checking if checks else self._answering
+                model = self._sampling(varied) if varied and self._sampling else usual
+                reply = model(messages(), **({"tools": tools} if tools else {}))
                 usage += reply.usage
                 text = CheckFilter(checks).reply(reply.text, required=not call.replay and not reply.tool_calls)
                 return reply.model_copy(update={"text": text, "usage": usage})
@@ -153,6 +154,7 @@ def _pool(
             load_model(name, base_url, cap, temperature),
             load_model(name, base_url, _writing_cap(name, base_url, max_tokens)),
             load_model(name, base_url, cap + _CHECK, temperature) if cap < _LONG_ANSWER else None,
+            cache(partial(load_model, name, base_url, cap + _CHECK * (cap < _LONG_ANSWER))),
         )
 
     return [agent(at, name) for at, name in enumerate(names)]

@@ -319,6 +319,7 @@ class Context:
         notes: Sequence[str] = (),
         step: str = "answer",
         answers: bool = True,
+        temperature: float | None = None,
     ) -> Run:
         """Run a profile's agent on a task.
 
@@ -329,6 +330,7 @@ class Context:
             notes: Text to add to the briefing, such as what teammates said.
             step: A label for the run, stored as `Run.step`.
             answers: False for an intermediate step, such as a plan, which is never scored as an answer.
+            temperature: The least temperature to sample at. Without it, an agent that is set to 0 repeats itself.
 
         Raises:
             CoevoError: The agent isn't repeatable, and this is learning or its second run on the task.
@@ -336,7 +338,8 @@ class Context:
         if not self._step.serving and not self.repeatable(profile):
             raise CoevoError(f"{profile.agent} is not repeatable, so it can't be run for learning.")
         notes = [notes] if isinstance(notes, str) else notes
-        return await (await self._seating(task).prepare(profile, briefing, notes)).perform(step, answers)
+        prepared = await self._seating(task).prepare(profile, briefing, notes, temperature=temperature)
+        return await prepared.perform(step, answers)
 
     def can_replay(self, episode: Episode, profile: Profile) -> bool:
         """Return whether a profile can answer an episode's task again.

@@ -120,7 +120,7 @@ class Seating:
         return self._with_prompts(briefing).model_copy(update={"lessons": [*rules, *rest]})
 
     async def prepare(
-        self, lead: Profile, briefing: Briefing | None = None, notes: Sequence[str] = (), recalled: JsonValue = None
+        self, lead: Profile, briefing: Briefing | None = None, notes: Sequence[str] = (), recalled: JsonValue = None, temperature: float | None = None
     ) -> "PreparedRun":
         step = self._step
         binding = step.bindings[lead.agent]
@@ -138,7 +138,8 @@ class Seating:
             own = briefing if briefing is not None and profile is lead else await self.brief(profile)
             if own is briefing and step.serving:
                 own = self._checked(profile, self.with_rules(profile, own))
-            briefings[seat] = self._with_prompts(own).model_copy(update={"notes": [*own.notes, *notes]})
+            this_run = {"notes": [*own.notes, *notes], "temperature": temperature or own.temperature}
+            briefings[seat] = self._with_prompts(own).model_copy(update=this_run)
             if again or not step.serving or not (is_first(profile.id) and is_first(lead.id)):
                 samples[seat] = f"{lead.id}/{profile.id}/{step.stage}/{again}"
         benched = frozenset(self._benched & set(profiles))

@@ -6,6 +6,8 @@ from coevo_plugins import Attempt, Context, DataKey, Episode, answer_key
 
 PASS = 0.6
 """A score below this is a failure."""
+VARIED = 0.9
+"""The temperature of a try that should differ from those before it."""
 
 
 def unreadable(episode: Episode) -> bool:

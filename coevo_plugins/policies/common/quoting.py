@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import groupby
 
 from pydantic import JsonValue
 
@@ -11,6 +12,8 @@ Quote = Callable[[JsonValue, int], str]
 
 _STEP_CHARS, _RESULT_CHARS = 900, 500
 _LINES, _TOOLS, _EARLIER = 40, 30, 6
+_WORTH_REPEATING = 30  # characters
+_ABOVE = "[as above]"
 
 
 def quote(value: JsonValue, limit: int = 2000) -> str:
@@ -25,15 +28,18 @@ def numbered(texts: Sequence[str], label: str = "") -> str:
     return "\n".join(f"{label}{at}. {quote(text)}" for at, text in enumerate(texts, 1))
 
 
-def case(episode: Episode, answer: JsonValue) -> str:
-    """A rated task and one answer to it, with the steps that led there, for a model to reflect on."""
+def case(episode: Episode, answer: JsonValue, seen: set[str] | None = None) -> str:
+    """A rated task and one answer to it, with the steps that led there, for a model to reflect on.
+
+    Give the cases of one prompt the same `seen`, so that the lines which their agents' prompts share are shown once.
+    """
     run = next((one for one in reversed(episode.runs) if one.answer == answer), None)
     verdict = run.verified if run and episode.by_verifier else None
     score = verdict.value if verdict else episode.score
     attempts = (run if run and answer != episode.answer else episode.runs[episode.chosen]).attempts
     given, several = episode.feedback, len(attempts) > 1
     wanted = given.expected_calls if given else None
-    asked = {"Instructions": episode.task.instructions, "Task": episode.task.query}
+    asked = {"Instructions": _unseen(episode.task.instructions, seen), "Task": episode.task.query}
     said = as_text(answer) or "(none that could be read)"
     only_calls = isinstance(answer, list) and any(attempt.tool_calls for attempt in attempts)
     rated = {
@@ -48,7 +54,7 @@ def case(episode: Episode, answer: JsonValue) -> str:
     }
     lines = [
         *_labelled(asked),
-        *steps_of(episode.task, attempts),
+        *steps_of(episode.task, attempts, seen=seen),
         *([] if wanted is None else [f"Right tool calls: {', '.join(map(call_text, wanted)) or 'none'}"]),
         *_labelled(rated),
         *([] if score is None else [f"The team's score, from 0 to 1: {score:.2g}"]),
@@ -56,13 +62,13 @@ def case(episode: Episode, answer: JsonValue) -> str:
     return "\n".join(lines)
 
 
-def steps_of(task: Task, attempts: Sequence[Attempt], show: Quote = quote) -> list[str]:
+def steps_of(task: Task, attempts: Sequence[Attempt], show: Quote = quote, seen: set[str] | None = None) -> list[str]:
     """A line for each thing that happened between the task and its answer. None for one plain model call."""
     steps = sorted(((step, attempt) for attempt in attempts for step in attempt.trace), key=lambda pair: pair[0].order)
     lines, shown = [], {task.text}
     for step, attempt in steps:
         who = attempt.agent if len(attempts) > 1 else "The agent"
-        lines += [f"{who} was given {show(part, _STEP_CHARS)}" for part in _news(step, shown)]
+        lines += [f"{who} was given {show(_unseen(part, seen), _STEP_CHARS)}" for part in _news(step, shown)]
         if step.error:
             lines.append(f"{who} failed with {show(step.error, _RESULT_CHARS)}")
         if step.output and (len(attempts) > 1 or step is not steps[-1][0]):
@@ -113,6 +119,14 @@ def _news(step: TraceStep, shown: set[str]) -> Iterator[JsonValue]:
         if as_text(value) not in shown:
             shown.add(as_text(value))
             yield text
+
+
+def _unseen(text: JsonValue, seen: set[str] | None) -> JsonValue:
+    if seen is None or not isinstance(text, str) or len(text) > _STEP_CHARS:  # a longer one isn't shown whole
+        return text
+    lines = [_ABOVE if line in seen else line for line in text.splitlines() if line]
+    seen.update(line for line in lines if len(line) > _WORTH_REPEATING)
+    return "\n".join(line if line == _ABOVE else "\n".join(same) for line, same in groupby(lines)) if _ABOVE in lines else text
 
 
 def _argument(value: JsonValue, show: Quote) -> str:

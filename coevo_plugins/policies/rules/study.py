@@ -100,15 +100,17 @@ def prompt_for(ctx: Context, study: Study, rules: Sequence[Insight], rejected: S
             lines.append(f"{at}. {quote(one.task)}{'' if one.author == 'plugin' else ' (fixed by a person)'}")
     if study.teacher:
         lines += ["", ctx.prompt("codream_teacher", setting="\n".join(_teacher_lines(ctx, study.teacher, rules)))]
-    count = len(study.failures)
+    seen: set[str] = set()
+    bad = [f"({at}) {_contrasted(ctx, one, seen)}" for at, one in enumerate(study.failures, 1)]
     good = "\n\n".join(
-        f"({at}) {case(one, one.answer)}{_answered_by(study, one)}" for at, one in enumerate(study.successes, count + 1)
+        f"({at}) {case(one, one.answer, seen)}{_answered_by(study, one)}"
+        for at, one in enumerate(study.successes, len(bad) + 1)
     )
     return ctx.prompt(
         "codream",
         setting="\n".join(lines),
         who=", ".join(quote(one.agent) for one in study.pupils) if in_team else "the agent",
-        failures="\n\n".join(f"({at}) {_contrasted(ctx, one)}" for at, one in enumerate(study.failures, 1)),
+        failures="\n\n".join(bad),
         successes=good and ctx.prompt("codream_successes", cases=good) + "\n\n",
         rejected=ctx.prompt("codream_rejected", edits="\n".join(map(quote, rejected))) + "\n\n" if rejected else "",
         most=MOST_EDITS,
@@ -139,18 +141,18 @@ def _answered_by(study: Study, episode: Episode) -> str:
     return "\nThe stronger agent gave this answer." if study.teacher and study.teacher.agent in answering else ""
 
 
-def _contrasted(ctx: Context, episode: Episode) -> str:
+def _contrasted(ctx: Context, episode: Episode, seen: set[str]) -> str:
     """The worst answer to the task, beside a better one and its steps, if another member of the pool gave one."""
     if episode.by_verifier and (passed := episode.runs[episode.chosen]).passed and not episode.runs[0].passed:
         return "\n".join(
-            [case(episode, episode.runs[0].answer), ctx.prompt("codream_pass", answer=quote(passed.answer))]
+            [case(episode, episode.runs[0].answer, seen), ctx.prompt("codream_pass", answer=quote(passed.answer))]
         )
     runs = sorted(
         (run for run in episode.last_runs if run.profile in episode.credits),
         key=lambda run: episode.credits[run.profile],
     )
     if not runs or episode.credits[runs[0].profile] == episode.credits[runs[-1].profile]:
-        return case(episode, episode.answer)
+        return case(episode, episode.answer, seen)
     steps = steps_of(episode.task, runs[-1].attempts)
     better = [ctx.prompt("codream_teammate", answer=quote(runs[-1].answer)), *steps]
-    return "\n".join([case(episode, runs[0].answer), *better])
+    return "\n".join([case(episode, runs[0].answer, seen), *better])

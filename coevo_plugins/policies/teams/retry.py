@@ -6,6 +6,7 @@ from pydantic import Field
 
 from coevo_plugins import CONTROL, Context, Episode, Plugin, Profile, Run, Structure, Task, hookimpl
 from coevo_plugins.policies.common.beliefs import estimates
+from coevo_plugins.policies.common.outcomes import VARIED
 from coevo_plugins.policies.common.quoting import quote
 from coevo_plugins.policies.teams import rescues
 
@@ -42,7 +43,7 @@ class Retry(Plugin):
                 break
             own = [run for run, one in zip(runs, tried, strict=True) if one.agent == member.agent]
             notes = [_note(ctx, own[-1])] if own else []
-            runs.append(await ctx.run(member, task, notes=notes, step="retry"))
+            runs.append(await ctx.run(member, task, notes=notes, step="retry", temperature=VARIED if own else None))
             tried.append(member)
         return best(runs)
 
