@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatch
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -27,10 +27,10 @@ from benchmarks.overhead import (
     versions,
 )
 from benchmarks.real import arms, comments, pools, queries, recall, routing, tables
-from benchmarks.real.replies import CachedModel
+from benchmarks.real.replies import CachedModel, RecordedModel
 from benchmarks.real.work import Outcome, Work
 from benchmarks.simulated import situations
-from coevo_plugins import CoevoError
+from coevo_plugins import CoevoError, Policy
 from coevo_plugins.cli.run import ScorerName
 from coevo_plugins.streams import scoring
 from coevo_plugins.streams.reader import read_stream
@@ -178,16 +178,24 @@ def sql(
     path: Annotated[Path, Argument(help="Questions, each with the rows that the right query returns.")],
     database: Annotated[Path, Argument(help="The SQLite file that they are about. It is only read.")],
     model: Annotated[str, Option(help="As for coevo run.")],
-    policy: str = "adaptive",
+    policy: Annotated[str, Option(help="A policy, or resampled:N for one agent that gets N tries.")] = "adaptive",
+    without: Annotated[list[str] | None, Option(help="A plugin to leave out.")] = None,
+    writer: Annotated[Path | None, Option(help="A large model's recorded replies, for writing lessons.")] = None,
     base_url: BaseUrl = None,
-    limit: Annotated[int, Option(min=2)] = 80,
+    first: Annotated[int, Option(min=1, help="The number of the first task.")] = 1,
+    last: Annotated[int, Option(min=1)] = 80,
+    warm_up: Annotated[int, Option(min=0, help="How many of those tasks aren't scored.")] = 40,
+    store: str = ":memory:",
     out: Out = _OUT,
 ) -> None:
     """Learning from a verifier alone."""
     out.mkdir(parents=True, exist_ok=True)
-    _figures(
-        queries.measure(path, database, CachedModel(model, base_url, 256, out / "replies.db"), limit, policy=policy)
-    )
+    name, _, tries = policy.partition(":")
+    own = queries.baseline(int(tries)) if tries else Policy(name=name, extends=name, without=tuple(without or ()))
+    options: dict[str, Any] = {"policy": own.model_copy(update={"model_seconds": 3600}), "store": store}
+    options |= {"model": RecordedModel(writer, out)} if writer else {}
+    answering = CachedModel(model, base_url, 160, out / "replies.db")
+    _figures(queries.measure(path, database, answering, slice(first - 1, last), warm_up, **options))
 
 
 @app.command()

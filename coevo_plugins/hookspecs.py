@@ -121,8 +121,8 @@ def coevo_recall(ctx: Context, task: Task, profile: Profile) -> JsonValue:
 def coevo_choose_structure(ctx: Context, task: Task, team: list[Profile]) -> str | None:
     """First result. Return the name of the structure that the team should use, from `ctx.structures`.
 
-    It is called only if the team is repeatable. By default, a team of one works alone, and a larger team uses the
-    first registered structure.
+    If the leader is not `ctx.repeatable`, the structure works on each of its model steps. By default, a team of one
+    works alone, and a larger team uses the first registered structure.
     """
 
 

@@ -19,7 +19,7 @@ _SECONDS = 1800  # a small server may be answering several runs at once
 
 
 class CachedModel:
-    """A cached reply is counted at the price of the call that it stands for. `calls.jsonl` lists every call, to read."""
+    """A cached reply is counted at the price of the call that it stands for. `calls.jsonl` lists every call."""
 
     def __init__(
         self, name: str, base_url: str | None, max_tokens: int, cache: Path, temperature: float = 0, sample: int = 0
@@ -56,7 +56,9 @@ class CachedModel:
 
         def model(messages: list[dict[str, Any]], tools: Sequence[Tool] = ()) -> Reply:
             self._asked[prompt := json.dumps(messages)] += 1
-            own = CachedModel(self.name, self._base_url, self._max_tokens, self._cache, temperature, self._asked[prompt])
+            own = CachedModel(
+                self.name, self._base_url, self._max_tokens, self._cache, temperature, self._asked[prompt]
+            )
             reply = own(messages, tools)
             self.used += own.used
             return reply

@@ -26,7 +26,9 @@ async def loops(seed: int) -> Facts:
 
 async def _score(seed: int, fast: bool, slow: bool) -> float:
     world = _World(seed)
-    policy = Policy(extends="tacomas", settings={"tacomas": {"fast_loop": fast, "slow_loop": slow}})
+    policy = Policy(
+        extends="tacomas-paper", settings={"tacomas": {"fast_loop": fast, "slow_loop": slow, "max_calls": 60}}
+    )
     models = {"judge": ScriptedModel(default=world.judge), "meta": ScriptedModel(default=world.control)}
     async with engine({"node": world.node}, seed, policy=policy, model=models, repeatable=True) as evo:
         needs = [

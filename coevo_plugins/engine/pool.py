@@ -11,6 +11,7 @@ from coevo_plugins.engine.plugins.policy_loading import suggest
 from coevo_plugins.engine.runtime.loops import run_sync
 from coevo_plugins.engine.runtime.threads import in_thread
 from coevo_plugins.engine.services.core import Core
+from coevo_plugins.engine.serving.planning import is_native
 from coevo_plugins.engine.serving.turn import Turn
 from coevo_plugins.engine.writes.profiles import register_seats
 from coevo_plugins.memory.knowledge import Knowledge
@@ -95,7 +96,8 @@ class Pool:
             self._register_seats()
 
     def _register_seats(self) -> None:
-        register_seats(self._core, [seat for binding in self._bindings for seat in binding.adapter.seats])
+        seats = [seat for binding in self._bindings for seat in binding.adapter.seats]
+        register_seats(self._core, seats, native=is_native(self._bindings))
 
     def _offer_to_learning(self, *, common: bool) -> None:
         self._core.agents.add(self._bindings, common=common)

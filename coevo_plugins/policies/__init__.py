@@ -1,5 +1,9 @@
 """The built-in policies. They import only the public names that are available to any plugin."""
 
+import tomllib
+from functools import cache
+from importlib.resources import files
+
 from coevo_plugins import Plugin, Policy, hookimpl
 from coevo_plugins.policies import frugal
 from coevo_plugins.policies.experimental.judging.judge import Judge
@@ -18,6 +22,7 @@ from coevo_plugins.policies.presets import adaptive, none
 def coevo_register_policies() -> list[Policy]:
     return [
         *(module.POLICY for module in (adaptive, evochamber, tacomas, none, frugal)),
+        *map(_from_file, ("evochamber-paper", "tacomas-paper")),
         *(_adaptive_with(judge, requires_model=True) for judge in (Judge(), RedQueen())),
         *(
             _adaptive_with(*plugins, requires_model=True, requires_repeatable=True)
@@ -27,6 +32,11 @@ def coevo_register_policies() -> list[Policy]:
         _adaptive_with(Solvita()),
         _adaptive_with(Meta()),
     ]
+
+
+@cache
+def _from_file(name: str) -> Policy:
+    return Policy(name=name, **tomllib.loads((files(__name__) / "papers" / f"{name}.toml").read_text(encoding="utf-8")))
 
 
 def _adaptive_with(*plugins: Plugin, **needs: bool) -> Policy:

@@ -70,7 +70,7 @@ class Seat(Record):
     selects: bool = False
     """Whether its only job is to choose who speaks, as a group chat's selector does."""
     proposes: bool = False
-    """Whether the adapter lets a team settle each of the seat's model steps. See `Call.team`."""
+    """Whether the adapter lets a team settle each of the seat's model steps. See `Call.teams`."""
     only_tools_act: bool = False
     """Whether running it has no side effect but through the tools in `tool_names`. The `read_only` option needs it."""
     recalls: bool = False
@@ -82,7 +82,7 @@ class Proposal:
     """One member's next step: the reply to one model call, whose tools have not run."""
 
     step: TraceStep
-    """The reply's `output`, `tool_calls` and `usage`."""
+    """The reply's `output`, `tool_calls` and `usage`, and the `input` that a critic needs to judge it."""
     reply: Any = None
     """The framework's own reply."""
     also: tuple[ToolCall, ...] = ()
@@ -90,7 +90,7 @@ class Proposal:
 
 
 Propose = Callable[["Adapter", "Call"], Proposal | Awaitable[Proposal]]
-"""Makes the pending model call on a member's adapter, with the briefing in its `Call`, and runs no tool."""
+"""Makes the pending model call on a member's adapter, with the one briefing in its `Call`, and runs no tool."""
 
 
 class StepTeam(Protocol):
@@ -129,8 +129,8 @@ class Call:
     """By seat name, an answer to give without calling the model. Only a seat with `recalls` is offered one."""
     additions: dict[str, list[Addition]] = field(default_factory=dict, repr=False)
     """By seat name, what briefings have added to its conversation so far. `kit.RunLog` keeps it up to date."""
-    team: StepTeam | None = field(default=None, repr=False)
-    """Set only for a seat with `proposes`. Ask it before each of the seat's model calls."""
+    teams: dict[str, StepTeam] = field(default_factory=dict, repr=False)
+    """By seat name, and only for seats with `proposes`. Ask the seat's team before each of its model calls."""
 
     def take_recalled(self, seat: str | None, convert: Callable[[Any], T]) -> T | None:
         """Accept a seat's recalled answer in place of a model call. It can be taken once.

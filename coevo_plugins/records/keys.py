@@ -39,7 +39,12 @@ class DataKey:
     WORDING: Final = "wording"
     """In a comment's `Insight.data`: a code that it shares with the earlier comments that say nearly the same."""
     STEPS: Final = "(steps)"
-    """In `Episode.data`, if a team worked on one run's model steps: how many it "settled", and who was "outvoted"."""
+    """In `Episode.data`, an entry for each "seat" whose model steps a team worked on.
+
+    It has the "structure", how many steps were "settled", and the profiles that were "outvoted".
+    """
+    WHY: Final = "why"
+    """In an entry from `ctx.record`: a sentence for the task's story, which `explain` and the report tell."""
     TACOMAS: Final = "tacomas"
     """In `Episode.data`: one entry for each round of a TacoMAS graph, which the report draws."""
     PARALLEL: Final = "parallel"

@@ -1,8 +1,9 @@
 """Policies, and the base of plugins that have settings."""
 
+from math import inf
 from typing import Annotated, Any, ClassVar
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, field_validator
 
 from coevo_plugins.prompts import render
 from coevo_plugins.records.base import Record, Usage, explain
@@ -54,12 +55,17 @@ class Budget(Record):
     """Limits on the model use that the library adds, beyond the one run that the unwrapped agent would make."""
 
     extra_calls: float | None = Field(default=0.5, ge=0)
-    """Extra model calls allowed for each call that the unwrapped agent would make. None means no limit.
+    """Extra model calls allowed for each call that the unwrapped agent would make. None, or `inf` in TOML, is no limit.
 
     With a verifier, the default is 1.
     """
     daily_tokens: int | None = Field(default=None, ge=0)
     """Extra tokens allowed per UTC day, across all processes that share the store. None means no limit."""
+
+    @field_validator("extra_calls")
+    @classmethod
+    def _from_toml(cls, calls: float | None) -> float | None:
+        return None if calls == inf else calls
 
 
 class Policy(Record):
@@ -85,7 +91,7 @@ class Policy(Record):
     prompts: dict[str, str] = Field(default_factory=dict)
     """Jinja templates that replace built-in prompts, by name. `coevo prompts` lists the names and variables."""
     profiles: int = Field(default=1, ge=1)
-    """How many profiles to start with, spread over the agents. Each agent gets at least one."""
+    """How many profiles to start with, spread over a pool's agents. Each seat of a native team gets this many."""
     evolve_every: int = Field(default=10, ge=1)
     """`coevo_evolve_population` is called once in this many rated tasks."""
     budget: Budget = Field(default_factory=Budget)

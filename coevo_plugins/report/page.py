@@ -24,7 +24,7 @@ from coevo_plugins.store import costs, history, summary
 from coevo_plugins.store.database import Transaction
 
 _LESSONS, _COMMENTS, _EXAMPLES, _TYPES, _GRAPHS = 200, 50, 15, 24, 3
-_RULEBOOKS, _TRIALS = 12, 40
+_RULEBOOKS, _TRIALS, _STORIES = 12, 40, 5
 _RECENT, _SAMPLES = 200, 40
 _FAILED, _SEATS, _ENTRIES, _ENTRY_CHARS = 5, 8, 20, 400
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # HTML allows none of these, and a terminal would obey them
@@ -65,6 +65,7 @@ def _facts(evolution: Evolution) -> dict[str, Any]:
     profiles, recent = evolution.profiles(retired=True), evolution.episodes(_RECENT)
     books = sorted(evolution.rulebooks(), key=lambda book: book.scope is not None)
     failed = [one for one in recent if one.rated and one.score is not None and one.score < 0.5]
+    teamwork = [one for one in recent if len(one.runs) > 1 or DataKey.STEPS in one.data]
     return {
         "name": Path(evolution.store).name,
         "now": datetime.now(UTC),
@@ -98,6 +99,7 @@ def _facts(evolution: Evolution) -> dict[str, Any]:
             "waiting": len(waiting),
             "examples": len(examples),
         },
+        "stories": [evolution.explain(one.id) for one in teamwork[::-1][:_STORIES]],
         "graphs": _graphs(recent),
         "failed": [_failed(one) for one in failed[::-1][:_FAILED]],
     }

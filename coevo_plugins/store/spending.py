@@ -27,13 +27,15 @@ def totals(tx: Transaction) -> dict[str, Usage]:
     return {p: Usage(**{name: found[f"{p}.{name}"] for name in Usage.model_fields}) for p in PURPOSES}
 
 
-def left(tx: Transaction, budget: Budget) -> tuple[float, float]:
-    """The extra calls and the extra tokens that the budget still allows."""
+def left(tx: Transaction, budget: Budget, unrecorded: int = 0) -> tuple[float, float]:
+    """The extra calls and tokens that the budget still allows, with what `unrecorded` more base calls earn."""
     calls = tokens = float("inf")
     today = _today()
     found = tx.counters("base.calls", "serving.calls", "learning.calls", GRANTED, today)
     if budget.extra_calls is not None:
-        allowed = max(budget.extra_calls * found["base.calls"], _FIRST_CALLS if budget.extra_calls else 0)
+        allowed = max(
+            budget.extra_calls * (found["base.calls"] + unrecorded), _FIRST_CALLS if budget.extra_calls else 0
+        )
         calls = allowed + found[GRANTED] - (found["serving.calls"] + found["learning.calls"] - found["base.calls"])
     if budget.daily_tokens is not None:
         tokens = budget.daily_tokens - found[today]

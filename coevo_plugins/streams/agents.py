@@ -40,7 +40,14 @@ class ModelAgent:
     native = False
     repeatable = True
 
-    def __init__(self, name: str, answering: Chat, reflecting: Chat, checking: Chat | None = None, sampling: Callable[[float], Chat] | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        answering: Chat,
+        reflecting: Chat,
+        checking: Chat | None = None,
+        sampling: Callable[[float], Chat] | None = None,
+    ) -> None:
         self.seats = [Seat(name=name.replace("#", "-"), hides_checks=True, recalls=True)]
         self.truncated = 0
         self._answering = answering

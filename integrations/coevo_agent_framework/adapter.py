@@ -45,6 +45,7 @@ class AgentAdapter(ChatAdapter):
         client, own = self.agents[seat].client, self.agents[seat].default_options
         options = {name: value for name, value in own.items() if name not in _PER_REQUEST}
         options = without_provider_tools(options) | dict(request.settings) if as_agent else unshaped(options)
+        options |= request.briefing.sampling(options.get("temperature"))
         options |= {"store": False} if is_stored(client, own) else {}
         options |= {"instructions": request.instructions} if request.instructions else {}
         if tools := request.tools:  # declared without a function, so that none can run
@@ -105,7 +106,6 @@ def agent_adapter(agent: Any, name: str | None, answer: Any = None) -> AgentAdap
         "unnamed": not (name or agent.name),
         # A reply that its model didn't give would be missing from the provider's conversation.
         "recalls": not on_server,
-        "proposes": not on_server,
         "only_tools_act": plain and listed and not on_server and without_provider_tools(options) == options,
     }
     return AgentAdapter(
@@ -132,7 +132,8 @@ def workflow_adapter(workflow: Any, name: str | None, answer: Any = None) -> Age
     # A group chat's own output only says that it has ended.
     speakers = [prefix + agent.name for agent in participants_in(workflow)]
     briefed = {seat.name: one for one, seat in seated}
-    seats = [seat.model_copy(update={"selects": bool(speakers) and seat.name not in speakers}) for _, seat in seated]
+    selector = {"selects": True, "proposes": False}
+    seats = [seat.model_copy(update=selector) if speakers and seat.name not in speakers else seat for _, seat in seated]
     return AgentAdapter(seats, briefed, workflow, answer=answer, speakers=speakers)
 
 
@@ -175,5 +176,6 @@ def _seated(agent: Any, name: str) -> tuple[Any, Seat]:
         tool_names=tuple(sorted(filter(None, (getattr(one, "name", None) for one in tools)))),
         model=str(options.get("model") or getattr(client, "model", None) or type(client).__name__),
         hides_checks=options.get("response_format") is None,
+        proposes=not is_stored(client, options),
     )
     return briefed, seat

@@ -84,7 +84,7 @@ class _Briefing(ChatMiddleware):
             own = context.messages, context.options, context.result
             start = next((at for at, one in enumerate(own[0]) if one.role != "system"), len(own[0]))
             advice, examples, chat = run.briefed(self._seat, request, own[0][start:], FORM)
-            context.options = _advised(options, advice)
+            context.options = {**_advised(options, advice), **run.sampling(self._seat, options.get("temperature"))}
             context.messages = [*own[0][:start], *from_openai(examples), *chat]
             try:
                 await call_next()

@@ -83,7 +83,10 @@ class AutoGenAdapter(ChatRehearser):
                 tool_names=internals.own_tools(seated.agent),
                 model=internals.model_of(seated.agent, seated.client),
                 hides_checks=seated.client is not None and not internals.output_type(seated.agent),
-                proposes=alone and internals.tool_loop(seated.agent) is not None and self.can_rehearse(seat),
+                proposes=not seated.in_tool
+                and (alone or self.native)
+                and internals.tool_loop(seated.agent) is not None
+                and self.can_rehearse(seat),
                 only_tools_act=self.live.only_tools_act,
                 recalls=seated.client is not None and not self.native and not self.live.remembers,
                 places=(team_size or 1) if seat.removeprefix(self.live.prefix) in self._group else None,

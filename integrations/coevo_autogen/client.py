@@ -41,7 +41,7 @@ class _Call:
     async def known(self, token: CancellationToken | None) -> CreateResult | None:
         self.transcript.opening.discard(self.seat)
         pending: Awaitable[Message | None] = self.run.known_reply(self.seat, self.request)
-        if token and self.run.call and self.run.call.team:  # its members' model calls don't have the token
+        if token and self.run.call and self.run.call.teams:  # its members' model calls don't have the token
             pending = token.link_future(asyncio.ensure_future(pending))
         if (reply := await pending) is None:
             return None
@@ -59,6 +59,11 @@ class _Call:
         system, chat = split(self.messages)
         advice, examples, chat = self.run.briefed(self.seat, self.request, chat, FORM)
         return with_advice(system, advice, [*from_openai(examples), *chat])
+
+    def options(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        extra = given.get("extra_create_args") or {}
+        varied = self.run.sampling(self.seat, extra.get("temperature", internals.temperature_of(self.client)))
+        return {**given, "extra_create_args": {**extra, **varied}} if varied else given
 
     def record(self, result: CreateResult) -> CreateResult:
         """Returns the result without the model's check."""
@@ -93,7 +98,7 @@ class BriefedClient(internals.ForwardingClient):
             return known
         while True:
             with call.calling():
-                return call.record(await self.inner.create(call.briefed(), **options))
+                return call.record(await self.inner.create(call.briefed(), **call.options(options)))
 
     async def create_stream(
         self, messages: Sequence[LLMMessage], **options: Any
@@ -109,7 +114,7 @@ class BriefedClient(internals.ForwardingClient):
             while True:
                 with call.calling():
                     checks = call.run.check_filter(call.seat)
-                    async for chunk in self.inner.create_stream(call.briefed(), **options):
+                    async for chunk in self.inner.create_stream(call.briefed(), **call.options(options)):
                         if isinstance(chunk, CreateResult):
                             result = call.record(chunk)
                             if rest := checks.rest():

@@ -345,6 +345,12 @@ def runs_provider_tools(client: ChatCompletionClient) -> bool:
     return False
 
 
+def temperature_of(client: ChatCompletionClient) -> object:
+    """None unless every client that may answer has one."""
+    own = [one._create_args.get("temperature") for one in _clients_in(client, []) if hasattr(one, "_create_args")]
+    return None if None in own else min(own, default=None)
+
+
 def for_writing(client: ChatCompletionClient) -> ChatCompletionClient:
     """A copy without tools, or the settings that shape the agent's own answers. The user's client is not changed."""
     client = bare(client)

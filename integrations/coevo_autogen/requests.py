@@ -43,7 +43,8 @@ def describe(agent: Any, messages: Sequence[LLMMessage], options: Mapping[str, A
 async def ask(client: ChatCompletionClient, request: ChatRequest, agent: Any = None) -> tuple[Message, Usage]:
     """Make one model call for learning. With `agent`, the reply is asked for in that agent's output type."""
     settings: Mapping[str, Any] = request.settings
-    strict = settings.get("strict", ())
+    strict, sampling = settings.get("strict", ()), settings.get("sampling", {})
+    varied = request.briefing.sampling(sampling.get("temperature", internals.temperature_of(client)))
     options: dict[str, Any] = {
         "tools": [
             tool.as_openai()["function"] | {"description": tool.description, "strict": tool.name in strict}
@@ -51,7 +52,7 @@ async def ask(client: ChatCompletionClient, request: ChatRequest, agent: Any = N
         ],
         "tool_choice": settings.get("tool_choice"),
         "json_output": settings.get("json_output") or internals.output_class(agent),
-        "extra_create_args": settings.get("sampling"),
+        "extra_create_args": sampling | varied,
     }
     chat = from_openai(request.messages, agent.name if agent else "assistant")
     if request.instructions and not settings.get("no_system"):

@@ -73,7 +73,7 @@ class DSPyAdapter:
                 model=_model_of(one),
                 unnamed=unnamed or name is None,
                 hides_checks=check_field(one.signature) is not None,
-                proposes=seat in self.reacts and not provider_runs_tools(one, {}),
+                proposes=_is_plain(one) and not provider_runs_tools(one, {}),
                 only_tools_act=kind is dspy.ReAct and not provider_runs_tools(one, {}),
                 recalls=True,
             )
@@ -122,13 +122,10 @@ class DSPyAdapter:
         return self.conclude(run, result)
 
     def can_rehearse(self, seat: str) -> bool:
-        """A subclass of `Predict` with a `forward` of its own is program code, which a rehearsal must not run."""
         if (predictor := self.predictors.get(seat)) is None:
             return False
-        kind: Any = plain_class(predictor)
-        plain = kind.forward is dspy.Predict.forward and kind.aforward is dspy.Predict.aforward
         ready = self._has_served or predictor.lm or dspy.settings.lm
-        return plain and bool(ready) and not provider_runs_tools(predictor, {})
+        return _is_plain(predictor) and bool(ready) and not provider_runs_tools(predictor, {})
 
     def rehearse(self, call: Call, attempt: Attempt) -> TraceStep:
         with untraced(self.settings(call.episode, call.task.scope)) as usage:
@@ -210,6 +207,12 @@ def default_name(program: Any) -> str:
         return kind.__name__
     named = getattr(signatures[0], "__name__", "StringSignature")
     return f"{kind.__name__}({shape(signatures[0]) if named == 'StringSignature' else named})"
+
+
+def _is_plain(predictor: Any) -> bool:
+    """A subclass of `Predict` with a `forward` of its own is program code, which must not be run twice."""
+    kind: Any = plain_class(predictor)
+    return kind.forward is dspy.Predict.forward and kind.aforward is dspy.Predict.aforward
 
 
 def _model_of(predictor: Any) -> str:

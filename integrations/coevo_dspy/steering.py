@@ -15,7 +15,7 @@ from coevo_dspy.conversations import NOTE
 from coevo_dspy.models import provider_runs_tools, untraced
 from coevo_dspy.recording import PredictorCall, ProgramRun, rules_for_any_run
 from coevo_dspy.signatures import CHECK, check_field, layout_of, plain_inputs, setup_of
-from coevo_dspy.traces import reply_of
+from coevo_dspy.traces import input_of, reply_of
 from coevo_plugins import Briefing, Call, Proposal, SetupError
 from coevo_plugins.kit import RunLog, never_failing
 
@@ -62,15 +62,17 @@ class BriefedPredictor:
         return prediction
 
     def _coevo_team(self, kwargs: Mapping[str, Any]) -> Any:
-        """The team that is to settle this step of a `ReAct`, if any."""
+        """The team that is to settle this call of the predictor, if any."""
         run: ProgramRun | None = dspy.settings.get("coevo_run")
-        if run is None or run.call.team is None or self._coevo_seat not in run.call.briefings:
+        if run is None or self._coevo_seat not in run.call.teams:
+            return None
+        if kwargs.get("signature", self.signature) is not self.signature:
             return None
         if own := _own_fields(self.signature):
             history = kwargs.get(layout_of(self.signature).history or "")
             conversations.remember((kwargs.get(name) for name in own), run.call.task.scope)
             conversations.check_scope(history, own, run.call.task.scope)
-        return None if provider_runs_tools(self, kwargs) else run.call.team
+        return None if provider_runs_tools(self, kwargs) else run.call.teams[self._coevo_seat]
 
     def _coevo_take(self, winner: Proposal, kwargs: Mapping[str, Any]) -> Any:
         run: ProgramRun = dspy.settings.coevo_run
@@ -133,15 +135,15 @@ def _settings() -> dict[str, Any]:
 
 
 def _propose(kwargs: Mapping[str, Any], settings: Mapping[str, Any], adapter: Any, call: Call) -> Proposal:
-    """One member's reply to the step that a `ReAct` is about to ask. Its tools don't run."""
-    ((seat, predictor),) = adapter.predictors.items()
-    one = PredictorCall(seat, predictor.signature, adapter.reacts[seat])
+    """One member's reply to the step that a predictor is about to ask. No tool runs."""
+    predictor = adapter.predictors[seat := next(iter(call.briefings))]
+    one = PredictorCall(seat, predictor.signature, adapter.reacts.get(seat))
     one.asked(kwargs)
     with untraced(settings) as usage:
         briefed = {**kwargs, **briefing_arguments(predictor, one, kwargs, RunLog(call))}
         prediction = without_check(dspy.Predict.forward(predictor, **briefed), one)
     one.answered(prediction)
-    return Proposal(reply_of(one).model_copy(update={"usage": usage()}), prediction)
+    return Proposal(reply_of(one).model_copy(update={"usage": usage(), "input": input_of(one)}), prediction)
 
 
 def _own_fields(signature: Any) -> list[str]:
@@ -195,13 +197,12 @@ def briefing_arguments(
             base = added.get("signature", own)
             added["signature"] = _with_history(base, base.instructions)
         added[layout.history or _EXAMPLES] = demos.BriefedHistory.of(actions, turns, submits=one.react is not None)
-    if sample := call.samples.get(one.seat):
-        # Without this, DSPy's cache would make identical profiles one profile.
-        config = kwargs.get("config", {})
-        lm = kwargs.get("lm", predictor.lm) or dspy.settings.lm
-        outer = {**getattr(lm, "kwargs", {}), **predictor.config, **config}.get("rollout_id")
-        added["config"] = {**config, "rollout_id": sample if outer is None else f"{outer}/{sample}"}
-    return added
+    config, lm = kwargs.get("config", {}), kwargs.get("lm", predictor.lm) or dspy.settings.lm
+    settings = {**getattr(lm, "kwargs", {}), **predictor.config, **config}
+    varied: dict[str, Any] = call.briefings[one.seat].sampling(settings.get("temperature"))
+    if sample := call.samples.get(one.seat):  # without this, DSPy's cache would make identical profiles one profile
+        varied["rollout_id"] = sample if (outer := settings.get("rollout_id")) is None else f"{outer}/{sample}"
+    return added | ({"config": {**config, **varied}} if varied else {})
 
 
 def without_check(prediction: Any, one: PredictorCall) -> Any:

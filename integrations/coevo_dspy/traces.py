@@ -33,7 +33,7 @@ def trace_of(seat: str, every: Sequence[PredictorCall], task: str) -> tuple[Trac
         if at == 0 and one.turns:
             data[DataKey.CONVERSATION] = [*_as_chat(one)[-_TURNS:], {"role": "user", "content": task}]
         step = reply_of(one)
-        asked = {"input": None if continues else _input(one), "continues": continues, "data": step.data | data}
+        asked = {"input": None if continues else input_of(one), "continues": continues, "data": step.data | data}
         steps.append(step.model_copy(update={**asked, "order": order, "rehearsable": one.rehearsable}))
     return tuple(steps)
 
@@ -58,7 +58,7 @@ def _continues(before: PredictorCall, one: PredictorCall) -> bool:
     return bool(before.calls) and len(one.turns) == len(before.turns) + 1 and one.inputs in ({}, before.inputs)
 
 
-def _input(one: PredictorCall) -> JsonValue:
+def input_of(one: PredictorCall) -> JsonValue:
     name = layout_of(one.signature).history
     return {name: [_stored(turn) for turn in one.turns], **one.inputs} if name and one.turns else one.inputs
 

@@ -13,7 +13,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from pydantic import BaseModel, JsonValue
 
 from coevo_langchain.messages import Message, to_openai, usage_of
-from coevo_langchain.model import view
+from coevo_langchain.model import sampled, view
 from coevo_plugins import Model, Seat, Usage, as_json
 from coevo_plugins.kit import ChatAdapter, ChatRequest, ChatRun, unshaped, without_provider_tools
 
@@ -34,10 +34,11 @@ class GraphAdapter(ChatAdapter):
         model = model.bound if isinstance(model, RunnableBinding) else model
         model = view(model, getattr(model, "plain_class", type(model)))
         model = _with_settings(model, without_provider_tools if as_agent else unshaped)
+        model, settings = sampled(model, dict(request.settings), request.briefing)
         if tools := [tool.as_openai() for tool in (*request.tools, *request.output_tools)]:
-            model = model.bind_tools(tools, **request.settings)
+            model = model.bind_tools(tools, **settings)
         elif as_agent:
-            model = model.bind(**{k: v for k, v in request.settings.items() if k not in ("strict", "tool_choice")})
+            model = model.bind(**{k: v for k, v in settings.items() if k not in ("strict", "tool_choice")})
         system = [SystemMessage(request.instructions)] if request.instructions else []
         # Our own call is no part of whatever graph is running, and mustn't enter its stream.
         ask: Any = model.ainvoke if self.asynchronous else partial(asyncio.to_thread, model.invoke)

@@ -194,7 +194,10 @@ def graph_adapter(graph: Graph, models: Sequence[Any], answer: Any) -> GraphAdap
             "In a graph built by hand, coevolve can't find the models. Give each node `briefed(model, name)`, and list "
             "those as coevolve(graph, seats=[...])."
         )
-    seats = [Seat(name=name, signature=name, model=name_of(one), hides_checks=True) for name, one in named.items()]
+    seats = [
+        Seat(name=name, signature=name, model=name_of(one), hides_checks=True, proposes=True)
+        for name, one in named.items()
+    ]
     return GraphAdapter(graph, seats, named, team=True, answer=answer)
 
 

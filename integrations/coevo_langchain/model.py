@@ -16,7 +16,7 @@ from coevo_langchain import checks
 from coevo_langchain.messages import Message, form_for, replaced, split, to_openai, usage_of, with_advice
 from coevo_langchain.requests import OFFER, describe
 from coevo_langchain.scopes import SCOPE, own_turns
-from coevo_plugins import SetupError
+from coevo_plugins import Briefing, SetupError
 from coevo_plugins.kit import ChatRequest, ChatRun, never_failing
 
 M = TypeVar("M")
@@ -34,7 +34,8 @@ class _Call:
         self, run: ChatRun, seat: str, messages: list[BaseMessage], request: ChatRequest, model: Any, options: Any
     ) -> None:
         self.run, self.seat, self.request, self._messages, self._form = run, seat, request, messages, form_for(model)
-        self._options, self._instructions = options, options.get("instructions")
+        self.model, self._options = sampled(model, options, run.briefing(seat) or Briefing())
+        self._instructions = options.get("instructions")
         self.chunks: list[AIMessageChunk] = []
 
     def calling(self) -> Any:
@@ -98,7 +99,7 @@ class BriefedModel(BaseChatModel):
             return call.known(known, AIMessage)  # type: ignore[no-any-return]
         while True:
             with call.calling():
-                return call.record(super().invoke(call.briefed(), config, **options))
+                return call.record(super(BriefedModel, call.model).invoke(call.briefed(), config, **options))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AIMessage:
         if (call := _call(self, input, config, options)) is None:
@@ -107,7 +108,7 @@ class BriefedModel(BaseChatModel):
             return call.known(known, AIMessage)  # type: ignore[no-any-return]
         while True:
             with call.calling():
-                return call.record(await super().ainvoke(call.briefed(), config, **options))
+                return call.record(await super(BriefedModel, call.model).ainvoke(call.briefed(), config, **options))
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[AIMessageChunk]:
         if (call := _call(self, input, config, options)) is None:
@@ -117,7 +118,9 @@ class BriefedModel(BaseChatModel):
         else:
             while True:
                 with call.calling():
-                    yield from map(call.heard, super().stream(call.briefed(), config, **options))
+                    yield from map(
+                        call.heard, super(BriefedModel, call.model).stream(call.briefed(), config, **options)
+                    )
                     call.record(call.streamed())
                     return
 
@@ -132,7 +135,7 @@ class BriefedModel(BaseChatModel):
         else:
             while True:
                 with call.calling():
-                    async for chunk in super().astream(call.briefed(), config, **options):
+                    async for chunk in super(BriefedModel, call.model).astream(call.briefed(), config, **options):
                         yield call.heard(chunk)
                     call.record(call.streamed())
                     return
@@ -173,6 +176,15 @@ def briefed_request(request: ModelRequest[Any], seat: str) -> ModelRequest[Any]:
     edited: Any = request.state.get("hitl_edited_tool_calls") or ()
     messages = [replaced(one) if getattr(one, "tool_call_id", None) in edited else one for one in request.messages]
     return request.override(model=briefed(request.model, seat), messages=messages)
+
+
+def sampled(model: Any, options: dict[str, Any], briefing: Briefing) -> tuple[Any, dict[str, Any]]:
+    """The model and the call's options, which are changed in place. Some models take no temperature as an option."""
+    if "temperature" in options:
+        options |= briefing.sampling(options["temperature"])
+    elif varied := briefing.sampling(getattr(model, "temperature", None)):
+        model = model.model_copy(update=varied)
+    return model, options
 
 
 def view(model: Any, kind: type) -> Any:

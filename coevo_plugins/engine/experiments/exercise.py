@@ -44,6 +44,7 @@ class Exercise:
         self._rated_only = episode.expected_calls_of(attempt) is None
         good = episode.credits.get(attempt.profile) == 1 and not uses_tools(attempt)
         self._output = episode.expected_of(attempt) or (attempt.answer if good else None)
+        self._verified = episode.by_verifier and ctx.has_verifier and attempt.final
         self._speaker = _right_choice(episode, attempt)
         turns = [at for at, step in enumerate(attempt.trace) if at == 0 or step.input is not None] or [0]
         acting = [at for at, step in enumerate(attempt.trace) if step.tool_calls and self.calls is not None]
@@ -55,7 +56,7 @@ class Exercise:
     def possible(self) -> bool:
         """Whether the right step is known, and the seat can be asked it again."""
         known = self.calls is not None or self._speaker is not None or answer_key(self._output) is not None
-        return known and self._one_turn and self._ctx.can_rehearse(self.episode, self._asked)
+        return (known or self._verified) and self._one_turn and self._ctx.can_rehearse(self.episode, self._asked)
 
     @property
     def steps(self) -> int:
@@ -100,7 +101,7 @@ class Exercise:
 
     async def _output_score(self, output: JsonValue) -> float | None:
         episode, attempt = self.episode, self.attempt
-        if not attempt.final or episode.expected_of(attempt) is None:
+        if not self._verified and (not attempt.final or episode.expected_of(attempt) is None):
             right = self._output
             if isinstance(right, dict):  # reasoning may differ freely
                 right = {name: value for name, value in right.items() if name != "reasoning"}

@@ -6,6 +6,7 @@ from math import inf
 from statistics import fmean
 
 from coevo_plugins.engine.oversight.gain import measure, measure_rehearsed, unpaired
+from coevo_plugins.engine.oversight.story import story
 from coevo_plugins.engine.oversight.verdicts import tested
 from coevo_plugins.engine.oversight.workload import workloads
 from coevo_plugins.engine.work.scoring import UNREADABLE
@@ -176,7 +177,7 @@ def explanation(tx: Transaction, knowledge: Knowledge, episode: Episode) -> Expl
     parts = [(one, _part_in(one, episode)) for one in tested(knowledge)]
     return Explanation(
         episode=episode,
-        why=_why(episode) + [part for _, part in parts if part],
+        why=story(knowledge, episode) + [part for _, part in parts if part],
         prompts=prompts,
         events=events,
         trials=[one for one, part in parts if part or one.id in decided],
@@ -193,38 +194,6 @@ def _part_in(trial: Tested, episode: Episode) -> str | None:
             scores = f"{pair.before:.2g} without it and {pair.after:.2g} with it"
             return f"It was among the {pair.how} that screened the candidate {trial.id}, and scored {scores}."
     return None
-
-
-def _why(episode: Episode) -> list[str]:
-    plan, task = episode.plan, episode.task
-    by = {hook.removeprefix("coevo_"): f"the plugin {plugin!r}" for hook, plugin in plan.deciders.items()}
-    team = ", ".join(member.profile for member in episode.team)
-    why = [
-        f"The type {task.type!r} was "
-        + (f"found by {by.get('classify_task', 'default')}." if task.discovered else "given.")
-    ]
-    if episode.purpose == "practice":
-        return [f"It is a practice task, set by the plugin {episode.judge!r}, and {team} answered it."]
-    if plan.amendment:
-        why.append(f"The policy was amended by {by.get('amend_policy', 'the turn before')}: {plan.amendment}.")
-    if episode.variant == CONTROL:
-        why.append("It was held out as a control, so the agent answered with only people's rules.")
-    if "select_team" in by:
-        why.append(f"{team}: chosen by {by['select_team']}.")
-    else:
-        why.append(f"{team}: {'kept from the turn before' if task.earlier else 'the default choice'}.")
-    why += [f"{id} then had {total:.4g} of {count} right on the type." for id, (total, count) in plan.standings.items()]
-    if episode.recalled:
-        why.append(f"The answer was recalled from examples by {by.get('recall', 'a plugin')}, with no model call.")
-    if episode.blame:
-        why.append(f"The feedback is about {', '.join(episode.blame.seats)}: {episode.blame.reason}.")
-    why += [f"{one.agent} gave the task to {one.chose}." for one in episode.runs[episode.chosen].attempts if one.chose]
-    for run in (one for one in episode.runs if one.verified):
-        assert run.verified is not None
-        reason = f": {run.verified.comment}" if run.verified.comment else "."
-        why.append(f"The verifier gave run {run.number} a score of {run.verified.value:.2g}{reason}")
-    chooser = f", chosen by {by['choose_structure']}" if "choose_structure" in by else ""
-    return [*why, f"The structure was {episode.structure}{chooser}."]
 
 
 def _prompted(knowledge: Knowledge, run: Run, attempt: Attempt) -> Prompted:

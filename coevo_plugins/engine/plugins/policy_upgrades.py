@@ -73,6 +73,8 @@ def upgraded(policy: Policy, known: Mapping[str, Mapping[str, Any]]) -> Policy:
             return False
         if name in _RENAMED:
             steps.append(f"{name} is now {_RENAMED[name]}")
+        elif name == "tacomas.checker":
+            steps.append("tacomas.checker is now the option verifier=, beside policy=")
         elif plugin in _NOW_THE_GATE:
             steps.append(f"{name} is gone, since one gate now tests every change: see gate.proof, .harm and .limit")
         elif setting in _NOW_FIXED.get(plugin, ()):
@@ -92,7 +94,8 @@ def upgraded(policy: Policy, known: Mapping[str, Mapping[str, Any]]) -> Policy:
             elif new := _RENAMED.get(f"{plugin}.{setting}"):
                 owner, _, name = new.rpartition(".")
                 (settings.setdefault(owner, {}) if owner else options)[name] = value
-    if "rulebook" in known.keys() - policy.without and settings.get("retrieval", {}).get("lessons"):
+    whole_rulebook = "rulebook" in known.keys() - policy.without and "experience" not in known
+    if whole_rulebook and settings.get("retrieval", {}).get("lessons"):
         steps.append("retrieval.lessons has no effect beside the plugin rulebook: see rulebook.max_chars")
         del settings["retrieval"]["lessons"]
     if choices := settings.get("meta", {}).get("choices"):
@@ -116,6 +119,9 @@ def _prompts(prompts: Mapping[str, str], steps: list[str]) -> dict[str, str]:
     for name, text in prompts.items():
         if name in _PROMPTS_CHANGED and (name not in built_in() or problem_with(name, text)):
             steps.append(f"the prompt {name} is gone or has other variables (see `coevo prompts`)")
+        elif name == "critic_review" and '"right"' not in text:
+            steps.append('the prompt critic_review must ask for {"right": false, "objection": "..."}')
+            kept[name] = f"{text}\n{built_in()[name].text.splitlines()[-1]}"
         elif name == "codream" and _ONE_LESSON.search(text):
             steps.append('the prompt codream must ask for {"add": ["..."]} in place of {"lesson": "..."}')
             kept[name] = _ONE_LESSON.sub(r'{"add": [\1]}', text)

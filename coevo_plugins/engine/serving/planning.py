@@ -33,7 +33,9 @@ class TurnPlan:
     team: list[Profile]
     structure: str
     run: PreparedRun | None
-    """None where a structure runs the team. With a `team` of several, the structure works on this run's steps."""
+    """None where a structure runs the team."""
+    steps: Sequence[tuple[list[Profile], str]] = ()
+    """The teams that work on the model steps of `run`, each with its structure and for its leader's seat."""
     previous: Episode | None = None
     """The conversation's last turn."""
 
@@ -71,7 +73,7 @@ async def _previous_turn(step: Step, task: Task) -> Episode | None:
     core = step.core
 
     def look_up() -> Episode | None:
-        register_seats(core, step.seats.values())
+        register_seats(core, step.seats.values(), native=is_native(list(set(step.bindings.values()))))
         with core.database.read() as tx:
             step.knowledge.catch_up(tx)
             step.revision = step.knowledge.revision
@@ -123,7 +125,10 @@ async def _choose(step: Step, bindings: Sequence[Binding], seating: Seating, pre
         team = list({lead.id: lead for lead in map(step.profile, previous.plan.leads) if lead}.values())
     if is_native(bindings):
         await seating.seat(bindings[0])
-        team = [seating.seated(bindings[0].lead)]
+        if not bindings[0].repeatable:
+            return await _by_steps(step, bindings[0], seating)
+        first = bindings[0].adapter.seats[0]
+        team = [seating.seated(first.name)] if first.places else await seating.team_of(first.name)
     elif not team:
         size = None if any(binding.repeatable or binding.takes_steps for binding in bindings) else 1
         team = await seating.select(step.profiles(*(binding.lead for binding in bindings)), size)
@@ -131,12 +136,24 @@ async def _choose(step: Step, bindings: Sequence[Binding], seating: Seating, pre
         return TurnPlan(seating, team[:1], structure, await seating.prepare(team[0], recalled=answer))
     lead, again = team[0], step.bindings[team[0].agent].repeatable
     team = [lead, *(other for other in team[1:] if step.can_team_up(lead, other))]
-    if again or team[1:]:
+    if again or step.can_team_up(lead, lead):
         structure = previous.structure if previous else await _choose_structure(step, seating.task, team) or structure
-    if structure not in step.caller.hooks.structures:
+    if structure not in step.caller.hooks.structures or not (again or step.can_team_up(lead, lead)):
         return TurnPlan(seating, [lead], structure, await seating.prepare(lead))
-    seating.lead = lead
-    return TurnPlan(seating, team, structure, None if again else await seating.prepare(lead))
+    if again:
+        return TurnPlan(seating, team, structure, None)
+    return TurnPlan(seating, team, structure, await seating.prepare(lead), [(team, structure)])
+
+
+async def _by_steps(step: Step, binding: Binding, seating: Seating) -> TurnPlan:
+    """A native team that must run only once. The profiles of each seat may still work together on its steps."""
+    lead, steps = seating.seated(binding.lead), []
+    run = await seating.prepare(lead)
+    for seat in (one.name for one in binding.adapter.seats if one.proposes and one.name not in run.call.benched):
+        team = await seating.team_of(seat)
+        if structure := await _choose_structure(step, seating.task, team):
+            steps.append((team, structure))
+    return TurnPlan(seating, [lead], "native", run, steps)
 
 
 async def _recall(step: Step, task: Task, lead: Profile) -> JsonValue:

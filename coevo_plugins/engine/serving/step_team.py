@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from coevo_plugins.engine.runtime.loops import run_sync
 from coevo_plugins.engine.runtime.threads import call as call_function
-from coevo_plugins.engine.work.step import Runs, Step
+from coevo_plugins.engine.work.step import Proposing, Runs, Step
 from coevo_plugins.records.adapter import Adapter, Call, Outcome, Proposal, Propose
 from coevo_plugins.records.answers import as_json
 from coevo_plugins.records.episode import Attempt, Run
@@ -15,38 +15,46 @@ from coevo_plugins.records.trace import ToolCall
 
 
 class Steps:
-    """The `StepTeam` of one turn. `collaborate` runs the structure, whose `ctx.run` then makes one model call."""
+    """One seat's `StepTeam` in one turn. `collaborate` runs the structure, whose `ctx.run` is then one model call."""
 
     def __init__(self, step: Step, team: Sequence[Profile], collaborate: Callable[[], Awaitable[Run]]) -> None:
-        self._step, self._team, self._collaborate = step, team, collaborate
+        self.team, self._step, self._collaborate = team, step, collaborate
         self.outvoted: set[str] = set()
-        """The profiles that proposed another step than the one that was taken, or none."""
+        """The profiles that proposed another step than the one that was taken."""
+        self.agreed: set[str] = set()
+        """Those that proposed the step that was taken, or were consulted on it."""
         self.settled = 0
 
     async def settle(self, propose: Propose) -> Proposal | None:
-        step = self._step
+        step, meter = self._step, self._step.meter
+        if step.proposing:
+            return None  # another seat's team is at work
 
         async def run(adapter: Adapter, call: Call) -> Outcome:
-            return _as_outcome(adapter, await call_function(propose, adapter, call))
+            return _as_outcome(call, await call_function(propose, adapter, call))
 
-        own = step.runs
+        own, step.runs, step.proposing = step.runs, Runs(), Proposing(self.team[0], run)
         try:
-            if step.proposing or not await step.meter.can_afford(len(self._team) - 1):
+            if not await meter.can_afford(max(1, len(self.team) - 1)):
                 return None
-            step.runs, step.proposing = Runs(), run
+            meter.granted += 1  # the winner's call is the agent's own
             try:
-                winner, runs = await self._collaborate(), step.runs.finished
+                winner, runs, consulted = await self._collaborate(), step.runs.finished, step.runs.consulted
             finally:
-                for id, failure in step.runs.errors:
-                    step.staged.failed(ModelError(f"{id} proposed no step: {type(failure).__name__}"))
-                step.runs, step.proposing = own, None
+                meter.granted -= 1
         except Exception as error:  # the agent's own call shows whether its model is down
             step.staged.failed(ModelError(f"The team couldn't settle a step: {type(error).__name__}"))
             return None
-        step.meter.usage -= winner.usage
+        finally:
+            for id, failure in step.runs.errors:
+                step.staged.failed(ModelError(f"{id} proposed no step: {type(failure).__name__}"))
+            step.runs, step.proposing = own, None
+            meter.base += 1
+        meter.usage -= winner.usage
         firsts = {one.profile: one for one in reversed(runs)}
-        agreed = {id for id, one in firsts.items() if one.key == winner.key}
-        self.outvoted |= {one.id for one in self._team} - agreed
+        agreed = {id for id, one in firsts.items() if one.key == winner.key and one.passed == winner.passed}
+        self.outvoted |= firsts.keys() - agreed
+        self.agreed |= agreed | consulted
         self.settled += 1
         proposal: Proposal = winner.result
         return replace(proposal, also=self._look_ups(proposal, [one.result for one in runs]))
@@ -65,11 +73,11 @@ class Steps:
         return tuple(made[len(winner.step.tool_calls) :])
 
 
-def _as_outcome(adapter: Adapter, proposal: Proposal) -> Outcome:
+def _as_outcome(call: Call, proposal: Proposal) -> Outcome:
     """Members agree on a step with tool calls if the calls are the same, whatever they say beside them."""
     step = proposal.step
     calls = sorted(step.tool_calls, key=str)
     if not (answer := as_json([one.model_dump(include={"name", "arguments"}) for one in calls]) or step.output):
         raise ModelError("The reply was empty.")
-    attempt = Attempt(agent=adapter.seats[0].name, answer=answer, usage=step.usage)
+    attempt = Attempt(agent=next(iter(call.briefings)), answer=answer, usage=step.usage, trace=(step,))
     return Outcome(answer, [attempt], step.usage, proposal)

@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import cast
 
+from pydantic import JsonValue
+
 from coevo_plugins.engine.agents.binding import Binding
 from coevo_plugins.engine.plugins.hooks import PluginError
 from coevo_plugins.engine.runtime.hook_timeout import timed
@@ -26,7 +28,7 @@ from coevo_plugins.records.answers import as_json
 from coevo_plugins.records.base import Usage, explain, new_id
 from coevo_plugins.records.episode import Episode, Run
 from coevo_plugins.records.keys import DataKey
-from coevo_plugins.records.profile import Member
+from coevo_plugins.records.profile import Member, Profile
 from coevo_plugins.records.task import Task
 
 
@@ -77,8 +79,9 @@ class Turn:
         Returns:
             The episode. Its `result` is the framework's own output.
         """
+        plan = self._plan
         try:
-            run = await (self._run.perform("answer") if self._run else self._collaborate())
+            run = await (self._run.perform("answer") if self._run else self._collaborate(plan.team, plan.structure))
         except (Exception, asyncio.CancelledError) as error:
             await asyncio.shield(self.abandon(error))
             raise
@@ -127,11 +130,11 @@ class Turn:
     async def _prepare(self) -> None:
         self._plan = await planning.plan(self._step, self._bindings, self.task, self._seatings)
         self.task, self._run = self._plan.seating.task, self._plan.run
-        self._steps = (
-            Steps(self._step, self._plan.team, self._collaborate) if self._run and self._plan.team[1:] else None
-        )
-        if self._run and self._steps:
-            self._run.call = replace(self._run.call, team=self._steps)
+        self._steps = [
+            (Steps(self._step, team, partial(self._collaborate, team, name)), name) for team, name in self._plan.steps
+        ]
+        if self._run:
+            self._run.call.teams.update({steps.team[0].agent: steps for steps, _ in self._steps})
         self._additions = self._run.call.additions if self._run else {}
         if previous := self._plan.previous:
             self._additions |= await additions.restored(self._step, previous.plan.additions)
@@ -144,13 +147,13 @@ class Turn:
         self._run.call.additions.update(self._additions)
         self._additions = self._run.call.additions
 
-    async def _collaborate(self) -> Run:
-        step, name = self._step, self._plan.structure
+    async def _collaborate(self, team: Sequence[Profile], name: str) -> Run:
+        step = self._step
         plugin, structure = self._step.caller.hooks.structures[name]
         ctx = cast(Context, step.caller.context(plugin))
         staged = len(step.staged.entries)
         try:
-            run = await timed(structure(ctx, self.task, list(self._plan.team)), self._core.hooks.seconds)
+            run = await timed(structure(ctx, self.task, list(team)), self._core.hooks.seconds)
             if not isinstance(run, Run) or run.number >= len(step.runs.finished):
                 raise TypeError("a structure must be async, and return one of the runs that ctx.run gave it")
             return run.model_copy(update={"answer": as_json(run.answer)})
@@ -162,19 +165,19 @@ class Turn:
             elif not given:
                 raise
         # The user still gets an answer: the first that was given, or else the leader's alone.
-        return given[0] if given else await ctx.run(self._plan.team[0], self.task)
+        return given[0] if given else await ctx.run(team[0], self.task)
 
     async def _record(self, run: Run) -> Episode:
         step = self._step
         took_part = [Member(agent=a.agent, profile=a.profile) for one in step.runs.finished for a in one.attempts]
-        chosen = [Member(agent=p.agent, profile=p.id) for p in self._plan.team if p.id not in dict(step.runs.errors)]
-        if steps := self._steps:  # only those who would have done the same share in the outcome
-            chosen = [
-                one
-                for one in chosen
-                if one.profile == run.profile or (steps.settled and one.profile not in steps.outvoted)
-            ]
-            step.staged.data[DataKey.STEPS] = [{"settled": steps.settled, "outvoted": [*sorted(steps.outvoted)]}]
+        worked = {*step.runs.started, *step.runs.consulted} - dict(step.runs.errors).keys()
+        helpers = [one for one in self._plan.team if one.id in worked]
+        for steps, name in self._steps:  # only those who would have done the same share in the outcome
+            helpers += [one for one in steps.team if one.id in steps.agreed - steps.outvoted]
+            facts: dict[str, JsonValue] = {"seat": steps.team[0].agent, "structure": name, "settled": steps.settled}
+            step.staged.data.setdefault(DataKey.STEPS, []).append({**facts, "outvoted": [*sorted(steps.outvoted)]})
+        chosen = [Member(agent=one.agent, profile=one.id) for one in helpers]
+        native = planning.is_native(self._bindings)
         added = tuple(one for own in self._additions.values() for one in own)
         plan = self._plan.seating.plan(self._plan.team)
         before = self._plan.previous
@@ -186,7 +189,7 @@ class Turn:
             policy=self._core.policy.name,
             variant=step.variant,
             pool=tuple(step.seats),
-            team=list(dict.fromkeys(took_part if planning.is_native(self._bindings) else chosen + took_part)),
+            team=list(dict.fromkeys(took_part + chosen[1:] if native else chosen + took_part)),
             structure=self._plan.structure,
             plan=plan.model_copy(update={"amendment": step.amendment, "additions": added}),
             runs=tuple(step.runs.finished),

@@ -15,6 +15,7 @@ async def complete(step: Step, prompt: str, system: str, role: str, by: Profile 
     if (found := _model(step, role, by)) is None:
         raise CoevoError("There is no model to ask. Pass model=, or check ctx.has_model.")
     step.provenance.insights |= dict.fromkeys(by.episodes if by else ())
+    step.runs.consulted |= {by.id} if by else set()
     await step.meter.check()
     try:
         reply = await step.call_user_code(found[1], found[0], Briefing().messages(prompt, system))

@@ -38,6 +38,12 @@ def is_answer(task: Task, outcome: Outcome) -> bool:
 
 async def verify(step: Step, task: Task, answer: JsonValue) -> Score | None:
     """None if there is no verifier, or it gives no score. An event then says why."""
+    if (key := repr((task.text, task.key, answer))) not in step.verdicts or not step.serving:
+        step.verdicts[key] = await _verdict(step, task, answer)
+    return step.verdicts[key]
+
+
+async def _verdict(step: Step, task: Task, answer: JsonValue) -> Score | None:
     if (verifier := step.core.verifier) is None:
         return None
     seconds = step.core.policy.verifier_seconds

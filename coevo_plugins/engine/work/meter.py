@@ -28,6 +28,8 @@ class Meter:
     """Calls that a person has granted the step, in place of its share of the budget."""
     granted: int = 0
     """The part of `usage.calls` that doesn't count against the budget."""
+    base: int = 1
+    """While serving, the calls that the unwrapped agent is known to make on this task. They earn extra ones too."""
     wait_for_turn: Callable[[bool], Awaitable[None]] | None = None
     """Set for a learning job. Its argument says whether a model is about to be called."""
     claimed: int = 0
@@ -39,14 +41,14 @@ class Meter:
         if self.wait_for_turn:
             await self.wait_for_turn(False)
         # Both before and after the read, so that a job which starts or ends meanwhile is still counted.
-        before = self.core.spending_now
-        left, tokens = await self.core.read(lambda tx: spending.left(tx, self.core.policy.budget))
+        before, budget = self.core.spending_now, self.core.policy.budget
+        left, tokens = await self.core.read(lambda tx: spending.left(tx, budget, self.base * self.serving))
         others = {id(one): one for one in (*before, *self.core.spending_now) if one is not self}.values()
         if self.usage.calls + calls > self.claimed:
             left -= sum(max(one.claimed, one.usage.calls) - one.granted for one in others)
         tokens -= sum(one.usage.tokens for one in others)
         left = left if self.allowance is None else self.allowance
-        enough = left + self.granted - self.usage.calls >= calls and tokens > self.usage.tokens
+        enough = left - max(0, self.usage.calls - self.granted) >= calls and tokens > self.usage.tokens
         self.claimed = max(self.claimed, self.usage.calls + calls * enough)
         return enough
 

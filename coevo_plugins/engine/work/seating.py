@@ -30,8 +30,6 @@ class Seating:
         self.task = task
         self._step = step
         self._hidden = hidden  # a replay never sees what its own episode taught
-        self.lead: Profile | None = None
-        """The profile whose agent runs, where a team works on its steps."""
         self._seated: dict[str, Profile] = {}
         self._benched: set[str] = set()
         self._briefings: dict[str, Briefing] = {}
@@ -42,7 +40,7 @@ class Seating:
         self._benched = set(plan.benched)
         for id in plan.briefed:
             if (profile := self._step.knowledge.survivor(id)) and profile.active:
-                self._seated[profile.agent] = profile
+                self._seated.setdefault(profile.agent, profile)  # the rest were its team
 
     def as_written(self) -> None:
         """Set up a control run: every seat takes part, with an empty briefing."""
@@ -97,6 +95,12 @@ class Seating:
     def seated(self, seat: str) -> Profile:
         return self._seated[seat]
 
+    async def team_of(self, seat: str) -> list[Profile]:
+        """The profile in one seat of a native team, and any others of that seat that are to work with it."""
+        own = self._step.profiles(seat)
+        team = await self.select(own, None) if len(own) > 1 else own
+        return [self._seated[seat], *(one for one in team if one.id != self._seated[seat].id)][: len(team)]
+
     async def brief(self, profile: Profile) -> Briefing:
         if profile.id not in self._briefings:
             try:
@@ -120,19 +124,25 @@ class Seating:
         return self._with_prompts(briefing).model_copy(update={"lessons": [*rules, *rest]})
 
     async def prepare(
-        self, lead: Profile, briefing: Briefing | None = None, notes: Sequence[str] = (), recalled: JsonValue = None, temperature: float | None = None
+        self,
+        lead: Profile,
+        briefing: Briefing | None = None,
+        notes: Sequence[str] = (),
+        recalled: JsonValue = None,
+        temperature: float | None = None,
     ) -> "PreparedRun":
         step = self._step
         binding = step.bindings[lead.agent]
-        if step.proposing and not step.can_team_up(self.lead or lead, lead):
+        if step.proposing and not step.can_team_up(step.proposing.lead, lead):
             raise CoevoError(f"{lead.agent} has other tools than the agent that runs, so it can't propose its steps.")
         if step.runs.started and step.serving and not (binding.repeatable or step.proposing) and self._has_run(binding):
             raise CoevoError(f"{lead.agent} has already run on this task, and is not repeatable.")
         again = step.runs.started.count(lead.id)
         step.runs.started.append(lead.id)
-        if len(binding.adapter.seats) > 1:
+        seats = [lead.agent] if step.proposing else [seat.name for seat in binding.adapter.seats]
+        if len(seats) > 1:
             await self.seat(binding)
-        profiles = {s.name: lead if s.name == lead.agent else self._seated[s.name] for s in binding.adapter.seats}
+        profiles = {seat: lead if seat == lead.agent else self._seated[seat] for seat in seats}
         briefings, samples = {}, {}
         for seat, profile in profiles.items():
             own = briefing if briefing is not None and profile is lead else await self.brief(profile)
@@ -204,7 +214,7 @@ class PreparedRun:
         step = self._step
         await step.meter.check()
         try:
-            run = partial(step.proposing, self.binding.adapter) if step.proposing else self.binding.adapter.run
+            run = partial(step.proposing.run, self.binding.adapter) if step.proposing else self.binding.adapter.run
             outcome = await step.call_user_code(self.binding.loop, run, self.call, limited=not step.serving)
         except JobDeferred:
             raise
@@ -218,8 +228,13 @@ class PreparedRun:
     async def conclude(self, outcome: Outcome, label: str, answers: bool = True) -> Run:
         step, lead, answer = self._step, self._lead, said(outcome.answer)
         step.meter.usage += outcome.usage
+        if step.serving and not step.proposing and not step.runs.finished:
+            step.meter.granted = step.meter.base = outcome.usage.calls
+        # A step is the task's answer if a lone agent ends on it. No pass may cut short a leader that wants to act.
+        proposals = (outcome.result, *(one.result for one in step.runs.finished[:1])) if step.proposing else ()
+        whole = not (step.proposing and self.binding.adapter.native) and not any(p.step.tool_calls for p in proposals)
         verified = None
-        if step.core.verifier and step.serving and step.meter.recorded and answers and not step.proposing:
+        if step.core.verifier and step.serving and step.meter.recorded and answers and whole:
             if outcome.error:
                 verified = Score(value=0, comment=explain(outcome.error))
             elif checking.is_answer(self.call.task, outcome):
@@ -244,9 +259,7 @@ class PreparedRun:
             attempts=tuple(map(self._with_briefing, attempts)),
             usage=outcome.usage,
             error=explain(outcome.error) if outcome.error else None,
-            extracted=checking.extracted(step, answer)
-            if answers and not (step.proposing and isinstance(answer, list))
-            else None,
+            extracted=checking.extracted(step, answer) if answers and whole else None,
             verified=verified,
             result=outcome.error or outcome.result,
         )

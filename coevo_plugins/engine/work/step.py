@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from pydantic import JsonValue
 
@@ -23,7 +23,7 @@ from coevo_plugins.engine.work.trials import Trials
 from coevo_plugins.memory.embedder import NotInMemory, from_memory
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.adapter import Adapter, Call, Outcome
-from coevo_plugins.records.episode import Run
+from coevo_plugins.records.episode import Run, Score
 from coevo_plugins.records.feedback import Feedback
 from coevo_plugins.records.insight import ANY, Insight
 from coevo_plugins.records.profile import Profile
@@ -44,6 +44,17 @@ class Runs:
     finished: list[Run] = field(default_factory=list)
     errors: list[tuple[str, Exception]] = field(default_factory=list)
     """The agents' own exceptions, each with its lead profile."""
+    consulted: set[str] = field(default_factory=set)
+    """The profiles whose models were asked for advice, as a critic's is."""
+
+
+class Proposing(NamedTuple):
+    """A model step that a team is settling."""
+
+    lead: Profile
+    """The profile whose agent runs."""
+    run: Callable[[Adapter, Call], Awaitable[Outcome]]
+    """Stands in for running an adapter."""
 
 
 class Step:
@@ -77,8 +88,9 @@ class Step:
         self.bindings = {seat.name: binding for binding in bindings for seat in binding.adapter.seats}
         self.seats = {seat.name: seat for binding in bindings for seat in binding.visible_seats}
         self.runs, self.provenance = Runs(), Provenance()
-        self.proposing: Callable[[Adapter, Call], Awaitable[Outcome]] | None = None
-        """While a team settles one model step, this stands in for running an adapter."""
+        self.proposing: Proposing | None = None
+        self.verdicts: dict[str, Score | None] = {}
+        """The verifier's, by task and answer, so that an answer which is given twice is checked once."""
         self.meter = Meter(core, self.serving, recorded=not self.knowledge.frozen)
         self.staged = StagedWrites(episode, stage, self.provenance)
         own = weakref.ref(self)  # a cycle would leave every step to the garbage collector
@@ -140,7 +152,10 @@ class Step:
         first, second = self.bindings[lead.agent], self.bindings[other.agent]
         if first.repeatable:
             return second.repeatable
-        return first.takes_steps and second.takes_steps and first.tool_names == second.tool_names
+        if first is second:
+            return lead.agent == other.agent and self.seats[lead.agent].proposes
+        alike = self.seats[lead.agent].signature == self.seats[other.agent].signature
+        return first.takes_steps and second.takes_steps and alike and first.tool_names == second.tool_names
 
     def profile(self, id: str) -> Profile | None:
         found = self.knowledge.survivor(id)

@@ -17,7 +17,7 @@ class Refused(Exception):
     """A change that would break a rule. It is logged, and the others go ahead."""
 
 
-def register_seats(core: Core, seats: Iterable[Seat]) -> None:
+def register_seats(core: Core, seats: Iterable[Seat], *, native: bool) -> None:
     """Give new agents their first profiles, and notice new versions. The store is asked once a process.
 
     Raises:
@@ -33,11 +33,17 @@ def register_seats(core: Core, seats: Iterable[Seat]) -> None:
         agent and agent.version == seat.version and agent.likeness == _likeness(seat, agent)
         for agent, seat in zip(known, seats, strict=True)
     )
-    if not same or sum(agent.profiles for agent in known if agent) < core.policy.profiles:
+    workers, have = [seat for seat in seats if not seat.selects], {one.name: one.profiles for one in known if one}
+    groups = [[seat.name] for seat in workers] if native else [[seat.name for seat in workers]]
+
+    def lacking(group: list[str]) -> int:
+        return max(0, core.policy.profiles - sum(have[name] for name in group))
+
+    if not same or any(map(lacking, groups)):
         with core.database.write() as tx:
-            created = sum(_register_seat(tx, seat) for seat in seats)
-            for seat in islice(cycle(seats), max(0, core.policy.profiles - created)):
-                _first_profile(tx, seat.name)
+            have = {seat.name: _register_seat(tx, seat) for seat in seats}
+            for name in (name for group in groups for name in islice(cycle(group), lacking(group))):
+                _first_profile(tx, name)
     core.registered |= identities
 
 

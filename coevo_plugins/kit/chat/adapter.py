@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import JsonValue
 
 from coevo_plugins import Attempt, Briefing, Call, Model, Outcome, Reply, Seat, SetupError, TraceStep, Usage, as_json
-from coevo_plugins.kit.chat.requests import ChatRequest, advice_for, recorded_request, step_of, text_in
+from coevo_plugins.kit.chat.requests import ChatRequest, recorded_request, step_of, text_in, with_briefing
 from coevo_plugins.kit.chat.runs import ChatRun
 from coevo_plugins.kit.runs import never_failing
 from coevo_plugins.records.chat import Message
@@ -65,10 +65,7 @@ class ChatRehearser(ABC):
         if asked.input is None and done and any(one.name in handoffs for one in done[-1].tool_calls):
             return TraceStep(output=done[-1].output)  # the agent's turn ended there
         request, briefing = recorded_request(attempt), call.briefings.get(attempt.agent, Briefing())
-        advice, examples = advice_for(request, briefing.fitting(request.prompt), call.task)
-        instructions = "\n\n".join(filter(None, (request.instructions, advice)))
-        briefed = replace(request, instructions=instructions, messages=[*examples, *request.messages])
-        reply, usage = await self.complete(attempt.agent, briefed, as_agent=True)
+        reply, usage = await self.complete(attempt.agent, with_briefing(request, briefing, call.task), as_agent=True)
         return step_of(request, reply | {"content": CheckFilter(briefing.has_checks).reply(text_in(reply))}, usage)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from coevo_plugins import Adapter, Call, Proposal
-from coevo_plugins.kit.chat.requests import ChatRequest, advice_for, has_media, reply_with, step_of, text_in
+from coevo_plugins.kit.chat.requests import ChatRequest, has_media, reply_with, step_of, text_in, with_briefing
 from coevo_plugins.records.chat import Message, as_stored
 from coevo_plugins.records.checks import CheckFilter
 
@@ -15,17 +15,15 @@ def can_be_shared(request: ChatRequest) -> bool:
 
 async def propose(request: ChatRequest, lead: Adapter, adapter: Adapter, call: Call) -> Proposal:
     """Another agent of the pool is given the leader's request, and its own prompt as well."""
-    seat, briefing = adapter.seats[0], call.briefings[adapter.seats[0].name]
-    advice, examples = advice_for(request, briefing.fitting(request.prompt), call.task)
-    own = "" if seat.description == lead.seats[0].description else seat.description
-    instructions = "\n\n".join(filter(None, (request.instructions, own, advice)))
+    ((seat, briefing),) = call.briefings.items()
+    own = "" if adapter.seats[0].description == lead.seats[0].description else adapter.seats[0].description
     chat = [{name: part for name, part in as_stored(one).items() if name != "injected"} for one in request.messages]
-    briefed = replace(request, instructions=instructions, messages=[*examples, *chat])
-    reply, usage = await adapter.complete(seat.name, briefed, as_agent=True)  # type: ignore[attr-defined]
+    briefed = with_briefing(replace(request, messages=chat), briefing, call.task, own)
+    reply, usage = await adapter.complete(seat, briefed, as_agent=True)  # type: ignore[attr-defined]
     text = CheckFilter(briefing.has_checks).reply(text_in(reply))
     if text != text_in(reply) or type(adapter) is not type(lead):
         reply = {name: part for name, part in reply.items() if name != "native"} | {"content": text or None}
-    return Proposal(step_of(request, reply, usage), reply)
+    return Proposal(step_of(request, reply, usage).model_copy(update={"input": chat}), reply)
 
 
 def reply_of(request: ChatRequest, winner: Proposal) -> Message:

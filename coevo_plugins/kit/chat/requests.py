@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from uuid import uuid4
 
@@ -35,6 +35,7 @@ class ChatRequest:
         rehearsable: False if asking it again would not be faithful, or could make the provider run a tool.
         opens_turn: Whether the agent has just been given the word. Set it if an agent may speak twice with no news.
         validate: Raises `ValueError` for a reply's text that the agent couldn't take. No such reply is recalled.
+        briefing: In `complete`, the briefing that has been added to it. Only its `sampling` is left to apply.
     """
 
     instructions: str = ""
@@ -47,6 +48,7 @@ class ChatRequest:
     rehearsable: bool = True
     opens_turn: bool = False
     validate: Callable[[str], object] | None = None
+    briefing: Briefing = field(default_factory=Briefing)
 
     @property
     def prompt(self) -> list[Any]:
@@ -86,6 +88,13 @@ def advice_for(request: ChatRequest, briefing: Briefing, task: Task) -> tuple[st
     if not request.stored:
         return briefing.system(task=task), _example_messages(usable)
     return "\n\n".join(filter(None, (briefing.system(task=task), examples_as_text(usable, briefing.prompts)))), []
+
+
+def with_briefing(request: ChatRequest, briefing: Briefing, task: Task, own: str = "") -> ChatRequest:
+    """A request for `complete`. `own` is the prompt of an agent that stands in for the one that made it."""
+    advice, examples = advice_for(request, briefing.fitting(request.prompt), task)
+    instructions = "\n\n".join(filter(None, (request.instructions, own, advice)))
+    return replace(request, instructions=instructions, messages=[*examples, *request.messages], briefing=briefing)
 
 
 def _example_messages(examples: Sequence[Insight]) -> list[Message]:

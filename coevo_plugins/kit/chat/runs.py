@@ -17,7 +17,7 @@ from coevo_plugins.kit.chat.requests import ChatRequest, advice_for, is_said, re
 from coevo_plugins.kit.conversations import MessageForm
 from coevo_plugins.kit.feedback import attach_episode
 from coevo_plugins.kit.runs import RunLog
-from coevo_plugins.records.adapter import Propose
+from coevo_plugins.records.adapter import Propose, StepTeam
 from coevo_plugins.records.chat import Message
 from coevo_plugins.records.checks import OnlyCheck
 from coevo_plugins.records.premises import lines_in
@@ -95,15 +95,19 @@ class ChatRun(RunLog):
         A recalled answer has `"recalled": True`. A step that a team settled on may have the framework's own reply
         under "native", if `complete` gave that.
         """
-        if self.call and self.call.team and (propose := self._proposing(seat, request)):
-            return self._settled(seat, request, await self.call.team.settle(propose))
+        if team := self._team(seat, request):
+            return self._settled(seat, request, await team.settle(self._proposing(request)))
         return self._recall(seat, request)
 
     def known_reply_sync(self, seat: str | None, request: ChatRequest) -> Message | None:
         """The same as `known_reply`, for synchronous code."""
-        if self.call and self.call.team and (propose := self._proposing(seat, request)):
-            return self._settled(seat, request, self.call.team.settle_sync(propose))
+        if team := self._team(seat, request):
+            return self._settled(seat, request, team.settle_sync(self._proposing(request)))
         return self._recall(seat, request)
+
+    def sampling(self, seat: str | None, own: object) -> dict[str, float]:
+        """Return the temperature to call a seat's model with, if not its `own`. See `Briefing.sampling`."""
+        return briefing.sampling(own) if (briefing := self.briefing(seat)) else {}
 
     def advice(self, seat: str, request: ChatRequest) -> tuple[str, list[Message]]:
         """Return the text for the instructions, and the examples, of a request that no later one will continue."""
@@ -173,9 +177,11 @@ class ChatRun(RunLog):
         """Return the steps and the setup of each seat that has called its model, for an `Outcome` of your own."""
         return {seat: trace_of_seat(self._calls, seat) for seat in dict.fromkeys(call.seat for call in self._calls)}
 
-    def _proposing(self, seat: str | None, request: ChatRequest) -> Propose | None:
-        if seat != self.adapter.seats[0].name or not proposals.can_be_shared(request):
-            return None
+    def _team(self, seat: str | None, request: ChatRequest) -> StepTeam | None:
+        team = self.call.teams.get(seat or "") if self.call else None
+        return team if team and proposals.can_be_shared(request) else None
+
+    def _proposing(self, request: ChatRequest) -> Propose:
         remembered = replace(request, messages=self._remembered(request.messages, text_in, is_said))
         return partial(proposals.propose, remembered, self.adapter)
 

@@ -1,13 +1,19 @@
 """How each member of a team did."""
 
-from pydantic import JsonValue
-
-from coevo_plugins import Attempt, Context, DataKey, Episode, answer_key
+from coevo_plugins import Attempt, Context, DataKey, Episode, Run, answer_key
 
 PASS = 0.6
 """A score below this is a failure."""
-VARIED = 0.9
+VARIED = 1.0
 """The temperature of a try that should differ from those before it."""
+
+
+def failed_check(run: Run) -> bool:
+    return run.verified is not None and not run.passed
+
+
+def reason_of(failed: Run) -> str:
+    return (failed.verified and failed.verified.comment) or failed.error or "it failed a check, which gave no reason"
 
 
 def unreadable(episode: Episode) -> bool:
@@ -19,11 +25,6 @@ async def scoring_calls(ctx: Context) -> int:
     """1 if the scorer seems to call a model, because learning from every recent right answer took a call. Else 0."""
     scored = [one for one in await ctx.episodes(limit=10, real=True) if one.expected is not None]
     return int(len(scored) >= 3 and all(one.learning.calls for one in scored))
-
-
-def answers(episode: Episode) -> dict[str, JsonValue]:
-    """Each run's last answer, by the profile that gave it."""
-    return {next((a.profile for a in run.attempts if a.final), run.profile): run.answer for run in episode.last_runs}
 
 
 def disagreed(episode: Episode) -> bool:

@@ -126,7 +126,11 @@ def _unseen(text: JsonValue, seen: set[str] | None) -> JsonValue:
         return text
     lines = [_ABOVE if line in seen else line for line in text.splitlines() if line]
     seen.update(line for line in lines if len(line) > _WORTH_REPEATING)
-    return "\n".join(line if line == _ABOVE else "\n".join(same) for line, same in groupby(lines)) if _ABOVE in lines else text
+    return (
+        "\n".join(line if line == _ABOVE else "\n".join(same) for line, same in groupby(lines))
+        if _ABOVE in lines
+        else text
+    )
 
 
 def _argument(value: JsonValue, show: Quote) -> str:

@@ -78,6 +78,8 @@ class Cascade(Plugin):
 
     @hookimpl
     def coevo_periodic(self, ctx: Context, episode: Episode) -> None:
+        if len(episode.runs) > 1 and episode.by_verifier:
+            rescues.record(ctx, episode)
         if episode.judge not in (None, Agreement.name) or episode.recalled or not ctx.policy.prices:
             return
         last = episode.runs[-1]
@@ -149,7 +151,7 @@ async def _until_it_passes(ctx: Context, task: Task, ladder: Sequence[Profile]) 
                 chance = ctx.rng.betavariate(*rescues.belief(ctx, task.type, failed, one, chance))
             pays = chance > _share(ctx, one, top) or (not failed and _is_new(ctx, task, one))
             # A cheap try needs room for the expensive one that may have to follow it.
-            if not pays or not await ctx.can_afford(1):
+            if not pays or not await ctx.can_afford(len(runs[:1]) + 1):
                 continue
         try:
             runs.append(await ctx.run(one, task))
@@ -157,7 +159,7 @@ async def _until_it_passes(ctx: Context, task: Task, ladder: Sequence[Profile]) 
             if one is top or ctx.seats[one.agent].tools:
                 raise
             continue
-        if runs[-1].passed:
+        if runs[-1].passed or runs[-1].verified is None:  # a broken verifier would fail the next one too
             break
         failed.append(one)
     return best(runs[::-1])

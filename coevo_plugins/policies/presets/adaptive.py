@@ -2,6 +2,7 @@
 
 from coevo_plugins import Policy
 from coevo_plugins.policies.common.discovery import TypeDiscovery
+from coevo_plugins.policies.common.proof import Proof
 from coevo_plugins.policies.common.wording import Wording
 from coevo_plugins.policies.examples.conflicts import Conflicts
 from coevo_plugins.policies.examples.examples import Examples
@@ -11,7 +12,6 @@ from coevo_plugins.policies.examples.pins import Pins
 from coevo_plugins.policies.examples.retrieval import Retrieval
 from coevo_plugins.policies.examples.withholding import Withholding
 from coevo_plugins.policies.presets.gate import DefaultGate
-from coevo_plugins.policies.presets.proof import Proof
 from coevo_plugins.policies.profiles.growth import Growth
 from coevo_plugins.policies.profiles.specialists import Specialists
 from coevo_plugins.policies.profiles.twins import Twins

@@ -34,6 +34,8 @@ class Escalation(Plugin):
     ) -> list[Profile] | None:
         if size is not None or len(candidates) < 2 or sum(ctx.skill(p, task.type).count for p in candidates) < _FEWEST:
             return None
+        if len({one.agent for one in candidates}) == 1 < len(ctx.seats):
+            return None  # what one seat's team adds can't be told from the whole team's score
         skills = estimates(ctx, candidates, task.type)
         lead = max(candidates, key=lambda profile: skills[profile.id])
         if ctx.has_verifier and ctx.repeatable(lead):

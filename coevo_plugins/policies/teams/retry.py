@@ -1,18 +1,23 @@
 """After an answer has failed the verifier, another try: by the member most likely to pass, or by the same one."""
 
 from collections.abc import Sequence
+from statistics import fmean
 
 from pydantic import Field
 
 from coevo_plugins import CONTROL, Context, Episode, Plugin, Profile, Run, Structure, Task, hookimpl
+from coevo_plugins.policies.common import series
 from coevo_plugins.policies.common.beliefs import estimates
-from coevo_plugins.policies.common.outcomes import VARIED
+from coevo_plugins.policies.common.outcomes import VARIED, failed_check, reason_of
 from coevo_plugins.policies.common.quoting import quote
 from coevo_plugins.policies.teams import rescues
 
 _WORTH = 0.04  # the least chance of passing for which a call is made
 _SHARPNESS = 4.0
 _REASON_CHARS = 600
+_TOLD, _FRESH = "retry", "resample"
+_TOLD_FIRST = 4  # tasks
+_UNPROVEN = 0.15  # how much likelier to pass it must seem, while the reason has never helped
 
 
 class Retry(Plugin):
@@ -28,22 +33,27 @@ class Retry(Plugin):
 
     @hookimpl
     async def coevo_choose_structure(self, ctx: Context, team: list[Profile]) -> str | None:
-        wanted = ctx.has_verifier and self.attempts > 1 and len(team) == 1 and ctx.variant != CONTROL
+        alone = len(team) == 1 and ctx.repeatable(team[0])
+        wanted = ctx.has_verifier and self.attempts > 1 and alone and ctx.variant != CONTROL
         return self.name if wanted and await ctx.can_afford(1) else None
 
     @hookimpl
     def coevo_periodic(self, ctx: Context, episode: Episode) -> None:
         if len(episode.runs) > 1 and episode.by_verifier:
             rescues.record(ctx, episode)
+            for step in (_TOLD, _FRESH):
+                passes = [run.passed for run in episode.runs if run.step == step]
+                series.write(ctx, f"{step}#{min(episode.pool)}", episode, fmean(passes) if passes else None)
 
     async def _until_it_passes(self, ctx: Context, task: Task, team: Sequence[Profile]) -> Run:
         runs, tried = [await ctx.run(team[0], task)], [team[0]]
-        while (last := runs[-1]).verified and not last.passed and len(runs) < self.attempts:
+        while failed_check(last := runs[-1]) and len(runs) < self.attempts:
             if not (member := _next(ctx, task, tried)) or not await ctx.can_afford(last.usage.calls):
                 break
             own = [run for run, one in zip(runs, tried, strict=True) if one.agent == member.agent]
-            notes = [_note(ctx, own[-1])] if own else []
-            runs.append(await ctx.run(member, task, notes=notes, step="retry", temperature=VARIED if own else None))
+            step = _way(ctx, len(runs)) if own else "answer"
+            notes = [_note(ctx, own[-1])] if step == _TOLD else []
+            runs.append(await ctx.run(member, task, notes=notes, step=step, temperature=VARIED if own else None))
             tried.append(member)
         return best(runs)
 
@@ -66,7 +76,16 @@ def _next(ctx: Context, task: Task, tried: Sequence[Profile]) -> Profile | None:
     return member if max(chances[member.id], wins / (wins + losses)) >= _WORTH else None
 
 
+def _way(ctx: Context, number: int) -> str:
+    """The reason helps a large model, and sets a small one chatting. So its record decides, once it has one."""
+    told, fresh = (series.read(ctx, f"{step}#{min(ctx.seats)}") for step in (_TOLD, _FRESH))
+    rng = ctx.draw(f"way/{number}")
+    draws = [rng.betavariate(1 + sum(own), 1 + len(own) - sum(own)) for own in (told, fresh)]
+    # A fresh sample costs less, since its prompt is cached.
+    price = 0 if sum(told) else _UNPROVEN
+    return _TOLD if len(told) < _TOLD_FIRST or draws[0] - price > draws[1] else _FRESH
+
+
 def _note(ctx: Context, failed: Run) -> str:
     """Without the answer itself, which a small model would only copy."""
-    reason = failed.verified.comment if failed.verified else None
-    return ctx.prompt("retry", reason=quote(reason, _REASON_CHARS) if reason else "(none was given)")
+    return ctx.prompt("retry", reason=quote(reason_of(failed), _REASON_CHARS))

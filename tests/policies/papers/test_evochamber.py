@@ -1,4 +1,4 @@
-"""The mechanisms at work together, on simulated agents and a scripted model."""
+"""The mechanisms at work together as the paper has them, on simulated agents and a scripted model."""
 
 import asyncio
 from itertools import count
@@ -36,7 +36,9 @@ def dreamer(**overrides):
 
 
 def chamber(evolve, agents, model, *without, **fields):
-    policy = Policy(extends="evochamber", without=without, **fields)
+    fields = {"settings": {"verification": {"retries": 3}}, **fields}
+    settings = {name: own for name, own in fields.pop("settings").items() if name not in without}
+    policy = Policy(extends="evochamber-paper", without=without, settings=settings, **fields)
     return evolve(agents, policy=policy, model=model, repeatable=True)
 
 
@@ -65,7 +67,7 @@ async def test_codream_has_five_phases_and_drops_what_a_retry_does_not_confirm(e
     evo = chamber(evolve, {"a": SimulatedAgent(0.0)}, model, "experience", "leadlearn")
     await teach(evo, "Add it up", expected="right")
     phases = [next(at for at, cue in enumerate(model.rules) if cue in call[-1]["content"]) for call in model.calls]
-    assert phases == [0, 0, 0, 1, 2, 2, 2, 3, 3, 3, 4]
+    assert phases == [0, 1, 2, 3, 4]  # members that are alike speak once
     assert evo.insights() == []
     assert [(one.data["outcome"], one.data["tasks"]) for one in evo.events("verdict")] == [("reject", 1)]
 
@@ -149,10 +151,11 @@ def listener(first):
 
 @pytest.mark.parametrize(
     ("structure", "answer", "calls"),
-    [("voting", "b", 3), ("debate", "heard 2", 6), ("generator-critic", "heard 4", 4), ("decompose", "heard 2", 4)],
+    [("voting", "b", 3), ("debate", "heard 2", 6), ("generator-critic", "heard 4", 4), ("decompose", "heard 2", 6)],
 )
 async def test_the_four_structures(evolve, structure, answer, calls):
     rules = {"Choose how": {"structure": structure}, "Split it": {"questions": ["One?", "Two?", "Three?"]}}
+    rules["Is the draft right"] = {"right": False, "objection": "It is off by one."}
     agents = {"x": listener("a"), "y": listener("b"), "z": listener("b")}
     evo = chamber(evolve, agents, ScriptedModel(rules, default="A remark."), profiles=3)
     episode = await evo.solve("Well?", type="t")
@@ -193,7 +196,9 @@ async def test_a_model_that_talks_junk_leaves_reasons_and_no_insight(evolve, jun
     assert len(reasons(evo, "bad_reply")) >= 6
 
 
-@pytest.mark.parametrize("mechanism", [plugin.name for plugin in evochamber.POLICY.plugins])
+@pytest.mark.parametrize(
+    "mechanism", [plugin.name for plugin in evochamber.POLICY.plugins if "evochamber" in plugin.__module__]
+)
 @pytest.mark.slow
 async def test_each_mechanism_can_be_switched_off_alone(evolve, mechanism):
     evo = chamber(evolve, {"a": SimulatedAgent(0.5, lessons={"euros": 0.5})}, dreamer(), mechanism, evolve_every=3)

@@ -3,6 +3,7 @@
 import pytest
 
 from coevo_plugins import Budget, Insight, Policy, SetPersona, Skill, hookimpl
+from coevo_plugins.engine.plugins.policy_loading import resolve_policy
 from coevo_plugins.policies.papers import evochamber
 from coevo_plugins.policies.papers.evochamber.selector import Selector
 from coevo_plugins.policies.papers.evochamber.skill import overlap
@@ -10,6 +11,7 @@ from coevo_plugins.testing import ScriptedModel, SimulatedAgent
 from support import Changes, lesson, reasons, teach
 
 PERSONA = "You are a patient specialist in invoices and ledgers."
+PAPER = resolve_policy("evochamber-paper", [])
 
 
 class World:
@@ -18,7 +20,7 @@ class World:
     def __init__(self, evolve, profiles, *mechanisms, agents=("a",), **settings):
         self.team, self.changes, self.due = [], Changes(), False
         self.model = ScriptedModel({"Write a persona": {"persona": PERSONA}, "nearly the same": {"lesson": PERSONA}})
-        own = {one.name: one.model_copy(update=settings.get(one.name)) for one in evochamber.POLICY.plugins}
+        own = {one.name: one.model_copy(update=settings.get(one.name)) for one in PAPER.plugins}
         self.mechanisms = [own[name] for name in mechanisms]
         quiet = [one for one in self.mechanisms if not hasattr(one, "coevo_evolve_population")]
         plugins = (self, self.changes, own["structures"], own["credit"], *quiet)
@@ -57,8 +59,7 @@ async def _maybe(result):
 
 
 def test_the_papers_constants():
-    policy = evochamber.POLICY
-    assert (policy.profiles, policy.evolve_every, Selector().team_size) == (20, 10, 3)
+    assert (PAPER.profiles, PAPER.evolve_every, Selector().team_size, PAPER.budget.extra_calls) == (20, 10, 3, None)
 
 
 async def test_skill_moves_three_tenths_toward_the_reward_for_all_members(evolve):

@@ -1,6 +1,5 @@
 import asyncio
 import json
-import re
 
 import dspy
 import pytest
@@ -10,7 +9,7 @@ from hypothesis import strategies as st
 from autogen_support import agent, client
 from coevo_autogen import coevolve as wrap_autogen
 from coevo_dspy import coevolve as wrap_dspy
-from coevo_plugins import Budget, Policy, Profile, Reply, Score, SetupError, Usage
+from coevo_plugins import Budget, Policy, Profile, Reply, SetupError, Usage
 from coevo_plugins.policies.papers.tacomas import edits
 from coevo_plugins.policies.papers.tacomas.graph import ROLES, Graph
 from coevo_plugins.policies.papers.tacomas.settings import Settings
@@ -26,7 +25,7 @@ AUDITOR = {"add": [{"name": "auditor", "role": "Audit it."}], "connect": [["audi
 
 
 def tacomas(**settings):
-    return Policy(extends="tacomas", settings={"tacomas": settings})
+    return Policy(extends="tacomas-paper", settings={"tacomas": {"max_calls": 60, **settings}})
 
 
 class Nodes:
@@ -158,7 +157,7 @@ async def test_an_unreadable_edit_is_recorded_and_changes_nothing(engine, reply)
         ([0.2, 0.95], "", "the answer is good enough", 2),
         ([0.7, 0.3], {"stop": True}, "the controller chose to stop", 1),
         ([0.2, 0.6, 0.1, 0.3], "", "the last round", 2),
-        ([None, None], "", "the judge gave no score that could be read", 2),
+        ([0.2, None], "", "the judge gave no score that could be read, so nothing speaks against the best answer", 1),
     ],
 )
 async def test_the_stopping_rules_return_the_best_round(engine, qualities, meta, stop, answer):
@@ -183,7 +182,7 @@ async def test_the_cap_on_calls_always_holds(engine):
         )
         episode = await evo.solve("sum", type="t")
         assert max(1, cap - 9) <= episode.usage.calls <= cap
-        assert episode.answer.startswith("<reflector")
+        assert episode.runs[episode.chosen].step == "reflector"
 
 
 @pytest.mark.parametrize("cap", [3, 8, 14, 16, 30, 40])
@@ -192,14 +191,11 @@ async def test_an_agent_that_makes_several_calls_is_charged_for_each(engine, cap
     assert (await evo.solve("sum", type="t")).usage.calls <= cap
 
 
-async def test_no_judge_sees_the_right_answer_and_a_checker_may_judge(engine):
-    def checker(task, answer):
-        assert answer == "<reflector 2>"
-        return True
-
-    evo = engine({"a": Nodes()}, checker=checker, rounds=2, remember=True)
-    episodes = [await teach(evo, "sum", expected="SECRET") for _ in range(2)]
-    assert [one["quality"] for one in episodes[0].data["tacomas"]] == [0, 1]
+async def test_no_judge_sees_the_right_answer(engine):
+    evo = engine({"a": Nodes()}, rounds=2, remember=True)
+    for _ in range(2):
+        await teach(evo, "sum", expected="SECRET")
+    assert evo.models["judge"].calls
     assert "SECRET" not in json.dumps([model.calls for model in evo.models.values()])
 
 
@@ -220,7 +216,10 @@ async def test_a_failing_node_is_passed_over_and_a_failing_sink_raises(engine):
 @pytest.mark.slow
 @pytest.mark.parametrize(("remember", "score", "nodes"), [(True, 1, 6), (True, 0, 5), (False, 1, 5)])
 async def test_it_can_start_from_the_graph_that_last_worked_for_the_type(engine, remember, score, nodes):
-    evo = engine({"a": Nodes()}, meta=AUDITOR, rounds=3, remember=remember)
+    def judge(messages):
+        return POOR | {"score": 0.5} if "<reflector 3>" in messages[-1]["content"] else POOR
+
+    evo = engine({"a": Nodes()}, judge, AUDITOR, rounds=3, remember=remember)
     await teach(evo, "sum", score=score)
     same, other = [(await evo.solve("sum", type=type)).data["tacomas"][0]["graph"]["nodes"] for type in "tu"]
     assert (len(same), len(other)) == (nodes, 5)
@@ -230,7 +229,7 @@ async def test_it_can_start_from_the_graph_that_last_worked_for_the_type(engine,
 @pytest.mark.slow
 async def test_another_policy_calls_it_for_a_hard_type_and_staffs_it_from_the_pool(engine):
     nodes, rule = Nodes(), "Carry the one."
-    plugins = (TacoMAS(rounds=1, after=4), Changes(lesson(rule, "a")))
+    plugins = (TacoMAS(rounds=1, after=4, as_published=True), Changes(lesson(rule, "a")))
     evo = engine({"a": nodes}, policy=Policy(extends="adaptive", plugins=plugins, budget=Budget(extra_calls=None)))
     episodes = [
         await teach(evo, f"sum {n}", type=type, score=type == "easy") for n in range(6) for type in ("easy", "hard")
@@ -260,14 +259,12 @@ async def test_the_users_own_agents_are_the_nodes_with_their_descriptions(engine
 
 
 @pytest.mark.slow
-async def test_wrappers_give_the_sinks_answer_and_refuse_agents_that_run_once():
+async def test_wrappers_give_the_sinks_answer():
     options = {"store": ":memory:", "policy": tacomas(rounds=1), "model": ScriptedModel(), "embedder": bag_of_words}
     lone = wrap_autogen(
         agent("a", lambda messages: "final" if "team's answer" in messages[0].content else "part"), **options
     )
     assert [message.content for message in (await lone.run(task="sum")).messages] == ["sum", "final"]
-    with pytest.raises(SetupError, match="repeatable=True"):
-        wrap_dspy(TwoStep(), **options)
     program = wrap_dspy(TwoStep(), repeatable=True, **options)
     with dspy.context(lm=scripted(parrot)):
         assert program(question="sum").answer == "no idea"
@@ -290,12 +287,9 @@ async def test_a_wide_graph_of_dear_agents_keeps_to_the_cap_once_their_price_is_
     assert (await evo.solve("sum", type="t")).usage.calls <= 60
 
 
-@pytest.mark.parametrize(("found", "quality"), [(None, 0), (re.match("a", "a"), 1), (Score(value=0.5), 0.5), (True, 1)])
-async def test_what_a_checker_may_return(engine, found, quality):
-    episode = await engine({"a": Nodes()}, checker=lambda task, answer: found, rounds=1).solve("sum")
-    assert episode.data["tacomas"][0]["quality"] == quality
-    with pytest.raises(SetupError, match=r"must take \(task, answer\)"):
-        TacoMAS(checker=lambda answer: found)
+def test_the_checker_setting_names_its_replacement(engine):
+    with pytest.raises(SetupError, match="now the option verifier="):
+        engine({"a": Nodes()}, checker=lambda task, answer: True)
 
 
 @pytest.mark.slow

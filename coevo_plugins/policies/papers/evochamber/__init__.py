@@ -1,15 +1,12 @@
 """The `evochamber` policy: EVOCHAMBER (arXiv 2605.11136), with one plugin for each of the paper's mechanisms.
 
-No gain has been shown on a real model.
+Each runs only where it can help. `evochamber-paper.toml` has the paper's own constants.
 
 The paper's own prompts are not used. As in the paper, `z` is a task type and `q` is a profile's skill on it.
 """
 
 from coevo_plugins import Budget, Policy
-from coevo_plugins.policies.common.discovery import TypeDiscovery
-from coevo_plugins.policies.common.wording import Wording
-from coevo_plugins.policies.examples.pins import Pins
-from coevo_plugins.policies.examples.retrieval import Retrieval
+from coevo_plugins.policies.papers.basics import basics
 from coevo_plugins.policies.papers.evochamber.codream import CoDream
 from coevo_plugins.policies.papers.evochamber.duplicates import Duplicates
 from coevo_plugins.policies.papers.evochamber.experience import Experience
@@ -20,7 +17,7 @@ from coevo_plugins.policies.papers.evochamber.merge import Merge
 from coevo_plugins.policies.papers.evochamber.prune import Prune
 from coevo_plugins.policies.papers.evochamber.routing import Routing
 from coevo_plugins.policies.papers.evochamber.selector import Selector
-from coevo_plugins.policies.papers.evochamber.skill import SharedCredit
+from coevo_plugins.policies.papers.evochamber.skill import Credit
 from coevo_plugins.policies.papers.evochamber.specialize import Specialize
 from coevo_plugins.policies.papers.evochamber.verification import Verification
 from coevo_plugins.policies.teams.structures import Structures
@@ -28,16 +25,13 @@ from coevo_plugins.policies.teams.structures import Structures
 POLICY = Policy(
     name="evochamber",
     plugins=(
-        TypeDiscovery(),
+        *basics(lessons=5),
         Selector(),
         LeadLearn(),
-        Structures(),
-        Retrieval(lessons=5, examples=0),
-        Pins(),
-        SharedCredit(),
+        Structures(resamples=4),
+        Credit(),
         Experience(),
         CoDream(),
-        Wording(),
         Verification(),
         Duplicates(),
         Routing(),
@@ -47,9 +41,8 @@ POLICY = Policy(
         Genesis(),
         Specialize(),
     ),
-    profiles=20,
+    profiles=3,
     evolve_every=10,
-    budget=Budget(extra_calls=None),
-    requires_repeatable=True,
+    budget=Budget(extra_calls=5),
     requires_model=True,
 )

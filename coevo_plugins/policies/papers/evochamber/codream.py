@@ -1,20 +1,23 @@
-"""CoDream: after a failure or a disagreement, the team writes lessons together.
+"""CoDream: where a failure stands beside a success or a correction, the team writes lessons together.
 
 Each member reflects on its answer, and one contrasts the failures with the successes. Each then proposes a strategy,
 all vote on the strategies, and those that remain are written up as lessons.
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from coevo_plugins import Context, Episode, Insight, Origin, Plugin, Profile, Task, hookimpl, own_score
-from coevo_plugins.policies.common.outcomes import answers, disagreed
+from coevo_plugins import Context, Episode, Insight, Origin, Plugin, Profile, Task, hookimpl
+from coevo_plugins.policies.common.outcomes import disagreed
 from coevo_plugins.policies.common.quoting import quote
-from coevo_plugins.policies.papers.evochamber.cases import member_case
+from coevo_plugins.policies.papers.evochamber.cases import Try, can_retry, is_corrected, is_due, member_case, tries
 
+WEAKEST = "weakest"
+"""A key of a lesson's `data`: the id of the member that it is tested on."""
+TEST_CALLS = 6  # about what a lesson's verification takes
 _MOST = 2  # lessons from one task
 
 
@@ -36,54 +39,53 @@ class CoDream(Plugin):
     threshold: float = Field(default=0.6, ge=0, le=1)
     """A score below this is a failure."""
 
-    def triggered(self, episode: Episode) -> bool:
-        return (episode.score is not None and episode.score < self.threshold) or disagreed(episode)
+    always: bool = False
+    """Run after every failure or disagreement, as the paper does, even with nothing to contrast."""
 
     @hookimpl
     async def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Insight]:
-        team = {member.profile: profile for member in episode.team if (profile := ctx.profile(member.profile))}
-        if not team or not self.triggered(episode):
+        tried = await tries(ctx, episode) if episode.score is not None else []
+        failed = [one for one in tried if (one.score or 0) < self.threshold]
+        succeeded = [one for one in tried if one not in failed]
+        weakest = min(failed or tried, key=lambda one: one.score or 0, default=None)
+        if weakest is None or not (failed or (self.always and disagreed(episode))):
             return []
-        failed, succeeded = await self._reflect(ctx, episode, team)
-        # A member that succeeded writes the lessons, if there is one.
-        teacher = team[next(iter(succeeded or team))]
+        # Members with the same agent and persona would write the same words.
+        team = list({(one.profile.agent, one.profile.persona): one.profile for one in tried}.values())
+        if not self.always:
+            # A member that mended its own answer is left to `experience`.
+            contrast = is_corrected(episode) or any(one.profile != weakest.profile for one in succeeded)
+            calls = len(tried) + 2 * len(team) + 2 + TEST_CALLS
+            if not (contrast and can_retry(ctx, episode, weakest) and await ctx.can_afford(calls) and is_due(ctx)):
+                return []
+        teacher = (succeeded or failed)[0].profile
         # Each step sees the feedback itself, since a summary of it loses its conditions.
-        case = member_case(ctx, episode, teacher.id, episode.answer)
-        contrast = (failed or succeeded) and await self._contrast(ctx, case, teacher, failed, succeeded)
-        strategies = await self._imagine(ctx, case, team.values(), contrast) if contrast else []
-        survivors = await self._debate(ctx, case, list(team.values()), strategies) if strategies else []
+        case = member_case(ctx, episode, weakest)
+        sides = {
+            "failed": _numbered(await self._reflect(ctx, episode, failed, "failed")),
+            "succeeded": _numbered(await self._reflect(ctx, episode, succeeded, "succeeded")),
+        }
+        found = await ctx.ask(ctx.prompt("evochamber_contrast", case=case, **sides), by=teacher)
+        strategies = await self._imagine(ctx, case, team, found) if found else []
+        survivors = await self._debate(ctx, case, team, strategies) if strategies else []
         if not survivors:
             ctx.note("no strategy survived the debate" if strategies else "the team proposed no strategy")
             return []
-        return await self._crystallize(ctx, episode, teacher, survivors)
+        lessons = await self._crystallize(ctx, episode, teacher, survivors)
+        return [one.model_copy(update={"data": one.data | {WEAKEST: weakest.profile.id}}) for one in lessons]
 
     @hookimpl
     def coevo_rank_insights(self, task: Task, insights: list[Insight]) -> list[Insight]:
         return [insight for insight in insights if insight.data.get("only_for", task.text) == task.text]
 
-    async def _reflect(
-        self, ctx: Context, episode: Episode, team: dict[str, Profile]
-    ) -> tuple[dict[str, str], dict[str, str]]:
-        """Each member's diagnosis of its own answer, by profile id: those that failed, and those that succeeded."""
-        own = answers(episode)
-        failed: dict[str, str] = {}
-        succeeded: dict[str, str] = {}
-        for id, profile in team.items():
-            answer = own.get(id, episode.answer)
-            system = (await ctx.brief(profile, episode.task)).system()
-            score = await own_score(ctx, episode, answer)
-            passed = (score or 0) >= self.threshold
-            outcome = "has no score" if score is None else "succeeded" if passed else "failed"
-            prompt = ctx.prompt("evochamber_reflect", case=member_case(ctx, episode, id, answer), outcome=outcome)
-            if said := await ctx.ask(prompt, system=system, by=profile):
-                (succeeded if passed else failed)[id] = said
-        return failed, succeeded
-
-    async def _contrast(
-        self, ctx: Context, case: str, teacher: Profile, failed: dict[str, str], succeeded: dict[str, str]
-    ) -> str:
-        sides = {"failed": _numbered(failed.values()), "succeeded": _numbered(succeeded.values())}
-        return await ctx.ask(ctx.prompt("evochamber_contrast", case=case, **sides), by=teacher)
+    async def _reflect(self, ctx: Context, episode: Episode, tried: Sequence[Try], outcome: str) -> list[str]:
+        """A diagnosis of each different answer, by a member that gave it."""
+        said = []
+        for one in {one.run.key or str(one.run.answer): one for one in reversed(tried)}.values():
+            system = (await ctx.brief(one.profile, episode.task)).system()
+            prompt = ctx.prompt("evochamber_reflect", case=member_case(ctx, episode, one), outcome=outcome)
+            said.append(await ctx.ask(prompt, system=system, by=one.profile))
+        return list(filter(None, said))
 
     async def _imagine(self, ctx: Context, case: str, team: Iterable[Profile], contrast: str) -> list[str]:
         prompt = ctx.prompt("evochamber_imagine", case=case, contrast=quote(contrast))

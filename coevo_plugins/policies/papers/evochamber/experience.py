@@ -1,13 +1,13 @@
-"""After each task, each member writes private lessons: one for the task's type, and perhaps one for any task."""
+"""A member writes private lessons from its own work: one for the task's type, and perhaps one for any task."""
 
 from collections import defaultdict
 
 from pydantic import BaseModel
 
 from coevo_plugins import Context, Episode, Insight, Origin, Plugin, hookimpl
-from coevo_plugins.policies.common.outcomes import answers
 from coevo_plugins.policies.common.quoting import quote
-from coevo_plugins.policies.papers.evochamber.cases import member_case
+from coevo_plugins.policies.papers.evochamber.cases import can_retry, is_due, member_case, tries
+from coevo_plugins.policies.papers.evochamber.codream import TEST_CALLS, WEAKEST
 
 
 class _Lessons(BaseModel):
@@ -16,24 +16,37 @@ class _Lessons(BaseModel):
 
 
 class Experience(Plugin):
+    """It is for a member that failed and then mended its own answer, and its lessons are tested as CoDream's are."""
+
     name = "experience"
+    always: bool = False
+    """Have every member write after every task, with no test, as the paper does."""
 
     @hookimpl
     async def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Insight]:
-        z, own = episode.task.type, answers(episode)
+        z, tried = episode.task.type, await tries(ctx, episode)
+        writers = list({one.profile.id: one for one in reversed(tried)}.values())[::-1]
+        if not self.always:
+            mended = {one.profile.id for one in tried if one.score == 1}
+            writers = [one for one in writers if one.score == 0 and one.profile.id in mended]
+            writers = [one for one in writers if can_retry(ctx, episode, one)][:1]
+            if not (writers and await ctx.can_afford(1 + TEST_CALLS) and is_due(ctx)):
+                return []
         holders: dict[tuple[str, str | None], list[str]] = defaultdict(list)
-        for member in episode.team:
-            blameless = episode.blame and member.agent not in episode.blame.seats
-            if blameless or (profile := ctx.profile(member.profile)) is None:
-                continue
-            case = member_case(ctx, episode, member.profile, own.get(member.profile, episode.answer))
-            prompt = ctx.prompt("evochamber_experience", type=quote(z), case=case)
-            if wrote := await ctx.ask_json(prompt, _Lessons, system=profile.persona, by=profile):
+        for one in writers:
+            prompt = ctx.prompt("evochamber_experience", type=quote(z), case=member_case(ctx, episode, one))
+            if wrote := await ctx.ask_json(prompt, _Lessons, system=one.profile.persona, by=one.profile):
                 for text, type in ((wrote.type_lesson, z), (wrote.general_lesson, None)):
-                    holders[(text or "").strip(), type].append(profile.id)
+                    holders[(text or "").strip(), type].append(one.profile.id)
         # Members who are alike write the very same words, which are kept once.
         return [
-            Insight(text=text, type=type, holders=tuple(ids), origin=Origin(profile=ids[0]))
+            Insight(
+                text=text,
+                type=type,
+                holders=tuple(ids),
+                origin=Origin(profile=ids[0]),
+                data={} if self.always else {WEAKEST: ids[0]},
+            )
             for (text, type), ids in holders.items()
             if text and (type or (text, z) not in holders)
         ]

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from coevo_plugins import Context, MergeProfiles, Profile, hookimpl
-from coevo_plugins.policies.papers.evochamber.skill import SkillReader, overlap
+from coevo_plugins.policies.papers.evochamber.skill import SkillReader, overlap, peers
 
 _SKILL_GAP = 0.15  # on any type; cosine similarity ignores scale, so it takes 0.9 and 0.1 on one type as identical
 
@@ -14,7 +14,7 @@ class Merge(SkillReader):
     """The cosine similarity that both their embeddings and their skill vectors must exceed."""
     min_tasks: int = Field(default=10, ge=0)
     """How many rated tasks each profile needs first."""
-    floor: int = Field(default=15, ge=1)
+    floor: int = Field(default=3, ge=1)
     """Merging doesn't shrink the pool below this many profiles."""
 
     @hookimpl
@@ -24,9 +24,11 @@ class Merge(SkillReader):
         for a, b, similarity in await ctx.twins(self.similarity):
             if {a.id, b.id} & taken or not self._agree(ctx, a, b):
                 continue
+            if b not in peers(ctx, a.agent):
+                continue
             if a.agent != b.agent:
                 self._report(ctx, *sorted((a.agent, b.agent)))
-            elif len(ctx.profiles) - len(merges) > self.floor:
+            elif len(peers(ctx, a.agent)) - len(merges) > self.floor:
                 reason = f"they have a similarity of {similarity:.2f}, and the same skills"
                 merges.append(MergeProfiles(keep=a.id, drop=b.id, reason=reason))
                 taken |= {a.id, b.id}

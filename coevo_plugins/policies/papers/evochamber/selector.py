@@ -12,6 +12,8 @@ from pydantic import Field
 from coevo_plugins import Context, Profile, Task, hookimpl
 from coevo_plugins.policies.papers.evochamber.skill import SkillReader, overlap
 
+_ROLES = ("the anchor", "the complement", "a scout")
+
 
 class Selector(SkillReader):
     name = "selector"
@@ -36,6 +38,9 @@ class Selector(SkillReader):
         while left and len(team) < (size or self.team_size):
             team.append(max(left, key=merits[min(len(team), 2)]))
             left.remove(team[-1])
+        if len(team) > 1:
+            roles = (f"{one.id} as {_ROLES[min(at, 2)]}" for at, one in enumerate(team))
+            ctx.record(why=f"EVOCHAMBER chose {', '.join(roles)}.")
         return team
 
     def complement(self, ctx: Context, z: str | None, profile: Profile, anchor: Profile) -> float:

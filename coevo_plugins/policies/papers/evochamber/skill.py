@@ -1,6 +1,6 @@
 """Skill as a moving average of rewards.
 
-It starts at 0.5, and each reward r updates it for every member of the team: q(z) <- 0.7 q(z) + 0.3 r.
+It starts at 0.5, and each reward r updates it: q(z) <- 0.7 q(z) + 0.3 r.
 """
 
 import math
@@ -9,19 +9,23 @@ from statistics import fmean
 from pydantic import Field
 
 from coevo_plugins import Context, Episode, Plugin, Profile, Skill, hookimpl
+from coevo_plugins.policies.teams.credit import MemberCredit
 
 CEILING = 50
 """The pool doesn't grow beyond this many profiles. The paper gives no limit."""
 
 
-class SharedCredit(Plugin):
-    """Gives every member the team's score."""
+class Credit(MemberCredit):
+    """Credits each member for its own answer, which tells the strong from the weak in far fewer tasks."""
 
-    name = "credit"
+    shared: bool = False
+    """Give every member the team's score, as the paper does."""
 
     @hookimpl
-    def coevo_assign_credit(self, episode: Episode) -> dict[str, float] | None:
-        return None if episode.score is None else {member.profile: episode.score for member in episode.team}
+    async def coevo_assign_credit(self, ctx: Context, episode: Episode) -> dict[str, float] | None:
+        if self.shared and episode.score is not None:
+            return {member.profile: episode.score for member in episode.team}
+        return await super().coevo_assign_credit(ctx, episode)
 
 
 class SkillReader(Plugin):
@@ -56,4 +60,16 @@ def rewards(ctx: Context, profile: Profile, last: int) -> list[float]:
 
 def recent_rewards(ctx: Context, last: int) -> dict[str, float]:
     """The mean of each profile's latest rewards, by id. Profiles with none are left out."""
-    return {profile.id: fmean(own) for profile in ctx.profiles if (own := rewards(ctx, profile, last))}
+    return {profile.id: fmean(own) for profile in workers(ctx) if (own := rewards(ctx, profile, last))}
+
+
+def workers(ctx: Context) -> list[Profile]:
+    """A seat that only chooses who speaks has no use for a persona."""
+    return [one for one in ctx.profiles if not ctx.seats[one.agent].selects]
+
+
+def peers(ctx: Context, agent: str) -> list[Profile]:
+    """The profiles that can do an agent's work: all of a pool's, or those of one seat in a native team."""
+    leads = ctx.leads
+    pooled = len({one.agent for one in leads}) > 1 and any(one.agent == agent for one in leads)
+    return leads if pooled else [one for one in ctx.profiles if one.agent == agent]

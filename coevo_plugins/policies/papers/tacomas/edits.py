@@ -84,9 +84,8 @@ class _Draft:
         if problem := self._over_limit() or (old is not None and self._cannot_remove(old)):
             return problem
         # The parent's memory isn't inherited: it came from the parent's inputs, and the new node has other inputs.
-        self.nodes[name] = Node(
-            role=role[:_ROLE_CHARS], profile=(parents or [self.nodes[old or self._sink]])[0].profile
-        )
+        like = (parents or [self.nodes[old or self._sink]])[0]
+        self.nodes[name] = Node(role=role[:_ROLE_CHARS], profile=like.profile, answers=like.answers)
         if old is not None:
             del self.nodes[old]
             self.edges = [(name if a == old else a, name if b == old else b) for a, b in self.edges]

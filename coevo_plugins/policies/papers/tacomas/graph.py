@@ -13,6 +13,7 @@ Edge = tuple[str, str]
 ROLES = {
     name: Policy().prompt(f"tacomas_{name}") for name in ("planner", "searcher", "calculator", "verifier", "reflector")
 }
+_SOLVERS = ("calculator", "verifier")
 _EDGES = (
     ("planner", "searcher"),
     ("planner", "calculator"),
@@ -29,6 +30,8 @@ class Node(BaseModel):
     profile: str
     instructions: str = ""
     memory: str = ""
+    answers: bool = False
+    """Whether, with a verifier, it offers a whole answer of its own."""
 
 
 class Graph(BaseModel):
@@ -40,12 +43,12 @@ class Graph(BaseModel):
 
     @classmethod
     def of_roles(cls, staff: Sequence[Profile], roles: Mapping[str, str] = ROLES) -> Self:
-        """A graph of the paper's five roles. The first profile is the sink, and the rest fill the roles backward from
-        it.
-        """
+        """A graph of the paper's roles. The first profile is the sink, and the rest fill the roles back from it."""
         profiles = {name: staff[at % len(staff)].id for at, name in enumerate(reversed([*roles]))}
-        nodes = {name: Node(role=role, profile=profiles[name]) for name, role in roles.items()}
-        return cls(nodes=nodes, edges=_EDGES, sink="reflector")
+        nodes = {
+            name: Node(role=role, profile=profiles[name], answers=name in _SOLVERS) for name, role in roles.items()
+        }
+        return cls(nodes=nodes, edges=tuple(edge for edge in _EDGES if {*edge} <= nodes.keys()), sink="reflector")
 
     @classmethod
     def of_agents(cls, roles: Sequence[tuple[Profile, str]]) -> Self:
@@ -53,6 +56,11 @@ class Graph(BaseModel):
         nodes = {profile.agent: Node(role=role, profile=profile.id) for profile, role in roles}
         *others, sink = nodes
         return cls(nodes=nodes, edges=tuple((name, sink) for name in others), sink=sink)
+
+    def alone(self) -> Self:
+        """The sink, as its agent would work unwrapped."""
+        node = Node(role="", profile=self.nodes[self.sink].profile)
+        return self.model_copy(update={"nodes": {self.sink: node}, "edges": ()})
 
     def sources(self, name: str) -> list[str]:
         return [source for source, reader in self.edges if reader == name]
@@ -73,5 +81,5 @@ class Graph(BaseModel):
 
     def without_memory(self) -> Self:
         """A copy without the nodes' instructions and memory."""
-        nodes = {name: Node(role=node.role, profile=node.profile) for name, node in self.nodes.items()}
+        nodes = {name: node.model_copy(update={"instructions": "", "memory": ""}) for name, node in self.nodes.items()}
         return self.model_copy(update={"nodes": nodes})

@@ -1,26 +1,22 @@
-"""Runs one task in rounds: run the graph, judge the output, and revise the graph.
+"""Runs one task in rounds: run the graph, score its answer, and revise the graph.
 
 The fast loop rewrites each node's instructions and memory. The slow loop adds and removes nodes and edges.
 """
 
-import asyncio
 from collections.abc import Mapping
-from numbers import Real
-from typing import TypeVar
 
 from pydantic import BaseModel, Field, JsonValue
 
-from coevo_plugins import Context, ModelError, Run, Score, Task
+from coevo_plugins import Context, Run, Task
 from coevo_plugins.policies.common.judged_steps import judged_steps
+from coevo_plugins.policies.common.outcomes import failed_check, reason_of
 from coevo_plugins.policies.common.quoting import quote
 from coevo_plugins.policies.papers.tacomas import edits
 from coevo_plugins.policies.papers.tacomas.graph import Graph
+from coevo_plugins.policies.papers.tacomas.nodes import Nodes
 from coevo_plugins.policies.papers.tacomas.settings import Settings
 
-T = TypeVar("T", bound=BaseModel)
-
 _NOTE_CHARS = 500
-_BLIND_ROUNDS = 2  # in a row, in which the judge couldn't score the answer
 
 
 class _Verdict(BaseModel):
@@ -33,139 +29,90 @@ class _Verdict(BaseModel):
 class Rounds:
     """The state of one task's rounds. The nodes' memory is kept only here, so it ends with the task."""
 
-    def __init__(self, settings: Settings, ctx: Context, task: Task, graph: Graph) -> None:
-        self._settings, self._ctx, self._task, self._graph = settings, ctx, task, graph
-        self._outputs: dict[str, Run] = {}
-        self._inputs: dict[str, str] = {}
-        self._calls = 0
-        self._costs: dict[str, int] = ctx.state.get("costs", {})
-        """The most calls that one run of each profile has taken so far."""
+    def __init__(self, settings: Settings, ctx: Context, task: Task, graph: Graph, *, sink_first: bool) -> None:
+        self._settings, self._ctx, self._task, self._graph, self._sink_first = settings, ctx, task, graph, sink_first
+        self._nodes = Nodes(ctx, task, settings)
 
     async def play(self) -> Run:
-        settings = self._settings
-        if not self._fits():
-            answer = await self._run_node(self._graph.sink)
-            self._record(1, self._graph, stop="the cap on calls has no room for a round, so the sink answered alone")
-            return answer
-        answers: list[tuple[float, int, Run]] = []
-        blind = 0
+        """A later answer wins only with a higher score."""
+        settings, best, top, stale = self._settings, None, -1.0, 0
         for number in range(1, settings.rounds + 1):
-            graph = self._graph
+            alone = number == 1 and (self._sink_first or not await self._has_room())
+            graph = self._graph.alone() if alone else self._graph
             try:
-                answer = await self._round()
+                answer = await self._nodes.run(graph)
             except Exception:
-                if not answers:
+                if best is None:
                     raise
                 self._record(number, graph, stop="the sink failed")
                 break
-            quality, verdicts = await self._judge(answer, last=number == settings.rounds)
-            answers.append((-2.0 if answer.error else -1.0 if quality is None else quality, number, answer))
-            blind = blind + 1 if quality is None else 0
-            stop, edit = self._ending(number, quality, blind), None
-            if stop is None:
+            verdicts = await self._scores(graph, answer)
+            quality = max((one.score for one in verdicts.values()), default=None)
+            stale = 0 if best is None or (quality or 0) > top else stale + 1
+            if not stale:
+                best, top = answer, -1.0 if answer.error else quality or 0
+            stop, edit = self._ending(number, quality, stale), None
+            if stop is None and await self._has_room():
+                if not alone and number % settings.judge_every == 0:
+                    verdicts |= await self._judge_nodes(verdicts)
                 self._revise(verdicts)
-                if settings.slow_loop and number % settings.slow_every == 0:
+                if not alone and settings.slow_loop and number % settings.slow_every == 0:
                     stop, edit = await self._restructure(verdicts)
-                stop = stop or (None if self._fits() else "the cap on calls")
+            stop = stop or (None if await self._has_room() else "there is no room for another round")
             scores: JsonValue = {name: verdict.score for name, verdict in verdicts.items()}
-            self._record(number, graph, run=answer.number, quality=quality, scores=scores, edit=edit, stop=stop)
+            self._record(number, graph, answer, quality=quality, scores=scores, edit=edit, stop=stop)
             if stop:
                 break
-        return max(answers, key=lambda entry: entry[:2])[2]
+        assert best is not None
+        return best
 
-    def _record(self, number: int, graph: Graph, **facts: JsonValue) -> None:
-        blank: dict[str, JsonValue] = {"run": None, "quality": None, "scores": {}, "edit": None}
-        self._ctx.record(round=number, graph=graph.model_dump(mode="json"), **blank | facts)
+    def _record(self, number: int, graph: Graph, answer: Run | None = None, **facts: JsonValue) -> None:
+        # The runs of a team that works on one model step are not among the episode's.
+        run = answer.number if answer and self._nodes.is_whole(graph) else None
+        facts = {"run": run, "quality": None, "scores": {}, "edit": None, **facts}
+        self._ctx.record(round=number, graph=graph.model_dump(mode="json"), why=_told(number, graph, facts), **facts)
 
-    async def _round(self) -> Run:
-        """Run each node once its sources have finished. An edge that closes a cycle carries the last round's output."""
-        started: dict[str, asyncio.Task[Run | None]] = {}
-        cap = self._settings.max_calls
+    async def _scores(self, graph: Graph, answer: Run) -> dict[str, _Verdict]:
+        """Of the nodes that gave whole answers: the verifier's verdicts, or else the judge's on the sink."""
+        if answer.verified or answer.error:
+            own = {name: run for name, run in self._nodes.outputs.items() if name in graph.nodes}
+            return {name: self._checked(run) for name, run in own.items() if run.verified or run is answer}
+        verdict = await self._judge(graph, graph.sink)
+        return {graph.sink: verdict} if verdict else {}
 
-        async def after(sources: list[asyncio.Task[Run | None]], name: str) -> Run | None:
-            await asyncio.gather(*sources, return_exceptions=True)  # a node that fails gives no new output
-            # If an agent cost more calls than planned, skip nodes so that enough are left for the sink.
-            if name != self._graph.sink and self._calls + self._cost(name) + self._cost(self._graph.sink) > cap:
-                return None
-            return await self._run_node(name)
+    def _checked(self, run: Run) -> _Verdict:
+        reason = reason_of(run) if failed_check(run) or run.error else None
+        memory = reason and self._ctx.prompt("tacomas_failed", reason=reason)
+        return _Verdict(score=(run.verified and run.verified.value) or 0, lacked=reason, memory=memory)
 
-        for name in self._graph.order():
-            sources = [started[source] for source in self._graph.sources(name) if source in started]
-            started[name] = asyncio.create_task(after(sources, name))
-        for name, result in zip(started, await asyncio.gather(*started.values(), return_exceptions=True), strict=True):
-            if isinstance(result, Exception):
-                self._ctx.note(f"the node {name} raised {type(result).__name__}: {result}")
-        started[self._graph.sink].result()
-        return self._outputs[self._graph.sink]
+    async def _judge_nodes(self, scored: Mapping[str, _Verdict]) -> dict[str, _Verdict]:
+        """Those that have no score yet, as far as that leaves room for the controller and another round."""
+        settings, graph, found = self._settings, self._graph, {}
+        for name in graph.order() if settings.fast_loop or settings.slow_loop else ():
+            wanted = name in self._nodes.outputs and name not in scored
+            if wanted and await self._has_room(1 + settings.slow_loop) and (verdict := await self._judge(graph, name)):
+                found[name] = verdict
+        return found
 
-    async def _run_node(self, name: str) -> Run:
-        ctx, node, sink = self._ctx, self._graph.nodes[name], name == self._graph.sink
-        profile = ctx.profile(node.profile) or ctx.leads[0]
-        self._calls += (planned := self._cost(name))
-        said = {source: self._outputs[source].answer for source in self._graph.sources(name) if source in self._outputs}
-        self._inputs[name] = "\n".join(f"- {source}: {quote(answer)}" for source, answer in said.items())
-        duty = ctx.prompt("tacomas_sink") if sink else ctx.prompt("tacomas_part") if said else ""
-        role = ctx.prompt("tacomas_role", role=node.role), node.instructions, duty
-        notes = [
-            *([ctx.prompt("tacomas_inputs", inputs=self._inputs[name])] if said else []),
-            *([ctx.prompt("tacomas_memory", memory=quote(node.memory))] if node.memory else []),
-            " ".join(filter(None, role)),  # last, since a small model copies what it read last
-        ]
-        briefing = await ctx.brief(profile, self._task)
-        if not sink:  # an example shows a final answer, which is not this node's job
-            briefing = briefing.model_copy(update={"examples": []})
-        run = self._outputs[name] = await ctx.run(profile, self._task, briefing, notes=notes, step=name, answers=sink)
-        self._calls += max(1, run.usage.calls) - planned
-        if run.usage.calls > self._costs.get(node.profile, 1):
-            self._costs[node.profile] = run.usage.calls
-            ctx.state.set("costs", self._costs, shared=True)
-        return run
-
-    async def _judge(self, answer: Run, *, last: bool) -> tuple[float | None, dict[str, _Verdict]]:
-        """Score the final answer, and then the other nodes. Those are skipped if the answer is good enough."""
-        settings, sink = self._settings, self._graph.sink
-        if settings.checker is None:
-            verdicts = await self._verdicts([sink])
-            quality = verdicts[sink].score if verdicts else None
-        else:
-            verdicts, quality = {}, await self._check(answer)
-        if last or (quality or 0) >= settings.threshold or not (settings.fast_loop or settings.slow_loop):
-            return quality, verdicts
-        rest = [name for name in self._graph.nodes if name in self._outputs and (name != sink or settings.checker)]
-        return quality, verdicts | (await self._verdicts(rest) if self._fits(len(rest)) else {})
-
-    async def _check(self, answer: Run) -> float:
-        assert self._settings.checker is not None
-        try:
-            found = await self._ctx.call(self._settings.checker, self._task, answer.answer)
-        except Exception as error:  # such as a failed assertion
-            self._ctx.note(f"the checker raised {type(error).__name__}, which counts as a score of 0: {error}")
-            return 0.0
-        found = found.value if isinstance(found, Score) else found
-        if isinstance(found, tuple | str) or (isinstance(found, Real) and not 0 <= float(found) <= 1):
-            raise TypeError(f"the checker returned {found!r:.60}, not a bool or a score from 0 to 1")
-        return float(found if isinstance(found, Real) else bool(found))
-
-    async def _verdicts(self, names: list[str]) -> dict[str, _Verdict]:
-        """Judge each node in its own call, on its own inputs, so that advice can't leak what its edges don't carry."""
-
-        def prompt(name: str) -> str:
-            node = self._graph.nodes[name]
-            return self._ctx.prompt(
-                "tacomas_judge",
-                task=quote(self._task.query),
-                role=quote(node.role),
-                instructions=quote(" ".join(filter(None, (self._task.instructions, node.instructions)))),
-                inputs=(self._inputs[name] or "(nothing)") + judged_steps(self._task, self._outputs[name].attempts),
-                output=quote(self._outputs[name].answer),
-                aim=self._ctx.prompt("tacomas_judge_answer" if name == self._graph.sink else "tacomas_judge_part"),
-            )
-
-        found = await asyncio.gather(*(self._ask(prompt(name), _Verdict, "judge") for name in names))
-        return {name: verdict for name, verdict in zip(names, found, strict=True) if verdict}
+    async def _judge(self, graph: Graph, name: str) -> _Verdict | None:
+        """Each node is judged in its own call, on its own inputs, so advice can't leak what its edges don't carry."""
+        ctx, task, node, run = self._ctx, self._task, graph.nodes[name], self._nodes.outputs[name]
+        aim = "part" if name != graph.sink else "answer" if self._nodes.is_whole(graph) else "step"
+        profile = self._nodes.profile(node)
+        told = (ctx.seats[profile.agent].description, (await ctx.brief(profile, task)).system(task=task))
+        prompt = ctx.prompt(
+            "tacomas_judge",
+            task=quote(task.query),
+            role=quote(node.role or ctx.prompt("tacomas_sink")),
+            instructions=quote(" ".join(one for one in (*told, node.instructions) if one and one != node.role)),
+            inputs=(self._nodes.inputs[name] or "(nothing)") + judged_steps(task, run.attempts),
+            output=quote(run.answer),
+            aim=ctx.prompt(f"tacomas_judge_{aim}"),
+        )
+        return await self._nodes.ask(prompt, _Verdict, "judge")
 
     def _revise(self, verdicts: Mapping[str, _Verdict]) -> None:
-        """The fast loop: give each node the judge's new instructions and memory."""
+        """The fast loop: give each node its new instructions and memory."""
         nodes = dict(self._graph.nodes)
         for name, verdict in verdicts.items() if self._settings.fast_loop else ():
             wrote = {"memory": verdict.memory, "instructions": verdict.instructions}
@@ -178,7 +125,7 @@ class Rounds:
     async def _restructure(self, verdicts: Mapping[str, _Verdict]) -> tuple[str | None, JsonValue]:
         """The slow loop: ask the controller to edit the graph. Returns any reason to stop, and the edit's record."""
         settings, graph = self._settings, self._graph
-        if not self._fits(1):
+        if not await self._has_room(1):
             return None, None
 
         def line(name: str) -> str:
@@ -195,37 +142,43 @@ class Rounds:
             node_changes=settings.node_changes,
             edge_changes=settings.edge_changes,
         )
-        if (edit := await self._ask(prompt, edits.Edit, "meta")) is None:
+        if (edit := await self._nodes.ask(prompt, edits.Edit, "meta")) is None:
             return None, {"done": [], "dropped": ["the controller gave no edit that could be read"]}
         if edit.stop:
             return "the controller chose to stop", None
         self._graph, done, dropped = edits.apply(graph, edit, settings)
-        self._outputs = {
-            name: run for name, run in self._outputs.items() if self._graph.nodes.get(name) == graph.nodes[name]
-        }
+        if done and not await self._has_room():
+            self._graph, done, dropped = (
+                graph,
+                [],
+                [*dropped, *(f"{one}: there is no room for its calls" for one in done)],
+            )
+        self._nodes.keep(name for name, node in self._graph.nodes.items() if graph.nodes.get(name) == node)
         return None, {"done": [*done], "dropped": [*dropped]}
 
-    async def _ask(self, prompt: str, shape: type[T], role: str) -> T | None:
-        if self._calls >= self._settings.max_calls or not self._ctx.has_model:
-            return None
-        self._calls += 1
-        try:
-            return await self._ctx.ask_json(prompt, shape, role=role)
-        except ModelError as error:
-            self._ctx.note(str(error))
-            return None
-
-    def _ending(self, number: int, quality: float | None, blind: int) -> str | None:
-        if quality is not None and quality >= self._settings.threshold:
+    def _ending(self, number: int, quality: float | None, stale: int) -> str | None:
+        if quality is None:
+            return "the judge gave no score that could be read, so nothing speaks against the best answer"
+        if quality >= (1 if self._nodes.checked else self._settings.threshold):
             return "the answer is good enough"
-        if blind >= _BLIND_ROUNDS:
-            return "the judge gave no score that could be read"
+        if stale >= self._settings.patience:
+            return "the score has stopped rising"
         return "the last round" if number == self._settings.rounds else None
 
-    def _fits(self, first: int = 0) -> bool:
-        """Whether `max_calls` has room for `first` calls, then one round, and then judging its answer."""
-        calls = first + sum(map(self._cost, self._graph.nodes)) + (self._settings.checker is None)
-        return self._calls + calls <= self._settings.max_calls
+    async def _has_room(self, first: int = 0) -> bool:
+        """For `first` calls, then one round, and then judging its answer."""
+        unchecked = not (self._nodes.checked or (self._ctx.has_verifier and not self._nodes.outputs))
+        return await self._nodes.has_room(first + self._nodes.cost(self._graph) + unchecked)
 
-    def _cost(self, name: str) -> int:
-        return self._costs.get(self._graph.nodes[name].profile, 1)
+
+def _told(number: int, graph: Graph, facts: Mapping[str, JsonValue]) -> str:
+    edges = ", ".join(f"{source} -> {reader}" for source, reader in graph.edges) or f"{graph.sink} alone"
+    quality, edit = facts["quality"], facts["edit"]
+    done = edit["done"] if isinstance(edit, dict) else []
+    parts = (
+        f"Round {number} ({edges}) "
+        + (f"scored {quality:.2g}." if isinstance(quality, int | float) else "had no score."),
+        f"The controller then chose to {'; '.join(map(str, done))}." if done and isinstance(done, list) else "",
+        f"It stopped there: {facts['stop']}." if facts["stop"] else "",
+    )
+    return " ".join(filter(None, parts))
