@@ -17,8 +17,32 @@ COLUMNS = {
 SAID = ("output", "completion", "response")
 # Other tools' names. A file may also have them for something else, such as what a model said.
 LAST_RESORT = {
-    "text": ("messages", "conversations", "problem", "sentence", "utterance", "instruction"),
-    "expected": ("ideal", "answers", "answerkey", *SAID, "solution"),
+    "text": (
+        "inputs",
+        "input_question",
+        "input_input",
+        "messages",
+        "conversations",
+        "conversation",
+        "traj",
+        "trajectory",
+        "problem",
+        "sentence",
+        "utterance",
+        "instruction",
+    ),
+    "expected": (
+        "ideal",
+        "answers",
+        "answerkey",
+        "outputs",
+        "output_answer",
+        "output_output",
+        "reference_outputs",
+        "chosen",
+        *SAID,
+        "solution",
+    ),
     "instructions": ("task_prefix",),
-    "tools": ("functions",),
+    "tools": ("functions", "function"),
 }

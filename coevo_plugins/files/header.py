@@ -4,11 +4,14 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from coevo_plugins.records.errors import CoevoError
+
+_STEP = re.compile(r"[.\[\]]*([^.\[\]]+)\]?")
 
 
 class StreamError(CoevoError):
@@ -31,7 +34,7 @@ class Columns:
     needed: Sequence[str]
     """A header has at least one of these fields."""
     chosen: Mapping[str, str]
-    """The columns that the user has named. `a+b` joins two, and `a.b` is a field inside one."""
+    """The columns that the user has named. `a+b` joins two, and `a.b[0].c` is a path inside one."""
     last_resort: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """Names that count only if a field has no usual one, the likeliest first."""
     _found: dict[tuple[str, ...], dict[str, list[tuple[int, str]]]] = field(default_factory=dict)
@@ -87,9 +90,8 @@ class Columns:
     def _chosen(self, field: str, plain: list[str]) -> list[tuple[int, str]]:
         if (whole := tidy(self.chosen[field])) in plain:
             return [(plain.index(whole), "")]
-        parts = [
-            (part, "") if tidy(part) in plain else part.partition(".")[::2] for part in self.chosen[field].split("+")
-        ]
+        paths = (one.replace("[", ".[") for one in self.chosen[field].split("+"))
+        parts = [(one, "") if tidy(one) in plain else one.partition(".")[::2] for one in paths]
         known = all(tidy(name) in plain for name, _ in parts)
         return [(plain.index(tidy(name)), inner.strip()) for name, inner in parts] if known else []
 
@@ -105,9 +107,21 @@ def tidy(name: str) -> str:
 
 
 def _inside(value: Any, path: str) -> Any:
-    for name in filter(None, path.split(".")):
-        value = value.get(name) if isinstance(value, dict) else None
-    return value
+    """A number picks an item of a list. A name, or `*`, goes into every item. A cell of a table may hold JSON."""
+    if not (step := _STEP.match(path)):
+        return value
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    name, rest = step[1], path[step.end() :]
+    if isinstance(value, dict):
+        return _inside(value.get(name), rest)
+    if not isinstance(value, list):
+        return None
+    if re.fullmatch(r"-?\d+", name):
+        return _inside(value[int(name)], rest) if -len(value) <= int(name) < len(value) else None
+    found = [own for one in value if is_filled(own := _inside(one, rest if name == "*" else path))]
+    return found[0] if len(found) == 1 else found or None
 
 
 def _labelled(label: str, value: Any) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from coevo_plugins.files import exports
 from coevo_plugins.files.header import Columns, Entry, StreamError
 
 _BETWEEN = re.compile(r"(?:[\s,]+|(?://|#).*)*")
@@ -87,11 +88,12 @@ def _rows(found: Any, columns: Columns, place: str, part: str | None, depth: int
         found = dict(zip(("text", "expected"), found, strict=True))
     if not isinstance(found, dict):
         raise StreamError(f"{place}: each entry must be a JSON object, and this is {json.dumps(found)[:40]}.")
+    found = plain_row(found, place) if "text" in columns.names else found
     if part is not None:
         if not isinstance(found.get(part), list):
             raise StreamError(f"{place}: there is no list {part!r}, only: {', '.join(_lists(found)) or 'none'}.")
         lists = [part]
-    elif columns.recognises(list(found)):
+    elif columns.recognises(list(found)) or found.get(exports.UNLABELLED):
         yield from _by_column(found) or [found]
         return
     elif isinstance(found.get("row"), dict):  # from Hugging Face's rows API
@@ -104,8 +106,18 @@ def _rows(found: Any, columns: Columns, place: str, part: str | None, depth: int
     if not lists or depth > _DEEPEST:
         raise columns.missing(found, place)
     shared = {name: value for name, value in found.items() if isinstance(value, str) and (depth or name in _FOR_ALL)}
+    shared |= {name: found[name] for name in found.keys() & {"append_choices_to_input"}}
     for inner in found[lists[0]]:
         yield from _rows(shared | inner if isinstance(inner, dict) else inner, columns, place, None, depth + 1)
+
+
+def plain_row(row: dict[str, Any], place: str) -> dict[str, Any]:
+    try:
+        return exports.plain(row)
+    except ValueError as error:
+        raise StreamError(f"{place}: {error}.") from None
+    except (AttributeError, KeyError, TypeError) as error:
+        raise StreamError(f"{place}: it looks like another tool's export, but a part is malformed ({error}).") from None
 
 
 def _lists(found: dict[str, Any]) -> list[str]:

@@ -14,7 +14,7 @@ VERDICTS = dict.fromkeys(_GOOD, 1.0) | dict.fromkeys(_BAD, 0.0)
 _RATINGS = {"score", "scores", "rating", "ratings", "reward", "thumb", "thumbs", "stars", "csat"}
 _GRADES = _RATINGS | {"feedback", "grade", "quality", "correctness", "accuracy", "helpfulness"}
 _YES_IS_GOOD = {"correct", "helpful", "liked", "good", "accepted", "approved", "passed", "success", "valid"}
-_MAYBE = _GRADES | _YES_IS_GOOD | {"label", "vote", "verdict", "result", "status"}
+_MAYBE = _GRADES | _YES_IS_GOOD | {"label", "vote", "tag", "verdict", "result", "status"}
 _YES_IS_BAD = {"down", "thumbsdown", "downvotes", "disliked", "bad", "wrong", "incorrect", "rejected", "flagged"}
 _SUCCESS = 0.8  # as for an answer that was served
 

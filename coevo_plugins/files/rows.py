@@ -4,16 +4,20 @@ import gzip
 import re
 import warnings
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from coevo_plugins.files import objects, shapes, tables
+from coevo_plugins.files.exports import UNLABELLED
 from coevo_plugins.files.header import Columns, Entry, StreamError
+from coevo_plugins.files.ratings import is_rating
 from coevo_plugins.records.decoding import FileWarning, decode
 from coevo_plugins.records.limits import FILE_BYTES
 
+REPLIES = "its replies"
+"""Among a row's unused cells: the other keys of the messages that gave its answer."""
 _FENCED = re.compile(r"\s*```\w* *\n(.*)\n```\s*", re.S)  # as copied from a chat
 
 
@@ -37,23 +41,49 @@ class Row:
     """The cells that no field has taken, under the file's own names."""
     names: tuple[str, ...] = ()
     """All the file's own names."""
+    replied: bool = False
+    """Whether its answer is a reply in a conversation."""
 
 
-def read_rows(path: Path, columns: Columns, reading: Reading, also: Callable[[str], bool] | None = None) -> list[Row]:
-    """`also` tells the other columns that the caller will read, which need no warning."""
-    entries, delimiter = _entries(path, columns, reading)
+def rows_of(entry: Entry, columns: Columns, *, answered: bool, delimiter: str | None = None) -> list[Row]:
+    """Usually one. A rated conversation may hold several tasks. Raises `ValueError` for one that can't be read."""
+    fields, unused = columns.fields(entry), columns.unused(entry)
+    tasks = shapes.as_tasks(fields, entry.names, answered=answered) if "text" in columns.names else [fields]
     rows = []
+    for task in tasks:
+        about = task.pop("about", [])
+        rows.append(
+            Row(
+                entry.line,
+                task,
+                delimiter,
+                unused | {REPLIES: about} if any(about) else unused,
+                entry.names,
+                bool(about),
+            )
+        )
+    return rows
+
+
+def read_rows(path: Path, columns: Columns, reading: Reading, *, answered: bool = False) -> list[Row]:
+    """`answered` says that the caller needs an answer in every row."""
+    entries, delimiter = _entries(path, columns, reading)
+    rows, unlabelled = [], 0
     for entry in entries:
+        if dict(zip(entry.names, entry.values, strict=False)).get(UNLABELLED) and "expected" not in columns.chosen:
+            unlabelled += 1
+            continue
         try:
-            fields = columns.fields(entry)
-            fields = shapes.as_task(fields, entry.names) if "text" in columns.names else fields
+            rows += rows_of(entry, columns, answered=answered, delimiter=delimiter)
         except ValueError as error:
             raise StreamError(f"{path}, line {entry.line}: {error}.") from None
-        rows.append(Row(entry.line, fields, delimiter, columns.unused(entry), entry.names))
+    if unlabelled:
+        warnings.warn(f"{path}: skipped {unlabelled:,} tasks that have no annotation.", FileWarning, stacklevel=2)
     for name, column in columns.chosen.items():
         if rows and not any(name in row.fields for row in rows):
             raise StreamError(f"{path} has no column {column!r} with anything in it.")
-    unused = [name for name in dict.fromkeys(name for row in rows for name in row.unused) if not (also and also(name))]
+    names = dict.fromkeys(name for row in rows for name in row.unused)
+    unused = [name for name in names if not is_rating(name) and name not in (REPLIES, UNLABELLED)]
     if unused and "text" in columns.names:
         listed = ", ".join(repr(name) for name in unused[:12])
         message = f"{path}: these columns are not used: {listed}. To put one in the task, write --column text=A+B."
@@ -69,7 +99,7 @@ def _entries(path: Path, columns: Columns, reading: Reading) -> tuple[Iterable[E
         return tables.from_workbook(path, raw, columns), None
     if raw.startswith(b"PAR1") and (raw.endswith(b"PAR1") or suffix == ".parquet"):
         return objects.from_parquet(path, raw, columns), None
-    text = decode(path, raw, StreamError, reading.encoding).replace("\r\n", "\n").replace("\r", "\n").rstrip("\0\x1a")
+    text = decode(path, raw, StreamError, reading.encoding).replace("\r\n", "\n").replace("\r", "\n")
     if fenced := _FENCED.fullmatch(text):
         text = f"\n{fenced[1]}"
     if suffix not in (".csv", ".tsv") and (suffix in (".json", ".jsonl") or text.lstrip().startswith(("{", "["))):

@@ -3,84 +3,57 @@
 from collections.abc import Collection
 from typing import Any
 
-from coevo_plugins.files.ratings import read_score
-from coevo_plugins.records.answers import normalise
-
-_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system", "function": "tool"}
+from coevo_plugins.files import chats
+from coevo_plugins.files.ratings import is_rating, read_score
 
 
-def as_task(fields: dict[str, Any], columns: Collection[str]) -> dict[str, Any]:
-    """Raises `ValueError` where part of a task would be lost."""
-    if _is_chat(fields.get("text")):
-        chat = _from_chat(fields["text"], "tools" in fields)
-        if "expected" in chat and "label" in columns and read_score(fields.get("expected")) in (0, 1):
-            raise ValueError("its label may be a rating of its last reply. Rename that column score, or else expected")
-        fields = chat | {k: v for k, v in fields.items() if k != "text"}
-    elif "text" not in fields and "instructions" in fields and "instruction" in map(str.casefold, columns):
+def as_tasks(fields: dict[str, Any], columns: Collection[str], *, answered: bool) -> list[dict[str, Any]]:
+    """One row's tasks. `answered` says that each needs its answer. Raises `ValueError` if a part would be lost."""
+    if "inputs" in columns:  # LangSmith's
+        fields = fields | {name: _only(fields[name]) for name in ("text", "expected") if name in fields}
+    if replies := chats.chat_in(fields.get("expected")):
+        last = max((at for at, one in enumerate(replies) if one["role"] == "user"), default=-1)
+        own = [one for one in replies[last + 1 :] if one["role"] == "assistant"]
+        calls = [call for one in own for call in one["tool_calls"]]
+        fields = chats.answer_in(own, calls) | {name: one for name, one in fields.items() if name != "expected"}
+    if not (messages := chats.chat_in(fields.get("text"))):
+        return [_checked(fields, columns)]
+    rated, told = any(map(is_rating, columns)), bool(fields.keys() & {"expected", "expected_calls"})
+    how = {"finished": (answered or rated) and not told, "every_action": rated and not told}
+    found = list(chats.tasks_in(messages, has_tools="tools" in fields, **how))
+    replied = messages[-1]["role"] == "assistant"
+    if replied and "label" in columns and read_score(fields.get("expected")) in (0, 1):
+        raise ValueError("its label may be a rating of its last reply. Rename that column score, or else expected")
+    return [_checked(one | {name: own for name, own in fields.items() if name != "text"}, columns) for one in found]
+
+
+def _only(value: Any) -> Any:
+    """An object's messages, or its one field. Several fields stay as they are."""
+    while isinstance(value, dict) and not chats.chat_in(value):
+        if isinstance(choices := value.get("choices") or value.get("generations"), list) and isinstance(
+            choices[0], dict | list
+        ):
+            value = choices[0][0] if isinstance(choices[0], list) else choices[0]
+        elif name := next((one for one in ("messages", "message") if isinstance(value.get(one), dict | list)), None):
+            value = value[name]
+        elif len(value) == 1:
+            (value,) = value.values()
+        else:
+            break
+    return value
+
+
+def _checked(fields: dict[str, Any], columns: Collection[str]) -> dict[str, Any]:
+    if "text" not in fields and "instructions" in fields and "instruction" in map(str.casefold, columns):
         fields["text"] = fields.pop("instructions")
     right = fields.get("expected")
     text, told = fields.get("text"), fields.get("instructions")
     whole = isinstance(text, str) and isinstance(told, str) and told in text and {"text", "input"} <= set(columns)
     if whole and isinstance(right, str) and str(text).rstrip().endswith(right.strip()):
         raise ValueError("its text is the whole prompt, with the right answer. Name the task: --column text=input")
-    if _is_chat(right):
-        fields["expected"] = _text(fields["expected"][-1])
     # SQuAD marks each answer's place in the passage.
-    elif isinstance(right, dict) and right.keys() == {"text", "answer_start"}:
+    if isinstance(right, dict) and right.keys() == {"text", "answer_start"}:
         fields["expected"] = right["text"]
     elif isinstance(right, list) and right and all(isinstance(one, dict) and "answer_start" in one for one in right):
         fields["expected"] = list(dict.fromkeys(one.get("text") for one in right))
     return fields
-
-
-def _is_chat(value: Any) -> bool:
-    messages = isinstance(value, list) and all(isinstance(one, dict) and one.keys() & {"role", "from"} for one in value)
-    return bool(value) and messages
-
-
-def _from_chat(messages: list[dict[str, Any]], has_tools: bool) -> dict[str, Any]:
-    """The user's last message is the task, with any turns before it. What follows it is the right answer."""
-    system = [_text(one) for one in messages if _role(one) == "system" and not _is_example(one)]
-    turns = [one for one in messages if _role(one) != "system" or _is_example(one)]
-    if (last := max((at for at, one in enumerate(turns) if _role(one) == "user"), default=None)) is None:
-        if not system:
-            raise ValueError("its messages have none from the user")
-        turns, last = [{"role": "user", "content": system.pop()}, *turns], 0
-    asked = "\n\n".join(map(_turn, turns[: last + 1])) if last else _text(turns[0])
-    replies = [one for one in turns[last + 1 :] if _role(one) == "assistant" and one.get("weight") != 0]
-    rounds = [own for one in replies if (own := _calls(one))]
-    # A model that is offered the row's tools is called once, since nothing can run them.
-    calls = [call for own in rounds[: 1 if has_tools else None] for call in own]
-    found = {"text": asked, "instructions": "\n\n".join(system), "expected": _text(replies[-1]) if replies else ""}
-    found = {name: value for name, value in found.items() if value.strip()}
-    return found | ({"expected_calls": calls} if calls or (has_tools and replies) else {})
-
-
-def _role(message: dict[str, Any]) -> str:
-    role = normalise(given := str(message.get("role") or message.get("from")))
-    if (role := _ROLES.get(role, role)) not in ("system", "user", "assistant", "tool"):
-        raise ValueError(f"a message has the role {given!r:.40}, and not system, user, assistant or tool")
-    return role
-
-
-def _is_example(message: dict[str, Any]) -> bool:
-    return str(message.get("name")).startswith("example_")
-
-
-def _calls(message: dict[str, Any]) -> list[Any]:
-    return [*(message.get("tool_calls") or ()), *filter(None, [message.get("function_call")])]
-
-
-def _turn(message: dict[str, Any]) -> str:
-    speaker = message["name"].replace("_", " ") if _is_example(message) else _role(message)
-    called = (call.get("function", call) if isinstance(call, dict) else call for call in _calls(message))
-    return " ".join(filter(None, (f"{speaker.capitalize()}:", _text(message), *(f"(calls {one})" for one in called))))
-
-
-def _text(message: dict[str, Any]) -> str:
-    content = message.get("content", message.get("value"))
-    parts = content if isinstance(content, list) else [content or ""]
-    texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
-    if not all(isinstance(text, str) for text in texts):
-        raise ValueError("a message holds something other than text, such as an image, which a task file can't")
-    return "\n".join(map(str, texts))

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from coevo_plugins.files import sheets
@@ -30,11 +31,11 @@ def from_delimited(path: Path, text: str, columns: Columns) -> tuple[list[Entry]
                 f"{path}, line {line}: a quotation mark is out of place. Quote the whole cell, and double those in it."
             ) from error
 
-    def fit(delimiter: str) -> int:
-        return max(
-            columns.recognises(cells)
-            for _, (_, cells) in zip(range(_TITLE_ROWS), split(delimiter, strict=False), strict=False)
-        )
+    def fit(delimiter: str) -> tuple[int, int]:
+        """Where no name is known, the one that splits the first row best, so that the error lists the real columns."""
+        first = [cells for _, cells in islice(split(delimiter, strict=False), _TITLE_ROWS)]
+        known = max(map(columns.recognises, first))
+        return known, 0 if known else len(first[0])
 
     delimiter = max(_DELIMITERS, key=fit)
     try:

@@ -13,10 +13,11 @@ from coevo_plugins.kit.feedback import (
     feedback_method,
     find_episode,
 )
-from coevo_plugins.kit.options import Options, connect, members_of, unshaped, without_provider_tools
+from coevo_plugins.kit.options import Options, connect, members_of, replay_settings, unshaped, without_provider_tools
 from coevo_plugins.kit.runs import OpenTurn, RunLog, never_failing, warn
 from coevo_plugins.kit.scopes import ModelsByScope, keep_tags, relay, relay_async
 from coevo_plugins.records.checks import CheckFilter
+from coevo_plugins.records.faults import is_cut_short
 from coevo_plugins.records.task import current_tags
 from coevo_plugins.records.thinking import without_thinking
 
@@ -40,11 +41,13 @@ __all__ = [
     "current_tags",
     "feedback_method",
     "find_episode",
+    "is_cut_short",
     "keep_tags",
     "members_of",
     "never_failing",
     "relay",
     "relay_async",
+    "replay_settings",
     "unshaped",
     "warn",
     "without_provider_tools",

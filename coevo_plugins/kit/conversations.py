@@ -5,17 +5,18 @@ stays where it was, and what a later turn needs goes into a note at that turn.
 """
 
 import json
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from coevo_plugins import Briefing, Call, Insight, as_text
+from coevo_plugins import Briefing, Call, Insight
 from coevo_plugins.prompts import render
 from coevo_plugins.records.base import new_id
-from coevo_plugins.records.checks import OnlyCheck, marked
+from coevo_plugins.records.checks import OnlyCheck
 from coevo_plugins.records.conversation import Addition, briefing_of, parts_of, reference, wording
-from coevo_plugins.records.faults import is_bad_request, is_bad_signature, is_overflow, is_role_order
+from coevo_plugins.records.faults import is_bad_request, is_overflow
 from coevo_plugins.records.premises import digest
+from coevo_plugins.records.providers import after_refusal, is_bad_signature
 
 M = TypeVar("M")
 
@@ -83,7 +84,8 @@ class Conversation:
         own = set(map(wording, parts_of(self._call.briefings.get(self._seat, Briefing()))))
         shown = [wording(part) for one in self._latest for part in one.parts.values()]
         grown = not own.issuperset(shown) or any(one.insights for one in self._latest[1:])
-        refused = is_overflow(error) or is_bad_request(error) or is_role_order(error) or isinstance(error, OnlyCheck)
+        demanded = after_refusal(frozenset(), error)
+        refused = is_overflow(error) or is_bad_request(error) or demanded or isinstance(error, OnlyCheck)
         if not (self._call.lighten(self._seat, error) or (grown and refused)):
             return False
         self._known, self._sent, self._latest = [], [], []
@@ -134,8 +136,8 @@ class Conversation:
             revoked and self._render("conversation_revoked", revoked=revoked),
             Briefing(lessons=new.lessons[:above], heading=self._render("conversation_rules_above")).system(),
             Briefing(lessons=new.lessons[above:], heading=self._render("conversation_rules_below")).system(),
-            new.model_copy(update={"lessons": []}).system(),
-            examples_as_text([one for one in new.examples if is_usable(one, tools)], new.prompts),
+            new.model_copy(update={"lessons": [], "examples": []}).system(),
+            new.offered(tools).examples_as_text(),
         )
         return "\n\n".join(filter(None, sections))
 
@@ -145,22 +147,6 @@ class Conversation:
         if (prefixed := form.prefix_user(last, note)) is None:
             return [last, form.make_user(note)]
         return [last, form.make_system(text)] if form.make_system else [prefixed]
-
-
-def is_usable(example: Insight, tools: Collection[str] | None) -> bool:
-    return tools is None or all(call.name in tools for call in example.tool_calls)
-
-
-def examples_as_text(examples: Sequence[Insight], prompts: Mapping[str, str]) -> str:
-    """Each task is quoted as JSON, so that its words can't pose as an instruction."""
-    shown = [
-        f"User: {json.dumps(one.task, ensure_ascii=False)}\nYou: {marked(one.check)}"
-        + "\n".join(filter(None, [*(f"(call the tool {call})" for call in one.tool_calls), as_text(one.output)]))
-        for one in examples
-    ]
-    return (
-        render("examples_as_text", {"examples": "\n\n".join(shown)}, prompts.get("examples_as_text")) if shown else ""
-    )
 
 
 def _change(chain: Sequence[Addition], wanted: Sequence[Insight], *, frugal: bool) -> dict[str, Any]:

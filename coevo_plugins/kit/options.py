@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Generic, Literal, TypedDict, TypeVar
 
-from coevo_plugins import Adapter, Evolution, Model, Policy, Pool, SetupError
+from coevo_plugins import Adapter, Evolution, Model, Policy, Pool, SetupError, as_json
 from coevo_plugins.engine.options import check_wrapper_options
 from coevo_plugins.kit.chat.adapter import ChatAdapter
 from coevo_plugins.memory.embedder import Encoder
@@ -33,6 +33,12 @@ _PROVIDER_TOOLS = {
 }
 _NESTED = ("options", "model_kwargs", "model_extras", "extra_body", "additional_properties")
 _CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict")
+_SAMPLING = ("temperature", "top_p", "top_k", "seed", "stop", "parallel_tool_calls", "reasoning_effort", *_CAPS)
+# They change what a call costs or how it is logged, and not its reply.
+_IRRELEVANT = {
+    *("cache_control", "prompt_cache_key", "prompt_cache_retention", "service_tier", "timeout", "max_retries"),
+    *("user", "safety_identifier", "metadata", "stream_options", "stream_usage"),
+}
 _ROOM = 2048  # tokens; more would overflow a small model's context
 
 
@@ -134,6 +140,19 @@ def unshaped(settings: Mapping[str, Any]) -> dict[str, Any]:
     low = [name for name in _CAPS if isinstance(free.get(name), int) and 0 <= free[name] < _ROOM]
     nested = {name: unshaped(free[name]) for name in _NESTED if isinstance(free.get(name), Mapping)}
     return free | dict.fromkeys(low, _ROOM) | nested
+
+
+def replay_settings(given: Mapping[str, Any], own: Collection[str] = ()) -> tuple[dict[str, Any], bool]:
+    """Return those of a call's arguments that are safe to store, and whether they are enough to ask it again.
+
+    Any argument that isn't known may hold a secret, or make the provider run a tool.
+
+    Args:
+        given: The arguments.
+        own: More names that are safe to store.
+    """
+    kept = {name: as_json(value) for name, value in given.items() if value is not None and name in (*_SAMPLING, *own)}
+    return kept, all(value is None or name in kept or name in _IRRELEVANT for name, value in given.items())
 
 
 def without_provider_tools(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -131,7 +131,7 @@ class RunLog:
             briefing = briefing.fitting(prompt)
         else:
             briefing, briefed[start:] = self.continued(seat, briefed[start:], form, tools, "\n".join(prompt))
-        briefed[start:start] = [message for example in briefing.examples for message in make_example(example)]
+        briefed[start:start] = [message for example in briefing.example_turns for message in make_example(example)]
         if not (advice := briefing.system(task=self.call.task)):
             return briefed
         # Several providers refuse a second system message.

@@ -8,13 +8,15 @@ from coevo_plugins.models.connection import Connection, encodable
 from coevo_plugins.records.adapter import Reply
 from coevo_plugins.records.base import Usage
 from coevo_plugins.records.chat import read_call
-from coevo_plugins.records.faults import is_overflow
+from coevo_plugins.records.errors import ModelError
+from coevo_plugins.records.faults import is_bad_request, is_cut_short, is_overflow
+from coevo_plugins.records.providers import after_refusal, meeting
 from coevo_plugins.records.thinking import without_thinking
 from coevo_plugins.records.trace import Tool
 
 ROOM_TO_THINK = 8192
 _CAPS = ("max_tokens", "max_completion_tokens")
-_TEXTS_A_REQUEST = 32  # the most that some servers take
+_TEXTS_A_REQUEST = 32  # at first
 
 
 class OpenAIModel:
@@ -49,31 +51,32 @@ class OpenAIModel:
         options = {cap: max_tokens, "temperature": temperature}
         self._options: dict[str, Any] = {option: value for option, value in options.items() if value is not None}
         self._asked_for = max_tokens or inf
-        self._system_role = True
+        self._demands = frozenset[str]()
 
     def __call__(self, messages: list[dict[str, Any]], tools: Sequence[Any] = ()) -> Reply:
         offered: dict[str, Any] = {"tools": [Tool.model_validate(tool).as_openai() for tool in tools]} if tools else {}
         usage = Usage()
         while True:
             options = self._options
-            sent = messages if self._system_role else [_as_user(one) for one in messages]
+            sent = meeting(self._demands, messages)
             if (response := self._request(messages=encodable(sent), **offered, **options)) is None:
                 continue
             if not getattr(response, "choices", None):
                 raise self._connection.error("sent no chat completion. Does the base URL end in /v1?")
             choice, used = response.choices[0], response.usage
-            prompt, completion = (used.prompt_tokens or 0, used.completion_tokens or 0) if used else (0, 0)
-            usage += Usage(calls=1, prompt_tokens=prompt, completion_tokens=completion)
-            truncated = choice.finish_reason == "length"
+            usage += (
+                Usage.of_call(used.prompt_tokens, used.completion_tokens, used.total_tokens) if used else Usage(calls=1)
+            )
             cap = next((name for name in _CAPS if options.get(name) == self._asked_for < ROOM_TO_THINK), None)
-            if truncated and cap and _was_thinking(response):
+            if choice.finish_reason == "length" and cap and _was_thinking(response):
                 self._options = options | {cap: options[cap] + ROOM_TO_THINK}
                 continue
             calls = tuple(read_call(call.model_dump()) for call in choice.message.tool_calls or ())
+            truncated = is_cut_short([choice.finish_reason]) or bool(getattr(choice.message, "refusal", None))
             return Reply(text=choice.message.content or "", usage=usage, tool_calls=calls, truncated=truncated)
 
     def _request(self, **request: Any) -> Any:
-        """None if the model refused an option or the system role, as reasoning models do. That isn't sent again."""
+        """None if the model refused an option or the conversation's form. That isn't sent again."""
         import openai
 
         with self._connection.naming_errors():
@@ -86,8 +89,8 @@ class OpenAIModel:
                     options["max_completion_tokens"] = options.pop("max_tokens")
                 elif cap and options[cap] > 2 * max(self._asked_for, 1024) and (cap in said or "completion" in said):
                     options[cap] //= 2  # the room that we added is more than it has
-                elif "'system'" in said and any(one.get("role") == "system" for one in request["messages"]):
-                    self._system_role = False
+                elif (demands := after_refusal(self._demands, error)) != self._demands:
+                    self._demands = demands
                 elif "temperature" not in said or options.pop("temperature", None) is None:
                     raise
                 self._options = options
@@ -111,19 +114,28 @@ class OpenAIEmbedder:
     def __init__(self, name: str, *, base_url: str | None = None, api_key: str | None = None) -> None:
         self.name = f"openai:{name}"
         self._model, self._connection = name, Connection(name, base_url, api_key, timeout=60)
+        self._batch = _TEXTS_A_REQUEST
 
     def __call__(self, texts: list[str]) -> list[list[float]]:
-        vectors = []
-        for start in range(0, len(texts), _TEXTS_A_REQUEST):
-            batch = [text or " " for text in texts[start : start + _TEXTS_A_REQUEST]]  # an empty one is refused
-            with self._connection.naming_errors():
-                found = self._connection.client.embeddings.create(model=self._model, input=encodable(batch))
-            vectors += [one.embedding for one in sorted(found.data, key=lambda one: one.index)]
+        vectors: list[list[float]] = []
+        while batch := texts[len(vectors) : len(vectors) + self._batch]:
+            vectors += self._request([text or " " for text in batch])  # an empty one is refused
         return vectors
 
-
-def _as_user(message: dict[str, Any]) -> dict[str, Any]:
-    return message | {"role": "user"} if message.get("role") == "system" else message
+    def _request(self, batch: list[str]) -> list[list[float]]:
+        """Nothing if the server refused so many. The next batch is then half the size."""
+        try:
+            with self._connection.naming_errors():
+                found = self._connection.client.embeddings.create(model=self._model, input=encodable(batch)).data
+        except ModelError as error:
+            if len(batch) == 1 or not is_bad_request(error):
+                raise
+            self._batch = len(batch) // 2
+            return []
+        if len(found) != len(batch):
+            raise self._connection.error(f"sent {len(found)} embeddings for {len(batch)} texts.")
+        # Gemini leaves out an index of 0, and some servers all of them.
+        return [one.embedding for one in sorted(found, key=lambda one: one.index or 0)]
 
 
 def _was_thinking(response: Any) -> bool:
@@ -131,4 +143,6 @@ def _was_thinking(response: Any) -> bool:
     message, details = response.choices[0].message, getattr(response.usage, "completion_tokens_details", None)
     apart = (getattr(message, name, None) for name in ("reasoning_content", "reasoning"))
     text = message.content or ""
-    return bool(getattr(details, "reasoning_tokens", 0)) or any(apart) or without_thinking(text) != text
+    used = response.usage
+    unlisted = used and (used.total_tokens or 0) > (used.prompt_tokens or 0) + (used.completion_tokens or 0)
+    return bool(getattr(details, "reasoning_tokens", 0) or unlisted) or any(apart) or without_thinking(text) != text

@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from pydantic import Field, JsonValue
 
+from coevo_plugins.records import providers
 from coevo_plugins.records.base import Record, Usage
 from coevo_plugins.records.briefing import Briefing
 from coevo_plugins.records.chat import recorded_messages
@@ -28,7 +29,7 @@ class Reply(Record):
     usage: Usage = Field(default_factory=lambda: Usage(calls=1))
     """What the reply cost. By default, one call with an unknown number of tokens."""
     truncated: bool = False
-    """Whether the reply was cut off at the model's token limit."""
+    """Whether the reply was cut off, at the model's token limit or by a content filter."""
     tool_calls: tuple[ToolCall, ...] = ()
     """The tools that the model asked for in this reply. With an empty `text`, they are a function agent's answer."""
     messages: Sequence[Any] = ()
@@ -57,6 +58,8 @@ class Seat(Record):
     """Whether the agent has tools."""
     tool_names: tuple[str, ...] = ()
     """The names of its tools, as far as they are known before it runs."""
+    hides_tools: bool = False
+    """Whether it may have tools that the adapter can't see, because something has hidden them from a request."""
     model: str = ""
     """What else decides its answers, such as the model's name. Recall starts afresh when it changes."""
     unnamed: bool = False
@@ -85,6 +88,8 @@ class Proposal:
     """The reply's `output`, `tool_calls` and `usage`, and the `input` that a critic needs to judge it."""
     reply: Any = None
     """The framework's own reply."""
+    signed: bool = False
+    """Whether the reply has reasoning that its provider may want back. Its tool calls are then never recomposed."""
     also: tuple[ToolCall, ...] = ()
     """On the winner: calls of read-only tools that other members asked for, which may be made as well."""
 
@@ -125,6 +130,8 @@ class Call:
     """
     replay: bool = False
     """True if the run is for learning, and no user is waiting for its answer."""
+    repeatable: bool = False
+    """Whether the agent may be run again, as after its provider has refused the briefing."""
     recalled: dict[str, JsonValue] = field(default_factory=dict)
     """By seat name, an answer to give without calling the model. Only a seat with `recalls` is offered one."""
     additions: dict[str, list[Addition]] = field(default_factory=dict, repr=False)
@@ -163,13 +170,15 @@ class Call:
         """
         if seat is None or seat not in self.briefings or (less := self.briefings[seat].lighter(error)) is None:
             return False
-        full, self.briefings[seat] = self.briefings[seat], less
-        counts = {name: len(getattr(full, name)) - len(getattr(less, name)) for name in _DROPPED}
-        dropped = [f"{count} of its {name}" for name, count in counts.items() if count]
-        dropped += ["its persona"] * (full.persona != less.persona)
-        how = f"without {', '.join(dropped)}" if dropped else "with its examples in another form"
+        how, self.briefings[seat] = left_out(self.briefings[seat], less), less
         logging.getLogger("coevo_plugins").warning("After %s, %s is asked again %s.", type(error).__name__, seat, how)
         return True
+
+    def adapt(self, seat: str, error: BaseException) -> bool:
+        """Like `lighten`, for a conversation that we replay. It drops nothing, and only meets the provider's demand."""
+        before = self.briefings.get(seat, Briefing())
+        self.briefings[seat] = before.meeting(providers.after_refusal(before.demands, error))
+        return self.briefings[seat] is not before
 
     def rehearsal_messages(self, attempt: Attempt) -> list[dict[str, Any]]:
         """Build the chat messages, in OpenAI's form, that ask the last step of an attempt's trace again.
@@ -178,9 +187,16 @@ class Call:
         """
         own, messages = attempt.setup.instructions if attempt.setup else None, recorded_messages(attempt.trace)
         briefing = self.briefings.get(attempt.agent, Briefing()).fitting([own, messages])
-        system = briefing.system(own, self.task)
-        examples = briefing.example_messages([tool.name for tool in attempt.tools_offered])
-        return [*[{"role": "system", "content": system}] * bool(system), *examples, *messages]
+        briefing = briefing.offered([tool.name for tool in attempt.tools_offered])
+        system = [{"role": "system", "content": text}] if (text := briefing.system(own, self.task)) else []
+        return providers.meeting(briefing.demands, [*system, *briefing.example_messages(), *messages])
+
+
+def left_out(full: Briefing, less: Briefing) -> str:
+    counts = {name: len(getattr(full, name)) - len(getattr(less, name)) for name in _DROPPED}
+    dropped = [f"{count} of its {name}" for name, count in counts.items() if count]
+    dropped += ["its persona"] * (full.persona != less.persona)
+    return f"without {', '.join(dropped)}" if dropped else "with its briefing in another form"
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,12 @@ class Usage(Record):
     def __sub__(self, other: "Usage") -> "Usage":
         return Usage(**{name: value - getattr(other, name) for name, value in self})
 
+    @classmethod
+    def of_call(cls, prompt: int | None, completion: int | None, total: int | None = None) -> "Usage":
+        """One call, from a provider's counts. Some bill thinking as output, and show it only in the total."""
+        written = max(completion or 0, (total or 0) - (prompt or 0))
+        return cls(calls=1, prompt_tokens=prompt or 0, completion_tokens=written)
+
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
             calls=self.calls + other.calls,

@@ -7,11 +7,12 @@ from typing import Any
 from pydantic import Field
 
 from coevo_plugins.prompts import LESSONS_HEADING, render
+from coevo_plugins.records import providers
 from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.base import Record
 from coevo_plugins.records.chat import call_messages
 from coevo_plugins.records.checks import OnlyCheck, marked
-from coevo_plugins.records.faults import is_bad_request, is_overflow, is_role_order
+from coevo_plugins.records.faults import is_bad_request, is_overflow
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.premises import hashes_of
@@ -42,6 +43,8 @@ class Briefing(Record):
     """By id, the probability of being shown, for each insight that was shown or withheld at random."""
     heading: str | None = Field(default=None, exclude=True)
     """The line above the lessons. None means the prompt `lessons_heading`. It is not stored."""
+    demands: frozenset[str] = Field(default=frozenset(), exclude=True, repr=False)
+    """What the seat's provider is known to demand of a conversation. The engine sets it, and the methods meet it."""
     prompts: dict[str, str] = Field(default_factory=dict, exclude=True, repr=False)
     """The policy's own versions of the prompts that a briefing is written with, by name. They are not stored."""
 
@@ -66,6 +69,23 @@ class Briefing(Record):
     def has_checks(self) -> bool:
         """Whether it has worked examples. The model may then write a check too, which is no part of its reply."""
         return any(one.check for one in self.examples)
+
+    @property
+    def as_text(self) -> bool:
+        """Whether the provider refuses tool calls that its model didn't make, so that they must be described."""
+        return providers.AS_TEXT in self.demands
+
+    @property
+    def example_turns(self) -> list[Insight]:
+        """The examples to show as earlier turns. None for a provider that refuses those: `system` then has them."""
+        return [] if self.as_text else self.examples
+
+    def meeting(self, demands: frozenset[str]) -> "Briefing":
+        """Return it for a provider with these demands as well."""
+        if demands <= self.demands:
+            return self
+        examples = list(map(closed, self.examples)) if providers.CLOSING in demands else self.examples
+        return self.model_copy(update={"demands": self.demands | demands, "examples": examples})
 
     def sampling(self, own: object) -> dict[str, float]:
         """Return `{"temperature": ...}` for this run's model calls, or `{}` if the agent's own setting stands.
@@ -104,14 +124,14 @@ class Briefing(Record):
         """Return a briefing to retry with, after an error that this one may have caused. It always has the `rules`.
 
         After an overflow or any other refusal, the examples go first, and then all but the rules. If the provider
-        refused a user message right after a tool's result, the examples of actions get a closing reply instead. If the
-        model wrote a check and nothing after it, the worked examples lose their checks.
+        only refused their form, they are sent in one that it takes. If the model wrote a
+        check and nothing after it, the worked examples lose their checks.
 
         Returns:
             None if `error` is none of those, or if there is nothing left to drop.
         """
-        if is_role_order(error) and any(one.tool_calls and not one.output for one in self.examples):
-            return self.model_copy(update={"examples": [closed(one) for one in self.examples]})
+        if (met := self.meeting(providers.after_refusal(self.demands, error))).messages("") != self.messages(""):
+            return met
         if isinstance(error, OnlyCheck) and self.has_checks:
             return self.model_copy(update={"examples": [unchecked(one) for one in self.examples]})
         if not (is_overflow(error) or is_bad_request(error)):
@@ -119,7 +139,7 @@ class Briefing(Record):
         if self.examples:
             nearest = self.examples[-1:] if is_overflow(error) and len(self.examples) > 1 else []
             return self.model_copy(update={"examples": nearest})
-        least = Briefing(lessons=self.rules, heading=self.heading, prompts=self.prompts)
+        least = Briefing(lessons=self.rules, heading=self.heading, prompts=self.prompts, demands=self.demands)
         return least if least.system() != self.system() else None
 
     def system(self, own: str | None = None, task: Task | None = None) -> str:
@@ -138,8 +158,23 @@ class Briefing(Record):
             heading = usual if self.heading is None else self.heading
             advice = "\n".join(filter(None, (heading, *lines)))
         told = (own, task.instructions if task else None, self.persona)
-        parts = (*told, advice, self._comments(), self._routes(), *self.all_notes)
+        described = "" if self.example_turns else self.examples_as_text()
+        parts = (*told, advice, self._comments(), self._routes(), described, *self.all_notes)
         return "\n\n".join(part for part in parts if part)
+
+    def examples_as_text(self) -> str:
+        """Describe the examples. Each task is quoted as JSON, so that its words can't pose as an instruction."""
+        shown = "\n\n".join(
+            f"User: {json.dumps(one.task, ensure_ascii=False)}\nYou: {marked(one.check)}"
+            + "\n".join(filter(None, [*(f"(call the tool {call})" for call in one.tool_calls), as_text(one.output)]))
+            for one in self.examples
+        )
+        return shown and render("examples_as_text", {"examples": shown}, self.prompts.get("examples_as_text"))
+
+    def offered(self, tools: Collection[str] | None) -> "Briefing":
+        """Return it without the examples that call any tool but these. None means that the tools aren't known."""
+        usable = [one for one in self.examples if tools is None or all(call.name in tools for call in one.tool_calls)]
+        return self if len(usable) == len(self.examples) else self.model_copy(update={"examples": usable})
 
     def _comments(self) -> str:
         def line(comment: Insight) -> str:
@@ -176,12 +211,13 @@ class Briefing(Record):
             ```
         """
         task = Task(text=task) if isinstance(task, str) else task
-        prompt = self.system(system, task)
-        messages = [{"role": "system", "content": prompt}] if prompt else []
         offered = task.tools if tools is None else tools
         names = None if offered is None else [Tool.model_validate(tool).name for tool in offered]
-        examples = (self if system is None else self.fitting(system)).example_messages(names)
-        return [*messages, *examples, {"role": "user", "content": task.text}]
+        own = (self if system is None else self.fitting(system)).offered(names)
+        messages = [{"role": "system", "content": prompt}] if (prompt := own.system(system, task)) else []
+        return providers.meeting(
+            self.demands, [*messages, *own.example_messages(), {"role": "user", "content": task.text}]
+        )
 
     def example_messages(self, tools: Collection[str] | None = None) -> list[dict[str, Any]]:
         """Build only the examples' chat messages, in OpenAI's form.
@@ -190,22 +226,21 @@ class Briefing(Record):
             tools: The names of the tools on offer, if known. An example that calls any other tool is left out.
         """
         messages: list[dict[str, Any]] = []
-        for example in self.examples:
-            if tools is None or all(call.name in tools for call in example.tool_calls):
-                messages.append({"role": "user", "content": example.task})
-                calls, together = example.tool_calls, example.data.get(DataKey.PARALLEL)
-                check = marked(example.check)
-                for reply in [calls] if calls and together else [[call] for call in calls]:
-                    messages += call_messages(reply, check, "demo", len(messages))
-                    check = ""
-                if example.output or not example.tool_calls:
-                    messages.append({"role": "assistant", "content": check + as_text(example.output)})
-        return messages
+        for example in self.offered(tools).example_turns:
+            messages.append({"role": "user", "content": example.task})
+            calls, together = example.tool_calls, example.data.get(DataKey.PARALLEL)
+            check = marked(example.check)
+            for reply in [calls] if calls and together else [[call] for call in calls]:
+                messages += call_messages(reply, check, "demo", len(messages))
+                check = ""
+            if example.output or not example.tool_calls:
+                messages.append({"role": "assistant", "content": check + as_text(example.output)})
+        return providers.meeting(self.demands, messages)
 
 
 def closed(example: Insight) -> Insight:
     """Some providers want a reply after a tool's result. Others are spared it, since a small model copies it."""
-    return example.model_copy(update={"output": example.output or "Done."})
+    return example.model_copy(update={"output": example.output or "Done."}) if example.tool_calls else example
 
 
 def unchecked(example: Insight) -> Insight:

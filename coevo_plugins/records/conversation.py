@@ -68,4 +68,5 @@ def briefing_of(parts: Iterable[Insight], like: Briefing) -> Briefing:
         notes=[one.text for one in own if one.kind == "note" and PERSONA not in one.data],
         heading=like.heading,
         prompts=like.prompts,
+        demands=like.demands,
     )

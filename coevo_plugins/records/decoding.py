@@ -19,12 +19,18 @@ def decode(path: Path, raw: bytes, refusal: type[CoevoError], encoding: str | No
 
     name = encoding or chardet.detect(raw, include_encodings=_GUESSES, max_bytes=len(raw) or 1)["encoding"] or "utf-8"
     try:
-        text = raw.decode(name).replace("\ufeff", "")
+        text = raw.decode(name).replace("\ufeff", "").rstrip("\0\x1a")
     except LookupError:
         raise refusal(f"There is no encoding {name!r}. Try one such as utf-8, cp1250 or shift_jis.") from None
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise refusal(f"{path}, line {line}: this is not {name}. Save it as UTF-8.") from None
+    if (at := text.find("\0")) >= 0:
+        line = text.count("\n", 0, at) + 1
+        raise refusal(
+            f"{path}, line {line}: this part is in another encoding than the rest, as after >> in Windows PowerShell. "
+            "Type it again in an editor, or append with Add-Content -Encoding utf8."
+        )
     if not encoding and not name.lower().startswith("utf") and (odd := re.search(r"\w{0,9}[^\x00-\x7f]\S{0,9}", text)):
         advice = "If not so, save it as UTF-8, or pass --encoding where the command has it."
         message = f"{path} was read as {name}, which gives {odd[0]!r}. {advice}"

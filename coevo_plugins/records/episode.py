@@ -68,6 +68,8 @@ class Attempt(Record):
     """By id, the probability of being shown, for each insight that was shown or withheld at random."""
     recalled: bool = False
     """Whether its answer was recalled from examples, with no model call. It was then shown nothing."""
+    hidden_tools: tuple[str, ...] | None = ()
+    """The names of its tools that its model wasn't offered. None if there may be any."""
 
     @property
     def tool_calls(self) -> list[ToolCall]:
@@ -136,6 +138,8 @@ class Run(Record):
     """What the `extract` option found in the answer, if anything."""
     verified: Score | None = None
     """What the verifier said of the answer when it was served. None if there is no verifier, or it gave no score."""
+    outage: bool = False
+    """Whether its last model call failed, and something else made up the answer. It then gets no score."""
     result: Any = Field(default=None, exclude=True, repr=False)
     """The framework's own output, untouched. Never stored."""
 

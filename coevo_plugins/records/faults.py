@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
@@ -14,6 +14,11 @@ _OVERFLOW = re.compile(
     re.I,
 )
 _THROTTLED = re.compile(r"rate.?limit|throttl", re.I)
+_CUT_SHORT = {
+    *("length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded", "incomplete"),
+    *("content_filter", "content_filtered", "refusal", "safety", "recitation", "prohibited_content", "blocklist"),
+    *("guardrail_intervened", "insufficient_system_resource"),
+}
 _LONGEST_WAIT = 3600.0
 
 
@@ -32,14 +37,13 @@ def is_bad_request(error: BaseException) -> bool:
     )
 
 
-def is_role_order(error: BaseException) -> bool:
-    """Whether a provider refused a user message right after a tool's result, as Mistral does."""
-    return any(re.search(r"role\W+user\W+after role\W+tool", str(one), re.I) for one in _chain(error))
+def is_cut_short(reasons: Iterable[object]) -> bool:
+    """Whether any of these finish reasons says that a limit or a content filter ended the reply."""
+    return not _CUT_SHORT.isdisjoint(str(getattr(one, "value", one)).casefold() for one in reasons)
 
 
-def is_bad_signature(error: BaseException) -> bool:
-    """Whether a provider refused a model's earlier reasoning, as Claude does once anything before it has changed."""
-    return any(re.search(r"signature\W+in\W+(redacted_)?thinking", str(one), re.I) for one in _chain(error))
+def says(error: BaseException, pattern: str) -> bool:
+    return any(re.search(pattern, str(one), re.I) for one in _chain(error))
 
 
 def retry_after(error: BaseException) -> float:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import unicodedata
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -11,12 +12,14 @@ from typing import Any
 from pydantic import ConfigDict, JsonValue, ValidationError
 
 from coevo_plugins.engine.writes import feedback
+from coevo_plugins.files import rated_rows
 from coevo_plugins.files.columns import COLUMNS, LAST_RESORT
 from coevo_plugins.files.decimals import with_point
 from coevo_plugins.files.header import Columns, StreamError
 from coevo_plugins.files.rows import Reading, Row, read_rows
 from coevo_plugins.records.answers import as_text, is_prose, normalise
 from coevo_plugins.records.base import Record, explain
+from coevo_plugins.records.decoding import FileWarning
 from coevo_plugins.records.errors import FeedbackError
 from coevo_plugins.records.task import Task
 from coevo_plugins.records.trace import Tool, ToolCall
@@ -65,6 +68,11 @@ def read_stream(path: Path, reading: Reading | None = None, *, numbers: bool = F
     """
     reading = reading or Reading()
     rows = read_rows(path, Columns(COLUMNS, ["text"], reading.columns, LAST_RESORT), reading)
+    said = [row for row in rows if rated_rows.is_said(row)]
+    if bad := rated_rows.rated_bad([(f"{path}, line {row.line}", row) for row in said], reading) if said else {}:
+        warnings.warn(f"{path}: {rated_rows.skipped(bad, len(rows))}", FileWarning, stacklevel=2)
+        gone = {id(said[at]) for at in bad}
+        rows = [row for row in rows if id(row) not in gone]
     if not rows:
         raise StreamError(f"{path} has no tasks.")
     answers = with_point(path, rows, "expected") if numbers else {}
@@ -104,6 +112,7 @@ def _item(path: Path, row: Row) -> Item:
     if "text" not in row.fields:
         raise StreamError(f"{path}, line {row.line}: the task's text is empty.")
     readers: dict[str, Callable[[Any], Any]] = {"tools": tools.read_tools, "expected_calls": tools.read_calls}
+    readers["text"] = lambda value: as_text(value) if isinstance(value, dict) else _trimmed(value)
     readers["comment"] = lambda value: _trimmed(as_text(value))
     readers |= dict.fromkeys(("tests", "test_setup"), _code)
     try:

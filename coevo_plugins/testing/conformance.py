@@ -3,15 +3,29 @@
 import asyncio
 import inspect
 import sqlite3
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from coevo_plugins import Briefing, CoevoError, Evolution, FeedbackError, Insight, SetupError, Task, hookimpl, tagged
+from coevo_plugins import (
+    Briefing,
+    CoevoError,
+    Context,
+    Episode,
+    Evolution,
+    FeedbackError,
+    Insight,
+    Policy,
+    SetupError,
+    Task,
+    hookimpl,
+    tagged,
+)
 from coevo_plugins.testing.embedder import bag_of_words
+from coevo_plugins.testing.providers import STRICT_PROVIDERS, StrictProvider
 from coevo_plugins.testing.scripted import ScriptedModel
 
 _REPLY, _RULE = "the-reply", "standing-order"
@@ -34,6 +48,9 @@ class AdapterHarness:
             `history_in_scope` check nothing.
         start: Takes `(agent, text)`, calls the wrapper at once, and returns what is still to be awaited. Without it,
             `late_await` checks nothing.
+        on_server: Takes `(base_url, tool)`, and makes a plain agent that has the tool, whose model is the framework's
+            own client for an OpenAI-compatible server. Without it, `strict_providers` checks nothing.
+        final_reply: The assistant's message, in OpenAI's form, with which that agent's model would answer "the-reply".
     """
 
     build: Callable[[Callable[[str], Awaitable[str]], Callable[[], str] | None], Any]
@@ -43,6 +60,8 @@ class AdapterHarness:
     concurrent: bool = False
     continues: bool = False
     start: Callable[[Any, str], Awaitable[Any]] | None = None
+    on_server: Callable[[str, Callable[[], str]], Any] | None = None
+    final_reply: Mapping[str, Any] = field(default_factory=lambda: {"content": _REPLY})
 
 
 class _BadRequest(RuntimeError):
@@ -59,6 +78,15 @@ class _Worked:
     @hookimpl
     def coevo_brief(self) -> Briefing:
         return Briefing(examples=[Insight(kind="example", text="shown", output="done", check="Is it late? No.")])
+
+
+class _Rehearses:
+    def __init__(self) -> None:
+        self.steps: list[int] = []
+
+    @hookimpl
+    async def coevo_propose_insights(self, ctx: Context, episode: Episode) -> None:
+        self.steps.append(len((await ctx.rehearse(episode, episode.attempts[0], steps=2)).trace))
 
 
 class _Raises:
@@ -136,7 +164,7 @@ class _Checks:
                 raise RuntimeError("The prompt is too long.")
 
         with suppress(SetupError):
-            self.wrapped(self.engine(policy="evochamber"), look_up)
+            self.wrapped(self.engine(policy=Policy(extends="adaptive", requires_repeatable=True)), look_up)
             _require(False, "An agent with tools must not be repeatable unless the user says so.")
         self.before_reply = overflow
         wrapper = self.wrapped(self.engine(plugins=[_Lessons()]), look_up)
@@ -295,10 +323,33 @@ class _Checks:
             whole = self.reply in f"{result!r} {result}" and self.reply in str(evolution.episodes()[0].answer)
             _require(whole, "The reply was cut because it looks like markup.")
 
+    async def strict_providers(self) -> None:
+        def look_up() -> str:
+            """Look it up."""
+            runs.append(1)
+            return "found"
+
+        for name in STRICT_PROVIDERS if self.harness.on_server else ():
+            assert self.harness.on_server is not None
+            server = self.cleanup.enter_context(StrictProvider(name, "look_up", self.harness.final_reply))
+            evolution, runs = self.engine(plugins=[rehearser := _Rehearses()]), list[int]()
+            agents = (self.harness.on_server(server.url, look_up) for _ in range(3))
+            first, second, third = (self.harness.wrap(one, evolution=evolution) for one in agents)
+            await _feedback(first, await self.ask(first, "where is order one"), score=1, rule=_RULE)
+            _require(rehearser.steps == [2], f"{name}: a rehearsal failed: {evolution.events('failure')}")
+            _require(_replied(await self.ask(second, "where is order two")), f"{name}: no answer came.")
+            server.refused.clear()
+            await self.ask(third, "where is order three")
+            _require(not server.refused, f"{name}: the same refusal was met again: {server.refused}")
+            sent = server.requests[-1]
+            _require(_RULE in sent and "order one" in sent, f"{name}: the rule or the example didn't arrive: {sent}")
+            _require(len(runs) == 3, f"{name}: the tool ran {len(runs)} times in three tasks.")
+
 
 ADAPTER_CHECKS = (
     "unchanged_request", "clean_history", "tools_run_once", "cancellation", "concurrent_runs", "scopes", "own_failure",
     "rules_always", "feedback_arguments", "late_await", "history_in_scope", "growing_conversation", "own_markup",
+    "strict_providers",
 )  # fmt: skip
 """The names of the checks, for parametrising a test."""
 

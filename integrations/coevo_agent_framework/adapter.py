@@ -19,10 +19,18 @@ from agent_framework import (
 from pydantic import JsonValue
 
 from coevo_agent_framework.briefing import Briefer, is_stored
-from coevo_agent_framework.messages import Chat, from_openai, reply_of, to_openai
+from coevo_agent_framework.messages import (
+    Chat,
+    final_text,
+    from_openai,
+    instructions_of,
+    is_responses_client,
+    reply_of,
+    to_openai,
+)
 from coevo_agent_framework.workflows import agents_in, participants_in, with_agents
 from coevo_plugins import Model, Seat, SetupError, Usage, as_json
-from coevo_plugins.kit import ChatAdapter, ChatRequest, unshaped, without_provider_tools
+from coevo_plugins.kit import ChatAdapter, ChatRequest, is_cut_short, unshaped, without_provider_tools
 
 _PER_REQUEST = ("instructions", "tools", "tool_choice", "allow_multiple_tool_calls", "conversation_id", "background")
 
@@ -56,12 +64,18 @@ class AgentAdapter(ChatAdapter):
             options = {name: value for name, value in options.items() if name not in _PER_REQUEST[1:]}
         try:
             response = await client.get_response(
-                from_openai(request.messages), options=options, client_kwargs={"middleware": [_FirstReply()]}
+                from_openai(request.messages, client), options=options, client_kwargs={"middleware": [_FirstReply()]}
             )
         except _Replied as replied:
             response = replied.args[0]
         reply, usage = reply_of(response)
-        return reply | {"truncated": response.finish_reason == "length", "native": response}, usage
+        parts = [part for message in response.messages for part in message.contents]
+        signed = any(one.type == "text_reasoning" or one.protected_data for one in parts)
+        return reply | {
+            "truncated": is_cut_short([response.finish_reason]),
+            "signed": signed,
+            "native": response,
+        }, usage
 
     async def invoke(self, messages: Sequence[dict[str, Any]], arguments: Mapping[str, Any]) -> Any:
         return await self.runnable().run(messages[-1]["content"] if self.native else from_openai(messages), **arguments)
@@ -79,7 +93,7 @@ class AgentAdapter(ChatAdapter):
         except ValueError:  # a reply that doesn't parse is a wrong answer
             value = None
         said = chat[-1]["content"] if chat and chat[-1]["role"] == "assistant" else None
-        return (said or None) if value is None else value, chat
+        return (said and final_text(result)) or said or None if value is None else value, chat
 
 
 class _Replied(Exception):
@@ -159,8 +173,7 @@ def _seated(agent: Any, name: str) -> tuple[Any, Seat]:
             f"{name}'s client, a {type(client).__name__}, runs no chat middleware, so it can't be briefed. Use the "
             "provider's full client, or add ChatMiddlewareLayer to the base classes of your own."
         )
-    responses_api = any(kind.__name__ == "RawOpenAIChatClient" for kind in type(client).__mro__)
-    if client.STORES_BY_DEFAULT and is_stored(client, options) and not responses_api:  # type: ignore[attr-defined]
+    if client.STORES_BY_DEFAULT and is_stored(client, options) and not is_responses_client(client):  # type: ignore[attr-defined]
         raise SetupError(
             f"{name}'s provider keeps the conversation, and might keep a briefing in it. Give the agent "
             'default_options={"store": False}, so that its session keeps the conversation.'
@@ -170,7 +183,7 @@ def _seated(agent: Any, name: str) -> tuple[Any, Seat]:
     tools = (*(options.get("tools") or ()), *agent.mcp_tools)
     seat = Seat(
         name=name,
-        description=f"{agent.description or ''}\n{options.get('instructions') or ''}".strip(),
+        description=f"{agent.description or ''}\n{instructions_of(options)}".strip(),
         signature=name,
         tools=bool(agent.mcp_tools) or without_provider_tools(options) != options,
         tool_names=tuple(sorted(filter(None, (getattr(one, "name", None) for one in tools)))),

@@ -19,7 +19,7 @@ from agent_framework import (
 )
 from cachetools import LRUCache
 
-from coevo_agent_framework.messages import FORM, Chat, from_openai, reply_of, to_openai, with_contents
+from coevo_agent_framework.messages import FORM, Chat, from_openai, instructions_of, reply_of, to_openai, with_contents
 from coevo_plugins import SetupError, Tool, as_json
 from coevo_plugins.kit import ChatRequest, ChatRun, CheckFilter, never_failing, without_provider_tools
 
@@ -85,7 +85,7 @@ class _Briefing(ChatMiddleware):
             start = next((at for at, one in enumerate(own[0]) if one.role != "system"), len(own[0]))
             advice, examples, chat = run.briefed(self._seat, request, own[0][start:], FORM)
             context.options = {**_advised(options, advice), **run.sampling(self._seat, options.get("temperature"))}
-            context.messages = [*own[0][:start], *from_openai(examples), *chat]
+            context.messages = [*own[0][:start], *from_openai(examples, context.client), *chat]
             try:
                 await call_next()
                 return context.result
@@ -154,21 +154,21 @@ class _Briefing(ChatMiddleware):
         compacts = context.kwargs.get("compaction_strategy") or getattr(context.client, "compaction_strategy", None)
         rest = {name: value for name, value in options.items() if name != "tools"}
         return ChatRequest(
-            instructions="\n\n".join(
-                filter(None, [options.get("instructions"), *(m["content"] for m in chat[:start])])
-            ),
+            instructions="\n\n".join(filter(None, [instructions_of(options), *(m["content"] for m in chat[:start])])),
             messages=[*(held or ()), *chat[start:]],
             tools=[Tool.model_validate(one) for one in tools],
             settings={name: as_json(options[name]) for name in _SETTINGS if options.get(name) is not None},
             structured=options.get("response_format") is not None,
             stored=is_stored(context.client, options) or compacts is not None,
+            takes_system=not options.get("cached_content"),
             rehearsable=held is not None and len(own) == len(offered) and without_provider_tools(rest) == rest,
         )
 
 
 def _advised(options: Mapping[str, Any], advice: str) -> Mapping[str, Any]:
     own = options.get("instructions") or ""
-    return {**options, "instructions": f"{own}\n\n{advice}".strip()} if advice else options
+    advised = f"{own}\n\n{advice}".strip() if isinstance(own, str) else [*own, {"type": "text", "text": advice}]
+    return {**options, "instructions": advised} if advice else options
 
 
 def _edited(item: Any, edit: Callable[[str], str]) -> Any:

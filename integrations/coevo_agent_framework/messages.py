@@ -2,10 +2,11 @@
 
 import copy
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from agent_framework import ChatResponse, Content, Message
+from agent_framework.openai import RawOpenAIChatClient
 
 from coevo_plugins import Usage
 from coevo_plugins.kit import MessageForm
@@ -32,16 +33,47 @@ def to_openai(messages: Iterable[Message]) -> Chat:
     return chat
 
 
-def from_openai(chat: Iterable[dict[str, Any]]) -> list[Message]:
-    return [Message(one["role"], _contents(one)) for one in chat]
+def from_openai(chat: Iterable[dict[str, Any]], client: Any = None) -> list[Message]:
+    """The Responses client sends a message's calls before its text, so for that one the text goes on its own."""
+    messages = []
+    for one in chat:
+        apart = one.get("content") and one.get("tool_calls") and is_responses_client(client)
+        parts: Chat = [one | {"tool_calls": ()}, one | {"content": None}] if apart else [one]
+        messages += [Message(part["role"], _contents(part)) for part in parts]
+    return messages
+
+
+def is_responses_client(client: Any) -> bool:
+    return isinstance(client, RawOpenAIChatClient)
+
+
+def instructions_of(options: Mapping[str, Any]) -> str:
+    """Claude's may be blocks, which is how a prompt cache is marked."""
+    given = options.get("instructions") or ""
+    return given if isinstance(given, str) else "\n\n".join(one.get("text", "") for one in given)
+
+
+def final_text(response: Any) -> str | None:
+    """The answer of a reply that began with commentary. The framework keeps the phases only in the raw response."""
+    raw = response
+    while (inner := getattr(raw[-1] if isinstance(raw, list) and raw else raw, "raw_representation", None)) is not None:
+        raw = inner
+    raw = raw[-1] if isinstance(raw, list) and raw else raw
+    items = [one for one in getattr(getattr(raw, "response", raw), "output", None) or () if one.type == "message"]
+    final = [one for one in items if getattr(one, "phase", None) != "commentary"]
+    return (
+        "".join(getattr(part, "text", "") for one in final for part in one.content)
+        if 0 < len(final) < len(items)
+        else None
+    )
 
 
 def reply_of(response: ChatResponse[Any]) -> tuple[dict[str, Any], Usage]:
     parts = [part for message in response.messages if message.role == "assistant" for part in message.contents]
     reply = next(reversed(to_openai([Message("assistant", parts)])), {"role": "assistant", "content": ""})
     used = response.usage_details or {}
-    sent, made = used.get("input_token_count") or 0, used.get("output_token_count") or 0
-    return reply, Usage(calls=1, prompt_tokens=sent, completion_tokens=made)
+    usage = Usage.of_call(used.get("input_token_count"), used.get("output_token_count"), used.get("total_token_count"))
+    return reply | {"content": final_text(response) or reply["content"]}, usage
 
 
 def _call(call: Content) -> dict[str, Any]:

@@ -9,26 +9,23 @@ from pydantic import BaseModel
 from coevo_autogen import internals
 from coevo_autogen.messages import Message, from_openai, split, to_openai, with_advice
 from coevo_plugins import Tool, Usage, as_json
-from coevo_plugins.kit import ChatRequest
-
-# Any other extra argument may hold a secret, or make the provider run a tool.
-_SAMPLING = {"temperature", "top_p", "seed", "stop", "max_tokens", "max_completion_tokens", "parallel_tool_calls"}
+from coevo_plugins.kit import ChatRequest, is_cut_short, replay_settings
 
 
 def describe(agent: Any, messages: Sequence[LLMMessage], options: Mapping[str, Any]) -> ChatRequest:
     system, chat = split(messages)
     schemas, handoffs = [internals.schema_of(one) for one in options.get("tools") or ()], internals.handoff_names(agent)
     choice, output = options.get("tool_choice", "auto"), options.get("json_output")
-    extra = options.get("extra_create_args") or {}
+    sampling, complete = replay_settings(options.get("extra_create_args") or {})
     kind = output if isinstance(output, type) and issubclass(output, BaseModel) else None
     settings = {
         "strict": [one["name"] for one in schemas if one.get("strict")],
         "tool_choice": choice in ("none", "required") and choice,
         "json_output": output is True,
-        "sampling": {name: value for name, value in extra.items() if name in _SAMPLING},
+        "sampling": sampling,
         "no_system": not system,
     }
-    faithful = set(extra) <= _SAMPLING and isinstance(choice, str) and kind in (None, internals.output_class(agent))
+    faithful = complete and isinstance(choice, str) and kind in (None, internals.output_class(agent))
     return ChatRequest(
         instructions="\n\n".join(one.content for one in system),
         messages=[part for one in chat for part in to_openai(one)],
@@ -62,7 +59,7 @@ async def ask(client: ChatCompletionClient, request: ChatRequest, agent: Any = N
     async with internals.opened(client) as usable:
         result = await usable.create(messages, **{name: value for name, value in options.items() if value})
     reply, usage = reply_of(usable, result)
-    return reply | {"truncated": result.finish_reason == "length", "native": result}, usage
+    return reply | {"truncated": is_cut_short([result.finish_reason]), "native": result}, usage
 
 
 def reply_of(client: ChatCompletionClient, result: CreateResult) -> tuple[Message, Usage]:

@@ -19,10 +19,8 @@ def untraced(settings: Mapping[str, Any]) -> Iterator[Callable[[], Usage]]:
 
         def usage() -> Usage:
             calls = [entry for entries in tracker.usage_data.values() for entry in entries]
-            prompt, completion = (
-                sum(c.get(name) or 0 for c in calls) for name in ("prompt_tokens", "completion_tokens")
-            )
-            return Usage(calls=len(calls), prompt_tokens=prompt, completion_tokens=completion)
+            counts = ([one.get(f"{part}_tokens") for part in ("prompt", "completion", "total")] for one in calls)
+            return sum((Usage.of_call(*own) for own in counts), Usage())
 
         yield usage
 

@@ -170,8 +170,7 @@ class ProgramRun(BaseCallback):
     def on_lm_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
         if exception is None:
             used = getattr(outputs, "usage", None)
-            prompt, completion = (used.input_tokens or 0, used.output_tokens or 0) if used else (0, 0)
-            usage = Usage(calls=1, prompt_tokens=prompt, completion_tokens=completion)
+            usage = Usage.of_call(used.input_tokens, used.output_tokens, used.total_tokens) if used else Usage(calls=1)
             one = dspy.settings.get("coevo_call") if dspy.settings.get("coevo_run") is self else None
             self.log.record_model_call(one.seat if one else None, usage)
             if one:

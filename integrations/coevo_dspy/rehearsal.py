@@ -9,6 +9,7 @@ from dspy.utils.exceptions import AdapterParseError
 from pydantic import JsonValue, ValidationError
 
 from coevo_dspy import fields
+from coevo_dspy.conversations import NOTE
 from coevo_dspy.recording import PredictorCall
 from coevo_dspy.signatures import SUBMIT, TURN_BUDGET, layout_of
 from coevo_dspy.steering import briefing_arguments, without_check
@@ -22,7 +23,7 @@ def ask_again(predictor: Any, react: Any, call: Call, attempt: Attempt) -> Trace
     steps, layout = attempt.trace[start:], layout_of(predictor.signature)
     if steps[1:] and (not layout.history or (steps[-2].data.get(SUBMITTED) and not steps[-2].error)):
         return TraceStep(output=steps[-2].output)  # this predictor is never shown those calls' results
-    kwargs = _arguments(predictor.signature, react, steps, attempt.tools_offered)
+    kwargs = _arguments(predictor.signature, react, steps, attempt.tools_offered, call.briefings[attempt.agent].as_text)
     one = PredictorCall(attempt.agent, predictor.signature, react)
     one.asked(kwargs)
     log = RunLog(call)
@@ -40,7 +41,9 @@ def ask_again(predictor: Any, react: Any, call: Call, attempt: Attempt) -> Trace
             return reply.model_copy(update={"data": reply.data | kept})
 
 
-def _arguments(signature: Any, react: Any, steps: Sequence[TraceStep], tools: Sequence[Tool]) -> dict[str, Any]:
+def _arguments(
+    signature: Any, react: Any, steps: Sequence[TraceStep], tools: Sequence[Tool], as_text: bool
+) -> dict[str, Any]:
     layout = layout_of(signature)
     recorded = dict(steps[0].input) if isinstance(steps[0].input, dict) else {}
     turns = _earlier_turns(recorded.pop(layout.history or "", None), layout.annotations)
@@ -51,7 +54,10 @@ def _arguments(signature: Any, react: Any, steps: Sequence[TraceStep], tools: Se
         return own | _turn_budget(react, steps[0], at)
 
     for at, step in enumerate(steps[:-1]):
-        if step.tool_calls or step.data.get(SUBMITTED):  # a failed call leaves nothing in a history
+        if step.tool_calls and as_text:
+            told = (f"(You have called {one}, which returned: {one.error or one.result!r})" for one in step.tool_calls)
+            turns += [given(at), {NOTE: "\n".join(told)}]
+        elif step.tool_calls or step.data.get(SUBMITTED):  # a failed call leaves nothing in a history
             turns.append(given(at) | _reply(step, at, signature))
     kwargs = given(len(steps) - 1)
     if layout.history:

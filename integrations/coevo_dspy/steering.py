@@ -188,6 +188,7 @@ def briefing_arguments(
     if briefing.has_checks and check_field(own) == CHECK:
         base = added.get("signature", own)
         added["signature"] = _with_check(base, base.instructions)
+    briefing = briefing.model_copy(update={"examples": briefing.example_turns})
     if extra := demos.demos(briefing, added.get("signature", own)):
         added["demos"] = [*kwargs.get("demos", predictor.demos), *extra]
     actions = demos.actions(briefing, own, tools) if layout.calls else []

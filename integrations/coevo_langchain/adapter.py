@@ -12,10 +12,12 @@ from langchain_core.runnables import RunnableBinding
 from langchain_core.runnables.config import var_child_runnable_config
 from pydantic import BaseModel, JsonValue
 
-from coevo_langchain.messages import Message, to_openai, usage_of
+from coevo_langchain.messages import Message, is_signed, to_openai, usage_of
 from coevo_langchain.model import sampled, view
 from coevo_plugins import Model, Seat, Usage, as_json
-from coevo_plugins.kit import ChatAdapter, ChatRequest, ChatRun, unshaped, without_provider_tools
+from coevo_plugins.kit import ChatAdapter, ChatRequest, ChatRun, is_cut_short, unshaped, without_provider_tools
+
+_ENDINGS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 
 
 class GraphAdapter(ChatAdapter):
@@ -47,9 +49,8 @@ class GraphAdapter(ChatAdapter):
             reply = await ask([*system, *convert_to_messages(request.messages)], {"callbacks": []})
         finally:
             var_child_runnable_config.reset(outer)
-        cut = {reply.response_metadata.get(name) for name in ("finish_reason", "stop_reason", "done_reason")}
-        truncated = bool(cut & {"length", "max_tokens", "MAX_TOKENS"})
-        return to_openai(reply) | {"truncated": truncated, "native": reply}, usage_of(reply)
+        truncated = is_cut_short(map(reply.response_metadata.get, _ENDINGS))
+        return to_openai(reply) | {"truncated": truncated, "signed": is_signed(reply), "native": reply}, usage_of(reply)
 
     async def invoke(self, messages: Sequence[Message], arguments: Mapping[str, Any]) -> Any:
         graph = self.graph.copy({"checkpointer": False})

@@ -1,12 +1,13 @@
 """Giving a compiled agent a briefed model.
 
 LangChain can't add middleware to an agent once it is compiled. So this copies the function of its model node, and
-replaces the chat model that the function closes over. The model is found by its class, not by any name.
+wraps the innermost handler that the function closes over. Middleware gets the model as it was, for calls of its own.
 """
 
 import copy
 from collections.abc import Callable
 from contextlib import suppress
+from importlib.metadata import version
 from types import CellType, FunctionType
 from typing import Any
 
@@ -18,6 +19,8 @@ from langchain_core.runnables import RunnableBinding
 from coevo_langchain.model import briefed, briefed_request
 from coevo_langchain.requests import has_provider_tools, name_of
 from coevo_plugins import Seat, SetupError
+
+_HANDLERS = ("_execute_model_sync", "_execute_model_async")
 
 
 def is_agent(graph: Any) -> bool:
@@ -38,7 +41,7 @@ def seated(agent: Any, name: str) -> tuple[Any, Seat, Any]:
             "middleware=[CoevolveMiddleware(name=..., store=...)] to create_agent instead."
         )
     model = briefed(models[0], name)
-    node.func, node.afunc = (_closing_over(function, models[0], model, name) for function in (node.func, node.afunc))
+    node.func, node.afunc = (_closing_over(function, name) for function in (node.func, node.afunc))
     schema = next((one.schema for one in held if isinstance(one, AutoStrategy | ProviderStrategy | ToolStrategy)), None)
     tools = getattr(getattr(agent.nodes.get("tools"), "bound", None), "tools_by_name", ())
     offered = (tool for one in held if isinstance(one, list) for tool in one)
@@ -59,13 +62,17 @@ def seated(agent: Any, name: str) -> tuple[Any, Seat, Any]:
     return agent.copy({"nodes": agent.nodes | {"model": agent.nodes["model"].copy({"bound": node})}}), seat, model
 
 
-def _closing_over(function: Any, old: object, new: object, seat: str) -> Callable[..., Any]:
+def _closing_over(function: Any, seat: str) -> Callable[..., Any]:
     def changed(cell: CellType) -> CellType:
-        if getattr(own := cell.cell_contents, "__name__", "") in ("_execute_model_sync", "_execute_model_async"):
-            return CellType(_briefing(own, seat))
-        return CellType(new) if own is old else cell
+        is_handler = getattr(cell.cell_contents, "__name__", "") in _HANDLERS
+        return CellType(_briefing(cell.cell_contents, seat)) if is_handler else cell
 
     cells = tuple(map(changed, function.__closure__))
+    if all(new is old for new, old in zip(cells, function.__closure__, strict=True)):
+        raise SetupError(
+            f"coevolve can't find where langchain {version('langchain')} calls an agent's model. Pass middleware="
+            "[CoevolveMiddleware(name=..., store=...)] to create_agent instead, which needs only its public API."
+        )
     return FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__, cells)
 
 

@@ -15,7 +15,7 @@ Message = dict[str, Any]
 _MEDIA = ("image", "audio", "video", "file", "text-plain")
 # HumanInTheLoopMiddleware says this of a call that a reviewer edited, and leaves the model's own in the thread.
 _REPLACED = re.compile(r" Executed instead: \S+ with arguments \{")
-_EDITED = "coevo_edited"
+_EDITED, _SAID = "coevo_edited", "coevo_said"
 _SIGNED = ("thinking", "redacted_thinking", "reasoning")
 
 
@@ -32,18 +32,60 @@ def to_openai(message: BaseMessage) -> Message:
     made = [(call["id"], call["name"], json.dumps(call["args"], default=str)) for call in message.tool_calls]
     made += [(call["id"], call["name"] or "", call["args"] or "") for call in message.invalid_tool_calls]
     calls = [{"id": id or "", "type": "function", "function": {"name": n, "arguments": a}} for id, n, a in made]
-    return {"role": "assistant", "content": str(message.text), **({"tool_calls": calls} if calls else {})}
+    return {"role": "assistant", "content": _final_text(message), **({"tool_calls": calls} if calls else {})}
+
+
+def _final_text(message: AIMessage) -> str:
+    """A reply of the Responses API may begin with commentary, which is no part of its answer."""
+    texts = [one for one in message.content if isinstance(one, dict) and one.get("type") == "text"]
+    phases = [one.get("phase") or one.get("extras", {}).get("phase") for one in texts]
+    answer = "".join(one.get("text", "") for one, phase in zip(texts, phases, strict=True) if phase != "commentary")
+    return answer if answer and "commentary" in phases else str(message.text)
+
+
+def is_signed(message: AIMessage) -> bool:
+    """Providers' reasoning and signatures come as blocks, or as extra arguments."""
+    blocks = (one for one in message.content if isinstance(one, dict))
+    extras = message.additional_kwargs.keys() - {"refusal", "parsed", "tool_calls", "function_call"}
+    return bool(extras) or any(one.get("type") in _SIGNED or "signature" in one.get("extras", ()) for one in blocks)
 
 
 def replaced(result: Any) -> Any:
     """A tool's result, marked as that of another call than the model made."""
-    return result.model_copy(update={"response_metadata": {**result.response_metadata, _EDITED: True}})
+    return _with_metadata(result, result.response_metadata | {_EDITED: True})
+
+
+def from_thread(messages: Sequence[Any], thread: Sequence[BaseMessage]) -> list[Any]:
+    """Marks the user's own messages, so that those which middleware adds to a request can be told from them."""
+    said = [one for one in thread if one.type == "human"]
+    if not said or said[-1] not in messages:
+        return list(messages)  # it has been rewritten, so which is the user's isn't known
+    return [
+        _with_metadata(one, one.response_metadata | {_SAID: one == said[-1]}) if one in said else one
+        for one in messages
+    ]
+
+
+def added_among(chat: Sequence[BaseMessage]) -> list[bool] | None:
+    """For each message, whether middleware added it. None if `from_thread` couldn't tell."""
+    if not any(one.response_metadata.get(_SAID) for one in chat):
+        return None
+    return [one.type in ("human", "system") and _SAID not in one.response_metadata for one in chat]
+
+
+def unmarked(message: BaseMessage) -> BaseMessage:
+    own = {name: value for name, value in message.response_metadata.items() if name != _SAID}
+    return _with_metadata(message, own) if _SAID in message.response_metadata else message
+
+
+def _with_metadata(message: BaseMessage, metadata: dict[str, Any]) -> BaseMessage:
+    return message.model_copy(update={"response_metadata": metadata})
 
 
 def usage_of(message: AIMessage) -> Usage:
     if (used := message.usage_metadata) is None:
         return Usage(calls=1)
-    return Usage(calls=1, prompt_tokens=used["input_tokens"], completion_tokens=used["output_tokens"])
+    return Usage.of_call(used["input_tokens"], used["output_tokens"], used["total_tokens"])
 
 
 def split(messages: Sequence[BaseMessage]) -> tuple[list[BaseMessage], list[BaseMessage]]:
@@ -80,10 +122,10 @@ def _prefixed(message: BaseMessage, text: str) -> BaseMessage | None:
 
 
 def _unsigned(message: BaseMessage) -> BaseMessage:
-    def is_signed(block: Any) -> bool:
+    def is_thought(block: Any) -> bool:
         block = block.get("value", block) if isinstance(block, dict) else {}
         return block.get("type") in _SIGNED and (block["type"] != "reasoning" or "signature" in block.get("extras", ()))
 
     if not isinstance(message, AIMessage) or isinstance(message.content, str):
         return message
-    return message.model_copy(update={"content": [one for one in message.content if not is_signed(one)]})
+    return message.model_copy(update={"content": [one for one in message.content if not is_thought(one)]})

@@ -26,7 +26,7 @@ class _Adapter(GraphAdapter):
     """It meets its model only in a request, and that model may hold one customer's key."""
 
     def __init__(self, name: str) -> None:
-        seat = Seat(name=name, hides_checks=True, recalls=True)
+        seat = Seat(name=name, hides_checks=True, recalls=True, hides_tools=True)
         super().__init__(None, [seat], {}, never_repeated="a middleware can't run its agent, but coevolve can")
         self.served = ModelsByScope[BaseChatModel]()
 
@@ -133,7 +133,7 @@ class CoevolveMiddleware(TakesFeedback, AgentMiddleware[Any, Any]):
         """A resumed run is a new turn, since rules may have changed in the pause. The paused turn comes last."""
         if self._unchecked:
             self._check_name(request)
-        asked = briefed_request(request, self._seat)
+        asked = briefed_request(request, self._seat, shared=True)
         self._adapter.asynchronous = asynchronous
         messages = request.state["messages"]
         last = self._take(messages) if messages and messages[-1].type != "human" else None

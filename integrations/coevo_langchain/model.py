@@ -13,8 +13,18 @@ from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import RunnableBinding, RunnableConfig, ensure_config
 
 from coevo_langchain import checks
-from coevo_langchain.messages import Message, form_for, replaced, split, to_openai, usage_of, with_advice
-from coevo_langchain.requests import OFFER, describe
+from coevo_langchain.messages import (
+    Message,
+    form_for,
+    from_thread,
+    replaced,
+    split,
+    to_openai,
+    unmarked,
+    usage_of,
+    with_advice,
+)
+from coevo_langchain.requests import BOUND, OFFER, describe, is_side_call
 from coevo_langchain.scopes import SCOPE, own_turns
 from coevo_plugins import Briefing, SetupError
 from coevo_plugins.kit import ChatRequest, ChatRun, never_failing
@@ -87,10 +97,17 @@ class BriefedModel(BaseChatModel):
 
     seat: ClassVar[str | None]
     plain_class: ClassVar[type[BaseChatModel]]
+    shared: ClassVar[bool]
+    """Whether other middleware may call it too."""
+
+    def bind(self, **options: Any) -> Any:
+        return super().bind(**options).with_config(configurable={BOUND: True})
 
     def bind_tools(self, tools: Sequence[Any], **options: Any) -> Any:
         # Each provider formats tools in its own way, so they are noted as they were given.
-        return super().bind_tools(tools, **options).with_config(configurable={OFFER: (list(tools), options)})
+        return (
+            super().bind_tools(tools, **options).with_config(configurable={OFFER: (list(tools), options), BOUND: True})
+        )
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AIMessage:
         if (call := _call(self, input, config, options)) is None:
@@ -154,9 +171,13 @@ def briefed(model: M, name: str | None = None) -> M:
     Raises:
         SetupError: It is not a chat model, or its provider keeps the conversation, where briefings would pile up.
     """
+    return _briefed(model, name, shared=False)  # type: ignore[no-any-return]
+
+
+def _briefed(model: Any, name: str | None, *, shared: bool) -> Any:
     given: Any = model
     if isinstance(given, RunnableBinding) and "tools" not in given.kwargs:
-        return given.model_copy(update={"bound": briefed(given.bound, name)})  # type: ignore[return-value]
+        return given.model_copy(update={"bound": _briefed(given.bound, name, shared=False)})
     if not isinstance(given, BaseChatModel):
         raise SetupError(
             f"briefed takes a chat model, not a {type(model).__name__}. Call it on the model itself, and then call "
@@ -168,14 +189,16 @@ def briefed(model: M, name: str | None = None) -> M:
             "conversation. Set it to False: a checkpointer keeps the thread."
         )
     kind: Any = getattr(model, "plain_class", type(model))
-    return view(given, _briefed_class(kind, name))  # type: ignore[no-any-return]
+    return view(given, _briefed_class(kind, name, shared))
 
 
-def briefed_request(request: ModelRequest[Any], seat: str) -> ModelRequest[Any]:
+def briefed_request(request: ModelRequest[Any], seat: str, *, shared: bool = False) -> ModelRequest[Any]:
     """With whatever model other middleware has chosen, and with the calls that a reviewer edited marked as such."""
     edited: Any = request.state.get("hitl_edited_tool_calls") or ()
     messages = [replaced(one) if getattr(one, "tool_call_id", None) in edited else one for one in request.messages]
-    return request.override(model=briefed(request.model, seat), messages=messages)
+    return request.override(
+        model=_briefed(request.model, seat, shared=shared), messages=from_thread(messages, request.state["messages"])
+    )
 
 
 def sampled(model: Any, options: dict[str, Any], briefing: Briefing) -> tuple[Any, dict[str, Any]]:
@@ -197,8 +220,8 @@ def view(model: Any, kind: type) -> Any:
 
 
 @cache
-def _briefed_class(kind: type[BaseChatModel], seat: str | None) -> type:
-    own = {"seat": seat, "plain_class": kind, "__module__": kind.__module__}
+def _briefed_class(kind: type[BaseChatModel], seat: str | None, shared: bool) -> type:
+    own = {"seat": seat, "plain_class": kind, "shared": shared, "__module__": kind.__module__}
     made: Any = type(kind.__name__, (BriefedModel, *checks.mixins_for(kind), kind), own)
     made.__abstractmethods__ = frozenset()  # pydantic hides an `_llm_type` that is a plain attribute from subclasses
     return made  # type: ignore[no-any-return]
@@ -209,7 +232,8 @@ def _call(model: BriefedModel, given: Any, config: RunnableConfig | None, option
     if isinstance(given, _Briefed) or (run := ChatRun.current(model.seat)) is None:
         return None
     config = ensure_config(config)
-    if "lc_internal_call" in config.get("metadata", ()):  # a middleware's call for itself
+    internal = "lc_internal_call" in config.get("metadata", ())
+    if internal or (model.shared and is_side_call(config["configurable"], options)):
         return None
     seat = model.seat or run.adapter.seats[0].name
     try:
@@ -220,5 +244,5 @@ def _call(model: BriefedModel, given: Any, config: RunnableConfig | None, option
     messages = [*system, *own_turns(chat, run.scope)]
     with never_failing("Briefing a model call"):
         request = describe(model, messages, config["configurable"].get(OFFER), options, not run.adapter.native)
-        return _Call(run, seat, messages, request, model, options)
+        return _Call(run, seat, list(map(unmarked, messages)), request, model, options)
     return None

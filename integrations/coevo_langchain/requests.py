@@ -5,18 +5,19 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableBinding
-from langchain_core.tools import StructuredTool
+from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from coevo_langchain.messages import split, to_openai
-from coevo_plugins import Tool, as_json
-from coevo_plugins.kit import ChatRequest, without_provider_tools
+from coevo_langchain.messages import added_among, split, to_openai
+from coevo_plugins import Tool
+from coevo_plugins.kit import ChatRequest, replay_settings, without_provider_tools
 
 OFFER = "coevo_offer"
 """The key, in a config's `configurable`, of the arguments that `bind_tools` was given."""
 
-# Any other argument may hold a secret, or make the provider run a tool.
-_SETTINGS = {"tool_choice", "strict", "response_format", "parallel_tool_calls", "temperature", "top_p", "seed", "stop"}
+BOUND = "coevo_bound"
+"""The key, in the same place, that says that the model was called through `bind`."""
+
 _PARSED = "ls_structured_output_format"  # set by `with_structured_output`
 
 
@@ -34,25 +35,24 @@ def describe(
         function = convert_to_openai_tool(schema)["function"]
         named = {"name": function["name"], "schema": function["parameters"]}
         given["response_format"] = {"type": "json_schema", "json_schema": named}
-    specs = [(tool, convert_to_openai_tool(tool)) for tool in offered]
+    specs = [(tool, {} if _is_providers(tool) else convert_to_openai_tool(tool)) for tool in offered]
     own = [(_is_output(tool) or _PARSED in given, Tool.model_validate(one)) for tool, one in specs if "function" in one]
     system, chat = split(messages)
-    # An agent's state gives each message an id, so one without was added for this call. A node may write its own task.
-    saved = (
-        in_agent
-        and any(one.id and one.type == "human" for one in chat)
-        and all(one.id for one in chat if one.type == "ai")
-    )
-    settings = {name: as_json(value) for name, value in given.items() if value is not None and name != _PARSED}
-    faithful = len(own) == len(specs) and set(settings) <= _SETTINGS and (bool(offer) or "tools" not in options)
+    # Failing a mark, a saved thread gives each message an id. A node may write its own task.
+    saved = in_agent and any(one.id and one.type == "human" for one in chat)
+    saved = saved and all(one.id for one in chat if one.type == "ai")
+    added = added_among(chat) or [saved and one.id is None for one in chat]
+    settings, complete = replay_settings(given | {_PARSED: None}, ("tool_choice", "strict", "response_format"))
+    faithful = len(own) == len(specs) and complete and (bool(offer) or "tools" not in options)
     return ChatRequest(
         instructions="\n\n".join(one.text for one in system),
-        messages=[to_openai(one) | ({"injected": True} if saved and one.id is None else {}) for one in chat],
+        messages=[to_openai(one) | ({"injected": True} if own else {}) for one, own in zip(chat, added, strict=True)],
         tools=[tool for answers, tool in own if not answers],
         output_tools=[tool for answers, tool in own if answers],
-        settings={name: value for name, value in settings.items() if name in _SETTINGS},
+        settings=settings,
         structured=any(answers for answers, _ in own) or _PARSED in given or "response_format" in settings,
         stored=bool(options.get("previous_response_id") or options.get("conversation")),
+        takes_system=not (options.get("cached_content") or getattr(model, "cached_content", None)),
         rehearsable=faithful and not has_provider_tools(model),
     )
 
@@ -66,6 +66,18 @@ def name_of(model: Any) -> str:
     model = model.bound if isinstance(model, RunnableBinding) else model
     names = (getattr(model, field, None) for field in ("deployment_name", "model_name", "model", "model_id"))
     return next((name for name in names if name and isinstance(name, str)), type(model).__name__)
+
+
+def _is_providers(tool: Any) -> bool:
+    """Such as {"google_search": {}}, or the provider's own class for it. Any of the agent's own tools has a name."""
+    if isinstance(tool, dict):
+        return not tool.keys() & {"name", "title", "function", "toolSpec"}
+    return not (callable(tool) or isinstance(tool, BaseTool))
+
+
+def is_side_call(configurable: dict[str, Any], options: dict[str, Any]) -> bool:
+    """An agent binds its model for each call, and never asks it for parsed output. Middleware asks for itself."""
+    return not configurable.get(BOUND) or _PARSED in options
 
 
 def _is_output(tool: Any) -> bool:

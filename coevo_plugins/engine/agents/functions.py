@@ -2,7 +2,8 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from pydantic import JsonValue, TypeAdapter
@@ -10,7 +11,7 @@ from pydantic import JsonValue, TypeAdapter
 from coevo_plugins.engine.runtime.loops import run_sync
 from coevo_plugins.engine.runtime.threads import call as call_any
 from coevo_plugins.engine.runtime.threads import is_async
-from coevo_plugins.records import chat
+from coevo_plugins.records import chat, providers
 from coevo_plugins.records.adapter import Call, Outcome, Reply, Seat
 from coevo_plugins.records.answers import as_json, as_text
 from coevo_plugins.records.base import Usage
@@ -116,6 +117,14 @@ class _FunctionBase:
         task = call.task.model_copy(update={"input": call.task.data}) if call.replay else call.task
         return self._function(task, call.briefings[self._name])
 
+    @contextmanager
+    def _again_if_refused(self, call: Call) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not (call.repeatable and not call.replay and call.lighten(self._name, error)):
+                raise
+
     def _recall(self, call: Call) -> Outcome | None:
         return call.take_recalled(self._name, lambda answer: recalled(self._name, answer, self._as_returned(answer)))
 
@@ -134,6 +143,7 @@ class _FunctionBase:
             raise SetupError(_GENERATOR.format(self._name))
         if isinstance(result, Reply):
             attempt = attempt_of(self._name, result, call)
+            call.briefings[self._name] = call.briefings[self._name].meeting(providers.shown_by(result.messages))
         else:  # we can't see inside a function, so one that doesn't say counts as one call
             answer = as_json(result)
             trace = (TraceStep(input=call.task.text, output=answer, rehearsable=False),)
@@ -145,10 +155,16 @@ class _Function(_FunctionBase):
     def run(self, call: Call) -> Outcome:
         if outcome := self._recall(call):
             return outcome
-        result = self._start(call)
-        return self._outcome(call, run_sync(result) if inspect.iscoroutine(result) else result)
+        while True:
+            with self._again_if_refused(call):
+                result = self._start(call)
+                return self._outcome(call, run_sync(result) if inspect.iscoroutine(result) else result)
 
 
 class _AsyncFunction(_FunctionBase):
     async def run(self, call: Call) -> Outcome:
-        return self._recall(call) or self._outcome(call, await self._start(call))
+        if outcome := self._recall(call):
+            return outcome
+        while True:
+            with self._again_if_refused(call):
+                return self._outcome(call, await self._start(call))

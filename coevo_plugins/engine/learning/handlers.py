@@ -194,9 +194,12 @@ async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
     step.meter.granted = step.meter.usage.calls  # the user asked for this score, whatever their scorer spends on it
     if score.value is None:  # a later correction that the scorer can't compare leaves the score that was given
         score = score.model_copy(update={"value": episode.feedback.score})
+    if outage := episode.runs[episode.chosen].outage:
+        step.staged.note("note", "the model was down, so the answer has no score, and nobody is marked down")
+        score = Score(value=None)
     scored = {"score": score.value, "critique": score.comment or episode.critique, "seat_scores": score.seats}
     episode = episode.model_copy(update=scored)
-    episode = episode.model_copy(update={"blame": await _blame(step, episode)})
+    episode = episode.model_copy(update={"blame": None if outage else await _blame(step, episode)})
     members = {member.profile for member in episode.team}
 
     def check(shares: dict[str, float]) -> str | None:
@@ -209,12 +212,13 @@ async def _credit(step: Step, job: jobs.Job, episode: Episode) -> Commit:
         shares = {} if score.value is None else dict.fromkeys(shown, score.value)
     if seat := episode.feedback.seat if episode.feedback else None:
         shares = {id: share for id, share in shares.items() if agent_of(id) == seat or episode.only_routed}
-    if episode.recalled:  # it shows nothing of a profile's skill
+    if episode.recalled or outage:  # it shows nothing of a profile's skill
         shares = {}
     rated = episode.model_copy(update={"credits": shares})
-    if score.value is None and step.core.scorer is None and is_comparable(episode.expected):
+    unscored = score.value is None and not outage
+    if unscored and step.core.scorer is None and is_comparable(episode.expected):
         step.staged.note("note", UNREADABLE)
-    elif score.value is None and (given := episode.feedback) and corrects(given):
+    elif unscored and (given := episode.feedback) and corrects(given):
         step.staged.note("note", "the feedback gives no score, and none can be worked out from it. Pass score=")
     if not step.caller.hooks.impls(_HOOKS[INSIGHTS]) and not await step.core.read(_has_notes):
         step.staged.note("note", f"the policy {step.core.policy.name!r} keeps no insights")

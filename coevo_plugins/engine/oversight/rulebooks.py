@@ -1,7 +1,7 @@
 """Reading rulebooks, and replacing their rules with a person's edited list."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from coevo_plugins.engine.oversight import edit_insights, undo
 from coevo_plugins.records.briefing import Briefing
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.errors import SetupError
-from coevo_plugins.records.insight import PERSON, Insight
+from coevo_plugins.records.insight import PERSON, RULEBOOK, Insight, Origin
 from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.profile import ROLE, Profile, agent_of
 from coevo_plugins.records.rulebook import Rulebook, in_force, rank_of
@@ -74,7 +74,9 @@ def replace(tx: Transaction, sections: Sequence[Section], source: str) -> Event:
     counts, renamed = Counter(added=0, changed=0, removed=0, moved=0), dict[str, str]()
     in_use = [one for one in learned.lessons(tx) if one.in_use]
     sections = [_matched(section, in_use) for section in sections]
-    _check_edits(sections, {one.id: one for one in in_use})
+    stored = learned.insights_among(tx, [line.id for one in sections for line in one.lines if line.id])
+    sections = [_adopted(tx, section, stored.keys(), renamed, counts) for section in sections]
+    _check_edits(sections, {one.id: one for one in learned.lessons(tx) if one.in_use})
     for section in sections:
         _replace(tx, section, counts, renamed)
     data: dict[str, JsonValue] = {**counts, "undo": name}
@@ -97,6 +99,28 @@ def _matched(section: Section, in_use: Sequence[Insight]) -> Section:
     return section._replace(lines=lines, saved=tuple(now.get(id, id) for id in section.saved))
 
 
+def _adopted(
+    tx: Transaction, section: Section, stored: Collection[str], renamed: dict[str, str], counts: Counter[str]
+) -> Section:
+    """Rules that were saved from another store are added. One that is listed for several agents is added once."""
+    lines, below_shared = [], False
+    for line in section.lines:
+        if line.id and line.id not in stored:
+            rule = learned.get(tx, Insight, renamed[line.id]) if line.id in renamed else None
+            reaches = rule and rule.scope in (None, section.scope) and rule.named_type in (None, section.type)
+            if rule is None or not reaches or _differs(rule, line):
+                with _on(line):
+                    rule = edit_insights.add(tx, line.text, section.type, section.scope, [section.agent])
+                counts["added"] += 1
+                if below_shared:  # as the operator's, a scope's rule would come before the shared ones
+                    staffs = {"origin": Origin(plugin=RULEBOOK), "data": {DataKey.COMMENTED: True}}
+                    learned.put(tx, rule := rule.model_copy(update=staffs))
+            below_shared |= rule.scope != section.scope
+            renamed[line.id], line = rule.id, line._replace(id=rule.id)
+        lines.append(line)
+    return section._replace(lines=lines, saved=tuple(id for id in section.saved if id not in renamed))
+
+
 def _check_edits(sections: Sequence[Section], in_use: Mapping[str, Insight]) -> None:
     edits: dict[str, Line] = {}
     in_own_section = set()
@@ -104,7 +128,7 @@ def _check_edits(sections: Sequence[Section], in_use: Mapping[str, Insight]) -> 
         if line.id and line.id not in in_use:
             raise _refusal(
                 line,
-                f"the rule {line.id} is not in use in this store. Save the rules again, or delete the comment with "
+                f"the rule {line.id} is no longer in use. Save the rules again, or delete the comment with "
                 "its id to add it as a new rule",
             )
         if line.id and not _differs(in_use[line.id], line):

@@ -5,6 +5,7 @@ from statistics import fmean, pstdev
 from typing import Any
 
 from coevo_plugins.records.changes import Event
+from coevo_plugins.records.chat import Message, read_call
 
 
 def rows(events: list[Event]) -> list[dict[str, Any]]:
@@ -18,8 +19,8 @@ def rows(events: list[Event]) -> list[dict[str, Any]]:
     def row(one: dict[str, Any]) -> dict[str, Any]:
         mean, deviation = spreads[one["role"]]
         return {
-            "prompt": one["messages"],
-            "completion": one.get("completion") or [{"role": "assistant", "content": one["reply"]}],
+            "prompt": _for_templates(one["messages"]),
+            "completion": _for_templates(one.get("completion", [])) or [{"role": "assistant", "content": one["reply"]}],
             **({"tools": one["tools"]} if one.get("tools") else {}),
             "reward": one["reward"],
             "advantage": (one["reward"] - mean) / deviation if deviation > 1e-9 else 0.0,
@@ -27,3 +28,14 @@ def rows(events: list[Event]) -> list[dict[str, Any]]:
         }
 
     return [row(one) for one in kept]
+
+
+def _for_templates(messages: list[Message]) -> list[Message]:
+    """transformers' chat templates take a call's arguments as an object, and would quote JSON text a second time."""
+
+    def parsed(call: Message) -> Message:
+        return call | {"function": read_call(call).model_dump(include={"name", "arguments"})}
+
+    return [
+        one | {"tool_calls": [*map(parsed, one["tool_calls"])]} if one.get("tool_calls") else one for one in messages
+    ]

@@ -10,7 +10,7 @@ from coevo_plugins.records.adapter import Adapter, Call, Outcome, Proposal, Prop
 from coevo_plugins.records.answers import as_json
 from coevo_plugins.records.episode import Attempt, Run
 from coevo_plugins.records.errors import ModelError
-from coevo_plugins.records.profile import Profile
+from coevo_plugins.records.profile import Profile, agent_of
 from coevo_plugins.records.trace import ToolCall
 
 
@@ -50,6 +50,10 @@ class Steps:
                 step.staged.failed(ModelError(f"{id} proposed no step: {type(failure).__name__}"))
             step.runs, step.proposing = own, None
             meter.base += 1
+        signed = any(one.result.signed for one in runs if one.profile == self.team[0].id)
+        models = {step.seats[agent_of(id)].model for id in (winner.profile, self.team[0].id)}
+        if signed and len(models) > 1 and winner.result.step.tool_calls:  # its provider would refuse the next step
+            winner = next(one for one in runs if one.profile == self.team[0].id)
         meter.usage -= winner.usage
         firsts = {one.profile: one for one in reversed(runs)}
         agreed = {id for id, one in firsts.items() if one.key == winner.key and one.passed == winner.passed}
@@ -65,7 +69,7 @@ class Steps:
     def _look_ups(self, winner: Proposal, proposals: Sequence[Proposal]) -> tuple[ToolCall, ...]:
         """While the winner only reads, every member may read what it wants, for all to see at the next step."""
         harmless, made = self._step.core.read_only, list(winner.step.tool_calls)
-        if not made or any(one.name not in harmless for one in made):
+        if not made or winner.signed or any(one.name not in harmless for one in made):
             return ()
         for call in (call for one in proposals for call in one.step.tool_calls):
             if call.name in harmless and not call.error and not any(map(call.matches, made)):

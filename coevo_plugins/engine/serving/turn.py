@@ -95,6 +95,7 @@ class Turn:
         try:
             outcome = run.binding.adapter.run(run.call)
         except BaseException as error:
+            run.failed(error)
             run_sync(self.abandon(error))
             raise
         assert isinstance(outcome, Outcome)

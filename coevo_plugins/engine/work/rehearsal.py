@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 
 from coevo_plugins.engine.runtime.loops import JobDeferred
+from coevo_plugins.engine.work import demands
 from coevo_plugins.engine.work.step import Step
 from coevo_plugins.records.adapter import Call, Rehearser
 from coevo_plugins.records.base import explain
@@ -64,11 +65,16 @@ async def _ask(step: Step, call: Call, attempt: Attempt) -> TraceStep:
     binding = step.bindings[attempt.agent]
     assert isinstance(binding.adapter, Rehearser)
     await step.meter.check()
+    seat = attempt.agent
+    call.briefings[seat] = call.briefings[seat].meeting(demands.known(step, seat))
     try:
         reply: TraceStep = await step.call_user_code(binding.loop, binding.adapter.rehearse, call, attempt)
     except JobDeferred:
         raise
     except Exception as error:
+        if call.adapt(seat, error):
+            return await _ask(step, call, attempt)
         raise ModelError(f"The model of {attempt.agent} failed in a rehearsal: {explain(error)}") from error
     step.meter.usage += reply.usage
+    demands.remember(step, call)
     return reply.model_copy(update={"output": said(reply.output)})

@@ -7,7 +7,7 @@ from pydantic import JsonValue
 
 from coevo_plugins.engine.agents.binding import Binding
 from coevo_plugins.engine.runtime.loops import JobDeferred
-from coevo_plugins.engine.work import checking
+from coevo_plugins.engine.work import checking, demands
 from coevo_plugins.engine.work.step import Step
 from coevo_plugins.records.adapter import Call, Outcome
 from coevo_plugins.records.base import explain
@@ -15,10 +15,12 @@ from coevo_plugins.records.briefing import Briefing, unchecked
 from coevo_plugins.records.checks import uses_tag
 from coevo_plugins.records.episode import Attempt, Plan, Run, Score
 from coevo_plugins.records.errors import CoevoError, ModelError
+from coevo_plugins.records.faults import is_bad_request
 from coevo_plugins.records.gain import CONTROL
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.limits import BRIEFING_CHARS
 from coevo_plugins.records.profile import Profile, agent_of, is_first
+from coevo_plugins.records.providers import after_refusal
 from coevo_plugins.records.task import Task
 from coevo_plugins.records.thinking import said
 
@@ -149,11 +151,13 @@ class Seating:
             if own is briefing and step.serving:
                 own = self._checked(profile, self.with_rules(profile, own))
             this_run = {"notes": [*own.notes, *notes], "temperature": temperature or own.temperature}
-            briefings[seat] = self._with_prompts(own).model_copy(update=this_run)
+            briefings[seat] = self._with_prompts(own).model_copy(update=this_run).meeting(demands.known(step, seat))
             if again or not step.serving or not (is_first(profile.id) and is_first(lead.id)):
                 samples[seat] = f"{lead.id}/{profile.id}/{step.stage}/{again}"
         benched = frozenset(self._benched & set(profiles))
-        call = Call(self._hidden or step.episode, self.task, briefings, benched, samples, replay=not step.serving)
+        call = Call(
+            self._hidden or step.episode, self.task, briefings, benched, samples, not step.serving, binding.repeatable
+        )
         call.recalled.update({} if recalled is None else {lead.agent: recalled})
         return PreparedRun(step, binding, lead, profiles, call)
 
@@ -221,9 +225,16 @@ class PreparedRun:
         except Exception as error:
             if not step.serving:
                 raise ModelError(f"{self._lead.agent} failed in a replay: {explain(error)}") from error
+            self.failed(error)
             step.runs.errors.append((self._lead.id, error))
             raise
         return await self.conclude(outcome, label, answers)
+
+    def failed(self, error: BaseException) -> None:
+        """An agent that can't be asked again is at least spared the same refusal on its next task."""
+        for seat in self.call.briefings if len(self.call.briefings) == 1 and is_bad_request(error) else ():
+            self.call.briefings[seat] = self._planned[seat].meeting(after_refusal(self._planned[seat].demands, error))
+        demands.remember(self._step, self.call)
 
     async def conclude(self, outcome: Outcome, label: str, answers: bool = True) -> Run:
         step, lead, answer = self._step, self._lead, said(outcome.answer)
@@ -233,18 +244,16 @@ class PreparedRun:
         # A step is the task's answer if a lone agent ends on it. No pass may cut short a leader that wants to act.
         proposals = (outcome.result, *(one.result for one in step.runs.finished[:1])) if step.proposing else ()
         whole = not (step.proposing and self.binding.adapter.native) and not any(p.step.tool_calls for p in proposals)
+        last = max((one for seat in outcome.attempts for one in seat.trace), key=lambda one: one.order, default=None)
+        outage = bool(last and last.error and last.output is None and not outcome.error)
         verified = None
-        if step.core.verifier and step.serving and step.meter.recorded and answers and whole:
+        if step.core.verifier and step.serving and step.meter.recorded and answers and whole and not outage:
             if outcome.error:
                 verified = Score(value=0, comment=explain(outcome.error))
             elif checking.is_answer(self.call.task, outcome):
                 verified = await checking.verify(step, self.call.task, answer)
-        for seat, briefing in self.call.briefings.items():
-            if briefing is not self._planned.get(seat):
-                step.staged.note(
-                    "note",
-                    f"{seat}'s prompt overflowed or was refused, so that call was repeated with less briefing",
-                )
+        demands.remember(step, self.call)
+        demands.report(step, self.call, self._planned)
         attempts = [attempt for attempt in outcome.attempts if attempt.agent in self._profiles]
         if not answers:
             attempts = [attempt.model_copy(update={"final": False}) for attempt in attempts]
@@ -261,6 +270,7 @@ class PreparedRun:
             error=explain(outcome.error) if outcome.error else None,
             extracted=checking.extracted(step, answer) if answers and whole else None,
             verified=verified,
+            outage=outage,
             result=outcome.error or outcome.result,
         )
         step.runs.finished.append(run)
@@ -270,7 +280,7 @@ class PreparedRun:
         recalled = attempt.agent in self._offered - self.call.recalled.keys()
         briefing = Briefing() if recalled else self.call.briefings[attempt.agent]
         tried = [id for id in briefing.trials if id in self._step.trials.shown]
-        given = {
+        given: dict[str, object] = {
             "answer": said(attempt.answer),
             "trace": tuple(step.model_copy(update={"output": said(step.output)}) for step in attempt.trace),
             "recalled": recalled,
@@ -283,4 +293,8 @@ class PreparedRun:
             "notes": tuple(briefing.all_notes),
             "unstored": tuple(one for one in briefing.insights if not one.origin.plugin),
         }
+        seat, offered = self._step.seats[attempt.agent], {tool.name for tool in attempt.tools_offered}
+        given["hidden_tools"] = (
+            None if seat.hides_tools else tuple(one for one in seat.tool_names if one not in offered)
+        )
         return attempt.model_copy(update={"profile": self._profiles[attempt.agent].id, **given})

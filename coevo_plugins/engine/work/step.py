@@ -89,6 +89,8 @@ class Step:
         self.seats = {seat.name: seat for binding in bindings for seat in binding.visible_seats}
         self.runs, self.provenance = Runs(), Provenance()
         self.proposing: Proposing | None = None
+        self.demands: dict[str, frozenset[str]] = {}
+        """By seat, what its provider has been found to demand during this step."""
         self.verdicts: dict[str, Score | None] = {}
         """The verifier's, by task and answer, so that an answer which is given twice is checked once."""
         self.meter = Meter(core, self.serving, recorded=not self.knowledge.frozen)

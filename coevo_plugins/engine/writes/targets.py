@@ -1,6 +1,7 @@
 """Checking that the seat and the tool calls that feedback names exist in its episode."""
 
 from collections.abc import Collection, Mapping, Sequence
+from difflib import get_close_matches
 from typing import Any
 
 from pydantic import JsonValue, ValidationError
@@ -13,6 +14,7 @@ from coevo_plugins.records.feedback import Feedback
 from coevo_plugins.records.trace import Tool, ToolCall
 
 _FORM = 'expected_calls= takes a list such as [{"name": "refund", "arguments": {"order": "A17"}}]'
+_ALIKE = 0.8
 _TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),
     "integer": (int,),
@@ -86,6 +88,9 @@ def _tools(attempts: Sequence[Attempt]) -> dict[str, Tool]:
 
 def _check_call(call: ToolCall, attempts: Sequence[Attempt], seat: str | None) -> None:
     if (tool := _tools(attempts).get(call.name)) is None:
+        misspelt = get_close_matches(call.name, _tools(attempts), cutoff=_ALIKE)
+        if any(not misspelt if one.hidden_tools is None else call.name in one.hidden_tools for one in attempts):
+            return  # its schema wasn't seen, so its arguments can't be checked
         who = f"the seat {seat!r} didn't have" if seat else "no seat that worked on this episode had"
         raise FeedbackError(f"expected_calls= names the tool {call.name!r:.80}, which {who}. {list_tools(attempts)}")
     check_arguments(call, tool)

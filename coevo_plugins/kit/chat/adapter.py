@@ -40,7 +40,8 @@ class ChatRehearser(ABC):
 
         Returns:
             The assistant's message in OpenAI's form, with `"truncated": True` if it was cut off, and its cost.
-            It may hold the framework's own reply under "native", which `known_reply` then gives back.
+            It may hold the framework's own reply under "native", which `known_reply` then gives back, and
+            `"signed": True` if that has reasoning which the provider may want back.
         """
 
     def model(self, episode: str, seat: str) -> Model | None:

@@ -7,7 +7,7 @@ from itertools import pairwise, takewhile
 from pydantic import JsonValue
 
 from coevo_plugins import Attempt, DataKey, Setup, Task, ToolCall, TraceStep, Usage, as_text
-from coevo_plugins.kit.chat.requests import ChatRequest, has_media, particulars, step_of, text_in, this_turn
+from coevo_plugins.kit.chat.requests import ChatRequest, has_media, particulars, step_of, text_in, this_turn, turn_start
 from coevo_plugins.records.chat import Message, as_stored, trace_of
 from coevo_plugins.records.routing import named_in
 
@@ -45,8 +45,8 @@ class ModelCall:
             self.answer(messages[made + 1 :])
 
     def as_given(self, answer: JsonValue) -> None:
-        """Make the last reply what the user got. Middleware may have redacted it, or had another model answer."""
-        if isinstance(answer, str) and not self.ids:
+        """Make the last reply what the user got. Middleware may have redacted it."""
+        if isinstance(answer, str) and not self.ids and not isinstance(self.reply, Exception):
             self.reply = {"role": "assistant", "content": answer}
 
     def step(self) -> TraceStep:
@@ -82,7 +82,7 @@ def attempts_of(calls: Sequence[ModelCall], task: Task, final: str, *, team: boo
             trace = [_as_injected(step, task) for step in trace]
         # An example of actions starts with the seat's first call, so it needs what the seat heard first.
         heard = (last if team and not setup.tools else first).messages
-        heard = [one for one in heard[this_turn(heard) :] if not one.get("injected")]
+        heard = [one for one in heard[(this_turn if team else turn_start)(heard) :] if not one.get("injected")]
         said = "\n".join(filter(None, (text_in(one) for one in heard if one["role"] != "tool" and not _ids(one))))
         attempt = Attempt(
             agent=seat,

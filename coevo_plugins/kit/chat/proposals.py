@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from coevo_plugins import Adapter, Call, Proposal
+from coevo_plugins import Adapter, Call, ModelError, Proposal
 from coevo_plugins.kit.chat.requests import ChatRequest, has_media, reply_with, step_of, text_in, with_briefing
 from coevo_plugins.records.chat import Message, as_stored
 from coevo_plugins.records.checks import CheckFilter
@@ -15,15 +15,23 @@ def can_be_shared(request: ChatRequest) -> bool:
 
 async def propose(request: ChatRequest, lead: Adapter, adapter: Adapter, call: Call) -> Proposal:
     """Another agent of the pool is given the leader's request, and its own prompt as well."""
-    ((seat, briefing),) = call.briefings.items()
+    (seat,) = call.briefings
     own = "" if adapter.seats[0].description == lead.seats[0].description else adapter.seats[0].description
     chat = [{name: part for name, part in as_stored(one).items() if name != "injected"} for one in request.messages]
-    briefed = with_briefing(replace(request, messages=chat), briefing, call.task, own)
-    reply, usage = await adapter.complete(seat, briefed, as_agent=True)  # type: ignore[attr-defined]
-    text = CheckFilter(briefing.has_checks).reply(text_in(reply))
+    while True:
+        briefed = with_briefing(replace(request, messages=chat), call.briefings[seat], call.task, own)
+        try:
+            reply, usage = await adapter.complete(seat, briefed, as_agent=True)  # type: ignore[attr-defined]
+            break
+        except Exception as error:
+            if not (call.adapt(seat, error) or call.lighten(seat, error)):
+                raise
+    text, signed = CheckFilter(call.briefings[seat].has_checks).reply(text_in(reply)), bool(reply.pop("signed", None))
+    if signed and text != text_in(reply) and reply.get("tool_calls"):
+        raise ModelError("Its check can't be taken out of a reply that its provider has signed.")
     if text != text_in(reply) or type(adapter) is not type(lead):
         reply = {name: part for name, part in reply.items() if name != "native"} | {"content": text or None}
-    return Proposal(step_of(request, reply, usage).model_copy(update={"input": chat}), reply)
+    return Proposal(step_of(request, reply, usage).model_copy(update={"input": chat}), reply, signed)
 
 
 def reply_of(request: ChatRequest, winner: Proposal) -> Message:

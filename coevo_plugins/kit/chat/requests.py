@@ -10,11 +10,11 @@ from uuid import uuid4
 from pydantic import JsonValue
 
 from coevo_plugins import Briefing, Insight, Task, Tool, ToolCall, TraceStep, Usage, as_text
-from coevo_plugins.kit.conversations import examples_as_text, is_usable
 from coevo_plugins.records.briefing import unchecked
 from coevo_plugins.records.chat import Message, call_messages, read_call, recorded_messages, text_only
 from coevo_plugins.records.checks import marked
 from coevo_plugins.records.episode import Attempt
+from coevo_plugins.records.providers import AS_TEXT, meeting
 
 _PARTICULARS = ("settings", "structured", "stored")
 
@@ -32,6 +32,7 @@ class ChatRequest:
         settings: Anything else that `ChatAdapter.complete` needs in order to ask it again. It is stored.
         structured: Whether the reply must fit a schema.
         stored: Whether the provider keeps the messages for later calls. Examples then go in the instructions.
+        takes_system: False if a system message wouldn't reach the model, as beside Gemini's cached content.
         rehearsable: False if asking it again would not be faithful, or could make the provider run a tool.
         opens_turn: Whether the agent has just been given the word. Set it if an agent may speak twice with no news.
         validate: Raises `ValueError` for a reply's text that the agent couldn't take. No such reply is recalled.
@@ -45,6 +46,7 @@ class ChatRequest:
     settings: Mapping[str, JsonValue] = field(default_factory=dict)
     structured: bool = False
     stored: bool = False
+    takes_system: bool = True
     rehearsable: bool = True
     opens_turn: bool = False
     validate: Callable[[str], object] | None = None
@@ -82,19 +84,21 @@ def recorded_request(attempt: Attempt) -> ChatRequest:
 
 def advice_for(request: ChatRequest, briefing: Briefing, task: Task) -> tuple[str, list[Message]]:
     """The text to add to the instructions, and the messages to put before the conversation."""
-    usable = [one for one in briefing.examples if is_usable(one, [tool.name for tool in request.tools])]
+    briefing = briefing.offered([tool.name for tool in request.tools])
     if request.structured:  # a schema has no room for a check
-        usable = [unchecked(one) for one in usable]
-    if not request.stored:
-        return briefing.system(task=task), _example_messages(usable)
-    return "\n\n".join(filter(None, (briefing.system(task=task), examples_as_text(usable, briefing.prompts)))), []
+        briefing = briefing.model_copy(update={"examples": [unchecked(one) for one in briefing.examples]})
+    briefing = briefing.meeting(frozenset([AS_TEXT] * request.stored))
+    return briefing.system(task=task), meeting(briefing.demands, _example_messages(briefing.example_turns))
 
 
 def with_briefing(request: ChatRequest, briefing: Briefing, task: Task, own: str = "") -> ChatRequest:
     """A request for `complete`. `own` is the prompt of an agent that stands in for the one that made it."""
     advice, examples = advice_for(request, briefing.fitting(request.prompt), task)
     instructions = "\n\n".join(filter(None, (request.instructions, own, advice)))
-    return replace(request, instructions=instructions, messages=[*examples, *request.messages], briefing=briefing)
+    system = [{"role": "system", "content": instructions}] * bool(instructions)
+    messages = meeting(briefing.demands, [*system, *examples, *request.messages])
+    kept = int(bool(system) and messages[0]["role"] == "system")
+    return replace(request, instructions=instructions * kept, messages=messages[kept:], briefing=briefing)
 
 
 def _example_messages(examples: Sequence[Insight]) -> list[Message]:
@@ -152,6 +156,13 @@ def is_said(message: Message) -> bool:
 def this_turn(messages: Sequence[Message]) -> int:
     """The position of the user's last message, or 0."""
     return max((at for at, message in enumerate(messages) if is_said(message)), default=0)
+
+
+def turn_start(messages: Sequence[Message]) -> int:
+    """The position of the first of the user's messages that no reply has come between."""
+    last = this_turn(messages)
+    replied = max((at for at in range(last) if messages[at]["role"] in ("assistant", "tool")), default=-1)
+    return next((at for at in range(replied + 1, last) if is_said(messages[at])), last)
 
 
 def text_in(message: Message) -> str:

@@ -21,6 +21,7 @@ from coevo_plugins.records.adapter import Propose, StepTeam
 from coevo_plugins.records.chat import Message
 from coevo_plugins.records.checks import OnlyCheck
 from coevo_plugins.records.premises import lines_in
+from coevo_plugins.records.providers import NO_SYSTEM
 from coevo_plugins.records.thinking import without_thinking
 
 M = TypeVar("M")
@@ -138,7 +139,10 @@ class ChatRun(RunLog):
         tools = [tool.name for tool in request.tools]
         if not request.stored:
             opening, told = self.continued(seat, messages, form, tools, request.instructions)
-            return *advice_for(request, opening, self.call.task), told
+            advice, examples = advice_for(request, opening, self.call.task)
+            if advice and (not request.takes_system or NO_SYSTEM in opening.demands):
+                return "", *_advice_first(advice, examples, told, form)
+            return advice, examples, told
         with self._lock:
             opening, notes = self._conversation(seat).brief_apart(tools, request.prompt)
         advice, _ = advice_for(request, opening, self.call.task)
@@ -240,3 +244,13 @@ class ChatRun(RunLog):
         final = source_of(answer, spoke or calls)
         attempts = attempts_of(calls, self.call.task, final, team=self.adapter.native)
         return Outcome(answer, attempts, self.total, self.result)
+
+
+def _advice_first(
+    advice: str, examples: list[Message], chat: list[M], form: MessageForm[M]
+) -> tuple[list[Message], list[M]]:
+    """In the first user message, for a model that gets no system message."""
+    if examples:
+        return [examples[0] | {"content": f"{advice}\n\n{examples[0]['content']}"}, *examples[1:]], chat
+    first = form.prefix_user(chat[0], advice) if chat else None
+    return [], [form.make_user(advice), *chat] if first is None else [first, *chat[1:]]

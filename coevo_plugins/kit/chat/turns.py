@@ -5,7 +5,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -14,7 +14,7 @@ from cachetools import FIFOCache
 from coevo_plugins import Adapter, Pool, Task, TraceStep, Turn
 from coevo_plugins.engine.runtime.loops import run_sync
 from coevo_plugins.kit.chat.adapter import ChatAdapter, Given, outcome_of
-from coevo_plugins.kit.chat.requests import ChatRequest, has_media, is_said, reply_with, text_in, this_turn
+from coevo_plugins.kit.chat.requests import ChatRequest, has_media, is_said, reply_with, text_in, this_turn, turn_start
 from coevo_plugins.kit.chat.runs import ChatRun
 from coevo_plugins.kit.runs import never_failing
 from coevo_plugins.records.chat import Message
@@ -164,15 +164,17 @@ class ChatTurn(ChatRun):
 
     def _task(self, messages: Sequence[Message]) -> Task:
         self._keeps_history = self._in_one_scope()
-        start = this_turn(messages)
-        # A message that nothing has replied to is context, such as a retrieved page, and no earlier turn.
+        # A thread that has served several scopes may end on another's unanswered message.
+        start = turn_start(messages) if self._keeps_history and not self.adapter.native else this_turn(messages)
+        said = [one for one in messages[start:] if is_said(one)] or messages[start : start + 1]
         before = self._history[: this_turn(self._history)] if self.adapter.native else messages[:start]
         chat = [one for one in before if not one.get("injected") and one["role"] != "system"]
-        earlier = tuple(text_in(one) for one, after in pairwise(chat) if is_said(one) and after["role"] == "assistant")
+        runs = [list(own) for _, own in groupby(chat, is_said)]
+        earlier = tuple("\n".join(map(text_in, own)) for own, _ in pairwise(runs) if is_said(own[0]))
         usual = set(lines_in(self.adapter.seats[0].description))
         added = [line for line in lines_in(self._instructions) if line not in usual and not self.adapter.native]
         return Task(
-            text=self._text or (text_in(messages[start]) if messages else ""),
+            text=self._text or "\n".join(map(text_in, said)),
             earlier=earlier if self._keeps_history else (),
             context=digest(added) if added else None,
             input=Given(messages, self._arguments),

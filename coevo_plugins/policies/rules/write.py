@@ -128,7 +128,16 @@ def _is_benched(ctx: Context, episode: Episode, memo: dict[str, int]) -> bool:
 def _failed(ctx: Context, episode: Episode) -> bool:
     """A failure that a person's rule, or one that was withheld for its trial, may already cure asks for no other."""
     withheld = any(id not in attempt.insights for attempt in episode.attempts for id in attempt.trials)
-    return not (withheld or unreadable(episode) or _succeeded(episode) or book.has_its_rule(ctx, episode))
+    unknown = unreadable(episode) or episode.runs[episode.chosen].outage or _may_be_the_route(episode)
+    return not (withheld or unknown or _succeeded(episode) or book.has_its_rule(ctx, episode))
+
+
+def _may_be_the_route(episode: Episode) -> bool:
+    """Past routes cure that at no cost. A rule is worth writing only if the member is at fault, or they didn't."""
+    choosers = [one for one in episode.runs[episode.chosen].attempts if one.chose]
+    if not choosers or len(episode.workers) != 1 or episode.comment:
+        return False
+    return episode.blame is None or any(one.agent in episode.blame.seats and not one.insights for one in choosers)
 
 
 def _succeeded(episode: Episode) -> bool:

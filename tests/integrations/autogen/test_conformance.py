@@ -1,8 +1,10 @@
 import pytest
+from autogen_agentchat.agents import AssistantAgent
 from autogen_agentchat.teams import RoundRobinGroupChat
 from autogen_core.models import FunctionExecutionResultMessage
+from autogen_ext.models.openai import OpenAIChatCompletionClient
 
-from autogen_support import agent, call
+from autogen_support import INFO, agent, call
 from coevo_autogen import coevolve
 from coevo_plugins import SetupError
 from coevo_plugins.testing import ADAPTER_CHECKS, AdapterHarness, check_adapter
@@ -27,7 +29,13 @@ async def test_it_conforms(build, check):
     def ask(one, text):
         return one.run(task=text)
 
-    harness = AdapterHarness(build, coevolve, ask, lambda one: one.save_state(), continues=True, start=ask)
+    def on_server(url, tool):
+        model = OpenAIChatCompletionClient(model="m", base_url=url, api_key="x", model_info=INFO, max_retries=0)
+        made = AssistantAgent("a", model, tools=[tool], max_tool_iterations=2)
+        return made if build is build_agent else RoundRobinGroupChat([made], max_turns=1)
+
+    own = {"continues": True, "start": ask, "on_server": on_server}
+    harness = AdapterHarness(build, coevolve, ask, lambda one: one.save_state(), **own)
     await check_adapter(harness, check)
 
 

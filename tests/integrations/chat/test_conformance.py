@@ -33,6 +33,11 @@ async def test_conformance_over_http(framework, provider, check):
         parts[id(agent := framework.build(tool))] = tool
         return agent
 
+    def on_server(url, tool):
+        framework.url = url
+        parts[id(agent := framework.build(tool))] = tool
+        return agent
+
     def with_middleware(agent, evolution):
         teacher = CoevolveMiddleware(name="desk", evolution=evolution)
         agent = framework.build(parts[id(agent)], more=[teacher])
@@ -60,7 +65,10 @@ async def test_conformance_over_http(framework, provider, check):
     wrap = with_middleware if isinstance(framework, LangChainMiddleware) else framework.wrap
     try:
         await check_adapter(
-            AdapterHarness(build, wrap, ask, history, concurrent=True, continues=True, start=start), check
+            AdapterHarness(
+                build, wrap, ask, history, concurrent=True, continues=True, start=start, on_server=on_server
+            ),
+            check,
         )
     finally:
         for one in replying:

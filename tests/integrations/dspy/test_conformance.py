@@ -52,6 +52,24 @@ async def test_it_conforms(check):
     await check_adapter(AdapterHarness(Program, coevolve, ask, state, concurrent=True, start=ask), check)
 
 
+@pytest.mark.slow
+async def test_react_conforms_on_strict_providers():
+    def on_server(url, tool):
+        program = dspy.ReAct("question -> answer", [tool])
+        program.set_lm(
+            dspy.LM("openai/gpt-4o", model_type="chat", api_base=url, api_key="x", cache=False, num_retries=0)
+        )
+        return program
+
+    submit = {
+        "id": "own-last",
+        "type": "function",
+        "function": {"name": "submit", "arguments": '{"answer": "the-reply"}'},
+    }
+    own = {"on_server": on_server, "final_reply": {"tool_calls": [submit]}}
+    await check_adapter(AdapterHarness(Program, coevolve, ask, state, **own), "strict_providers")
+
+
 @pytest.mark.parametrize("check", ["unchanged_request", "history_in_scope", "growing_conversation", "rules_always"])
 async def test_a_program_with_a_history_conforms(check):
     histories = {}
