@@ -10,7 +10,7 @@ from autogen_agentchat.teams import MagenticOneGroupChat, SelectorGroupChat, Swa
 from autogen_support import INFO, Client, agent, call, client, rate
 from coevo_autogen import coevolve
 from coevo_plugins import FeedbackError, tagged, write_report
-from coevo_plugins.testing import bag_of_words
+from coevo_plugins.testing import ScriptedModel, bag_of_words
 
 OPTIONS = {"store": ":memory:", "embedder": bag_of_words, "learning": "manual"}
 DESKS = {
@@ -322,3 +322,11 @@ async def test_an_outer_selector_is_advised_of_the_inner_team():
     await rate(team, "my points balance", speaker="loyalty")
 
     assert (await team.run(task="my points balance")).messages[-1].source == "loyalty"
+
+
+async def test_a_failure_that_may_be_the_routes_gets_no_rule_written_for_a_member():
+    writer = ScriptedModel()
+    team = coevolve(selector_team(Client("billing")), model=writer, **OPTIONS)
+    for number in range(24):
+        await rate(team, f"topic{number} word{number}", score=0)
+    assert not any("edit the rules" in one[-1]["content"] for one in writer.calls)

@@ -100,7 +100,7 @@ async def test_the_budget_holds_from_the_first_task_when_nothing_passes(evolve, 
     for tasks in range(1, 5):
         await evo.solve(f"Add up invoice {tasks}", type="t")
         await evo.settle()
-        assert (most - 2) * tasks <= sum(one.calls for one in evo.usage().values()) <= most * tasks
+        assert 0.7 * most * tasks <= sum(one.calls for one in evo.usage().values()) <= most * tasks
 
 
 async def test_tacomas_passes_on_the_reason_and_runs_both_loops_in_twelve_calls(evolve):
@@ -110,14 +110,14 @@ async def test_tacomas_passes_on_the_reason_and_runs_both_loops_in_twelve_calls(
         seen.append(briefing.system())
         return "wrong"
 
-    rules = DOUBT | {"organised": {"disconnect": [["planner", "calculator"]]}}
+    rules = DOUBT | {"organised": {"disconnect": [["calculator", "verifier"]]}}
     evo = evolve({"a": node}, repeatable=True, **options("tacomas", rules, verifier=is_right))
     episode = await evo.solve("Add it up")
-    assert [one.step for one in episode.runs[:5]] == ["reflector", "planner", "calculator", "verifier", "reflector"]
-    assert (seen[0], "The total is off" in seen[3], "Try harder" in "".join(seen[5:])) == ("", True, True)
-    assert '"wrong"' not in seen[3]  # it has been copied, so only the reason is shown
+    assert [one.step for one in episode.runs[:4]] == ["reflector", "calculator", "verifier", "reflector"]
+    assert (seen[0], "The total is off" in seen[2], "Try harder" in "".join(seen[4:])) == ("", True, True)
+    assert '"wrong"' not in seen[2]  # it has been copied, so only the reason is shown
     story = " ".join(evo.explain(episode.id).why)
-    assert "The controller then chose to disconnect planner -> calculator" in story
+    assert "The controller then chose to disconnect calculator -> verifier" in story
     assert "the score has stopped rising" in story
 
 

@@ -92,7 +92,8 @@ class Nodes:
         self._calls += (planned := self.cost(graph, name))
         said = [self._said(one, self.outputs[one]) for one in graph.sources(name) if one in self.outputs]
         self.inputs[name] = "\n".join(said)
-        duty = "tacomas_sink" if sink else "tacomas_solver" if answers else "tacomas_part" if said else None
+        duty = "tacomas_sink" if sink else "tacomas_part" if said else None
+        duty = "tacomas_solver" if answers and self.checked else duty
         role = (ctx.prompt("tacomas_role", role=node.role), node.instructions, duty and ctx.prompt(duty))
         notes = [
             *([ctx.prompt("tacomas_inputs", inputs=self.inputs[name])] if said else []),
@@ -114,10 +115,11 @@ class Nodes:
             ctx.state.set("costs", self._costs, shared=True)
         return run
 
+    def failure(self, run: Run) -> str | None:
+        reason = quote(reason_of(run), _REASON_CHARS)
+        return self._ctx.prompt("tacomas_failed", reason=reason) if failed_check(run) else None
+
     def _said(self, name: str, run: Run) -> str:
         """Once a failed answer has been given again, nodes see only why answers failed. A small model copies them."""
-        if not failed_check(run):
-            return f"- {name}: {quote(run.answer)}"
-        copied = any(self._failed.count(one) > 1 for one in self._failed)
-        reason = self._ctx.prompt("tacomas_failed", reason=quote(reason_of(run), _REASON_CHARS))
-        return f"- {name}: {reason}" if copied else f"- {name}: {quote(run.answer)} {reason}"
+        hidden = failed_check(run) and any(self._failed.count(one) > 1 for one in self._failed)
+        return " ".join(filter(None, (f"- {name}:", not hidden and quote(run.answer), self.failure(run))))

@@ -86,12 +86,14 @@ class Rounds:
         return _Verdict(score=(run.verified and run.verified.value) or 0, lacked=reason, memory=memory)
 
     async def _judge_nodes(self, scored: Mapping[str, _Verdict]) -> dict[str, _Verdict]:
-        """Those that have no score yet, as far as that leaves room for the controller and another round."""
+        """Those with no score yet, and a sink that failed its check, while the controller and a round still fit."""
         settings, graph, found = self._settings, self._graph, {}
         for name in graph.order() if settings.fast_loop or settings.slow_loop else ():
-            wanted = name in self._nodes.outputs and name not in scored
+            run = self._nodes.outputs.get(name)
+            wanted = run and (name not in scored or (name == graph.sink and failed_check(run)))
             if wanted and await self._has_room(1 + settings.slow_loop) and (verdict := await self._judge(graph, name)):
-                found[name] = verdict
+                own = scored.get(name)
+                found[name] = own.model_copy(update={"instructions": verdict.instructions}) if own else verdict
         return found
 
     async def _judge(self, graph: Graph, name: str) -> _Verdict | None:
@@ -106,7 +108,7 @@ class Rounds:
             role=quote(node.role or ctx.prompt("tacomas_sink")),
             instructions=quote(" ".join(one for one in (*told, node.instructions) if one and one != node.role)),
             inputs=(self._nodes.inputs[name] or "(nothing)") + judged_steps(task, run.attempts),
-            output=quote(run.answer),
+            output=" ".join(filter(None, (quote(run.answer), self._nodes.failure(run)))),
             aim=ctx.prompt(f"tacomas_judge_{aim}"),
         )
         return await self._nodes.ask(prompt, _Verdict, "judge")

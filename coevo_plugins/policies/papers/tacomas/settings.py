@@ -24,7 +24,9 @@ class Settings(Plugin):
     patience: int = Field(default=2, ge=1)
     """It stops after this many rounds in a row that don't beat the best answer."""
     as_published: bool = False
-    """Start with the whole graph of five roles. Otherwise the sink first answers alone, and a searcher needs tools."""
+    """Start with the whole graph of five roles. Otherwise the sink first answers alone, a searcher needs tools,
+    and there is no planner where the verifier checks each answer.
+    """
     threshold: float = Field(default=0.9, ge=0, le=1)
     """It stops once an answer scores this high."""
     fast_loop: bool = True

@@ -80,7 +80,10 @@ class TacoMAS(Settings):
                 ctx.note(f"only the last {self.max_nodes} of {len(roles)} agents are nodes. Raise max_nodes")
             return Graph.of_agents(roles[-self.max_nodes :])
         searches = self.as_published or task.tools or any(ctx.seats[one.agent].tools for one in able)
-        standard = {name: ctx.prompt(f"tacomas_{name}") for name in ROLES if searches or name != "searcher"}
+        # With a verifier, a call is better spent on an answer that can be checked than on a plan.
+        plans = self.as_published or not (ctx.has_verifier and ctx.repeatable(lead))
+        wanted = [name for name in ROLES if {"searcher": searches, "planner": plans}.get(name, True)]
+        standard = {name: ctx.prompt(f"tacomas_{name}") for name in wanted}
         ranked = sorted(able, key=lambda profile: -(ctx.skill(profile, task.type).mean or 0))
         return Graph.of_roles(ranked if self.staffed else _in_order(ctx, able), standard)
 
