@@ -27,9 +27,10 @@ nav:
       - production.md
       - command-line.md
       - files.md
+      - providers.md
   - How it learns:
       - policies.md
-      - tacomas.md
+      - papers.md
       - beyond-feedback.md
       - benchmarks.md
   - Extending it:

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 import typer
 
-from autogen_support import agent
+from autogen_support import Client, agent
 from coevo_plugins import Policy, Repair, ToolCall, hookspecs
 from coevo_plugins.engine.plugins.hooks import Hooks
 from coevo_plugins.engine.plugins.policy_loading import resolve_policy
@@ -35,13 +35,14 @@ async def run(page, **names):
 
 @pytest.mark.slow
 async def test_the_readme(tmp_path, monkeypatch):
-    from autogen_agentchat.teams import RoundRobinGroupChat
+    from autogen_agentchat.teams import SelectorGroupChat
 
     monkeypatch.chdir(tmp_path)
-    names = await run("README.md", my_team=RoundRobinGroupChat([agent("clerk", "new_refund")], max_turns=1))
+    desks = {name: agent(name) for name in ("billing", "returns", "loyalty")}
+    names = await run("README.md", SelectorGroupChat=SelectorGroupChat, model_client=Client("billing"), **desks)
     async with names["team"].evolution as evolution:
         await evolution.settle()
-        assert [example.answer for example in evolution.insights("example")] == ["refund_status"]
+        assert [example.answer for example in evolution.insights("example")] == ["loyalty"]
         assert [rule.author for rule in evolution.insights("lesson")] == ["staff"]
 
 

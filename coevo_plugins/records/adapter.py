@@ -130,14 +130,14 @@ class Call:
     """
     replay: bool = False
     """True if the run is for learning, and no user is waiting for its answer."""
-    repeatable: bool = False
-    """Whether the agent may be run again, as after its provider has refused the briefing."""
     recalled: dict[str, JsonValue] = field(default_factory=dict)
     """By seat name, an answer to give without calling the model. Only a seat with `recalls` is offered one."""
     additions: dict[str, list[Addition]] = field(default_factory=dict, repr=False)
     """By seat name, what briefings have added to its conversation so far. `kit.RunLog` keeps it up to date."""
     teams: dict[str, StepTeam] = field(default_factory=dict, repr=False)
     """By seat name, and only for seats with `proposes`. Ask the seat's team before each of its model calls."""
+    repeatable: bool = False
+    """Whether the agent may be run again, as after its provider has refused the briefing."""
 
     def take_recalled(self, seat: str | None, convert: Callable[[Any], T]) -> T | None:
         """Accept a seat's recalled answer in place of a model call. It can be taken once.

@@ -156,7 +156,13 @@ class Seating:
                 samples[seat] = f"{lead.id}/{profile.id}/{step.stage}/{again}"
         benched = frozenset(self._benched & set(profiles))
         call = Call(
-            self._hidden or step.episode, self.task, briefings, benched, samples, not step.serving, binding.repeatable
+            self._hidden or step.episode,
+            self.task,
+            briefings,
+            benched,
+            samples,
+            not step.serving,
+            repeatable=binding.repeatable,
         )
         call.recalled.update({} if recalled is None else {lead.agent: recalled})
         return PreparedRun(step, binding, lead, profiles, call)
