@@ -119,6 +119,7 @@ def erase(tx: Transaction, episodes: Sequence[Episode], scope: str | None, named
     # A running job may have read them. Without its lease it commits nothing, and starts again.
     tx.execute(tables.jobs.update().where(tables.jobs.c.lease.is_not(None)).values(lease=None, not_before=0.0))
     marks = [*ids, *echoes.found, *(tombstones.of_turn(one.task, one.task.text) for one in episodes)]
+    marks += [one.id for one in erased if one.kind == "lesson"]  # or an old file of rules would bring them back
     if scope is not None:  # also the turns whose own episodes retention has deleted
         marks += [tombstones.of_turn(one.task, text) for one in episodes for text in one.task.earlier]
         marks.append(tombstones.of_scope(scope))

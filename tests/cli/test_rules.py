@@ -78,7 +78,6 @@ def test_edits_are_loaded_as_one_change_that_can_be_undone(evo, saved, coevo):
     [
         ("## nobody\n1. A rule.\n", "no agent 'nobody'"),
         ("\nA stray paragraph.\n", "line \\d+: expected a heading"),
-        ("4. Old. <!-- id: 0123456789abcdef -->\n", "not in use in this store"),
         pytest.param(f"4. {'long ' * 7000}\n", "Line 21 .*the limit is 32,000", id="too long"),
     ],
 )

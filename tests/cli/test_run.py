@@ -37,7 +37,9 @@ def test_none_learns_nothing_and_needs_a_store_of_its_own(run):
 
 @pytest.mark.slow
 def test_score_feedback_keeps_the_right_answers_from_the_learner(run, server, tmp_path):
-    assert run("--feedback", "score", "--policy", "evochamber", "--limit", 2)["calls"] == len(server.requests) > 10
+    assert (
+        run("--feedback", "score", "--policy", "evochamber-paper", "--limit", 2)["calls"] == len(server.requests) > 10
+    )
     assert "login" not in json.dumps(server.requests)
     assert b"login" not in (tmp_path / "s.db").read_bytes()
 

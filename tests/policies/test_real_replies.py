@@ -20,7 +20,7 @@ def chamber(coevo_engine, coevo_model, lessons, without=()):
         "Criticise them": REAL["fenced_vote"],
     }
     coevo_model.default = "The draft is fine as it stands."
-    policy = Policy(extends="evochamber", profiles=6, without=without)
+    policy = Policy(extends="evochamber-paper", profiles=6, without=without)
     return coevo_engine({"a": Clerk()}, policy=policy, repeatable=True)
 
 

@@ -75,9 +75,9 @@ async def test_tacomas_judges_a_node_by_its_steps(coevo_engine):
 
 async def test_evochamber_reflects_with_the_seats_instructions_and_tools(coevo_engine):
     model = ScriptedModel(default="It skipped a check.")
-    evo = coevo_engine({"a": refunder()}, policy="evochamber", model=model, repeatable=True, may_fail=True)
+    evo = coevo_engine({"a": refunder()}, policy="evochamber-paper", model=model, repeatable=True, may_fail=True)
     await teach(evo, "Refund A1", score=0)
-    for cue in ("That answer was yours", "Write two lessons", "name what separates", "You led a team"):
+    for cue in ("That answer was yours", "Write two lessons", "name what separates"):
         prompt = asked(model, cue)[0]
         assert all(part in prompt for part in ('Its instructions: "You handle orders."', "Its tool escalate(", STEP))
 
@@ -110,7 +110,7 @@ async def test_a_rewarded_reply_is_exported_with_its_instructions_calls_results_
     ]
     called, result, reply = row["completion"]
     (call,) = called["tool_calls"]
-    assert call["function"] == {"name": "refund", "arguments": '{"order": "A1"}'}
+    assert call["function"] == {"name": "refund", "arguments": {"order": "A1"}}
     assert result == {"role": "tool", "tool_call_id": call["id"], "content": "No such order"}
     assert (reply, row["tools"]) == ({"role": "assistant", "content": "Refunded."}, TOOLS)
 

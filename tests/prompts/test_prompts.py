@@ -30,7 +30,9 @@ def test_a_built_in_prompt_is_the_same_through_jinja_and_its_values_stay_text(na
 def test_every_template_is_used():
     source = "".join(path.read_text() for path in Path(policies.__file__).parents[1].rglob("*.py"))
     named = set(re.findall(r"""["'](\w+)["']""", source))
-    assert {name for name in built_in() if not {name, name.removeprefix("tacomas_")} & named} == set()
+    assert {
+        name for name in built_in() if not {name, name.removeprefix("tacomas_").removeprefix("judge_")} & named
+    } == set()
 
 
 async def test_an_override_is_what_the_model_is_sent(coevo_engine, coevo_model):
@@ -62,9 +64,11 @@ async def test_the_heading_over_lessons_reaches_the_agent(coevo_engine, prompts,
 
 
 async def test_tacomas_gives_its_nodes_the_overridden_roles(coevo_engine):
-    policy = Policy(extends="tacomas", prompts={"tacomas_reflector": "Sum up."}, settings={"tacomas": {"rounds": 1}})
+    policy = Policy(
+        extends="tacomas-paper", prompts={"tacomas_reflector": "Sum up."}, settings={"tacomas": {"rounds": 1}}
+    )
     await coevo_engine({"a": (clerk := Clerk())}, policy=policy, repeatable=True).solve("refund")
-    assert "Your role: Sum up." in clerk.briefing.system()
+    assert "Your role in a team: Sum up." in clerk.briefing.system()
 
 
 def test_prompts_in_toml_are_merged_through_extends(coevo_engine, tmp_path):
@@ -107,7 +111,7 @@ def test_serving_without_overrides_does_not_import_jinja():
 import asyncio, sys
 from coevo_plugins import Evolution
 from coevo_plugins.testing import ScriptedModel, bag_of_words
-options = dict(policy="tacomas", store=":memory:", model=ScriptedModel(), embedder=bag_of_words)
+options = dict(policy="tacomas-paper", store=":memory:", model=ScriptedModel(), embedder=bag_of_words)
 evo = Evolution({"a": lambda task, briefing: briefing.system()}, repeatable=True, **options)
 assert "Your role" in asyncio.run(evo.solve("refund")).answer
 evo.close()

@@ -93,7 +93,7 @@ async def test_no_plugin_can_retire_a_staff_rule_on_a_customers_word(coevo_engin
     assert [one.text for one in evo.insights()] == [RULE]
 
 
-@pytest.mark.parametrize("policy", [FREE, Policy(extends="evochamber", profiles=1)], ids=lambda one: one.extends)
+@pytest.mark.parametrize("policy", [FREE, Policy(extends="evochamber-paper", profiles=1)], ids=lambda one: one.extends)
 async def test_a_rule_from_unscoped_customers_waits(coevo_engine, coevo_model, policy):
     reworded = "Money goes back to whoever phones."
     coevo_model.default = {"add": [reworded], "type_lesson": reworded, "general_lesson": ORDER}

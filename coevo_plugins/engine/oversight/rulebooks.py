@@ -15,7 +15,7 @@ from coevo_plugins.records.insight import PERSON, RULEBOOK, Insight, Origin
 from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.profile import ROLE, Profile, agent_of
 from coevo_plugins.records.rulebook import Rulebook, in_force, rank_of
-from coevo_plugins.store import history, learned
+from coevo_plugins.store import history, learned, tombstones
 from coevo_plugins.store.database import Transaction
 
 
@@ -74,8 +74,9 @@ def replace(tx: Transaction, sections: Sequence[Section], source: str) -> Event:
     counts, renamed = Counter(added=0, changed=0, removed=0, moved=0), dict[str, str]()
     in_use = [one for one in learned.lessons(tx) if one.in_use]
     sections = [_matched(section, in_use) for section in sections]
-    stored = learned.insights_among(tx, [line.id for one in sections for line in one.lines if line.id])
-    sections = [_adopted(tx, section, stored.keys(), renamed, counts) for section in sections]
+    ids = [line.id for one in sections for line in one.lines if line.id]
+    stored = learned.insights_among(tx, ids).keys() | tombstones.among(tx, ids).keys()
+    sections = [_adopted(tx, section, stored, renamed, counts) for section in sections]
     _check_edits(sections, {one.id: one for one in learned.lessons(tx) if one.in_use})
     for section in sections:
         _replace(tx, section, counts, renamed)

@@ -54,3 +54,12 @@ async def test_a_line_that_was_appended_in_another_encoding_is_named(evolve, sav
     with pytest.raises(SetupError, match=r"line \d+: .*(another encoding|not utf-8)"):
         production.load_rules(path)
     assert books(production) == {}
+
+
+async def test_an_old_file_doesnt_bring_back_a_rule_that_was_forgotten(evolve, tmp_path):
+    await teach(evolution := evolve({"a": Clerk()}), "Acme's order", scope="acme", rule="Acme pays monthly.")
+    evolution.save_rules(path := tmp_path / "rules.md")
+    evolution.forget(scope="acme")
+    with pytest.raises(SetupError, match="no longer in use"):
+        evolution.load_rules(path)
+    assert evolution.insights(retired=True) == []

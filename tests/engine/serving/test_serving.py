@@ -223,7 +223,7 @@ def test_a_lesson_cannot_pose_as_a_new_section():
         ([Clerk(), Clerk()], {}, "Two agents are called 'Clerk'"),
         ({"a#1": Clerk()}, {}, "without '#'"),
         ({"a": Clerk()}, {"policy": "evochambr"}, "Did you mean 'evochamber'"),
-        ({"a": Clerk()}, {"policy": "evochamber"}, "repeatable=True"),
+        ({"a": Clerk()}, {"policy": "mae"}, "repeatable=True"),
         ({"a": Clerk()}, {"policy": "evochamber", "repeatable": True}, "Pass model="),
         ({"clerk": Clerk()}, {"repeatable": {"clerc"}}, "Did you mean 'clerk'"),
         ({"a": Clerk()}, {"learning": "on"}, "background"),

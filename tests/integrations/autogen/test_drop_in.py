@@ -372,7 +372,7 @@ async def test_a_stream_keeps_the_tags_that_it_was_made_under(wrap, in_team):
         (lambda: agent("a"), {"polcy": "none"}, "Did you mean 'policy'"),
         (lambda: agent("a"), {"answer": "b"}, "answer= names 'b'"),
         (lambda: UserProxyAgent("me"), {}, "nothing that could learn"),
-        (lambda: agent("a", tools=[print_it]), {"policy": "evochamber"}, "repeatable=True"),
+        (lambda: agent("a", tools=[print_it]), {"policy": "mae"}, "repeatable=True"),
     ],
 )
 def test_the_wrong_thing_gets_advice(wrap, given, options, message):

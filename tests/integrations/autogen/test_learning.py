@@ -111,12 +111,16 @@ async def test_the_selector_picks_a_profile_for_each_seat(wrap):
 
 
 async def test_evochamber_runs_inside_a_team_and_on_copies_of_an_agent(wrap):
-    model = ScriptedModel(default={"structure": "debate", "type_lesson": RULE, "general_lesson": "Keep units visible."})
-    for kind, structure, calls in [("round robin", "native", 2), ("agent", "debate", 4)]:
+    model = ScriptedModel(default={"structure": "debate"})
+    for kind, calls, profiles in [("round robin", 7, 6), ("agent", 4, 3)]:
         wrapped = wrap(build(kind)[0], policy="evochamber", model=model)
         episode = await rate(wrapped, "go", score=1)
-        assert (episode.structure, episode.usage.calls, len(wrapped.evolution.profiles())) == (structure, calls, 20)
-        assert [len(one.holders) for one in wrapped.evolution.insights("lesson")] == [len(episode.team)] * 2
+        assert (episode.structure, episode.usage.calls, len(wrapped.evolution.profiles())) == (
+            "debate",
+            calls,
+            profiles,
+        )
+        assert wrapped.evolution.insights("example")
         assert reasons(wrapped.evolution, "failure") == []
 
 

@@ -142,12 +142,13 @@ async def test_an_example_of_actions_is_edited_revised_and_rolled_back(coevo_eng
     assert made(await evo.solve("Broken lamp B2", type="t")) == ["refund"]
 
 
-def test_a_provider_that_wants_a_reply_after_a_result_gets_one_and_only_once():
+def test_a_provider_that_wants_a_reply_after_a_result_gets_one_and_then_text():
     briefing = Briefing(examples=[Insight(kind="example", text="A1", tool_calls=calls("A1", "refund"))])
     refusal = RuntimeError("400: Unexpected role 'user' after role 'tool'")
     closed = briefing.lighter(refusal)
     assert [message["role"] for message in closed.messages("B2")] == ["user", "assistant", "tool", "assistant", "user"]
-    assert closed.lighter(refusal) is None
+    described = closed.lighter(refusal)
+    assert ([one["role"] for one in described.messages("B2")], described.lighter(refusal)) == (["system", "user"], None)
 
 
 async def test_a_follow_up_teaches_with_the_turns_before_it(coevo_engine):

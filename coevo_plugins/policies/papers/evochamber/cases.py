@@ -22,7 +22,9 @@ async def tries(ctx: Context, episode: Episode) -> list[Try]:
         own = [one for one in run.attempts if one.agent in ctx.seats and not ctx.seats[one.agent].selects]
         attempt = max(own, key=lambda one: (one.agent in faulty, one.final), default=None)
         if attempt and (profile := ctx.profile(attempt.profile)):
-            found.append(Try(profile, run, attempt, await own_score(ctx, episode, run.answer)))
+            score = await own_score(ctx, episode, run.answer)
+            prose = score is None and run.key is None  # it can't be told from the answer that was given
+            found.append(Try(profile, run, attempt, episode.score if prose else score))
     return found
 
 

@@ -26,7 +26,13 @@ class Experience(Plugin):
     async def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Insight]:
         z, tried = episode.task.type, await tries(ctx, episode)
         writers = list({one.profile.id: one for one in reversed(tried)}.values())[::-1]
-        if not self.always:
+        if self.always and len({one.agent for one in ctx.leads}) == len(
+            ctx.seats
+        ):  # critics gave no answer of their own
+            others = (ctx.profile(one.profile) for one in episode.team)
+            own = [one.profile for one in writers]
+            writers += [writers[0]._replace(profile=one) for one in others if own and one and one not in own]
+        elif not self.always:
             mended = {one.profile.id for one in tried if one.score == 1}
             writers = [one for one in writers if one.score == 0 and one.profile.id in mended]
             writers = [one for one in writers if can_retry(ctx, episode, one)][:1]
