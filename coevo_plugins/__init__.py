@@ -12,7 +12,7 @@ from coevo_plugins.hookspecs import Structure, hookimpl
 from coevo_plugins.models.endpoint import OpenAIEmbedder, OpenAIModel
 from coevo_plugins.models.local import LocalModel
 from coevo_plugins.records.adapter import Adapter, Call, Model, Outcome, Proposal, Rehearser, Reply, Seat
-from coevo_plugins.records.answers import answer_key, as_json, as_text, word_count
+from coevo_plugins.records.answers import answer_key, as_json, as_text, leaves, word_count
 from coevo_plugins.records.base import Usage
 from coevo_plugins.records.briefing import Briefing
 from coevo_plugins.records.candidate import Candidate, Draw, Gate, Pair, Trial, Verdict
@@ -125,6 +125,7 @@ __all__ = [
     "field_score",
     "hookimpl",
     "in_force",
+    "leaves",
     "own_score",
     "quotes",
     "right_calls",

@@ -3,6 +3,7 @@
 import json
 import re
 import unicodedata
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import is_dataclass
 from datetime import UTC, datetime
@@ -182,6 +183,15 @@ def _unquoted(field: str) -> str:
         if (text := str(json.loads(field))).isprintable():
             return text
     return field[1:-1]
+
+
+def leaves(value: JsonValue) -> Iterator[str | float]:
+    """Yield the texts and numbers inside JSON data, without its keys."""
+    if isinstance(value, dict | list | tuple):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from leaves(part)
+    elif not isinstance(value, bool | None):
+        yield value
 
 
 def answer_key(answer: JsonValue) -> str | None:

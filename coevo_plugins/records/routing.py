@@ -2,12 +2,10 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 
-from pydantic import JsonValue
-
-from coevo_plugins.records.answers import is_prose, normalise, unwrapped
+from coevo_plugins.records.answers import is_prose, leaves, normalise, unwrapped
 from coevo_plugins.records.trace import TraceStep
 
 
@@ -18,18 +16,14 @@ def named_in(step: TraceStep, seats: Collection[str]) -> str | None:
     if isinstance(output, str):
         with suppress(ValueError):
             output = json.loads(unwrapped(output))
-    said = {normalise(one) for one in _texts([output, *(call.arguments for call in step.tool_calls)])}
+    said = {
+        normalise(one)
+        for one in leaves([output, *(call.arguments for call in step.tool_calls)])
+        if isinstance(one, str)
+    }
     tools = [normalise(call.name) for call in step.tool_calls]
     found = [name for name in names if name in said]
     found = found or sorted((name for name in names if any(one.endswith(f" {name}") for one in tools)), key=len)[-1:]
     if not found and isinstance(output, str) and not is_prose(output):
         found = [name for name in names if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", normalise(output))]
     return names[found[0]] if len(found) == 1 else None
-
-
-def _texts(value: JsonValue) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from _texts(part)
-    elif isinstance(value, str):
-        yield value

@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from coevo_plugins.records.answers import word_count
+from coevo_plugins.records.answers import leaves, word_count
 from coevo_plugins.records.episode import Episode, Score, with_attempts
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.privacy import details, words
@@ -141,10 +141,7 @@ def _output(episode: Episode) -> Any:
 
 
 def _texts(value: Any) -> Iterable[str]:
-    """The values in JSON data. Its keys are the application's names."""
-    if isinstance(value, dict | list | tuple):
-        return [text for part in (value.values() if isinstance(value, dict) else value) for text in _texts(part)]
-    return [] if value is None or isinstance(value, bool) else [str(value)]
+    return list(map(str, leaves(value)))
 
 
 def _vocabulary(value: Any) -> set[str]:

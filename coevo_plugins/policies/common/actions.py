@@ -1,10 +1,10 @@
 """Which tool calls an example can show."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from pydantic import JsonValue
 
-from coevo_plugins import Attempt, ToolCall, as_text
+from coevo_plugins import Attempt, ToolCall, as_text, leaves
 
 
 def showable(calls: Sequence[ToolCall], attempt: Attempt, given: JsonValue) -> list[ToolCall]:
@@ -16,14 +16,7 @@ def showable(calls: Sequence[ToolCall], attempt: Attempt, given: JsonValue) -> l
     for at, call in enumerate(calls):
         earlier = [one for one in attempt.tool_calls if any(one.name == before.name for before in calls[:at])]
         results = " ".join(as_text(one.result) for one in earlier).casefold()
-        if any(len(value) > 1 and value in results and value not in seen for value in _values(call.arguments)):
+        values = (str(one).casefold() for one in leaves(call.arguments))
+        if any(len(value) > 1 and value in results and value not in seen for value in values):
             return list(calls[:at])
     return list(calls)
-
-
-def _values(value: JsonValue) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from _values(part)
-    elif not isinstance(value, bool | None):
-        yield str(value).casefold()

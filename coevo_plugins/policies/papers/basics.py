@@ -1,6 +1,6 @@
 """What both papers' policies have in common with the default one: rules, comments, examples, routes and the gain."""
 
-from coevo_plugins import Context, Plugin, hookimpl
+from coevo_plugins import Context, Insight, Plugin, hookimpl
 from coevo_plugins.policies.common.discovery import TypeDiscovery
 from coevo_plugins.policies.common.proof import Proof
 from coevo_plugins.policies.common.wording import Wording
@@ -9,7 +9,7 @@ from coevo_plugins.policies.examples.examples import Examples
 from coevo_plugins.policies.examples.pins import Pins
 from coevo_plugins.policies.examples.retrieval import Retrieval
 from coevo_plugins.policies.rules.comments import Comments
-from coevo_plugins.policies.rules.route import Rivals
+from coevo_plugins.policies.rules.route import ALREADY_GIVEN, Rivals
 from coevo_plugins.policies.rules.rulebook import Rulebook
 from coevo_plugins.policies.rules.tuning import Tuning
 from coevo_plugins.policies.teams.blame import Blaming
@@ -31,6 +31,14 @@ class Alone(Plugin):
         ctx.warn(min(ctx.seats), None if able else message)
 
 
+class PeoplesRivals(Rivals):
+    """Only people's rules turn a lesson away. EVOCHAMBER merges a model's own by itself."""
+
+    @hookimpl
+    async def coevo_vet_insight(self, ctx: Context, insight: Insight) -> Insight | str | None:
+        return ALREADY_GIVEN if await super().coevo_vet_insight(ctx, insight) == ALREADY_GIVEN else None
+
+
 def basics(lessons: int) -> tuple[Plugin, ...]:
     return (
         TypeDiscovery(),
@@ -45,6 +53,6 @@ def basics(lessons: int) -> tuple[Plugin, ...]:
         Examples(),
         Conflicts(),
         Wording(),
-        Rivals(),
+        PeoplesRivals(),
         Tuning(),
     )

@@ -7,6 +7,7 @@ from coevo_plugins.policies.common.beliefs import estimates
 from coevo_plugins.policies.common.outcomes import PASS, at_fault
 from coevo_plugins.policies.rules import book
 
+ALREADY_GIVEN = "a person has already given a rule like it"
 _ALIKE = 0.85  # the cosine similarity at which two rules are taken to be about the same case
 _LIKE_EXAMPLES, _EXAMPLES_READ = 0.5, 50
 _MARGIN = 0.15  # a profile above the median is still weak if it is this far below the best
@@ -113,7 +114,7 @@ async def against_older(ctx: Context, insight: Insight) -> Insight | str:
         return "it is already known"
     olds = [old for old, cosine in near if cosine >= _ALIKE]
     if any(old.is_order for old in olds):
-        return "a person has already given a rule like it"
+        return ALREADY_GIVEN
     rivals = (*insight.replaces, *(old.id for old in olds if old.scope == insight.scope))
     return insight.model_copy(update={"replaces": tuple(dict.fromkeys(rivals))})
 
