@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 from coevo_plugins.records.answers import normalise
@@ -54,7 +55,7 @@ def tasks_in(messages: list[Message], *, has_tools: bool, finished: bool, every_
     for last in ends:
         until = roles.index("user", last + 1) if "user" in roles[last + 1 :] else len(turns)
         replies = [one for one in turns[last + 1 : until] if one["role"] == "assistant" and one.get("weight") != 0]
-        rounds = [one["tool_calls"] for one in replies if one["tool_calls"]]
+        rounds = list(filter(None, (_worked(turns, one) for one in replies)))
         calls = [call for own in rounds[: 1 if has_tools else None] for call in own]
         if last == ends[-1] or (calls and every_action):
             first_turn = set(roles[: last + 1]) == {"user"}
@@ -68,6 +69,19 @@ def answer_in(replies: list[Message], calls: list[Any], has_tools: bool = False)
     found: Message = {"expected": replies[-1]["content"]} if replies and replies[-1]["content"].strip() else {}
     found |= {"expected_calls": calls} if calls or (has_tools and replies) else {}
     return found | {"about": [{name: one[name] for name in one.keys() - _OWN} for one in replies]}
+
+
+def _worked(turns: list[Message], reply: Message) -> list[Any]:
+    """A reply's calls, less those whose result is marked as an error. tau-bench's mark is the text's first word."""
+    after = next(at for at, one in enumerate(turns, 1) if one is reply)
+    results = list(takewhile(lambda one: one["role"] == "tool", turns[after:]))
+    ids = [call.get("id") if isinstance(call, dict) else None for call in reply["tool_calls"]]
+    failed = {
+        ids.index(id) if (id := one.get("tool_call_id")) and id in ids else at
+        for at, one in enumerate(results)
+        if one.get("status") == "error" or one.get("is_error") or one["content"].startswith("Error:")
+    }
+    return [call for at, call in enumerate(reply["tool_calls"]) if at not in failed]
 
 
 def _unwrapped(message: Any) -> Any:
@@ -98,7 +112,7 @@ def _message(given: Message) -> Message:
     used = [one for one in parts if isinstance(one, dict) and one.get("type") == "tool_use"]
     calls = calls or [{"name": one.get("name"), "arguments": one.get("input")} for one in used]
     if parts and all(isinstance(one, dict) and one.get("type") == "tool_result" for one in parts):
-        role = "tool"
+        role, given = "tool", given | {"is_error": all(isinstance(one, dict) and one.get("is_error") for one in parts)}
     text = _text([one for one in parts if one not in used], role)
     if role == "assistant" and (tagged := _TAGGED_CALL.findall(text)):
         calls, text = [*calls, *(call for one in tagged for call in _calls(one))], _TAGGED_CALL.sub("", text).strip()

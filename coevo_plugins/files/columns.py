@@ -19,6 +19,7 @@ SAID = ("output", "completion", "response")
 LAST_RESORT = {
     "text": (
         "inputs",
+        "inputs_question",
         "input_question",
         "input_input",
         "messages",
@@ -35,10 +36,12 @@ LAST_RESORT = {
         "ideal",
         "answers",
         "answerkey",
+        "reference_outputs",
+        "reference_answer",
         "outputs",
+        "outputs_answer",
         "output_answer",
         "output_output",
-        "reference_outputs",
         "chosen",
         *SAID,
         "solution",

@@ -6,6 +6,8 @@ from typing import Any
 
 from pydantic import JsonValue
 
+from coevo_plugins.files.columns import COLUMNS, SAID
+
 Row = dict[str, Any]
 
 UNLABELLED = "(unlabelled)"
@@ -29,9 +31,14 @@ def _label_studio(row: Row) -> Row:
     if len(labels) > 1:
         raise ValueError("its annotators disagree. Mark one annotation as ground truth, or delete the others")
     found = next(iter(labels.values()), {})
-    ratings = {f"{name} rating": found.pop(name)["rating"] for name in [*found] if isinstance(found[name], dict)}
     data = {name: value for name, value in row["data"].items() if name not in row}
-    data |= {"text": next(iter(data.values()))} if len(data) == 1 else {}
+    ratings = {f"{name} rating": found.pop(name)["rating"] for name in [*found] if isinstance(found[name], dict)}
+    if data.keys() & set(SAID):  # a choice then judges the reply, and only typed text can replace it
+        typed = {one.get("from_name", "label") for own in done for one in own["result"] if "text" in one["value"]}
+        ratings |= {f"{name} rating": found.pop(name) for name in found.keys() - typed}
+    asked = [f"{name}: {value}" for name, value in data.items() if name in ("text", "context", *COLUMNS["text"])]
+    if len(data) == 1 or len(asked) > 1:
+        data["text"] = "\n\n".join(asked) if len(asked) > 1 else next(iter(data.values()))
     if not found:
         return data | ratings | {UNLABELLED: not ratings}
     # A label that was imported with the task is what the annotator reviewed.

@@ -7,6 +7,7 @@ from coevo_plugins.files import ratings
 from coevo_plugins.files.columns import SAID
 from coevo_plugins.files.header import StreamError, tidy
 from coevo_plugins.files.rows import Reading, Row
+from coevo_plugins.files.shapes import only
 from coevo_plugins.records.answers import as_json, as_text
 
 
@@ -21,7 +22,8 @@ def rated_bad(found: Sequence[tuple[str, Row]], reading: Reading) -> dict[int, s
             "answer's column: --column expected=NAME, or columns= in Python. Nothing was loaded."
         )
     try:
-        bad = ratings.rated_bad([row.unused for row in rows], answers)
+        unchecked = [is_said(row) and "expected" not in reading.columns for row in rows]
+        bad = ratings.rated_bad([row.unused for row in rows], answers, unchecked)
     except ratings.UnknownScale as error:
         raise StreamError(f"{found[error.row][0]}: {error}. Nothing was loaded.") from None
     corrected = {at for at in bad if said[at] and answers[at] not in ("", *said[at])}
@@ -30,8 +32,8 @@ def rated_bad(found: Sequence[tuple[str, Row]], reading: Reading) -> dict[int, s
 
 def _said(row: Row) -> set[str]:
     """What a model said, where the right answer has a column of its own. A rating is then about this."""
-    names = [name for name in row.names if tidy(name) in SAID]
-    return {as_text(cell(row.unused[name])) for name in names} if row.unused.keys() >= set(names) else set()
+    names = [name for name in row.names if tidy(name) in SAID or _is_output(name)]
+    return {as_text(cell(only(row.unused[name]))) for name in names} if row.unused.keys() >= set(names) else set()
 
 
 def _are_verdicts(values: Collection[str]) -> bool:
@@ -51,4 +53,9 @@ def skipped(bad: Mapping[int, str], rows: int) -> str:
 
 def is_said(row: Row) -> bool:
     """Whether its answer is what a model said, and not a label."""
-    return row.replied or any(tidy(name) in (*SAID, "outputs") and name not in row.unused for name in row.names)
+    return row.replied or any((tidy(name) in SAID or _is_output(name)) and name not in row.unused for name in row.names)
+
+
+def _is_output(column: str) -> bool:
+    """LangSmith's `outputs`, whole or spread over columns."""
+    return tidy(column).partition("_")[0] == "outputs"

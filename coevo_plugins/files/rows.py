@@ -83,6 +83,10 @@ def read_rows(path: Path, columns: Columns, reading: Reading, *, answered: bool 
         if rows and not any(name in row.fields for row in rows):
             raise StreamError(f"{path} has no column {column!r} with anything in it.")
     names = dict.fromkeys(name for row in rows for name in row.unused)
+    replies = (one for row in rows for one in row.unused.get(REPLIES, ()))
+    names |= dict.fromkeys(
+        name for one in replies for name, value in one.items() if isinstance(value, bool | int | float)
+    )
     unused = [name for name in names if not is_rating(name) and name not in (REPLIES, UNLABELLED)]
     if unused and "text" in columns.names:
         listed = ", ".join(repr(name) for name in unused[:12])

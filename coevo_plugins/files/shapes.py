@@ -10,7 +10,7 @@ from coevo_plugins.files.ratings import is_rating, read_score
 def as_tasks(fields: dict[str, Any], columns: Collection[str], *, answered: bool) -> list[dict[str, Any]]:
     """One row's tasks. `answered` says that each needs its answer. Raises `ValueError` if a part would be lost."""
     if "inputs" in columns:  # LangSmith's
-        fields = fields | {name: _only(fields[name]) for name in ("text", "expected") if name in fields}
+        fields = fields | {name: only(fields[name]) for name in ("text", "expected") if name in fields}
     if replies := chats.chat_in(fields.get("expected")):
         last = max((at for at, one in enumerate(replies) if one["role"] == "user"), default=-1)
         own = [one for one in replies[last + 1 :] if one["role"] == "assistant"]
@@ -27,7 +27,7 @@ def as_tasks(fields: dict[str, Any], columns: Collection[str], *, answered: bool
     return [_checked(one | {name: own for name, own in fields.items() if name != "text"}, columns) for one in found]
 
 
-def _only(value: Any) -> Any:
+def only(value: Any) -> Any:
     """An object's messages, or its one field. Several fields stay as they are."""
     while isinstance(value, dict) and not chats.chat_in(value):
         if isinstance(choices := value.get("choices") or value.get("generations"), list) and isinstance(

@@ -1,7 +1,7 @@
 """The parts of an integration that don't depend on its framework. See "Writing an adapter" in the docs."""
 
 from coevo_plugins.kit.chat.adapter import ChatAdapter, ChatRehearser
-from coevo_plugins.kit.chat.requests import ChatRequest
+from coevo_plugins.kit.chat.requests import ChatRequest, apart
 from coevo_plugins.kit.chat.runs import ChatRun
 from coevo_plugins.kit.chat.turns import ChatTurn
 from coevo_plugins.kit.conversations import MessageForm
@@ -36,6 +36,7 @@ __all__ = [
     "RunLog",
     "WithdrawalArguments",
     "Wrapper",
+    "apart",
     "attach_episode",
     "connect",
     "current_tags",

@@ -74,7 +74,7 @@ DEMANDS = {
     "thought_signature": Demand(r"thought.?signature", _signed),
     # DeepSeek and Kimi: https://api-docs.deepseek.com/guides/thinking_mode
     REASONING: Demand(r"reasoning_content", _reasoned),
-    # Mistral: https://docs.mistral.ai/capabilities/function_calling
+    # Mistral: https://github.com/mistralai/mistral-common/blob/main/src/mistral_common/protocol/instruct/validator.py
     CLOSING: Demand(r"role\W+user\W+after role\W+tool", _closed),
     # Gemma, early reasoning models, and Gemini with cached content: https://ai.google.dev/gemma/docs/core/prompt-structure
     NO_SYSTEM: Demand(r"'system'|system[ _](role|instruction|message)|developer instruction", _without_system),

@@ -41,7 +41,7 @@ STRICT_PROVIDERS = {
         lambda sent: any("reasoning_content" not in one for one in _composed(sent)),
     ),
     "mistral": _Strictness(
-        "https://docs.mistral.ai/capabilities/function_calling",
+        "https://github.com/mistralai/mistral-common/blob/main/src/mistral_common/protocol/instruct/validator.py",
         "Unexpected role 'user' after role 'tool'",
         lambda sent: any(
             not one.get("tool_call_id", _OWN).startswith(_OWN) and after["role"] == "user"

@@ -21,7 +21,7 @@ from cachetools import LRUCache
 
 from coevo_agent_framework.messages import FORM, Chat, from_openai, instructions_of, reply_of, to_openai, with_contents
 from coevo_plugins import SetupError, Tool, as_json
-from coevo_plugins.kit import ChatRequest, ChatRun, CheckFilter, never_failing, without_provider_tools
+from coevo_plugins.kit import ChatRequest, ChatRun, CheckFilter, apart, never_failing, without_provider_tools
 
 # Any other option of a run may hold a secret, so it isn't stored.
 _SETTINGS = ("tool_choice", "allow_multiple_tool_calls", "temperature", "top_p", "seed", "stop", "max_tokens")
@@ -76,7 +76,7 @@ class _Briefing(ChatMiddleware):
         run, request, options = ChatRun.current(self._seat), None, context.options or {}
         if run and not options.get("continuation_token"):
             with never_failing("Briefing a model call"):
-                request = self._describe(context)
+                request = self._describe(context, run.said)
         if run is None or request is None:
             return await call_next()
 
@@ -142,9 +142,10 @@ class _Briefing(ChatMiddleware):
         source = message.additional_properties.get("_attribution", {}).get("source_id")
         return {"injected": True} if source in self.sources else {}
 
-    def _describe(self, context: ChatContext) -> ChatRequest:
+    def _describe(self, context: ChatContext, said: str) -> ChatRequest:
         options = context.options or {}
         chat: Chat = [one | self._origin(message) for message in context.messages for one in to_openai([message])]
+        chat = _as_said(chat, said) if said else chat
         start = next((at for at, one in enumerate(chat) if one["role"] != "system"), len(chat))
         held = self._on_server.get(options["conversation_id"]) if options.get("conversation_id") else []
         offered = options.get("tools") or []
@@ -163,6 +164,18 @@ class _Briefing(ChatMiddleware):
             takes_system=not options.get("cached_content"),
             rehearsable=held is not None and len(own) == len(offered) and without_provider_tools(rest) == rest,
         )
+
+
+def _as_said(chat: Chat, said: str) -> Chat:
+    """Marks what middleware has put after or around the caller's last message, unless it has rewritten that."""
+    users = {at: str(one["content"]) for at, one in enumerate(chat) if one["role"] == "user" and "injected" not in one}
+    found = [at for at, text in users.items() if said in text]
+    if not found:
+        return chat
+    replied = max((at for at in range(found[-1]) if chat[at]["role"] == "assistant"), default=-1)
+    last = max((at for at in found if at > replied), key=lambda at: (users[at] == said, at))
+    after = [one | {"injected": True} if one["role"] == "user" else one for one in chat[last + 1 :]]
+    return [*chat[:last], *apart(chat[last], said), *after]
 
 
 def _advised(options: Mapping[str, Any], advice: str) -> Mapping[str, Any]:

@@ -33,6 +33,7 @@ class Turns(AgentMiddleware):
 
     async def process(self, context: AgentContext, call_next: Callable[[], Awaitable[None]]) -> None:
         turn = agent_turn(self._pool, self._adapter, context.session, vars(context))
+        turn.said = text_of(context.messages) or ""
 
         async def start() -> Any:
             await call_next()

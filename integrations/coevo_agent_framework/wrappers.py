@@ -81,6 +81,7 @@ class EvolvingPool(_Evolving, BaseAgent):
     ) -> Any:
         given = normalize_messages(messages)
         turn = agent_turn(self._pool, self._adapters[0], session, options)
+        turn.said = text_of(given) or ""
         state = session.state if session else {}
 
         async def start() -> Any:

@@ -58,12 +58,23 @@ def replaced(result: Any) -> Any:
 def from_thread(messages: Sequence[Any], thread: Sequence[BaseMessage]) -> list[Any]:
     """Marks the user's own messages, so that those which middleware adds to a request can be told from them."""
     said = [one for one in thread if one.type == "human"]
-    if not said or said[-1] not in messages:
+    text = str(said[-1].text) if said else ""
+    humans = [one for one in messages if getattr(one, "type", None) == "human"]
+    holding = (one for one in reversed(humans) if text and text in one.text and one not in said)
+    last = said[-1] if said and said[-1] in humans else next(holding, None)
+    if last is None:
         return list(messages)  # it has been rewritten, so which is the user's isn't known
     return [
-        _with_metadata(one, one.response_metadata | {_SAID: one == said[-1]}) if one in said else one
+        _with_metadata(one, one.response_metadata | {_SAID: one == last and (text or True)})
+        if one in (*said, last)
+        else one
         for one in messages
     ]
+
+
+def words_in(message: BaseMessage) -> str:
+    """The user's own, in the message that `from_thread` found to hold the task."""
+    return said if isinstance(said := message.response_metadata.get(_SAID), str) else ""
 
 
 def added_among(chat: Sequence[BaseMessage]) -> list[bool] | None:

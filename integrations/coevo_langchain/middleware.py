@@ -141,6 +141,7 @@ class CoevolveMiddleware(TakesFeedback, AgentMiddleware[Any, Any]):
             return last, asked, None
         with tagged_by():
             turn = _Turn(self._pool, self._adapter, conversation=_thread())
+        turn.said = next((str(one.text) for one in reversed(messages) if one.type == "human"), "")
         turn.invocation = request.runtime.control
         return turn, asked, last
 

@@ -243,6 +243,6 @@ def _call(model: BriefedModel, given: Any, config: RunnableConfig | None, option
         return None
     messages = [*system, *own_turns(chat, run.scope)]
     with never_failing("Briefing a model call"):
-        request = describe(model, messages, config["configurable"].get(OFFER), options, not run.adapter.native)
+        request = describe(model, messages, config["configurable"].get(OFFER), options, run)
         return _Call(run, seat, list(map(unmarked, messages)), request, model, options)
     return None

@@ -8,9 +8,9 @@ from langchain_core.runnables import RunnableBinding
 from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from coevo_langchain.messages import added_among, split, to_openai
+from coevo_langchain.messages import added_among, split, to_openai, words_in
 from coevo_plugins import Tool
-from coevo_plugins.kit import ChatRequest, replay_settings, without_provider_tools
+from coevo_plugins.kit import ChatRequest, ChatRun, apart, replay_settings, without_provider_tools
 
 OFFER = "coevo_offer"
 """The key, in a config's `configurable`, of the arguments that `bind_tools` was given."""
@@ -26,7 +26,7 @@ def describe(
     messages: Sequence[BaseMessage],
     offer: tuple[list[Any], dict[str, Any]] | None,
     options: dict[str, Any],
-    in_agent: bool,
+    run: ChatRun,
 ) -> ChatRequest:
     offered, bound = offer or ([], {})
     # `bind_tools` has put its own arguments among the options again, in the provider's form.
@@ -39,14 +39,21 @@ def describe(
     own = [(_is_output(tool) or _PARSED in given, Tool.model_validate(one)) for tool, one in specs if "function" in one]
     system, chat = split(messages)
     # Failing a mark, a saved thread gives each message an id. A node may write its own task.
-    saved = in_agent and any(one.id and one.type == "human" for one in chat)
+    saved = not run.adapter.native and any(one.id and one.type == "human" for one in chat)
     saved = saved and all(one.id for one in chat if one.type == "ai")
     added = added_among(chat) or [saved and one.id is None for one in chat]
+    asked = next((one for one in reversed(chat) if one.type == "human"), None)
     settings, complete = replay_settings(given | {_PARSED: None}, ("tool_choice", "strict", "response_format"))
     faithful = len(own) == len(specs) and complete and (bool(offer) or "tools" not in options)
     return ChatRequest(
         instructions="\n\n".join(one.text for one in system),
-        messages=[to_openai(one) | ({"injected": True} if own else {}) for one, own in zip(chat, added, strict=True)],
+        messages=[
+            part
+            for one, own in zip(chat, added, strict=True)
+            for part in apart(
+                to_openai(one) | ({"injected": True} if own else {}), words_in(one) or run.said * (one is asked)
+            )
+        ],
         tools=[tool for answers, tool in own if not answers],
         output_tools=[tool for answers, tool in own if answers],
         settings=settings,

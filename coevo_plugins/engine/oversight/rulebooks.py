@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 from typing import NamedTuple
 
 from pydantic import JsonValue
@@ -78,8 +80,9 @@ def replace(tx: Transaction, sections: Sequence[Section], source: str) -> Event:
     stored = learned.insights_among(tx, ids).keys() | tombstones.among(tx, ids).keys()
     sections = [_adopted(tx, section, stored, renamed, counts) for section in sections]
     _check_edits(sections, {one.id: one for one in learned.lessons(tx) if one.in_use})
-    for section in sections:
-        _replace(tx, section, counts, renamed)
+    adopted = set(renamed.values())
+    books = [_replace(tx, section, counts, renamed) for section in sections]
+    _keep_order(tx, [ids for ids in books if adopted.intersection(ids)], adopted)
     data: dict[str, JsonValue] = {**counts, "undo": name}
     return history.add_event(tx, Event(kind="rules_loaded", reason=f"a person loaded rules from {source}", data=data))
 
@@ -104,7 +107,7 @@ def _adopted(
     tx: Transaction, section: Section, stored: Collection[str], renamed: dict[str, str], counts: Counter[str]
 ) -> Section:
     """Rules that were saved from another store are added. One that is listed for several agents is added once."""
-    lines, below_shared = [], False
+    lines = []
     for line in section.lines:
         if line.id and line.id not in stored:
             rule = learned.get(tx, Insight, renamed[line.id]) if line.id in renamed else None
@@ -113,13 +116,26 @@ def _adopted(
                 with _on(line):
                     rule = edit_insights.add(tx, line.text, section.type, section.scope, [section.agent])
                 counts["added"] += 1
-                if below_shared:  # as the operator's, a scope's rule would come before the shared ones
-                    staffs = {"origin": Origin(plugin=RULEBOOK), "data": {DataKey.COMMENTED: True}}
-                    learned.put(tx, rule := rule.model_copy(update=staffs))
-            below_shared |= rule.scope != section.scope
             renamed[line.id], line = rule.id, line._replace(id=rule.id)
         lines.append(line)
     return section._replace(lines=lines, saved=tuple(id for id in section.saved if id not in renamed))
+
+
+def _keep_order(tx: Transaction, books: Sequence[Sequence[str]], adopted: Collection[str]) -> None:
+    """One order for all the books. A scope's rule comes below a shared one only if it has a lower rank."""
+    above: dict[str, list[str]] = {id: [] for ids in books for id in ids}
+    for upper, lower in (pair for ids in books for pair in pairwise(ids)):
+        above[lower].append(upper)
+    rules = learned.insights_among(tx, list(above))
+    with suppress(CycleError):  # the books were edited into different orders
+        for at, id in enumerate(TopologicalSorter(above).static_order(), 1):
+            rule, uppers = rules[id].model_copy(update={"position": at}), [rules[one] for one in above[id]]
+            rank = max((rank_of(one) + bool(rule.scope and not one.scope) for one in uppers), default=0)
+            if rank and id in adopted:
+                data = {DataKey.COMMENTED: True} if rank == 1 else {}
+                rule = rule.model_copy(update={"origin": Origin(plugin=RULEBOOK), "data": data})
+            rules[id] = rule
+            learned.put(tx, rule)
 
 
 def _check_edits(sections: Sequence[Section], in_use: Mapping[str, Insight]) -> None:
@@ -158,8 +174,8 @@ def _on(line: Line) -> Iterator[None]:
         raise _refusal(line, str(error).rstrip(".")) from None
 
 
-def _replace(tx: Transaction, section: Section, counts: Counter[str], renamed: dict[str, str]) -> None:
-    """A rule is one insight wherever it is listed, so an edit in one section holds in all."""
+def _replace(tx: Transaction, section: Section, counts: Counter[str], renamed: dict[str, str]) -> list[str]:
+    """A rule is one insight wherever it is listed, so an edit in one section holds in all. Returns their ids."""
     listed = []
     for line in section.lines:
         if line.id is None:
@@ -188,6 +204,7 @@ def _replace(tx: Transaction, section: Section, counts: Counter[str], renamed: d
     counts["moved"] += sum(was != now for was, now in zip(kept, (id for id in ids if id in kept), strict=True))
     if ids != kept:  # a section that was left alone must not undo another's order
         _place(tx, [one for one in listed if one.scope == section.scope])
+    return [one.id for one in listed]
 
 
 def _place(tx: Transaction, rules: Sequence[Insight]) -> None:

@@ -15,7 +15,7 @@ from coevo_plugins.engine.plugins.policy_loading import suggest
 from coevo_plugins.engine.writes.targets import read_calls
 from coevo_plugins.files import rated_rows
 from coevo_plugins.files.columns import COLUMNS, LAST_RESORT
-from coevo_plugins.files.header import Columns, Entry, StreamError
+from coevo_plugins.files.header import Columns, Entry, StreamError, tidy
 from coevo_plugins.files.objects import plain_row
 from coevo_plugins.files.rated_rows import cell
 from coevo_plugins.files.rows import Reading, Row, read_rows, rows_of
@@ -30,7 +30,8 @@ from coevo_plugins.records.task import Task
 from coevo_plugins.store import embeddings, history, learned
 from coevo_plugins.store.database import Transaction
 
-FIELDS = {name: COLUMNS[name] for name in ("text", "expected", "expected_calls", "type")} | {"scope": ()}
+FIELDS = {name: COLUMNS[name] for name in ("text", "expected", "expected_calls", "type")}
+FIELDS |= {"scope": (), "instructions": ("instruction",)}
 
 Rows = str | os.PathLike[str] | Iterable[Mapping[str, Any] | tuple[Any, Any]]
 
@@ -45,9 +46,10 @@ def read(rows: Rows, reading: Reading, scope: str | None, agents: Sequence[str])
     except StreamError as error:
         raise SetupError(str(error)) from None
     examples = dict[str, Insight]()
-    for at, (place, row) in enumerate(found):
+    fields = _as_taught([row for _, row in found], from_file=isinstance(rows, str | os.PathLike))
+    for at, (place, _) in enumerate(found):
         try:
-            example = _example({"scope": scope} | row.fields, agents)
+            example = _example({"scope": scope} | fields[at], agents)
         except (ValueError, RecursionError) as error:
             if at in bad:
                 continue
@@ -84,6 +86,20 @@ def _rows(rows: Rows, reading: Reading) -> Iterator[tuple[str, Row]]:
                 raise SetupError(f"{place}: {error}. Nothing was loaded.") from None
         else:
             raise SetupError(f"{place} is a {type(row).__name__}, and not a dict or a (text, expected) pair.")
+
+
+def _as_taught(rows: Sequence[Row], *, from_file: bool) -> list[dict[str, Any]]:
+    """An instruction that differs between rows is part of the task. A file's list of right answers gives its first."""
+    found = [dict(row.fields) for row in rows]
+    differ = len({as_text(one.get("instructions")) for one in found}) > 1
+    for row, one in zip(rows, found, strict=True):
+        has_column = any(tidy(name) in ("instruction", "instructions") for name in row.names)
+        if differ and has_column and "instructions" in one and isinstance(one.get("text"), str):
+            one["text"] = f"{one['instructions']}\n\n{one['text']}"
+        right = one.get("expected")
+        if from_file and isinstance(right, list) and right and not any(isinstance(own, dict | list) for own in right):
+            one["expected"] = right[0]
+    return found
 
 
 def _example(fields: Mapping[str, Any], agents: Sequence[str]) -> Insight:

@@ -2,15 +2,27 @@
 
 from dataclasses import replace
 
-from coevo_plugins import Adapter, Call, ModelError, Proposal
-from coevo_plugins.kit.chat.requests import ChatRequest, has_media, reply_with, step_of, text_in, with_briefing
+from coevo_plugins import Adapter, Briefing, Call, ModelError, Proposal
+from coevo_plugins.kit.chat.requests import (
+    ChatRequest,
+    has_media,
+    reply_with,
+    step_of,
+    text_in,
+    this_turn,
+    with_briefing,
+)
 from coevo_plugins.records.chat import Message, as_stored
 from coevo_plugins.records.checks import CheckFilter
+from coevo_plugins.records.providers import AS_TEXT
 
 
-def can_be_shared(request: ChatRequest) -> bool:
+def can_be_shared(request: ChatRequest, briefing: Briefing) -> bool:
     """Whether other members can be asked the very same thing, with no effect at the provider."""
-    return request.rehearsable and not request.stored and not has_media(request.messages)
+    # A model that is only told in words of the calls that it has made may make them again.
+    acted = any(one.get("tool_calls") for one in request.messages[this_turn(request.messages) :])
+    faithful = request.rehearsable and not (acted and AS_TEXT in briefing.demands)
+    return faithful and not request.stored and not has_media(request.messages)
 
 
 async def propose(request: ChatRequest, lead: Adapter, adapter: Adapter, call: Call) -> Proposal:
@@ -19,6 +31,8 @@ async def propose(request: ChatRequest, lead: Adapter, adapter: Adapter, call: C
     own = "" if adapter.seats[0].description == lead.seats[0].description else adapter.seats[0].description
     chat = [{name: part for name, part in as_stored(one).items() if name != "injected"} for one in request.messages]
     while True:
+        if not can_be_shared(request, call.briefings[seat]):
+            raise ModelError("Its provider doesn't take this task's tool calls back from us.")
         briefed = with_briefing(replace(request, messages=chat), call.briefings[seat], call.task, own)
         try:
             reply, usage = await adapter.complete(seat, briefed, as_agent=True)  # type: ignore[attr-defined]

@@ -153,6 +153,24 @@ def is_said(message: Message) -> bool:
     return message["role"] == "user" and not message.get("injected")
 
 
+def apart(message: Message, said: str) -> list[Message]:
+    """Split a message in which middleware has put text of its own around the user's words, and mark that text.
+
+    Args:
+        message: As the model is sent it.
+        said: The user's words. A message that doesn't hold them is returned as it is.
+    """
+    if not said or not isinstance(text := message.get("content"), str) or said not in text:
+        return [message]
+    before, _, after = text.rpartition(said)
+    parts: list[Message] = [
+        {"content": before.strip(), "injected": True},
+        {"content": said},
+        {"content": after.strip(), "injected": True},
+    ]
+    return [message | one for one in parts if one["content"]]
+
+
 def this_turn(messages: Sequence[Message]) -> int:
     """The position of the user's last message, or 0."""
     return max((at for at, message in enumerate(messages) if is_said(message)), default=0)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from pydantic import JsonValue
 
-from coevo_plugins import Adapter, Attempt, Call, Outcome, Proposal, Setup, TraceStep, Usage, tagged
+from coevo_plugins import Adapter, Attempt, Briefing, Call, Outcome, Proposal, Setup, TraceStep, Usage, tagged
 from coevo_plugins.kit.chat import proposals
 from coevo_plugins.kit.chat.attempts import ModelCall, answer_in, attempts_of, source_of, trace_of_seat
 from coevo_plugins.kit.chat.requests import ChatRequest, advice_for, is_said, reply_with, text_in, this_turn
@@ -48,12 +48,14 @@ class ChatRun(RunLog):
     Attributes:
         adapter: What is being run.
         result: What the framework returned. The integration sets it before the run ends.
+        said: The user's last message as the caller gave it, if the integration has set it.
     """
 
     def __init__(self, adapter: Adapter, call: Call | None) -> None:
         super().__init__(call)
         self.adapter = adapter
         self.result: Any = None
+        self.said = ""
         self._calls: list[ModelCall] = []
         self._keeps_history = True
         self._forgotten: set[str] = set()
@@ -183,7 +185,7 @@ class ChatRun(RunLog):
 
     def _team(self, seat: str | None, request: ChatRequest) -> StepTeam | None:
         team = self.call.teams.get(seat or "") if self.call else None
-        return team if team and proposals.can_be_shared(request) else None
+        return team if team and proposals.can_be_shared(request, self.briefing(seat) or Briefing()) else None
 
     def _proposing(self, request: ChatRequest) -> Propose:
         remembered = replace(request, messages=self._remembered(request.messages, text_in, is_said))

@@ -58,7 +58,7 @@ async def tiebreak(ctx: Context, task: Task, team: Sequence[Profile]) -> Run:
     runs = await _answers(ctx, task, team[:2])
     if team[2:] and not runs[-1].passed and (len(runs) < 2 or runs[0].key != runs[1].key or failed_check(runs[0])):
         with suppress(Exception):  # the first two have answered
-            runs += await _answers(ctx, task, team, start=2)
+            runs += await _answers(ctx, task, team, start=2, before=runs)
     return majority(runs)
 
 
@@ -76,7 +76,7 @@ async def debate(ctx: Context, task: Task, team: Sequence[Profile]) -> Run:
     notes = {
         one.id: [ctx.prompt("debate", others=_said(run for run in first if run.profile != one.id))] for one in team
     }
-    second = await _answers(ctx, task, team, notes=notes)
+    second = await _answers(ctx, task, team, notes=notes, before=first)
     won = majority(second)
     if won.verified and standing.verified:
         return best([standing, won])
@@ -136,7 +136,12 @@ def _commonest(keys: Sequence[str | None]) -> int:
 
 
 async def _answers(
-    ctx: Context, task: Task, team: Sequence[Profile], start: int = 0, notes: dict[str, list[str]] | None = None
+    ctx: Context,
+    task: Task,
+    team: Sequence[Profile],
+    start: int = 0,
+    notes: dict[str, list[str]] | None = None,
+    before: Sequence[Run] = (),
 ) -> list[Run]:
     """The answers of the members from `start` on. With a verifier they come in turn, until one passes.
 
@@ -144,7 +149,9 @@ async def _answers(
     """
 
     def answer(at: int) -> Awaitable[Run]:
-        twin = any(one.agent == team[at].agent for one in team[:at])  # unless sampled, it would say the same
+        # A twin would repeat a failure unless sampled. With no failure, noise could outvote a right answer.
+        failed = any(isinstance(one, Run) and failed_check(one) for one in (*before, *results))
+        twin = failed and any(one.agent == team[at].agent for one in team[:at])
         told, step = (notes[team[at].id], "rebuttal") if notes else ([], "answer")
         return ctx.run(team[at], task, notes=told, step=step, temperature=VARIED if twin else None)
 

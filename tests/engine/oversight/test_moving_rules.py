@@ -1,5 +1,7 @@
 """A file of rules moves between stores, and is never half read after a Windows tool has had it."""
 
+import random
+
 import pytest
 
 from coevo_plugins import SetupError
@@ -63,3 +65,17 @@ async def test_an_old_file_doesnt_bring_back_a_rule_that_was_forgotten(evolve, t
     with pytest.raises(SetupError, match="no longer in use"):
         evolution.load_rules(path)
     assert evolution.insights(retired=True) == []
+
+
+@pytest.mark.parametrize("seed", range(6))
+async def test_any_mix_of_ranks_scopes_and_agents_keeps_its_order(evolve, tmp_path, seed):
+    staging, draw = evolve({"a": Clerk(), "b": Clerk()}), random.Random(seed)
+    for word in ["Heating", "Badges", "Post", "Lifts", "Chairs", "Parking"]:
+        scope, rule = draw.choice([None, "acme", "beta"]), f"{word} {word.lower()}-desk."
+        if draw.random() < 0.5:
+            staging.add_insight(rule, scope=scope, agents=draw.choice([["a"], ["b"], ["a", "b"]]))
+        else:
+            await teach(staging, word, scope=scope, rule=rule)
+    staging.save_rules(path := tmp_path / "rules.md")
+    (production := await live(evolve)).load_rules(path)
+    assert books(production) == books(staging)

@@ -27,7 +27,10 @@ def taught(evo, rows, **options):
         ("correctnessScore", "90%", "0,5"),
         ("thumbs", "👍🏽", "👎🏽"),
         ("reward", 1, -1),
-        ("feedback", "Thanks a lot", "thumbs_down"),
+        ("feedback", {"type": "thumbs_up", "comment": "Thanks a lot"}, {"type": "thumbs_down"}),
+        ("feedback", '{"rating": "like"}', '{"rating": "dislike"}'),
+        ("feedback_stats", {"tone": {"n": 1, "avg": 1, "errors": 0}}, {"tone": {"n": 2, "avg": 0.5, "errors": 0}}),
+        ("isUpvoted", True, False),
         ("is_correct", True, False),
         ("thumbs_down", 0, 3),
         ("flagged", None, "yes"),
@@ -74,3 +77,55 @@ def test_the_correction_of_a_bad_output_is_loaded_and_a_later_thumbs_down_takes_
     assert taught(coevo_engine(), rows)[0] == ["Too late."]
     with pytest.raises(SetupError, match="Skipped 2 of 2"):
         coevo_engine().add_examples(rows[2:])
+
+
+@pytest.mark.parametrize(("column", "good", "bad"), [("feedback", "Lovely", "Useless"), ("toxicity_score", 0, 0.9)])
+def test_a_rating_that_could_mean_either_is_refused(coevo_engine, column, good, bad):
+    with pytest.raises(SetupError, match=column):
+        coevo_engine({"a": lambda task, briefing: ""}).add_examples(rows_with(column, good, bad))
+
+
+def judged(response, choice):
+    result = [{"from_name": "quality", "value": {"choices": [choice]}}]
+    return {"data": {"prompt": f"Say {response}", "response": response}, "annotations": [{"result": result}]}
+
+
+@pytest.mark.parametrize(
+    ("rows", "examples"),
+    [
+        ([judged("one", "Good"), judged("two", "Bad")], [("Say one", "one")]),
+        (
+            [{"inputs": {"q": "Peru?"}, "outputs": {"a": "Rome"}, "reference_outputs": {"a": "Lima"}}],
+            [("Peru?", "Lima")],
+        ),
+        (
+            [
+                {"inputs.question": "Peru?", "outputs.answer": "Rome", "reference.answer": "Lima", "score": 0},
+                {"inputs.question": "Mali?", "outputs.answer": "Oslo", "reference.answer": "Oslo", "score": 0},
+            ],
+            [("Peru?", "Lima")],
+        ),
+        ([{"input": "2+2", "target": ["4", "four"]}], [("2+2", "4")]),
+        (
+            [
+                {"instruction": told, "input": "cat", "output": said}
+                for told, said in [("Count", "3"), ("French", "chat")]
+            ],
+            [("Count\n\ncat", "3"), ("French\n\ncat", "chat")],
+        ),
+    ],
+)
+def test_other_tools_rows_teach_the_right_answer(coevo_engine, tmp_path, rows, examples):
+    (file := tmp_path / "export.json").write_text(json.dumps(rows))
+    taught(evo := coevo_engine({"a": lambda task, briefing: ""}), file)
+    assert sorted((one.task, one.answer) for one in evo.insights()) == examples
+
+
+@pytest.mark.parametrize("failure", [{"content": "Error: no such order"}, {"content": "Unknown", "status": "error"}])
+def test_a_call_that_failed_in_a_good_conversation_is_not_taught(coevo_engine, failure):
+    chat = [{"role": "user", "content": "Cancel W1"}]
+    for order, result in [("W1x", failure), ("W1", {"content": "Cancelled"})]:
+        call = {"id": order, "function": {"name": "cancel", "arguments": json.dumps({"order": order})}}
+        chat += [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "tool_call_id": order, **result}]
+    taught(evo := coevo_engine({"a": lambda task, briefing: ""}), [{"traj": chat, "reward": 1}])
+    assert [call.arguments for one in evo.insights() for call in one.tool_calls] == [{"order": "W1"}]

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from agent_framework import Agent, Message
+from agent_framework import Agent, Message, agent_middleware, chat_middleware
 from agent_framework.openai import OpenAIChatClient
 from agent_framework_anthropic import AnthropicClient
 from anthropic import AsyncAnthropic
@@ -64,10 +64,29 @@ async def test_a_middlewares_own_call_is_neither_the_task_nor_briefed(langchain,
     assert {one.task.text for one in agent.evolution.episodes()} == {"The boiler hums"}
 
 
-async def test_a_reminder_is_no_part_of_the_task(langchain, provider):
+ADDED = [["The boiler hums", "(One word only.)"], ["From the handbook: be brief.\n\nThe boiler hums"]]
+
+
+@pytest.mark.parametrize("texts", ADDED)
+@pytest.mark.parametrize("kind", [agent_middleware, chat_middleware])
+async def test_what_agent_framework_middleware_adds_is_no_part_of_the_task(provider, engine, kind, texts):
+    async def nudge(context, call_next):
+        context.messages = [Message("user", [text]) for text in texts]
+        await call_next()
+
+    agent = coevo_agent_framework.coevolve(
+        AgentFramework(provider.url).build(middleware=[kind(nudge)]), evolution=engine()
+    )
+    await rate(agent, await agent.run("The boiler hums"), expected="facilities")
+    assert [(one.task, one.answer) for one in agent.evolution.insights()] == [("The boiler hums", "facilities")]
+
+
+@pytest.mark.parametrize("texts", ADDED)
+async def test_what_langchain_middleware_adds_is_no_part_of_the_task(langchain, provider, texts):
     @wrap_model_call
     def nudge(request, handler):
-        return handler(request.override(messages=[*request.messages, HumanMessage("(One word only.)")]))
+        own = {one.text: one for one in request.messages}
+        return handler(request.override(messages=[own.get(text, HumanMessage(text)) for text in texts]))
 
     agent = langchain(chat_openai(provider.url), more=[nudge])
     await rate(agent, agent.invoke(ASKED), expected="facilities")
@@ -139,22 +158,20 @@ async def test_a_model_with_no_system_role_still_gets_the_rules(framework, provi
     assert (len(provider.requests), RULE in text_of(provider.requests[-1]["messages"][0])) == (3, True)
 
 
-async def test_a_team_at_one_step_meets_the_providers_demand(wrapping, provider, engine):
+async def test_a_member_that_cant_be_shown_the_calls_as_calls_sits_the_step_out(wrapping, provider, engine):
     refusal = Raw(400, '{"error": {"message": "Function call is missing a thought_signature"}}')
 
     def gemini(messages):
-        if messages[-1]["role"] == "tool":
-            return refusal
-        return "Done." if "refunded" in text_of(messages[-1]) else call("refund", order="7")
+        if messages[-1]["role"] != "tool":
+            return call("refund", order="7")
+        return refusal if "You are b." in json.dumps(messages) else "Done."
 
     provider.reply, desk = gemini, Desk()
     evolution = engine(plugins=[Votes()], policy=Policy(extends="adaptive", budget=Budget(extra_calls=None)))
-    pool = wrapping.wrap([wrapping.build(desk.refund, name=name) for name in "ab"], evolution=evolution)
-    assert (wrapping.text(await wrapping.ask(pool, "Refund it")), desk.runs, evolution.events("failure")) == (
-        "Done.",
-        ["7"],
-        [],
-    )
+    members = [wrapping.build(desk.refund, name=name, prompt=f"You are {name}.") for name in "ab"]
+    result = await wrapping.ask(wrapping.wrap(members, evolution=evolution), "Refund it")
+    assert (wrapping.text(result), desk.runs) == ("Done.", ["7"])
+    assert "You have called" not in json.dumps(provider.requests)
 
 
 def responses(*parts):

@@ -297,3 +297,13 @@ async def test_a_member_that_mended_its_own_answer_writes_a_lesson_that_is_teste
         await evo.solve(text, type="t")
         await evo.settle()
     assert [(one.text, one.status, len(one.holders)) for one in evo.insights("lesson")] == [(RULE, "proven", 1)]
+
+
+@pytest.mark.parametrize("structure", STRUCTURES)
+async def test_samples_never_outvote_an_answer_that_nothing_has_faulted(evolve, structure):
+    def noisy(task, briefing):
+        return "wrong" if briefing.temperature else "right"
+
+    evo = evolve({"a": noisy}, repeatable=True, **options("evochamber", plugins=[Always(structure)]))
+    episode = await evo.solve("Add these up")
+    assert (episode.structure, episode.answer) == (structure, "right")

@@ -122,4 +122,4 @@ class Nodes:
     def _said(self, name: str, run: Run) -> str:
         """Once a failed answer has been given again, nodes see only why answers failed. A small model copies them."""
         hidden = failed_check(run) and any(self._failed.count(one) > 1 for one in self._failed)
-        return " ".join(filter(None, (f"- {name}:", not hidden and quote(run.answer), self.failure(run))))
+        return " ".join(filter(None, (f"- {name}:", "" if hidden else quote(run.answer), self.failure(run))))
