@@ -92,12 +92,15 @@ def _as_taught(rows: Sequence[Row], *, from_file: bool) -> list[dict[str, Any]]:
     """An instruction that differs between rows is part of the task. A file's list of right answers gives its first."""
     found = [dict(row.fields) for row in rows]
     differ = len({as_text(one.get("instructions")) for one in found}) > 1
+    lists = [right for one in found if isinstance(right := one.get("expected"), list)]
+    # As for `coevo run`'s default scorer, a list of anything but texts is one answer.
+    alternatives = from_file and all(isinstance(own, str) for right in lists for own in right)
     for row, one in zip(rows, found, strict=True):
         has_column = any(tidy(name) in ("instruction", "instructions") for name in row.names)
         if differ and has_column and "instructions" in one and isinstance(one.get("text"), str):
             one["text"] = f"{one['instructions']}\n\n{one['text']}"
         right = one.get("expected")
-        if from_file and isinstance(right, list) and right and not any(isinstance(own, dict | list) for own in right):
+        if alternatives and isinstance(right, list) and right:
             one["expected"] = right[0]
     return found
 

@@ -106,6 +106,11 @@ def judged(response, choice):
             [("Peru?", "Lima")],
         ),
         ([{"input": "2+2", "target": ["4", "four"]}], [("2+2", "4")]),
+        ([{"input": "Sort 3, 1", "target": [1, 3]}], [("Sort 3, 1", "[1, 3]")]),
+        (
+            [judged("", "Closed") | {"data": {"text": "We shut at 5.", "question": "At 6?"}}],
+            [("text: We shut at 5.\n\nquestion: At 6?", "Closed")],
+        ),
         (
             [
                 {"instruction": told, "input": "cat", "output": said}
