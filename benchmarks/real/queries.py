@@ -63,7 +63,7 @@ def measure(
 
     items = read_stream(stream)[tasks]
     agent = ModelAgent(model.name, model, model, sampling=model.sampling)
-    options |= {"store": options.get("store", ":memory:"), "verifier": verifier, "feedback": FeedbackKind.none}
+    options = {"store": ":memory:", **options, "verifier": verifier, "feedback": FeedbackKind.none}
     result = asyncio.run(run_stream(agent, items, None, **options))
     late = result.episodes[warm_up:]
     return {

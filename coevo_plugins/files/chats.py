@@ -7,8 +7,7 @@ from itertools import takewhile
 from typing import Any
 
 from coevo_plugins.records.answers import normalise
-
-Message = dict[str, Any]
+from coevo_plugins.records.chat import Message
 
 _ROLES = {
     **dict.fromkeys(("human", "humanmessage", "prompter"), "user"),

@@ -52,16 +52,8 @@ def rows_of(entry: Entry, columns: Columns, *, answered: bool, delimiter: str | 
     rows = []
     for task in tasks:
         about = task.pop("about", [])
-        rows.append(
-            Row(
-                entry.line,
-                task,
-                delimiter,
-                unused | {REPLIES: about} if any(about) else unused,
-                entry.names,
-                bool(about),
-            )
-        )
+        rest = unused | {REPLIES: about} if any(about) else unused
+        rows.append(Row(entry.line, task, delimiter, rest, entry.names, replied=bool(about)))
     return rows
 
 
