@@ -41,7 +41,8 @@ class DataKey:
     STEPS: Final = "(steps)"
     """In `Episode.data`, an entry for each "seat" whose model steps a team worked on.
 
-    It has the "structure", how many steps were "settled", and the profiles that were "outvoted".
+    It has the "structure", how many steps were "settled", the profiles that were "outvoted", and in "overruled"
+    what each of those had proposed.
     """
     WHY: Final = "why"
     """In an entry from `ctx.record`: a sentence for the task's story, which `explain` and the report tell."""

@@ -1,5 +1,6 @@
 """One task's story, in sentences: who was chosen, who disagreed, and what was passed to whom."""
 
+import json
 from collections.abc import Iterator
 
 from coevo_plugins.memory.knowledge import Knowledge
@@ -61,9 +62,13 @@ def _work(episode: Episode) -> Iterator[str]:
     if len(episode.runs) > 1:
         yield f"The answer came from run {given.number}, by {given.profile}."
     for entry in episode.data.get(DataKey.STEPS, ()):
-        losers = ", ".join(map(str, outvoted)) if isinstance(outvoted := entry["outvoted"], list) else ""
-        said = f"A team settled {entry['settled']} of the model steps of {entry['seat']}, by {entry['structure']}."
-        yield said + f" It took other steps than those of {losers}." * bool(losers)
+        seat, overruled = entry["seat"], entry.get("overruled")
+        yield f"A team settled {entry['settled']} of the model steps of {seat}, by {entry['structure']}."
+        for one in overruled if isinstance(overruled, list) else ():
+            assert isinstance(one, dict)
+            own = _quoted(str(one["proposed"])) if one["proposed"] else "something else"
+            taken = "its own later one" if one["taken"] == one["profile"] else f"that of {one['taken']}"
+            yield f"{seat}, step {one['step']}: {one['profile']} proposed {own}, and the team took {taken}."
 
 
 def _lessons(knowledge: Knowledge, episode: Episode) -> Iterator[str]:
@@ -77,4 +82,4 @@ def _lessons(knowledge: Knowledge, episode: Episode) -> Iterator[str]:
 
 
 def _quoted(text: str) -> str:
-    return as_text([shorten(text, _QUOTED_CHARS)])[1:-1]
+    return json.dumps(shorten(text, _QUOTED_CHARS), ensure_ascii=False)

@@ -3,11 +3,13 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
+from pydantic import JsonValue
+
 from coevo_plugins.engine.runtime.loops import run_sync
 from coevo_plugins.engine.runtime.threads import call as call_function
 from coevo_plugins.engine.work.step import Proposing, Runs, Step
 from coevo_plugins.records.adapter import Adapter, Call, Outcome, Proposal, Propose
-from coevo_plugins.records.answers import as_json
+from coevo_plugins.records.answers import as_json, as_text
 from coevo_plugins.records.episode import Attempt, Run
 from coevo_plugins.records.errors import ModelError
 from coevo_plugins.records.profile import Profile, agent_of
@@ -24,6 +26,9 @@ class Steps:
         self.agreed: set[str] = set()
         """Those that proposed the step that was taken, or were consulted on it."""
         self.settled = 0
+        self.overruled: list[JsonValue] = []
+        """For the task's story: each step at which another proposal was taken than a member's own."""
+        self._seen = 0
 
     async def settle(self, propose: Propose) -> Proposal | None:
         step, meter = self._step, self._step.meter
@@ -33,7 +38,8 @@ class Steps:
         async def run(adapter: Adapter, call: Call) -> Outcome:
             return _as_outcome(call, await call_function(propose, adapter, call))
 
-        own, step.runs, step.proposing = step.runs, Runs(), Proposing(self.team[0], run)
+        self._seen += 1
+        own, step.runs, step.proposing = step.runs, Runs(), Proposing(self.team[0], self._seen, run)
         try:
             if not await meter.can_afford(max(1, len(self.team) - 1)):
                 return None
@@ -60,6 +66,9 @@ class Steps:
         self.outvoted |= firsts.keys() - agreed
         self.agreed |= agreed | consulted
         self.settled += 1
+        for id in sorted(firsts.keys() - agreed):
+            proposed = _described(firsts[id].result) if step.core.traces else None
+            self.overruled.append({"step": self._seen, "profile": id, "proposed": proposed, "taken": winner.profile})
         proposal: Proposal = winner.result
         return replace(proposal, also=self._look_ups(proposal, [one.result for one in runs]))
 
@@ -75,6 +84,10 @@ class Steps:
             if call.name in harmless and not call.error and not any(map(call.matches, made)):
                 made.append(call)
         return tuple(made[len(winner.step.tool_calls) :])
+
+
+def _described(proposal: Proposal) -> str:
+    return ", ".join(map(str, proposal.step.tool_calls)) or as_text(proposal.step.output)
 
 
 def _as_outcome(call: Call, proposal: Proposal) -> Outcome:

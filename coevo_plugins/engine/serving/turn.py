@@ -176,7 +176,8 @@ class Turn:
         for steps, name in self._steps:  # only those who would have done the same share in the outcome
             helpers += [one for one in steps.team if one.id in steps.agreed - steps.outvoted]
             facts: dict[str, JsonValue] = {"seat": steps.team[0].agent, "structure": name, "settled": steps.settled}
-            step.staged.data.setdefault(DataKey.STEPS, []).append({**facts, "outvoted": [*sorted(steps.outvoted)]})
+            facts |= {"outvoted": [*sorted(steps.outvoted)], "overruled": steps.overruled}
+            step.staged.data.setdefault(DataKey.STEPS, []).append(facts)
         chosen = [Member(agent=one.agent, profile=one.id) for one in helpers]
         native = planning.is_native(self._bindings)
         added = tuple(one for own in self._additions.values() for one in own)

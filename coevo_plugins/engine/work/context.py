@@ -26,6 +26,7 @@ from coevo_plugins.records.candidate import Trial
 from coevo_plugins.records.episode import Attempt, Episode, Run
 from coevo_plugins.records.errors import CoevoError
 from coevo_plugins.records.insight import ANY, Insight, Kind
+from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.policy import Policy
 from coevo_plugins.records.profile import Profile, Skill
 from coevo_plugins.records.status import WARNINGS
@@ -109,6 +110,8 @@ class Context:
         """While serving, add an entry to `episode.data[plugin]`."""
         entry = as_json(data)
         assert isinstance(entry, dict)
+        if (at := self._step.proposing) and entry.get(DataKey.WHY):
+            entry[DataKey.WHY] = f"{at.lead.agent}, step {at.number}: {entry[DataKey.WHY]}"
         self._step.staged.data.setdefault(self._plugin, []).append(entry)
 
     async def call(self, function: Callable[..., Any], *args: Any) -> Any:
@@ -427,6 +430,12 @@ class Context:
     def has_model(self) -> bool:
         """Whether `ask` has a model to call, from the `model` option or from an agent."""
         return asking.has_model(self._step)
+
+    @property
+    def calls(self) -> int:
+        """The model calls that this task or job has made so far."""
+        meter = self._step.meter
+        return meter.usage.calls + meter.base - 1  # a step that a team settled is metered when its agent ends
 
     async def can_afford(self, calls: int) -> bool:
         """Whether the budget has room for this many extra model calls."""

@@ -53,6 +53,8 @@ class Proposing(NamedTuple):
 
     lead: Profile
     """The profile whose agent runs."""
+    number: int
+    """Which of that seat's steps it is, from 1."""
     run: Callable[[Adapter, Call], Awaitable[Outcome]]
     """Stands in for running an adapter."""
 

@@ -6,6 +6,8 @@ PASS = 0.6
 """A score below this is a failure."""
 VARIED = 1.0
 """The temperature of a try that should differ from those before it."""
+APPROACHES = ("approach_literal", "approach_simple")
+"""Prompts that make one agent answer in another way, which chance alone seldom does."""
 
 
 def failed_check(run: Run) -> bool:

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, JsonValue
 
 from coevo_plugins import Context, ModelError, Plugin, Profile, Run, Structure, Task, answer_key, hookimpl
 from coevo_plugins.policies.common.judged_steps import judged_steps
-from coevo_plugins.policies.common.outcomes import VARIED, failed_check, reason_of
+from coevo_plugins.policies.common.outcomes import APPROACHES, VARIED, failed_check, reason_of
 from coevo_plugins.policies.common.quoting import quote
 from coevo_plugins.policies.teams.retry import best
 
@@ -149,10 +149,11 @@ async def _answers(
     """
 
     def answer(at: int) -> Awaitable[Run]:
-        # A twin would repeat a failure unless sampled. With no failure, noise could outvote a right answer.
+        # A twin would repeat a failure if left alone. With no failure, noise could outvote a right answer.
         failed = any(isinstance(one, Run) and failed_check(one) for one in (*before, *results))
         twin = failed and any(one.agent == team[at].agent for one in team[:at])
-        told, step = (notes[team[at].id], "rebuttal") if notes else ([], "answer")
+        own = [f"{ctx.prompt(APPROACHES[(at - 1) % len(APPROACHES)])} {ctx.prompt('answer_only')}"] * twin
+        told, step = (notes[team[at].id], "rebuttal") if notes else (own, "answer")
         return ctx.run(team[at], task, notes=told, step=step, temperature=VARIED if twin else None)
 
     left, results = list(range(start, len(team))), list[Run | BaseException]()

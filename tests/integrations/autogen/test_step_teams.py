@@ -59,6 +59,16 @@ async def test_only_members_that_would_have_done_the_same_are_credited():
     assert [one.tool_calls[0].arguments for one in pool.evolution.insights("example")] == [{"order": "2"}]
 
 
+@pytest.mark.parametrize(("traces", "proposed"), [(True, "refund"), (False, "something else")])
+async def test_the_story_says_what_an_outvoted_member_proposed(traces, proposed):
+    shop = Shop()
+    clerks = [shop.clerk(name, call("refund", order=order)) for name, order in zip("xyz", "122", strict=True)]
+    pool = coevolve(clerks, traces=traces, **ROOMY)
+    (told,) = [one for one in pool.evolution.explain((await rate(pool, "Refund it", score=1)).id).why if "took" in one]
+
+    assert (", step 1: x#1 proposed" in told, proposed in told, "took that of" in told) == (True, True, True)
+
+
 async def test_an_agent_with_other_tools_is_left_out():
     shop = Shop()
     other = agent("y", call("search", words="a"), tools=[shop.search])

@@ -100,7 +100,7 @@ async def test_the_budget_holds_from_the_first_task_when_nothing_passes(evolve, 
     for tasks in range(1, 5):
         await evo.solve(f"Add up invoice {tasks}", type="t")
         await evo.settle()
-        assert 0.7 * most * tasks <= sum(one.calls for one in evo.usage().values()) <= most * tasks
+        assert 0.6 * most * tasks <= sum(one.calls for one in evo.usage().values()) <= most * tasks
 
 
 async def test_tacomas_passes_on_the_reason_and_runs_both_loops_in_twelve_calls(evolve):
@@ -115,10 +115,29 @@ async def test_tacomas_passes_on_the_reason_and_runs_both_loops_in_twelve_calls(
     episode = await evo.solve("Add it up")
     assert [one.step for one in episode.runs[:4]] == ["reflector", "calculator", "verifier", "reflector"]
     assert (seen[0], "The total is off" in seen[2], "Try harder" in "".join(seen[4:])) == ("", True, True)
-    assert '"wrong"' not in seen[2]  # it has been copied, so only the reason is shown
+    assert not any("The total is off" in one for one in seen[3:])  # reading a failure has come to nothing
     story = " ".join(evo.explain(episode.id).why)
     assert "The controller then chose to disconnect calculator -> verifier" in story
     assert "the score has stopped rising" in story
+
+
+async def test_a_judge_and_controller_that_mend_nothing_are_asked_less_and_less(evolve):
+    evo = evolve({"a": Clerk("wrong")}, repeatable=True, **(own := options("tacomas", DOUBT, verifier=is_right)))
+    asked = []
+    for number in range(8):
+        before = len(own["model"].calls)
+        await evo.solve(f"Add up invoice {number}")
+        asked.append(len(own["model"].calls) > before)
+    assert [at for at, one in enumerate(asked) if one] == [0, 2, 6]
+
+
+@both
+async def test_after_a_failed_check_members_of_one_agent_take_other_approaches(evolve, policy):
+    def wordy(task, briefing):
+        return "right" if "simplest" in briefing.system() else "wrong"
+
+    evo = evolve({"a": wordy}, repeatable=True, **options(policy, verifier=is_right))
+    assert (await evo.solve("Add it up")).answer == "right"
 
 
 class Shop:
@@ -150,6 +169,17 @@ async def test_it_runs_on_an_agent_with_tools_and_each_tool_runs_once(policy):
     clerk = coevo_autogen.coevolve(shop.clerk(), **options(policy, DOUBT))
     result = await clerk.run(task="Refund order 7")
     assert (result.messages[-1].content, shop.refunds, worked_on_steps(clerk.evolution)) == ("Done.", ["7"], {"clerk"})
+
+
+async def test_max_calls_holds_over_all_the_steps_of_a_task():
+    shop = Shop()
+    policy = Policy(extends="tacomas", budget={"extra_calls": None}, settings={"tacomas": {"max_calls": 14}})
+    clerk = coevo_autogen.coevolve(shop.clerk(), **options(policy, DOUBT))
+    await clerk.run(task="Refund order 7")
+    (episode,) = clerk.evolution.episodes()
+    assert 7 < episode.usage.calls <= 14 + 1  # the agent still makes its own last call
+    story = " ".join(clerk.evolution.explain(episode.id).why)
+    assert ("clerk, step 1: Round 1" in story, "clerk, step 2: Round 1" in story) == (True, True)
 
 
 @both

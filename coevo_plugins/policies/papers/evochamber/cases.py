@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from coevo_plugins import Attempt, Context, Episode, Exercise, Profile, Run, own_score
+from coevo_plugins.policies.common import pace
 from coevo_plugins.policies.common.outcomes import at_fault
 from coevo_plugins.policies.common.quoting import case, quote, setting
 
@@ -51,10 +52,5 @@ def member_case(ctx: Context, episode: Episode, one: Try) -> str:
 
 
 def is_due(ctx: Context) -> bool:
-    """Whether a plugin should write on this occasion. The wait doubles with each try that comes to nothing."""
-    kept = max((one.number for one in ctx.trials() if one.verdict.outcome != "reject"), default=0)
-    memo = ctx.state.get("pace", {"kept": 0, "tries": 0, "passed": 0})
-    memo = memo if memo["kept"] == kept else {"kept": kept, "tries": 0, "passed": 0}
-    due = memo["passed"] >= 2 ** memo["tries"] - 1
-    ctx.state.set("pace", memo | ({"tries": memo["tries"] + 1, "passed": 0} if due else {"passed": memo["passed"] + 1}))
-    return bool(due)
+    """Whether a plugin should write on this occasion, given how its last lessons fared."""
+    return pace.is_due(ctx, max((one.number for one in ctx.trials() if one.verdict.outcome != "reject"), default=0))

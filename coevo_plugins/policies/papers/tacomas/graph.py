@@ -32,6 +32,8 @@ class Node(BaseModel):
     memory: str = ""
     answers: bool = False
     """Whether, with a verifier, it offers a whole answer of its own."""
+    approach: str = ""
+    """Stands in for its role when the verifier checks its answer."""
 
 
 class Graph(BaseModel):
@@ -42,11 +44,16 @@ class Graph(BaseModel):
     sink: str
 
     @classmethod
-    def of_roles(cls, staff: Sequence[Profile], roles: Mapping[str, str] = ROLES) -> Self:
+    def of_roles(
+        cls, staff: Sequence[Profile], roles: Mapping[str, str] = ROLES, approaches: Mapping[str, str] | None = None
+    ) -> Self:
         """A graph of the paper's roles. The first profile is the sink, and the rest fill the roles back from it."""
         profiles = {name: staff[at % len(staff)].id for at, name in enumerate(reversed([*roles]))}
         nodes = {
-            name: Node(role=role, profile=profiles[name], answers=name in _SOLVERS) for name, role in roles.items()
+            name: Node(
+                role=role, profile=profiles[name], answers=name in _SOLVERS, approach=(approaches or {}).get(name, "")
+            )
+            for name, role in roles.items()
         }
         return cls(nodes=nodes, edges=tuple(edge for edge in _EDGES if {*edge} <= nodes.keys()), sink="reflector")
 

@@ -25,10 +25,12 @@ class Nodes:
         self.inputs: dict[str, str] = {}
         self.checked = False
         """Whether the verifier has scored an answer."""
-        self._calls = 0
+        self._misled = False
+        """Whether a node that read a failed answer has failed too. Such a model copies failures, and their reasons."""
+        self._calls, self._earlier = 0, ctx.calls  # a team on a model step comes after the task's other steps
         self._costs: dict[str, int] = ctx.state.get("costs", {})
         """The most calls that one run of each profile has taken so far."""
-        self._failed: list[object] = []
+        self._failed: list[Run] = []
         self._have_run: set[str] = set()
 
     def profile(self, node: Node) -> Profile:
@@ -47,7 +49,10 @@ class Nodes:
 
     async def has_room(self, calls: int) -> bool:
         """The first run is the one that the unwrapped agent would have made."""
-        return self._calls + calls <= self._settings.max_calls and await self._ctx.can_afford(calls - (not self._calls))
+        return self._fits(calls) and await self._ctx.can_afford(calls - (not self._calls))
+
+    def _fits(self, calls: int) -> bool:
+        return self._earlier + self._calls + calls <= self._settings.max_calls
 
     async def ask(self, prompt: str, shape: type[T], role: str) -> T | None:
         if not self._ctx.has_model or not await self.has_room(1):
@@ -72,7 +77,7 @@ class Nodes:
             agent = self.profile(graph.nodes[name])
             once = self.is_whole(graph) and not self._ctx.repeatable(agent) and agent.agent in self._have_run
             # If an agent cost more calls than planned, skip nodes so that enough are left for the sink.
-            full = name != graph.sink and self._calls + self.cost(graph, name, graph.sink) > self._settings.max_calls
+            full = name != graph.sink and not self._fits(self.cost(graph, name, graph.sink))
             if not (once or full or any(run.passed for run in runs.values())):
                 self._have_run.add(agent.agent)
                 runs[name] = self.outputs[name] = await self._run_node(graph, name)
@@ -90,26 +95,29 @@ class Nodes:
         ctx, node, sink = self._ctx, graph.nodes[name], name == graph.sink
         profile, answers = self.profile(node), sink or (node.answers and self.checked)
         self._calls += (planned := self.cost(graph, name))
-        said = [self._said(one, self.outputs[one]) for one in graph.sources(name) if one in self.outputs]
-        self.inputs[name] = "\n".join(said)
-        duty = "tacomas_sink" if sink else "tacomas_part" if said else None
-        duty = "tacomas_solver" if answers and self.checked else duty
-        role = (ctx.prompt("tacomas_role", role=node.role), node.instructions, duty and ctx.prompt(duty))
+        read = [(one, self.outputs[one]) for one in graph.sources(name) if one in self.outputs]
+        self.inputs[name] = "\n".join(self._said(*one) for one in read if not (self._misled and failed_check(one[1])))
+        role, duty = node.role, "tacomas_sink" if sink else "tacomas_part" if read else None
+        if answers and self.checked:
+            role, duty = node.approach or role, "answer_only"
+        told = (ctx.prompt("tacomas_role", role=role), node.instructions, duty and ctx.prompt(duty))
         notes = [
-            *([ctx.prompt("tacomas_inputs", inputs=self.inputs[name])] if said else []),
-            *([ctx.prompt("tacomas_memory", memory=quote(node.memory))] if node.memory else []),
-            *(
-                [" ".join(filter(None, role))] if node.role else []
-            ),  # last, since a small model copies what it read last
+            *[ctx.prompt("tacomas_inputs", inputs=self.inputs[name])] * bool(self.inputs[name]),
+            *[ctx.prompt("tacomas_memory", memory=quote(node.memory))] * bool(node.memory and not self._misled),
+            *[" ".join(filter(None, told))] * bool(node.role),  # last, since a small model copies what it read last
         ]
         briefing = await ctx.brief(profile, self._task)
         if not answers:  # an example shows a final answer, which is not this node's job
             briefing = briefing.model_copy(update={"examples": []})
-        varied = VARIED if self._failed else None
+        # A new role gives a new answer, and a better one than chance does, unless the agent ignores it.
+        answered = [one.answer for one in self._failed]
+        again = any(one.step == name and one.attempts[0].notes for one in self._failed)
+        varied = VARIED if again or any(answered.count(one) > 1 for one in answered) else None
         run = await ctx.run(profile, self._task, briefing, notes=notes, step=name, answers=answers, temperature=varied)
         self._calls += max(1, run.usage.calls) - planned
         self.checked |= run.verified is not None and not run.error
-        self._failed += [run.answer] * failed_check(run)
+        self._failed += [run] * failed_check(run)
+        self._misled |= failed_check(run) and any(failed_check(one) for _, one in read)
         if run.usage.calls > self._costs.get(node.profile, 1):
             self._costs[node.profile] = run.usage.calls
             ctx.state.set("costs", self._costs, shared=True)
@@ -120,6 +128,4 @@ class Nodes:
         return self._ctx.prompt("tacomas_failed", reason=reason) if failed_check(run) else None
 
     def _said(self, name: str, run: Run) -> str:
-        """Once a failed answer has been given again, nodes see only why answers failed. A small model copies them."""
-        hidden = failed_check(run) and any(self._failed.count(one) > 1 for one in self._failed)
-        return " ".join(filter(None, (f"- {name}:", "" if hidden else quote(run.answer), self.failure(run))))
+        return " ".join(filter(None, (f"- {name}:", quote(run.answer), self.failure(run))))

@@ -4,10 +4,12 @@ The fast loop rewrites each node's instructions and memory. The slow loop adds a
 """
 
 from collections.abc import Mapping
+from functools import cached_property
 
 from pydantic import BaseModel, Field, JsonValue
 
 from coevo_plugins import Context, Run, Task
+from coevo_plugins.policies.common import pace
 from coevo_plugins.policies.common.judged_steps import judged_steps
 from coevo_plugins.policies.common.outcomes import failed_check, reason_of
 from coevo_plugins.policies.common.quoting import quote
@@ -36,6 +38,7 @@ class Rounds:
     async def play(self) -> Run:
         """A later answer wins only with a higher score."""
         settings, best, top, stale = self._settings, None, -1.0, 0
+        revised = False
         for number in range(1, settings.rounds + 1):
             alone = number == 1 and (self._sink_first or not await self._has_room())
             graph = self._graph.alone() if alone else self._graph
@@ -51,12 +54,16 @@ class Rounds:
             stale = 0 if best is None or (quality or 0) > top else stale + 1
             if not stale:
                 best, top = answer, -1.0 if answer.error else quality or 0
+            if revised and not stale:
+                pace.reset(self._ctx)
             stop, edit = self._ending(number, quality, stale), None
             if stop is None and await self._has_room():
-                if not alone and number % settings.judge_every == 0:
+                fast, slow = number % settings.judge_every == 0, number % settings.slow_every == 0
+                revised = not alone and (fast or slow) and self._loops_are_due
+                if revised and fast:
                     verdicts |= await self._judge_nodes(verdicts)
                 self._revise(verdicts)
-                if not alone and settings.slow_loop and number % settings.slow_every == 0:
+                if revised and slow and settings.slow_loop:
                     stop, edit = await self._restructure(verdicts)
             stop = stop or (None if await self._has_room() else "there is no room for another round")
             scores: JsonValue = {name: verdict.score for name, verdict in verdicts.items()}
@@ -65,6 +72,11 @@ class Rounds:
                 break
         assert best is not None
         return best
+
+    @cached_property
+    def _loops_are_due(self) -> bool:
+        """Only a verifier shows that the judge and the controller aren't helping."""
+        return self._settings.as_published or not self._nodes.checked or pace.is_due(self._ctx)
 
     def _record(self, number: int, graph: Graph, answer: Run | None = None, **facts: JsonValue) -> None:
         # The runs of a team that works on one model step are not among the episode's.

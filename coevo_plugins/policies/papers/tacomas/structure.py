@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from coevo_plugins import CONTROL, Context, DataKey, Episode, Profile, Run, Structure, Task, hookimpl
+from coevo_plugins.policies.common.outcomes import APPROACHES
 from coevo_plugins.policies.common.pools import oldest
 from coevo_plugins.policies.papers.tacomas.graph import ROLES, Graph
 from coevo_plugins.policies.papers.tacomas.rounds import Rounds
@@ -84,8 +85,9 @@ class TacoMAS(Settings):
         plans = self.as_published or not (ctx.has_verifier and ctx.repeatable(lead))
         wanted = [name for name in ROLES if {"searcher": searches, "planner": plans}.get(name, True)]
         standard = {name: ctx.prompt(f"tacomas_{name}") for name in wanted}
+        approaches = dict(zip(("calculator", "reflector"), map(ctx.prompt, APPROACHES), strict=True))
         ranked = sorted(able, key=lambda profile: -(ctx.skill(profile, task.type).mean or 0))
-        return Graph.of_roles(ranked if self.staffed else _in_order(ctx, able), standard)
+        return Graph.of_roles(ranked if self.staffed else _in_order(ctx, able), standard, approaches)
 
 
 def _able(ctx: Context, lead: Profile) -> list[Profile]:
