@@ -207,6 +207,16 @@ def report_size() -> None:
 
 
 @app.command()
+def ui_size(small: int = 10_000, large: int = 100_000, visits: int = 9) -> None:
+    """Each screen of the review page, on a small store and a large one."""
+    with tempfile.TemporaryDirectory() as folder:
+        found = screens.measure(Path(folder), (small, large), visits)
+    print("| screen | large, as a multiple of small | large, in ms |\n| --- | --- | --- |")
+    for path, (few, many) in found.items():
+        print(f"| {path} | {many / few:.2f} | {1000 * many:.0f} |")
+
+
+@app.command()
 def overhead(
     small: int = 10_000, large: int = 100_000, tasks: Annotated[int, Option(max=1000)] = 300, out: Out = _OUT
 ) -> None:

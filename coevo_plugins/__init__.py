@@ -32,6 +32,7 @@ from coevo_plugins.records.changes import (
     UpdateInsight,
     VoidScores,
 )
+from coevo_plugins.records.check import CheckFailed
 from coevo_plugins.records.episode import Attempt, Blame, Episode, Run, Score
 from coevo_plugins.records.errors import CoevoError, FeedbackError, ModelError, SetupError, StoreError, UnknownEpisode
 from coevo_plugins.records.gain import CONTROL, EVOLVED
@@ -45,7 +46,7 @@ from coevo_plugins.records.rulebook import in_force
 from coevo_plugins.records.shortening import shorten
 from coevo_plugins.records.task import Task, carry_tags, tagged
 from coevo_plugins.records.trace import Rehearsal, Setup, Tool, ToolCall, TraceStep
-from coevo_plugins.report import write_insights, write_report
+from coevo_plugins.report import write_insights, write_report, write_skill
 
 __all__ = [
     "CONTROL",
@@ -61,6 +62,7 @@ __all__ = [
     "Call",
     "Candidate",
     "Change",
+    "CheckFailed",
     "CoevoError",
     "Context",
     "DataKey",
@@ -136,4 +138,5 @@ __all__ = [
     "words",
     "write_insights",
     "write_report",
+    "write_skill",
 ]

@@ -10,14 +10,17 @@ from typing import Any
 import typer
 
 from coevo_plugins.cli import insights, see, steer
+from coevo_plugins.cli.check import check
 from coevo_plugins.cli.demo import demo
 from coevo_plugins.cli.plugins import plugins
 from coevo_plugins.cli.practice import practice
+from coevo_plugins.cli.promote import promote
 from coevo_plugins.cli.prompts import prompts
 from coevo_plugins.cli.rules import rules
 from coevo_plugins.cli.run import run
 from coevo_plugins.cli.teach import teach
 from coevo_plugins.cli.terminal import warn
+from coevo_plugins.cli.ui import ui
 from coevo_plugins.cli.worker import worker
 from coevo_plugins.engine.plugins.policy_loading import from_installed
 from coevo_plugins.records.decoding import FileWarning
@@ -33,10 +36,18 @@ def build() -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     panels: dict[str, tuple[Callable[..., None], ...]] = {
+        "Every day": (ui, see.episodes, check, promote),
         "Run": (run, demo, practice, worker, plugins, prompts),
         "Inspect": (see.status, rules, see.agents, see.log, see.explain, see.report),
         "Control": (steer.feedback, teach, steer.review, steer.freeze),
-        "Undo, export and import": (steer.checkpoint, steer.rollback, steer.forget, steer.export, steer.import_),
+        "Undo, export and import": (
+            steer.undo,
+            steer.checkpoint,
+            steer.rollback,
+            steer.forget,
+            steer.export,
+            steer.import_,
+        ),
     }
     for panel, commands in panels.items():
         for command in commands:

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Sequence
 from enum import StrEnum
+from itertools import count
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated
@@ -16,7 +17,7 @@ from rich.table import Table
 from typer import Option
 
 from coevo_plugins.cli import demo_rules, demo_team
-from coevo_plugins.cli.shared import Json
+from coevo_plugins.cli.shared import Json, store_flag
 from coevo_plugins.cli.terminal import console, plain, progress, warn
 from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.errors import SetupError
@@ -53,7 +54,7 @@ def demo(
     framework: Annotated[Framework, Option(help="The framework to build the agent in.")] = Framework.autogen,
     model: Annotated[str | None, Option(help="A model's name, or local:NAME. By default, a small local one.")] = None,
     base_url: Annotated[str | None, Option(help="An OpenAI-compatible endpoint.")] = None,
-    store: Annotated[str, Option(help="Where to keep what is learned.")] = ":memory:",
+    store: Annotated[str | None, Option(help="Where to keep what is learned. By default, beside the report.")] = None,
     limit: Annotated[int | None, Option(min=1, help="Only the first N tasks.")] = None,
     output: Annotated[Path, Option("--output", "-o", help="The report's path.")] = Path("coevo-demo.html"),
     to_json: Json = False,
@@ -61,13 +62,21 @@ def demo(
     """Watch an agent learn an office's own ways. It needs no API key and no server."""
     if scenario is not Scenario.sorting and framework is not Framework.autogen:
         raise SetupError(f"The scenario '{scenario}' is an AutoGen team. Leave out --framework.")
+    names = (output.with_name(f"{output.stem}{f'-{number}' * (number > 1)}.db") for number in count(1))
+    store = store or str(next(one for one in names if not one.exists()))  # an old one would have seen the answers
     if scenario is Scenario.rules:
         demo_rules.run(model or demo_rules.MODEL, base_url, store, limit, output, to_json)
-        return
-    model = model or _MODEL
-    if scenario is Scenario.team:
-        demo_team.run(read_stream(_STREAM)[:limit], first_label, model, base_url, store, output, to_json)
-        return
+    elif scenario is Scenario.team:
+        demo_team.run(read_stream(_STREAM)[:limit], first_label, model or _MODEL, base_url, store, output, to_json)
+    else:
+        _sorting(framework, model or _MODEL, base_url, store, limit, output, to_json)
+    if store != ":memory:":
+        (warn if to_json else print)(f"To look through its tasks and teach it more, run: coevo ui {store_flag(store)}")
+
+
+def _sorting(
+    framework: Framework, model: str, base_url: str | None, store: str, limit: int | None, output: Path, to_json: bool
+) -> None:
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # or DSPy downloads a price table
     try:
         build = importlib.import_module(f"coevo_{framework}.demo").build

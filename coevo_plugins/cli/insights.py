@@ -1,8 +1,6 @@
 """`coevo insights`, and the commands under it."""
 
-import json
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
@@ -13,6 +11,7 @@ from coevo_plugins.cli.shared import Json, Store, opened, table, tell
 from coevo_plugins.cli.terminal import plain
 from coevo_plugins.engine.evolution import Evolution
 from coevo_plugins.engine.writes.trust import TO_ALL
+from coevo_plugins.records.answers import text_or_object
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.report import listing
@@ -121,7 +120,12 @@ def approve(
     if bool(ids) == every:
         raise SetupError("Give either the ids to approve or --all. coevo insights --status pending shows them.")
     with opened(store) as evolution:
-        waiting = _waiting(evolution, ids, "approved", evolution.insights("comment") if ids else ())
+        waiting = _waiting(
+            evolution,
+            ids,
+            "approved",
+            [*evolution.insights("comment"), *evolution.status(last=1).recheck] if ids else (),
+        )
         yours = [one for one in evolution.insights() if one.protected or one.is_order] if every else []
         left = [one for one in waiting if every and _needs_a_look(one, yours)]
         approved = [evolution.approve_insight(one.id) for one in waiting if one not in left]
@@ -151,14 +155,6 @@ def _waiting(evolution: Evolution, ids: list[str] | None, verb: str, also: Seque
     if unknown := set(ids or ()) - {one.id for one in waiting}:
         raise SetupError(f"No insight {min(unknown)!r} is waiting for approval, so none was {verb}.")
     return [one for one in waiting if not ids or one.id in ids]
-
-
-def text_or_object(given: str | None) -> Any:
-    """Only an object is parsed, so that 007 stays as it was typed."""
-    if given and given.lstrip().startswith("{"):
-        with suppress(ValueError):
-            return json.loads(given)
-    return given
 
 
 def _done(to_json: bool, insight: Insight, verb: str) -> None:

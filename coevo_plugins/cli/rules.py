@@ -16,6 +16,7 @@ from coevo_plugins.files.writing import write_file
 from coevo_plugins.records.describing import evidence_of, source_of
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.rulebook import Rulebook
+from coevo_plugins.report import write_skill
 
 
 def rules(
@@ -25,16 +26,26 @@ def rules(
     scope: Annotated[str | None, Option(help="The rules that a task in this scope (tenant) gets.")] = None,
     save: Annotated[Path | None, Option(help="Write them to this Markdown file, to be edited.")] = None,
     load: Annotated[Path | None, Option(help="Apply the edits in this Markdown file. It can be undone.")] = None,
+    skill: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Write what was learned to DIR/SKILL.md, for agents that aren't wrapped."),
+    ] = None,
     to_json: Json = False,
 ) -> None:
     """Print each agent's rulebook as its model sees it, with every rule's source and evidence."""
     if load and (save or agent or type or scope):
         raise SetupError("--load applies a whole file, so it takes no agent, --type, --scope or --save.")
+    if skill and (save or load):
+        raise SetupError("--skill can't go with --save or --load.")
     with opened(store) as evolution:
         if load:
             _load(evolution, load, store, to_json)
             return
         books = _chosen(evolution, agent, type, scope)
+        if skill:
+            paths = [*map(str, write_skill(evolution, skill, agent=agent, type=type, scope=scope))]
+            tell(to_json, {"skills": paths}, f"Wrote {', '.join(paths)}.")
+            return
         if save:
             write_file(save, rules_file.render(books), evolution.store)
             command = f"coevo rules {store_flag(store)} --load {shlex.quote(str(save))}"

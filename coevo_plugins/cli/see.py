@@ -1,4 +1,4 @@
-"""`coevo status`, `agents`, `log`, `explain` and `report`."""
+"""`coevo status`, `episodes`, `agents`, `log`, `explain` and `report`."""
 
 from collections import Counter
 from datetime import timedelta
@@ -9,9 +9,10 @@ from typer import Argument, Option
 
 from coevo_plugins.cli import trials
 from coevo_plugins.cli.shared import Json, KeyScope, Store, find_episode, opened, table, tell
+from coevo_plugins.cli.terminal import warn
 from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.base import Usage
-from coevo_plugins.records.describing import reason_of
+from coevo_plugins.records.describing import calls_text, outcome_of, reason_of
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.profile import Skill
 from coevo_plugins.records.savings import shortcuts_taken
@@ -31,6 +32,33 @@ def status(store: Store, to_json: Json = False) -> None:
     with opened(store) as evolution:
         health = evolution.status()
     tell(to_json, health, _status(health))
+
+
+def episodes(
+    store: Store,
+    failed: Annotated[bool, Option("--failed", help="Only those that scored under 0.6.")] = False,
+    scope: Annotated[str | None, Option(help="Only this scope (tenant).")] = None,
+    type: Annotated[str | None, Option("--type", help="Only this task type.")] = None,
+    member: Annotated[str | None, Option(help="Only those that this agent worked on.")] = None,
+    search: Annotated[str | None, Option(help="Words of the task, its answer or its key. All must match.")] = None,
+    before: Annotated[int | None, Option(min=1, help="Only those with a lower number.")] = None,
+    limit: Annotated[int, Option(min=1, help="The latest N.")] = 30,
+    to_json: Json = False,
+) -> None:
+    """List the latest tasks, with their answers and scores. coevo explain shows one in full."""
+    with opened(store) as evolution:
+        found = evolution.episodes(
+            limit + 1, failed=failed, scope=scope, type=type, member=member, search=search, before=before
+        )
+    shown, rows = found[-limit:], []
+    for one in shown:
+        said = (" ".join(as_text(text).split())[:_PENDING_CHARS] for text in (one.task.text, one.answer))
+        about = (outcome_of(one), ", ".join(one.workers), one.task.type, one.task.scope and f"scope {one.task.scope}")
+        name = f"{one.number}, {one.id}\n{one.created:%Y-%m-%d %H:%M} UTC"
+        rows.append((name, "\n-> ".join(said), "\n".join(filter(None, about))))
+    table(to_json, shown, ("episode", "task and answer", "score, member, type"), rows)
+    if found[limit:]:
+        warn(f"There are more. For the next, add --before {shown[0].number}.")
 
 
 def agents(
@@ -84,7 +112,7 @@ def explain(
     with opened(store) as evolution:
         if trial := next((one for one in evolution.trials() if one.id == name), None):
             tell(to_json, trial, "\n".join(trials.describe(trial)))
-        elif insight := next((one for one in evolution.insights(retired=True) if one.id == name), None):
+        elif insight := evolution.insight(name):
             tests = [one for one in evolution.trials() if name in one.insights]
             tell(to_json, {"insight": insight, "trials": tests}, _insight(insight, tests))
         else:
@@ -125,6 +153,7 @@ def _status(health: Health) -> str:
         *[("practice", f"{health.practiced} tasks")] * bool(health.practiced),
         ("gain", str(health.gain)),
         *[("rehearsed gain", str(health.rehearsed_gain))] * bool(health.rehearsed_gain),
+        *[("trend", str(health.trend))] * bool(health.trend),
         ("insights", ", ".join(f"{name}: {count}" for name, count in health.insights.items()) or "none"),
         *(("work", f"{one.type}: {one}") for one in health.work),
         *((purpose, cost(usage)) for purpose, usage in health.usage.items()),
@@ -133,6 +162,8 @@ def _status(health: Health) -> str:
         *(("mode", mode) for mode in modes),
         *(("pending", _pending(one)) for one in health.pending[:_PENDING]),
         *[("pending", _DECIDE)] * bool(health.pending),
+        *(("recheck", f"{one.id} {one.task[:_PENDING_CHARS]}") for one in health.recheck[:_PENDING]),
+        *[("recheck", "Keep one with coevo insights approve ID, or edit or retire it.")] * bool(health.recheck),
         *(("why none", reason) for reason in health.idle),
         *(("warning", warning) for warning in health.warnings),
         *(("failure", f"{event.created:%Y-%m-%d %H:%M} {event.reason}") for event in health.failures),
@@ -178,7 +209,7 @@ def _explanation(found: Explanation) -> str:
         added = prompt.briefing.system(task=episode.task)
         lines += [_block("after its own system prompt", added) if added else "  nothing was added to its system prompt"]
         for one in prompt.briefing.examples:
-            shown = ("with the tool calls", traces.calls_text(one.tool_calls))
+            shown = ("with the tool calls", calls_text(one.tool_calls))
             lines += [_block(f"example {one.id}", one.task)]
             lines += [_block("with the check", one.check)] * bool(one.check)
             lines += [_block(*shown) if one.tool_calls else _block("with the answer", one.answer)]

@@ -40,12 +40,17 @@ Part = Annotated[str | None, Option(metavar="KEY", help="The list to read, in a 
 def opened(
     store: str, *, new: bool = False, plugins: Sequence[str] = (), embedder: str | None = None
 ) -> Iterator[Evolution]:
-    if not new and "://" not in store and not Path(store).expanduser().exists():
-        raise StoreError(f"There is no store {store}. Check --store or COEVO_STORE.")
+    if not new:
+        must_exist(store)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # the command fails with the same cause
         evolution = Evolution(store=store, policy="none", plugins=plugins, embedder=embedder, learning="off")
     with evolution:
         yield evolution
+
+
+def must_exist(store: str, advice: str = "Check --store or COEVO_STORE.") -> None:
+    if "://" not in store and not Path(store).expanduser().exists():
+        raise StoreError(f"There is no store {store}. {advice}")
 
 
 def load_app(spec: str) -> Evolution:
@@ -56,7 +61,7 @@ def load_app(spec: str) -> Evolution:
             f"--app takes an Evolution or what coevolve() returned, and {spec} is a {type(found).__name__}."
         )
     if not has_agents(evolution):
-        raise SetupError(f"{spec} has no agents, and learning needs them. Bind them when the module is imported.")
+        raise SetupError(f"{spec} has no agents. Bind them when the module is imported.")
     return evolution
 
 

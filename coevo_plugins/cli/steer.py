@@ -1,4 +1,4 @@
-"""`coevo feedback`, `freeze`, `review`, `checkpoint`, `rollback`, `forget`, `export` and `import`."""
+"""`coevo feedback`, `freeze`, `review`, `undo`, `checkpoint`, `rollback`, `forget`, `export` and `import`."""
 
 import json
 from pathlib import Path
@@ -6,10 +6,11 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from coevo_plugins.cli.insights import Off, text_or_object
+from coevo_plugins.cli.insights import Off
 from coevo_plugins.cli.shared import Encoding, Json, KeyScope, Named, Store, named_columns, opened, table, tell
 from coevo_plugins.cli.terminal import warn
 from coevo_plugins.files.rows import Reading
+from coevo_plugins.records.answers import text_or_object
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.task import tagged
 from coevo_plugins.report import write_insights
@@ -113,6 +114,15 @@ def review(store: Store, off: Off = False, to_json: Json = False) -> None:
             evolution.review(not off),
             "Review is off." if off else "New insights now wait for coevo insights approve.",
         )
+
+
+def undo(
+    event: Annotated[int, Argument(help="An event's number, from coevo log.")], store: Store, to_json: Json = False
+) -> None:
+    """Take back one change by a person, and leave everything since as it is."""
+    with opened(store) as evolution:
+        done = evolution.undo(event)
+    tell(to_json, done, f"Undone. To do it again, undo event {done.number}.")
 
 
 def checkpoint(

@@ -9,10 +9,12 @@ from typing import Any, Literal, Self, TypedDict, Unpack
 
 from pydantic import ValidationError
 
-from coevo_plugins.engine.agents.binding import bind
+from coevo_plugins.engine import golden
+from coevo_plugins.engine.agents.binding import Binding, bind
 from coevo_plugins.engine.learning.worker import Settled, Worker
 from coevo_plugins.engine.options import check_wrapper_options, suggests_options
 from coevo_plugins.engine.oversight.api import Oversight
+from coevo_plugins.engine.oversight.warm_start import Rows
 from coevo_plugins.engine.plugins.hooks import Hooks
 from coevo_plugins.engine.plugins.policy_loading import check, resolve_policy
 from coevo_plugins.engine.pool import Pool
@@ -20,10 +22,12 @@ from coevo_plugins.engine.runtime.loops import run_sync
 from coevo_plugins.engine.runtime.threads import in_thread, is_async, submit
 from coevo_plugins.engine.services.core import Core, log, resolve_models
 from coevo_plugins.engine.writes import feedback as ledger
+from coevo_plugins.files.rows import Reading
 from coevo_plugins.memory.embedder import Encoder, resolve_embedder
 from coevo_plugins.records.adapter import Adapter, Model
 from coevo_plugins.records.answers import as_json
 from coevo_plugins.records.base import explain
+from coevo_plugins.records.check import Check, CheckFailed
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import FeedbackError, SetupError, StoreUnavailable
 from coevo_plugins.records.insight import Insight
@@ -130,11 +134,17 @@ class Evolution(Oversight):
             self.policy = self.policy.model_copy(update={"budget": budget})
         check(self.policy, hooks := Hooks(self.policy.plugins, self.policy.hook_seconds))
         encoder, models = resolve_embedder(embedder), resolve_models(model)
+        if choose := golden.redirect.get():
+            database, learning = golden.copy_of(choose(store)), "off"
+        else:
+            database = _opened(store)
         options = (scorer, seed, learning, retention, traces, verifier, extract, frozenset(read_only))
-        self._core = Core(_opened(store), self.policy, hooks, encoder, models, *options)
+        self._core = Core(database, self.policy, hooks, encoder, models, *options)
         self._worker = Worker(self._core)
         self._repeatable = repeatable
         self._pool: Pool | None = None
+        self._bound: dict[str, Sequence[Binding]] = {}
+        """The agents of each pool, by the name of its first."""
         if agents:
             self.bind(agents)._share_across_scopes()
 
@@ -155,6 +165,7 @@ class Evolution(Oversight):
         pool._check()
         pool._offer_to_learning(common=False)
         self._pool = self._pool or pool
+        self._bound.setdefault(bindings[0].lead, bindings)
         return pool
 
     @classmethod
@@ -373,6 +384,61 @@ class Evolution(Oversight):
     ) -> Practiced:
         """The blocking version of `practice`."""
         return run_sync(self.practice(seeds, rounds=rounds, calls=calls))
+
+    def check(
+        self,
+        tasks: Rows,
+        *,
+        min_score: float = 1.0,
+        run_tools: bool = False,
+        scorer: Callable[[Task, Any, Any], Any] | None = None,
+        scope: str | int | None = None,
+        agent: str | None = None,
+        columns: Mapping[str, str] | None = None,
+        encoding: str | None = None,
+        part: str | None = None,
+        progress: Callable[[Sequence[float]], object] | None = None,
+    ) -> Check:
+        """Answer golden tasks with what has been learned, and fail if they score too low. The store isn't changed.
+
+        Args:
+            tasks: A file or rows, as for `add_examples`. A row may also name the `speaker` who should take it. One
+                with no right answer is scored by the verifier.
+            min_score: The mean score that they must reach.
+            run_tools: Run an agent that isn't repeatable. Its tools then really run.
+            scorer: A function `(task, answer, expected) -> score`, in place of the engine's own.
+            scope: The scope of the rows that name none.
+            agent: The name of an agent in the pool to check, if this engine has several pools.
+            columns: By field, the name of the column that holds it, where that isn't a usual one.
+            encoding: The file's encoding. By default it is guessed.
+            part: The key of the list to read, in a JSON file that has several.
+            progress: Called after each task, with the scores so far.
+
+        Returns:
+            Each task's score, and what it was shown.
+
+        Raises:
+            CheckFailed: The score is under `min_score`. It is an `AssertionError` that names each failing task.
+            SetupError: A row is bad, or an agent might have side effects and `run_tools` is false.
+
+        Example:
+            ```python
+            def test_golden_tasks():
+                team.evolution.check("golden.jsonl", min_score=0.9)
+            ```
+        """
+        __tracebackhide__ = True
+        self._serving()
+        if isinstance(min_score, bool) or not isinstance(min_score, int | float) or not 0 <= min_score <= 1:
+            raise SetupError(f"min_score= takes a number from 0 to 1, not {min_score!r}.")
+        core, bindings = self._core, golden.chosen(self._bound, agent)
+        scope = current_tags().get("scope") if scope is None else str(scope)
+        rows = golden.read(tasks, Reading(columns or {}, encoding, part), scope, core.verifier is not None)
+        if not run_tools:
+            golden.refuse_side_effects(bindings, core.read_only)
+        if not (result := run_sync(golden.check(core, bindings, rows, min_score, scorer, progress))).passed:
+            raise CheckFailed(result)
+        return result
 
     def warm(self) -> None:
         """Load the embedder and the search index now, to speed up the first task. It blocks, and only logs errors."""

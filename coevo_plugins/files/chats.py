@@ -19,6 +19,7 @@ _ROLES = {
     **dict.fromkeys(("function call", "tool call"), "call"),
 }
 _TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.S)
+_UNSAID = ("tool_use", "tool_call", "function_call", "thinking", "redacted_thinking", "reasoning")
 _OWN = {"role", "from", "type", "content", "value", "name", "tool_calls", "function_call", "weight"}
 
 
@@ -112,7 +113,8 @@ def _message(given: Message) -> Message:
     calls = calls or [{"name": one.get("name"), "arguments": one.get("input")} for one in used]
     if parts and all(isinstance(one, dict) and one.get("type") == "tool_result" for one in parts):
         role, given = "tool", given | {"is_error": all(isinstance(one, dict) and one.get("is_error") for one in parts)}
-    text = _text([one for one in parts if one not in used], role)
+    unsaid = [one for one in parts if isinstance(one, dict) and one.get("type") in _UNSAID]
+    text = _text([one for one in parts if one not in unsaid], role)
     if role == "assistant" and (tagged := _TAGGED_CALL.findall(text)):
         calls, text = [*calls, *(call for one in tagged for call in _calls(one))], _TAGGED_CALL.sub("", text).strip()
     return given | {"role": role, "content": text, "tool_calls": calls}

@@ -28,20 +28,21 @@ class _Written(float):
 
 
 def from_json(path: Path, text: str, columns: Columns, part: str | None) -> Iterator[Entry]:
-    for line, found in _values(path, text, part):
+    for line, found in values_in(path, text, part):
         place = f"{path}, line {line}"
         for row in _rows(found, columns, place, part):
             values = [value.text if isinstance(value, _Written) else value for value in row.values()]
             yield Entry(place, line, tuple(row), values)
 
 
-def from_parquet(path: Path, raw: bytes, columns: Columns) -> Iterator[Entry]:
+def from_parquet(path: Path, raw: bytes, columns: Columns | None) -> Iterator[Entry]:
     import pyarrow
     import pyarrow.parquet
 
     try:
         file = pyarrow.parquet.ParquetFile(io.BytesIO(raw))
-        if not columns.recognises(names := tuple(file.schema_arrow.names)):
+        names = tuple(file.schema_arrow.names)
+        if columns and not columns.recognises(names):
             raise columns.missing(names, str(path))
         rows = (row for batch in file.iter_batches(1000) for row in batch.to_pylist())
         for number, row in enumerate(rows, 1):
@@ -57,7 +58,7 @@ def _plain(value: Any) -> Any:
     return None if value != value else value if isinstance(value, str | int | float | None) else str(value)
 
 
-def _values(path: Path, text: str, part: str | None) -> Iterator[tuple[int, Any]]:
+def values_in(path: Path, text: str, part: str | None) -> Iterator[tuple[int, Any]]:
     """Values one after another, or in a list. Read one by one, so that each has its line."""
     decoder = json.JSONDecoder(parse_float=_Written, parse_constant=lambda _: None)  # NaN is pandas' empty cell
     wrapper = re.match(r"\s*\[" if part else rf'\s*(?:\[|\{{\s*"(?:{"|".join(_LISTS)})"\s*:\s*\[)', text)

@@ -72,6 +72,11 @@ def is_rating(column: str) -> bool:
     return not _RATINGS.isdisjoint(_words(column))
 
 
+def may_be_reversed(name: str) -> bool:
+    """Whether a score's name says that a high one may be bad."""
+    return not (_YES_IS_BAD | _HIGH_MAY_BE_BAD).isdisjoint(_words(name))
+
+
 def rated_bad(rows: Sequence[Mapping[str, Any]], answers: Sequence[str], said: Sequence[bool]) -> dict[int, str]:
     """By a row's place, a column that rates its answer bad.
 

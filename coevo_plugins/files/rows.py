@@ -4,7 +4,7 @@ import gzip
 import re
 import warnings
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -85,6 +85,15 @@ def read_rows(path: Path, columns: Columns, reading: Reading, *, answered: bool 
         message = f"{path}: these columns are not used: {listed}. To put one in the task, write --column text=A+B."
         warnings.warn(message, FileWarning, stacklevel=2)
     return rows
+
+
+def read_objects(path: Path) -> Iterator[tuple[str, Any]]:
+    """The values of a JSON, JSONL or Parquet file as they are, each with its place."""
+    if (raw := _bytes(path)).startswith(b"PAR1"):
+        rows = objects.from_parquet(path, raw, None)
+        return ((one.place, dict(zip(one.names, one.values, strict=True))) for one in rows)
+    values = objects.values_in(path, decode(path, raw, StreamError), None)
+    return ((f"{path}, line {line}", value) for line, value in values)
 
 
 def _entries(path: Path, columns: Columns, reading: Reading) -> tuple[Iterable[Entry], str | None]:

@@ -4,7 +4,7 @@ import copy
 import json
 from array import array
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from functools import lru_cache, partial
 from itertools import chain
 from typing import Any
@@ -82,13 +82,18 @@ class Catalog:
     def at(self, row: int) -> Insight:
         return self._parse(self._bodies[row])
 
-    def group_sizes(self) -> Iterator[tuple[dict[str, list[Any]], int]]:
-        """Each group's facets and size."""
-        return ((json.loads(facets), len(self._members[group])) for facets, group in self._groups.items())
+    def count(self, **wanted: Filter) -> int:
+        return sum(len(self._members[group]) for group in self.groups(**wanted))
+
+    def values(self, facet: str, **wanted: Filter) -> list[Any]:
+        """Those that a facet has, among the insights that match."""
+        groups = set(self.groups(**wanted))
+        return [value for (name, value), own in self._tagged.items() if name == facet and not groups.isdisjoint(own)]
 
     def groups(self, **wanted: Filter) -> list[int]:
-        """Those in use that match one of the values of each filter."""
-        key = tuple((name, frozenset(values)) for name, values in wanted.items() if values is not None)
+        """Those that match one of the values of each filter. Only those in use, unless `in_use` says otherwise."""
+        wanted = {name: values for name, values in {"in_use": [True], **wanted}.items() if values is not None}
+        key = tuple((name, frozenset(values or ())) for name, values in wanted.items())
         if (found := self._found.get(key)) is None:
             if len(self._found) >= _QUERIES_KEPT:
                 self._found = {}
@@ -96,11 +101,8 @@ class Catalog:
         return [group for group in found if self._members[group]]
 
     def _matching(self, wanted: dict[str, Filter]) -> set[int]:
-        filters = [
-            [self._tagged.get((name, value), set()) for value in values]
-            for name, values in {"in_use": [True], **wanted}.items()
-            if values is not None
-        ]
+        filters = [[self._tagged.get((name, value), set()) for value in own or ()] for name, own in wanted.items()]
+        filters = filters or [[set(self._groups.values())]]
         # From the narrowest, so that one customer's task doesn't cost a pass over every customer's groups.
         narrowest, *rest = sorted(filters, key=lambda sets: sum(map(len, sets)))
         found: set[int] = set().union(*narrowest)

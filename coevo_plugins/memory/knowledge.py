@@ -3,8 +3,8 @@
 import copy
 import json
 import threading
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -159,18 +159,22 @@ class Knowledge:
         }
         return finders[kind](*identity)
 
-    def archive(self) -> list[Insight]:
-        """Every insight, retired ones too."""
-        catalog = self._now.catalog
-        return [catalog.at(row) for row in range(len(catalog.ids))]
-
-    def census(self) -> Counter[tuple[str, str]]:
-        """How many insights there are of each kind and status."""
-        counts = Counter[tuple[str, str]]()
+    def agents(self) -> list[learned.Agent]:
         with self._lock:
-            for facets, size in self._now.catalog.group_sizes():
-                counts[facets["kind"][0], facets["status"][0]] += size
-        return +counts
+            return list(self._now.agents.values())
+
+    def newest(self, **wanted: Filter) -> Iterator[Insight]:
+        """The insights that match, newest first. Each is parsed only when it is reached."""
+        now, rows = self._select(**wanted)
+        return (now.catalog.at(int(row)) for row in rows[::-1])
+
+    def count(self, **wanted: Filter) -> int:
+        with self._lock:
+            return self._now.catalog.count(**wanted)
+
+    def scopes(self, **wanted: Filter) -> list[str]:
+        with self._lock:
+            return sorted(filter(None, self._now.catalog.values("scope", **wanted)))
 
     def has(self, **wanted: Filter) -> bool:
         with self._lock:

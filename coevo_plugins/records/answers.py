@@ -228,3 +228,11 @@ def _key(answer: JsonValue, field: bool = False) -> JsonValue:
     sums = _SUM.findall(" ".join(word for word in text.split() if "://" not in word and not re.search(r"[?&]\w", word)))
     number = [None, *numbers_in(text.splitlines()[-1])][-1] if sums else None
     return f"{number.normalize():f}" if number is not None and number in map(as_number, sums) else None
+
+
+def text_or_object(given: str | None) -> Any:
+    """Only an object is parsed, so that 007 stays as it was typed."""
+    if given and given.lstrip().startswith("{"):
+        with suppress(ValueError):
+            return json.loads(given)
+    return given

@@ -1,7 +1,11 @@
 """An insight's source and evidence, and a verdict, in words."""
 
+from collections.abc import Sequence
+
 from coevo_plugins.records.changes import Event
+from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.insight import HISTORY, PERSON, Insight
+from coevo_plugins.records.trace import ToolCall
 
 OUTCOMES = {"accept": "accepted", "reject": "rejected", "continue": "undecided"}
 
@@ -43,6 +47,16 @@ def evidence_of(insight: Insight, repeats: int = 0) -> str:
         insight.candidate and f"candidate {insight.candidate}",
     )
     return "; ".join(part for part in parts if part)
+
+
+def outcome_of(episode: Episode) -> str:
+    if episode.score is not None:
+        return f"{episode.score:.2g}" + f", from {episode.judge}" * bool(episode.judge)
+    return "has feedback" if episode.feedback else "not rated"
+
+
+def calls_text(calls: Sequence[ToolCall]) -> str:
+    return "\n".join(map(str, calls)) or "none"
 
 
 def reason_of(event: Event) -> str:

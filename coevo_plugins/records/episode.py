@@ -12,6 +12,7 @@ from coevo_plugins.records.briefing import Briefing
 from coevo_plugins.records.conversation import Addition
 from coevo_plugins.records.feedback import Feedback, rates
 from coevo_plugins.records.insight import Insight
+from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.limits import TAG_CHARS
 from coevo_plugins.records.premises import Premises, dates_in, digest, lines_in, undated
 from coevo_plugins.records.profile import Member
@@ -395,7 +396,8 @@ class Episode(Record):
         date = next(iter(dates)) if len(dates := dates_in(told)) == 1 else None
         usual = set(lines_in(prompt))
         lines = [undated(line) if date and date in line else line for line in lines_in(added) if line not in usual]
-        return Premises(date, sorted(set(map(digest, lines))))
+        known = (entry["usual"] for entry in self.data.get(DataKey.IMPORTED, ()))
+        return Premises(date, sorted(set(map(digest, lines)).difference(*known)))  # type: ignore[arg-type]
 
     def made_expected_calls(self, attempt: Attempt) -> bool | None:
         """Return whether a seat made just the calls expected of it, or None if that isn't known.

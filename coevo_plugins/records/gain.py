@@ -8,6 +8,27 @@ CONTROL = "control"
 """The variant of a live task that is held out as a control: the agents answer it with nothing but people's rules."""
 EVOLVED = "evolved"
 """The variant of the other tasks while a holdout runs. The gain compares the two."""
+IMPORTED = "imported"
+"""The variant of a task from another tool's traces. We didn't brief its answer, so it is no part of the gain."""
+
+
+class Trend(Record):
+    """The scores of the earliest rated tasks and of the latest. Unlike a gain, it doesn't say what changed them."""
+
+    early: float
+    """The mean score of the earliest."""
+    late: float
+    """The mean score of the latest."""
+    tasks: int
+    """How many tasks each mean is of."""
+    low: float
+    """The lower end of the 95% confidence interval of the change."""
+    high: float
+    """The upper end."""
+
+    def __str__(self) -> str:
+        change = f"the change's 95% interval is {self.low:+.2f} to {self.high:+.2f}"
+        return f"{self.early:.2f} on the first {self.tasks} rated tasks, {self.late:.2f} on the latest; {change}"
 
 
 class Gain(Record):

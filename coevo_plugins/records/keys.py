@@ -44,6 +44,13 @@ class DataKey:
     It has the "structure", how many steps were "settled", the profiles that were "outvoted", and in "overruled"
     what each of those had proposed.
     """
+    IMPORTED: Final = "(imported)"
+    """In `Episode.data`, for a task from another tool's traces: one entry, with its "source".
+
+    Its "usual" has hashes of the lines that the prompt of every trace had.
+    """
+    PROMOTED: Final = "promoted"
+    """In `Insight.data`: true if it was promoted from another store."""
     WHY: Final = "why"
     """In an entry from `ctx.record`: a sentence for the task's story, which `explain` and the report tell."""
     TACOMAS: Final = "tacomas"

@@ -1,6 +1,6 @@
 """A seat's rulebook: which of its rules stand, and in what order."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from coevo_plugins.records.base import Record
 from coevo_plugins.records.briefing import Briefing
@@ -37,9 +37,13 @@ def in_force(rules: Collection[Insight]) -> list[Insight]:
     before the shared ones, and the newest comes first unless a person or a test has placed them.
     """
     overruled = {id for one in rules if one.author != "plugin" for id in one.rivals}
-    kept = sorted((one for one in rules if one.id not in overruled), key=_place)
+    kept = in_order(one for one in rules if one.id not in overruled)
     first = {one.task: one for one in reversed(kept) if one.is_order}
     return [one for one in kept if first.get(one.task, one) is one]
+
+
+def in_order(rules: Iterable[Insight]) -> list[Insight]:
+    return sorted(rules, key=_place)
 
 
 def rank_of(rule: Insight) -> int:

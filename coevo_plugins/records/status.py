@@ -7,8 +7,9 @@ from coevo_plugins.records.briefing import Briefing
 from coevo_plugins.records.candidate import Pair, Verdict
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode
-from coevo_plugins.records.gain import Gain
+from coevo_plugins.records.gain import Gain, Trend
 from coevo_plugins.records.insight import Insight
+from coevo_plugins.records.profile import Profile, Skill
 from coevo_plugins.records.savings import Savings
 from coevo_plugins.records.trace import TraceStep
 
@@ -49,6 +50,8 @@ class Health(Record):
     """The measured improvement over the unwrapped agents."""
     rehearsed_gain: Gain | None = None
     """The improvement on rehearsed steps, for agents that can't be run again. None until a step has been rehearsed."""
+    trend: Trend | None = None
+    """How the scores have moved. None until twenty tasks have one."""
     usage: dict[str, Usage]
     """Model calls and tokens, under "serving" and "learning"."""
     savings: Savings | None = None
@@ -59,6 +62,8 @@ class Health(Record):
     """Counts of lessons and examples by kind and status, under keys such as "lesson proven"."""
     pending: list[Insight] = Field(default_factory=list)
     """Up to 50 of the insights that wait for approval, lessons first. Each one's `evidence.verdict` says why."""
+    recheck: list[Insight] = Field(default_factory=list)
+    """The rules that were in force when their agent's own prompt changed. Approve, edit or retire each."""
     waiting: int
     """The number of queued learning jobs."""
     lag: float = 0.0
@@ -140,6 +145,30 @@ class Explanation(Record):
     """The episode's entries in the event log."""
     trials: list[Tested] = Field(default_factory=list)
     """The candidates that it helped to test, or that were proposed or decided after it."""
+
+
+class Promotion(Record):
+    """What `Evolution.promote` has changed, or would."""
+
+    added: list[Insight]
+    """The rules, comments and examples that the target gets."""
+    retired: list[Insight]
+    """Those that an earlier promotion brought, and that the source has since taken out of use."""
+    kept: list[Insight]
+    """The target's own that stay in use, though the source has retired them or has another answer."""
+    profiles: list[Profile]
+    """The profiles that get a persona."""
+    skills: list[Skill]
+    """The skills that start from the source's mean score, since the target has none."""
+    strangers: list[str]
+    """The source's agents that the target has never seen."""
+    undo: str | None = None
+    """The checkpoint that undoes it. None for a preview, or if there was nothing to change."""
+
+    @property
+    def changes(self) -> int:
+        """How many things it changes."""
+        return len(self.added) + len(self.retired) + len(self.profiles) + len(self.skills)
 
 
 class Practiced(Record):

@@ -8,13 +8,18 @@ WIDTH, HEIGHT = 860, 220
 _POINTS = 40
 
 
-def curve(scores: Sequence[tuple[int, float]], last: int, top: float = 1) -> list[dict[str, float]]:
+def curve(scores: Sequence[tuple[int, float]], first: int, last: int, top: float = 1) -> list[dict[str, float]]:
     """Means of runs of scores, so that the page is no larger for a long history."""
     bins = max(1, min(_POINTS, int(0.7 * len(scores) ** 0.5)))
     runs = (scores[len(scores) * at // bins : len(scores) * (at + 1) // bins] for at in range(bins))
     means = [(fmean(number for number, _ in run), fmean(score for _, score in run), len(run)) for run in runs if run]
     return [
-        {"x": round(WIDTH * number / last, 1), "y": round(HEIGHT * (1 - mean / top), 1), "mean": mean, "count": count}
+        {
+            "x": round(WIDTH * (number - first) / (last - first), 1),
+            "y": round(HEIGHT * (1 - mean / top), 1),
+            "mean": mean,
+            "count": count,
+        }
         for number, mean, count in means
     ]
 

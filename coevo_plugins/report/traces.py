@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from pydantic import JsonValue
 
 from coevo_plugins.records.answers import as_text
+from coevo_plugins.records.describing import calls_text
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.shortening import shorten
-from coevo_plugins.records.trace import ToolCall, TraceStep
+from coevo_plugins.records.trace import TraceStep
 
 Entry = tuple[str, str]
 
@@ -34,10 +35,6 @@ def feedback(episode: Episode, chars: int) -> list[Entry]:
         "given by": "a customer" if episode.from_customer else "staff, for every scope" if given.share else None,
     }
     return [(label, _cut(text, chars)) for label, text in said.items() if text is not None]
-
-
-def calls_text(calls: Sequence[ToolCall]) -> str:
-    return "\n".join(map(str, calls)) or "none"
 
 
 def _step(step: TraceStep) -> Iterator[Entry]:

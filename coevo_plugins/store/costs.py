@@ -44,7 +44,8 @@ def add_learning(tx: Transaction, episode: Episode, usage: Usage, policy: Policy
 
 def savings(tx: Transaction) -> Savings | None:
     sums = (total for unit in _UNITS for total in (sa.func.sum(costs.c[unit]), sa.func.avg(costs.c[f"usual_{unit}"])))
-    if not (pools := tx.execute(sa.select(sa.func.count(), *sums).group_by(costs.c.pool)).all()):
+    recent = costs.c.episode > tx.horizon
+    if not (pools := tx.execute(sa.select(sa.func.count(), *sums).where(recent).group_by(costs.c.pool)).all()):
         return None
     usual, saved = dict.fromkeys(_UNITS, 0.0), dict.fromkeys(_UNITS, 0.0)
     for count, *totals in pools:
@@ -60,7 +61,7 @@ def savings(tx: Transaction) -> Savings | None:
             sa.func.count(episodes.c.score),
         )
         .join(episodes, episodes.c.number == costs.c.episode)
-        .where(costs.c.usual_calls.is_(None))
+        .where(costs.c.usual_calls.is_(None), recent)
         .group_by(costs.c.recalled)
     )
     found = {True: (0, 0, 0), False: (0, 0, 0)} | {recalled: rest for recalled, *rest in tx.execute(shortcuts)}
@@ -81,7 +82,7 @@ def savings(tx: Transaction) -> Savings | None:
 def by_task(tx: Transaction, unit: str) -> list[tuple[int, float]]:
     """Each task's (episode number, cost) in "calls", "tokens" or "money"."""
     query = sa.select(costs.c.episode, costs.c[unit]).where(costs.c[unit].is_not(None)).order_by(costs.c.episode)
-    return [(number, cost) for number, cost in tx.execute(query)]
+    return [(number, cost) for number, cost in tx.execute(query.where(costs.c.episode > tx.horizon))]
 
 
 def _most_expensive(episode: Episode, policy: Policy) -> list[str]:

@@ -32,6 +32,8 @@ class Transaction:
         """The learned items that it has read or written, by kind and identity."""
         self.known: Callable[..., Any] | None = None
         """Gives an item as it was when the transaction began, from a copy in memory."""
+        self.horizon = 0
+        """Lists and totals of episodes leave out those up to this number, so that their cost has a bound."""
         self._counts: dict[str, int] = {}
         self._waiting: dict[sa.Executable | Callable[..., None], list[Any]] = {}
 
@@ -132,6 +134,23 @@ class Database:
             self._backend.begin_snapshot(tx.connection)
             yield tx
 
+    def private_copy(self) -> "Database":
+        """What has been learned, in memory, without the episodes. Nothing is written here, not even an upgrade."""
+        with (
+            self._guard(opening=False),
+            self._lock if self._backend.in_memory else nullcontext(),
+            self._connect() as connection,
+        ):
+            if (found := self._format(connection)) not in (None, tables.FORMAT):
+                raise StoreError(f"{self.name} has the older format {found}. Upgrade it, or a copy, with coevo status.")
+            self._backend.begin_snapshot(connection)
+            with (copy := Database(":memory:")).write() as tx:
+                for table in (tables.counters, tables.learned, tables.vectors) if found else ():
+                    tx.execute(table.delete())
+                    for rows in connection.execute(table.select()).mappings().partitions(1000):
+                        tx.execute(table.insert(), rows)
+        return copy
+
     def shred(self) -> None:
         with self._turn(), self.read() as tx:
             self._backend.shred(tx.connection)
@@ -172,12 +191,12 @@ class Database:
             raise
 
     @contextmanager
-    def _guard(self) -> Iterator[None]:
+    def _guard(self, opening: bool = True) -> Iterator[None]:
         if self._closed:
             raise StoreError(f"The store {self.name} is closed.")
         try:
             with forks.delayed():
-                if not self._opened:
+                if opening and not self._opened:
                     self._open()
                 yield
         except (sa.exc.SQLAlchemyError, sqlite3.Error) as error:

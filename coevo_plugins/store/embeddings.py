@@ -27,6 +27,13 @@ def read(tx: Transaction, embedder: str, ids: Collection[str]) -> Iterator[Seque
     return (tx.execute(_SOME, {"by": embedder, "ids": batch}).all() for batch in batches(ids))
 
 
+def copy(source: Transaction, target: Transaction, ids: Collection[str]) -> None:
+    for batch in batches(ids):
+        target.execute(vectors.delete().where(_NAMED), {"ids": batch})
+        if rows := source.execute(vectors.select().where(_NAMED), {"ids": batch}).mappings().all():
+            target.execute(vectors.insert(), rows)
+
+
 def put(tx: Transaction, embedder: str, new: Mapping[str, bytes]) -> None:
     for batch in batches(new):
         # One that was forgotten while it was being embedded must leave no trace.

@@ -5,7 +5,7 @@ import json
 import math
 import time
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
@@ -17,11 +17,13 @@ from coevo_plugins.records.feedback import Feedback, is_empty
 from coevo_plugins.records.task import Task, is_tag
 from coevo_plugins.store import setups
 from coevo_plugins.store.database import Transaction
-from coevo_plugins.store.tables import counters, episodes, events, feedback
+from coevo_plugins.store.tables import FAILED, counters, episodes, events, feedback
 
 PERSON = "person"
 HIGHEST = "episodes.highest"  # so that a forgotten episode's number isn't used again
 _LOOK_BACK = 20_000  # episodes
+_LARGEST = 2**31 - 1  # that a database takes for a number
+_NO_CHANGE = ("note", "credited", "control_recorded", "bad_reply", "rewarded", "abandoned")
 
 # Statements that run for every task are built once: building one costs more than running it.
 _NEWEST = sa.select(episodes.c.number, episodes.c.body, episodes.c.setups).order_by(episodes.c.number.desc())
@@ -123,9 +125,20 @@ def recent_episodes(
     judged: bool = False,
     purpose: str | None = None,
     oldest: bool = False,
+    failed: bool = False,
+    before: int | None = None,
+    among: Collection[int] | None = None,
 ) -> list[Episode]:
     """Newest first, or `oldest`. `scopes=None` means all. With `rated`, `judged` also accepts a judge's score."""
     query = (_NEWEST.order_by(None).order_by(episodes.c.number) if oldest else _NEWEST).limit(limit)
+    if tx.horizon:
+        query = query.where(episodes.c.number > tx.horizon)
+    if before is not None:
+        query = query.where(episodes.c.number < min(before, _LARGEST))
+    if among is not None:
+        query = query.where(episodes.c.number.in_(among))
+    if failed:
+        query = query.where(FAILED)
     if type is not None:
         query = query.where(episodes.c.type == type)
     if scopes is not None:
@@ -181,7 +194,7 @@ def rolled_back_since_feedback(tx: Transaction, episode: str) -> bool:
 
 
 def by_number(tx: Transaction, number: int) -> Episode | None:
-    return _first(tx, tx.execute(_NEWEST.where(episodes.c.number == min(number, 2**31 - 1))).first())
+    return _first(tx, tx.execute(_NEWEST.where(episodes.c.number == min(number, _LARGEST))).first())
 
 
 def add_judgement(tx: Transaction, episode: str, judge: str, given: Feedback) -> None:
@@ -214,10 +227,22 @@ def add_event(tx: Transaction, event: Event, *, numbered: bool = True) -> Event:
 
 
 def read_events(
-    tx: Transaction, kinds: Collection[str] | None = None, episode: str | None = None, limit: int | None = None
+    tx: Transaction,
+    kinds: Collection[str] | None = None,
+    episode: str | None = None,
+    limit: int | None = None,
+    *,
+    before: int | None = None,
+    by: Literal["people", "learning"] | None = None,
 ) -> list[Event]:
-    """The latest, oldest first."""
+    """The latest, oldest first. Whatever learning does is about an episode, and what a person does is about none."""
     query = events.select().order_by(events.c.number.desc()).limit(limit)
+    if before is not None:
+        query = query.where(events.c.number < min(before, _LARGEST))
+    if by == "people":
+        query = query.where(events.c.episode.is_(None))
+    if by == "learning":  # the empty suffix keeps the planner off that index, after which it would have to sort
+        query = query.where((events.c.episode + "").is_not(None), events.c.kind.not_in(_NO_CHANGE))
     if kinds is not None:
         query = query.where(events.c.kind.in_(kinds))
     if episode is not None:

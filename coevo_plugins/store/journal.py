@@ -18,7 +18,7 @@ CITES = '"episodes":["'
 
 _ADD = journal.insert()
 _STEPS = (
-    sa.select(*journal.c["position", "before"])
+    sa.select(*journal.c["position", "revision", "before"])
     .where(journal.c.item == sa.bindparam("of"), journal.c.revision > sa.bindparam("after"))
     .order_by(journal.c.position.desc())
 )
@@ -41,6 +41,17 @@ def changed_since(tx: Transaction, revision: int) -> Iterator[tuple[str, str, st
         for step in tx.execute(_STEPS, {"of": row.position, "after": revision}).all():
             then = _unpack(step.before, then)
         yield row.kind, row.body, then
+
+
+def changed_in(tx: Transaction, revision: int) -> Iterator[tuple[str, str, str, str | None]]:
+    """Each item that one revision changed: its kind, and its body now, just after that, and just before."""
+    items = sa.select(journal.c.item).where(journal.c.revision == revision)
+    for row in tx.execute(learned.select().where(learned.c.position.in_(items))).all():
+        after = before = row.body
+        for step in tx.execute(_STEPS, {"of": row.position, "after": revision - 1}).all():
+            before = _unpack(step.before, before)
+            after = before if step.revision > revision else after
+        yield row.kind, row.body, after, before
 
 
 def rewrite(tx: Transaction, kind: str, amend: Callable[[str], str], *, citing: bool = False, having: str = "") -> None:

@@ -31,6 +31,10 @@ class Agent(Record):
     """How many profiles it has ever had."""
     likeness: Likeness | None = None
     """What it was last like, if it has ever come with no name."""
+    prompt: str | None = None
+    """A hash of its own prompt. None if that is unknown, or differs from task to task."""
+    recheck: tuple[str, ...] = ()
+    """The ids of the rules that were in force when that last changed, and that nobody has looked at since."""
 
 
 class Entry(Record):

@@ -67,6 +67,9 @@ vectors = sa.Table(
     sa.Column("vector", sa.LargeBinary, nullable=False),
 )
 
+# Spelt out, since a partial index is used only by a query that has its very words.
+FAILED = sa.text("COALESCE(score, judged) < 0.6")
+
 # `score` and `rated` are for real feedback alone. A judge's score, or a practice task's, is in `judged`.
 episodes = sa.Table(
     "coevo_episodes",
@@ -88,6 +91,7 @@ episodes = sa.Table(
     sa.Column("needs", sa.String, nullable=False),
     sa.Column("body", sa.Text, nullable=False),
     sa.Column("setups", sa.Text),
+    sa.Index("ix_coevo_episodes_failed", "number", sqlite_where=FAILED, postgresql_where=FAILED),
 )
 
 # Seats' instructions and tools, under a hash of their body. An episode's `setups` lists one for each attempt.

@@ -4,12 +4,16 @@ import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, Literal, TypeVar
 
 from coevo_plugins.engine.oversight import (
     edit_insights,
+    imported,
     inspection,
+    listing,
+    promotion,
     rulebooks,
     rules_file,
     training_export,
@@ -18,24 +22,23 @@ from coevo_plugins.engine.oversight import (
     warm_start,
 )
 from coevo_plugins.engine.oversight.gain import measure, measure_rehearsed
-from coevo_plugins.engine.plugins.policy_loading import suggest
 from coevo_plugins.engine.plugins.redaction import Redactor
 from coevo_plugins.engine.runtime.loops import run_sync
 from coevo_plugins.engine.services.core import Core
 from coevo_plugins.engine.work.trials import is_record
 from coevo_plugins.files.rows import Reading
 from coevo_plugins.files.writing import write_file
+from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.answers import as_json
 from coevo_plugins.records.base import Usage
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import SetupError, StoreError
 from coevo_plugins.records.gain import Gain
-from coevo_plugins.records.insight import Insight, Kind, Status
-from coevo_plugins.records.keys import DataKey
+from coevo_plugins.records.insight import RULEBOOK, Insight, Kind, Status
 from coevo_plugins.records.profile import Profile, Skill
 from coevo_plugins.records.rulebook import Rulebook
-from coevo_plugins.records.status import Explanation, Health, Tested
+from coevo_plugins.records.status import Explanation, Health, Promotion, Tested
 from coevo_plugins.records.task import current_tags
 from coevo_plugins.store import checkpoints, history, spending, switches, transfer
 from coevo_plugins.store.database import Transaction
@@ -57,10 +60,14 @@ class Oversight:
 
     # Inspect
 
-    def status(self) -> Health:
-        """Summarise the store: tasks, gain, cost, insights, queued learning and problems."""
-        self._core.knowledge.refresh()
-        return self._core.read_now(lambda tx: inspection.health(tx, self._core.knowledge, self._core.recorder.trouble))
+    def status(self, *, last: int | None = None) -> Health:
+        """Summarise the store: tasks, gain, cost, insights, queued learning and problems.
+
+        Args:
+            last: Count only the latest this many tasks, for all but `usage`.
+        """
+        (core := self._core).knowledge.refresh()
+        return core.read_now(lambda tx: inspection.health(tx, core.knowledge, core.recorder.trouble), last)
 
     def gain(self) -> Gain:
         """Measure how much better the answers have been than the unwrapped agents', with a 95% confidence interval."""
@@ -98,6 +105,7 @@ class Oversight:
         scope: str | int | None = None,
         holder: str | None = None,
         search: str | None = None,
+        limit: int | None = None,
     ) -> list[Insight]:
         """List insights, oldest first. By default, all that are in use, from every scope.
 
@@ -109,36 +117,24 @@ class Oversight:
             scope: Only those of this scope.
             holder: Only those held by this agent or profile.
             search: Only those whose text or answer contains all of these words, ignoring case.
+            limit: Only the latest this many.
 
         Raises:
             SetupError: The kind, status or holder is unknown.
         """
-        for given, known in ((kind, get_args(Kind)), (status, get_args(Status))):
-            if given is not None and given not in known:
-                raise SetupError(f"There is no insight kind or status {given!r}. {suggest(str(given), known)}")
-        holders = [one for one in self.profiles(retired=True) if holder in (one.id, one.agent)]
-        if holder is not None and not holders:
-            raise SetupError(
-                f"There is no agent or profile {holder!r}. {suggest(holder, (p.agent for p in self.profiles()))}"
-            )
-        words = (search or "").casefold().split()
-        return [
-            one
-            for one in self._core.knowledge.archive()
-            if not is_record(one)
-            and (kind == "note" or DataKey.SCORES not in one.data)
-            and (one.status == status if status else one.in_use or retired)
-            and all(
-                given in (None, own) for given, own in ((kind, one.kind), (type, one.type), (_tag(scope), one.scope))
-            )
-            and (holder is None or any(map(one.held_by, holders)))
-            and all(word in f"{one.text} {one.answer}".casefold() for word in words)
-        ]
+        (knowledge := self._core.knowledge).refresh()
+        found = listing.insights(knowledge, kind, retired, status, holder, search or "", type=type, scope=_tag(scope))
+        return list(islice(found, limit))[::-1]
 
-    def trials(self) -> list[Tested]:
-        """List the candidates that are being tested or have been, each with its verdict, oldest first."""
+    def insight(self, id: str) -> Insight | None:
+        """Find an insight by its id, whatever its status. Return None if there is none."""
         self._core.knowledge.refresh()
-        return verdicts.tested(self._core.knowledge)
+        return found if (found := self._core.knowledge.insight(id)) and not is_record(found) else None
+
+    def trials(self, *, limit: int | None = None) -> list[Tested]:
+        """List the latest candidates that are being tested or have been, each with its verdict, oldest first."""
+        self._core.knowledge.refresh()
+        return verdicts.tested(self._core.knowledge, limit)
 
     def rulebooks(self, *, type: str | None = None, scope: str | int | None = None) -> list[Rulebook]:
         """List the rules as each agent is shown them: one rulebook for each type and scope that has rules of its own.
@@ -149,7 +145,8 @@ class Oversight:
         """
         profiles, knowledge = self.profiles(), self._core.knowledge
         # Only what a rulebook needs, since a store may hold a great many examples.
-        found = knowledge.insights(kind=["lesson", "note"]) + knowledge.insights(kind=["example"], worked=[True])
+        found = knowledge.insights(kind=["lesson"]) + knowledge.insights(kind=["note"], plugin=[RULEBOOK])
+        found += knowledge.insights(kind=["example"], worked=[True])
         return rulebooks.read(found, profiles, type, _tag(scope))
 
     def episode(self, id: str | int | None = None, *, key: str | int | None = None) -> Episode | None:
@@ -161,26 +158,57 @@ class Oversight:
             return self._core.read_now(lambda tx: history.by_number(tx, id))
         return self._core.read_now(lambda tx: history.get_episode(tx, id or ""))
 
-    def episodes(self, limit: int | None = None, *, practice: bool = False) -> list[Episode]:
+    def episodes(
+        self,
+        limit: int | None = None,
+        *,
+        practice: bool = False,
+        failed: bool = False,
+        scope: str | int | None = None,
+        type: str | None = None,
+        member: str | None = None,
+        search: str | None = None,
+        before: int | None = None,
+    ) -> list[Episode]:
         """List episodes, oldest first.
 
         Args:
             limit: Only the latest this many.
             practice: List practice episodes instead of served ones.
+            failed: Only those that a person, the verifier or a judge has scored under 0.6.
+            scope: Only those of this scope.
+            type: Only those of this task type.
+            member: Only those that this agent worked on.
+            search: Only those whose task, answer, key or id has words that begin with each of these.
+            before: Only those with a lower number than this.
+
+        Raises:
+            SetupError: The member is unknown.
         """
         self._core.recorder.flush()
-        purpose = "practice" if practice else "live"
-        return self._core.read_now(lambda tx: history.recent_episodes(tx, limit, purpose=purpose))[::-1]
+        rest = {"purpose": "practice" if practice else "live", "failed": failed, "type": type}
+        return listing.episodes(self._core, limit, search or "", member, _tag(scope), before, **rest)
 
-    def events(self, kind: str | None = None, *, episode: str | None = None, limit: int | None = None) -> list[Event]:
+    def events(
+        self,
+        kind: str | None = None,
+        *,
+        episode: str | None = None,
+        limit: int | None = None,
+        before: int | None = None,
+        by: Literal["people", "learning"] | None = None,
+    ) -> list[Event]:
         """Read the event log, oldest first.
 
         Args:
             kind: Only events of this kind, such as "failure".
             episode: Only events about the episode with this id.
             limit: Only the latest this many.
+            before: Only those with a lower number than this.
+            by: Only what "people" did to the store, or only what "learning" changed or failed to.
         """
-        return self._core.read_now(lambda tx: history.read_events(tx, [kind] if kind else None, episode, limit))
+        kinds = [kind] if kind else None
+        return self._core.read_now(lambda tx: history.read_events(tx, kinds, episode, limit, before=before, by=by))
 
     def explain(self, episode: str | Episode) -> Explanation:
         """Explain how an episode's team was chosen, and what was added to each prompt.
@@ -269,6 +297,39 @@ class Oversight:
                 progress(len(vectors), len(fresh))
         return self._core.write_now(lambda tx: warm_start.add(tx, examples, vectors, embedder.name))
 
+    def import_traces(
+        self,
+        *paths: str | os.PathLike[str],
+        agent: str | None = None,
+        scope: str | int | None = None,
+        by: Literal["staff", "customer"] | None = None,
+        columns: Mapping[str, str] | None = None,
+        scale: tuple[float, float] | None = None,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> Event:
+        """Record rated traces from LangSmith, Langfuse or OpenTelemetry, as if they had been served and rated here.
+
+        A process that has the agents then learns from them. Traces that were imported before are skipped.
+
+        Args:
+            *paths: The exported files. Scores may be in a file of their own.
+            agent: The agent that answered, where a trace names none that the store has. By default, its only one.
+            scope: The scope of the traces that name none.
+            by: Who gave the scores that came through the tool's API, as for `feedback`.
+            columns: For "score", the name of the score to use. For "scope" and "type", the metadata key that has it.
+            scale: The worst score and the best, if they are not 0 and 1.
+            progress: Called with how many have been recorded, and how many are to be.
+
+        Returns:
+            The logged event. Its `data` counts those `added`, `known`, `unrated` and `unreadable`, and `data["undo"]`
+            names a checkpoint that undoes what they teach.
+
+        Raises:
+            SetupError: A file or a score can't be read, or the agent isn't clear. Nothing is recorded then.
+        """
+        found = imported.read([*map(Path, paths)], columns or {}, scale)
+        return imported.record(self._core, found, agent, _tag(scope) or current_tags().get("scope"), by, progress)
+
     def edit_insight(self, id: str, text: str | None = None, *, answer: Any = None) -> Insight:
         """Retire an insight, and return a changed copy with a new id and no evidence.
 
@@ -302,6 +363,14 @@ class Oversight:
         ]
         return self._core.write_now(lambda tx: rulebooks.replace(tx, sections, Path(path).name))
 
+    def move_rule(self, id: str, *, above: str) -> Event:
+        """Put a rule just above another of the same scope, so that it wins where the two disagree.
+
+        Raises:
+            SetupError: Either is not a rule in force, or their scopes differ.
+        """
+        return self._core.write_now(lambda tx: rulebooks.move(tx, id, above))
+
     def pin_insight(self, id: str, on: bool = True) -> Insight:
         """Pin an insight: it is always shown on its task type, and no plugin can retire it. `on=False` unpins it."""
         return self._core.write_now(lambda tx: edit_insights.pin(tx, id, on))
@@ -314,6 +383,7 @@ class Oversight:
         """Put into use an insight that waits for approval. Whatever it replaces is retired, even a rule of your own.
 
         A comment that waits becomes a staff comment, for tasks like its own. Approving a staff comment makes it a rule.
+        Approving a rule in `status().recheck` keeps it as it is.
 
         Raises:
             SetupError: The insight is unknown, or isn't waiting for approval.
@@ -354,11 +424,23 @@ class Oversight:
         """Return each checkpoint's name and the time when it was made."""
         return self._core.read_now(checkpoints.every)
 
-    def rollback(self, to: str | int) -> Event:
+    def undo(self, event: int) -> Event:
+        """Take back one edit, approval, rule, load of examples or promotion by a person, and leave all else as it is.
+
+        Args:
+            event: The number of its event, as `events(by="people")` lists them.
+
+        Raises:
+            SetupError: It is no such change, or one of its rules has been changed again since.
+        """
+        return self._core.write_now(lambda tx: undo.undo(tx, event))
+
+    def rollback(self, to: str | int, *, just_before: bool = False) -> Event:
         """Restore what was learned to an earlier state. Feedback that was waiting to be learned then waits again.
 
         Args:
             to: A checkpoint's name, or an event's number, to return to just after that event.
+            just_before: Return to just before the event instead.
 
         Returns:
             The logged event. Its `data["undo"]` names a checkpoint that undoes this rollback.
@@ -366,7 +448,7 @@ class Oversight:
         Raises:
             SetupError: There is no such checkpoint or event, or it is too old to restore.
         """
-        return self._core.write_now(lambda tx: undo.rollback(tx, to))
+        return self._core.write_now(lambda tx: undo.rollback(tx, to, just_before))
 
     def forget(self, episode: str | Episode | None = None, *, scope: str | int | None = None) -> Event:
         """Erase an episode or a whole scope, and all text derived from it. A rollback can't bring it back.
@@ -379,6 +461,18 @@ class Oversight:
         if (episode is None) == (scope is None):
             raise SetupError("Name either an episode or a scope to forget.")
         return undo.forget(self._core, episode.id if isinstance(episode, Episode) else episode, _tag(scope))
+
+    def promote(self, source: "Oversight", *, preview: bool = False) -> Promotion:
+        """Bring in what another store has learned, as one step that can be undone. This store keeps its own.
+
+        Args:
+            source: An `Evolution` on the other store, which is only read.
+            preview: Say what would change, and change nothing.
+
+        Raises:
+            SetupError: Both are the same store, or a task's rules would pass 32,000 characters.
+        """
+        return promotion.promote(source._core, self._core, preview)
 
     def export_store(self, path: str | os.PathLike[str]) -> None:
         """Write the whole store to a JSON file, which `import_store` can read."""
@@ -404,9 +498,15 @@ class Oversight:
         self._core.write_now(lambda tx: transfer.load(tx, data))
 
 
-def read_store(oversight: Oversight, query: Callable[[Transaction], T]) -> T:
-    """Run a read-only query, for the report's charts."""
-    return oversight._core.read_now(query)
+def read_store(oversight: Oversight, query: Callable[[Transaction], T], last: int | None = None) -> T:
+    """Run a read-only query, for the pages' charts."""
+    return oversight._core.read_now(query, last)
+
+
+def knowledge_of(oversight: Oversight) -> Knowledge:
+    """What was learned, up to date, for the pages' counts."""
+    oversight._core.knowledge.refresh()
+    return oversight._core.knowledge
 
 
 def _tag(given: str | int | None) -> str | None:

@@ -9,7 +9,7 @@ from pydantic import JsonValue
 
 from coevo_plugins.engine.plugins.policy_loading import suggest
 from coevo_plugins.engine.work.trials import is_record
-from coevo_plugins.engine.writes import rules
+from coevo_plugins.engine.writes import prompts, rules
 from coevo_plugins.engine.writes.insights import admit, ban
 from coevo_plugins.engine.writes.room import check_room
 from coevo_plugins.engine.writes.targets import read_calls
@@ -101,6 +101,10 @@ def approve(tx: Transaction, id: str) -> Insight:
     insight = find(tx, id)
     if insight.kind == "comment" and insight.in_use:
         return _put_in_use(tx, _as_rule(tx, insight), "insight_added", f"a person made the comment {id} a rule")
+    if prompts.looked_at(tx, id) and insight.in_use:
+        reason = "a person kept it after its agent's prompt had changed"
+        history.add_event(tx, Event(kind="insight_updated", reason=reason, data={"insight": id, "of": insight.kind}))
+        return insight
     if insight.status != "pending":
         raise SetupError(f"The insight {id} is {insight.status}, and isn't waiting for approval.")
     approved = insight.model_copy(update={"status": insight.former or "active", "former": None})
@@ -130,7 +134,7 @@ def _keep(tx: Transaction, insight: Insight, kind: str, reason: str) -> Insight:
     insight = insight.model_copy(update={"evidence": insight.evidence.model_copy(update={"verdict": reason})})
     learned.put(tx, insight)
     data: dict[str, JsonValue] = {"insight": insight.id, "of": insight.kind, "status": insight.status}
-    history.add_event(tx, Event(kind=kind, reason=reason, data=data))
+    history.add_event(tx, Event(kind=kind, reason=reason, plugin=PERSON, data=data))
     return insight
 
 

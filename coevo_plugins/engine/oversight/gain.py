@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from coevo_plugins.records.gain import CONTROL, EVOLVED, Gain
+from coevo_plugins.records.gain import CONTROL, EVOLVED, Gain, Trend
 from coevo_plugins.store import comparisons, summary
 from coevo_plugins.store.comparisons import Pair, Served
 from coevo_plugins.store.database import Transaction
@@ -28,10 +28,17 @@ _NEARLY_ALL = 0.9
 _SUCCESS = 0.8
 _SLIGHT = 0.02  # readings that are this close agree, whatever their signs
 _BUSIEST = 5
+_STALLED = 30  # ratings for each control, where about five are usual
+_TREND_TASKS = 100  # at each end
 
 _NO_CONTROL = (
     "The gain can't be measured yet: no task has a control (an answer from the unwrapped agent). That needs a "
     "repeatable agent with expected= in its feedback, or a live holdout (the proof plugin's `holdout` setting)."
+)
+_FEW_CONTROLS = (
+    "The gain can't be measured: it takes ten controls (answers from the unwrapped agent), and {scored:,} ratings have "
+    "given {count}. That needs expected= in the feedback on failures, or a live holdout (the proof plugin's `holdout` "
+    "setting)."
 )
 _SKEW = (
     "Only {rated:.0%} of tasks have a score. If failures are rated more often than successes, the rated tasks are a "
@@ -57,6 +64,8 @@ def measure(tx: Transaction) -> Gain:
         scored = round(rated * summary.tasks(tx).served)
         needs = ceil((ENOUGH - count) * scored / count) if count else None
         early = f"It is too early to state a gain: that needs about {needs} more ratings." if count else _NO_CONTROL
+        if count and scored >= _STALLED * (count + 1):
+            needs, early = None, _FEW_CONTROLS.format(count=count, scored=scored)
         return Gain(controls=count, rated=rated, needs=needs, caveat=f"{early} {_skew(rated)}".strip())
     methods = [(len(pairs), "replay", _replayed, pairs), (live, "holdout", _held_out, [])]
     gains = [
@@ -65,6 +74,14 @@ def measure(tx: Transaction) -> Gain:
         if count >= ENOUGH
     ]
     return max(gains, key=lambda gain: (gain.value is not None, gain.controls))
+
+
+def trend(tx: Transaction) -> Trend | None:
+    scores = [score for _, score, variant in summary.scores(tx) if variant != CONTROL]
+    if (size := min(_TREND_TASKS, len(scores) // 2)) < ENOUGH:
+        return None
+    _, low, high = unpaired(late := scores[-size:], early := scores[:size])
+    return Trend(early=fmean(early), late=fmean(late), tasks=size, low=low, high=high)
 
 
 def measure_rehearsed(tx: Transaction) -> Gain | None:

@@ -4,8 +4,9 @@ import time
 from collections import Counter, defaultdict
 from math import inf
 from statistics import fmean
+from typing import get_args
 
-from coevo_plugins.engine.oversight.gain import measure, measure_rehearsed, unpaired
+from coevo_plugins.engine.oversight.gain import measure, measure_rehearsed, trend, unpaired
 from coevo_plugins.engine.oversight.story import story
 from coevo_plugins.engine.oversight.verdicts import tested
 from coevo_plugins.engine.oversight.workload import workloads
@@ -16,20 +17,29 @@ from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.describing import reason_of
 from coevo_plugins.records.episode import Attempt, Episode, Run
 from coevo_plugins.records.gain import CONTROL
-from coevo_plugins.records.insight import ANY, Insight
+from coevo_plugins.records.insight import ANY, Insight, Status
 from coevo_plugins.records.status import WARNINGS, Explanation, Health, Prompted, Tested
 from coevo_plugins.store import costs, history, jobs, spending, summary, switches
 from coevo_plugins.store.database import Transaction
 
 _WINDOW = 50
+_TRIALS = 500  # the latest, among which an episode's are looked for
 _FAILURES, _PENDING = 5, 50
 _SHOWN = ("lesson", "comment", "example")
+_RECHECK = (
+    "An agent's own prompt has changed, and {} of its rules, which are still in force, may contradict the new one."
+)
 _REASONS = ("note", "verdict", "insight_rejected", "bad_reply", "refused", "failure")
 
 
 def health(tx: Transaction, knowledge: Knowledge, trouble: str | None) -> Health:
     tasks, (waiting, parked) = summary.tasks(tx), jobs.counts(tx)
-    counts = {f"{kind} {status}": count for (kind, status), count in knowledge.census().items() if kind != "note"}
+    counts = {
+        f"{kind} {status}": count
+        for kind in _SHOWN
+        for status in get_args(Status)
+        if (count := knowledge.count(kind=[kind], status=[status], in_use=None))
+    }
     voided = None if tasks.judged else _voided(tx)
     found = Health(
         tasks=tasks.served,
@@ -38,11 +48,13 @@ def health(tx: Transaction, knowledge: Knowledge, trouble: str | None) -> Health
         practiced=tasks.practiced,
         gain=measure(tx),
         rehearsed_gain=measure_rehearsed(tx),
+        trend=trend(tx),
         usage=spending.totals(tx),
         savings=costs.savings(tx),
         work=workloads(tx),
         insights=dict(sorted(counts.items())),
         pending=(pending := _pending(knowledge)),
+        recheck=(stale := recheck(knowledge)),
         waiting=waiting,
         lag=max(0.0, time.time() - (jobs.oldest_feedback(tx) or inf)),
         parked=parked,
@@ -51,7 +63,7 @@ def health(tx: Transaction, knowledge: Knowledge, trouble: str | None) -> Health
         failures=history.read_events(tx, ["failure"], limit=_FAILURES),
         idle=[],
         warnings=[one for one in (trouble, voided, _unusable(tx), _falling(tx), _collapsed(tx, knowledge)) if one]
-        + [*filter(None, [_unsigned(pending)]), *_from_plugins(knowledge)],
+        + [*filter(None, [_unsigned(pending), stale and _RECHECK.format(len(stale))]), *_from_plugins(knowledge)],
     )
     idle = _idle_agents(tx, knowledge) if knowledge.has(kind=_SHOWN) else _idle(tx, found)
     return found.model_copy(update={"idle": idle})
@@ -61,6 +73,11 @@ def _pending(knowledge: Knowledge) -> list[Insight]:
     kinds = ("lesson", "comment", "example")
     found = (knowledge.insights(_PENDING, kind=[kind], in_use=[False], status=["pending"]) for kind in kinds)
     return [one for some in found for one in some][:_PENDING]
+
+
+def recheck(knowledge: Knowledge) -> list[Insight]:
+    ids = dict.fromkeys(id for agent in knowledge.agents() for id in agent.recheck)
+    return [one for one in map(knowledge.insight, ids) if one and one.in_use]
 
 
 def _unsigned(pending: list[Insight]) -> str | None:
@@ -174,7 +191,7 @@ def explanation(tx: Transaction, knowledge: Knowledge, episode: Episode) -> Expl
     prompts = [_prompted(knowledge, run, attempt) for run in episode.runs for attempt in run.attempts]
     events = history.read_events(tx, episode=episode.id)
     decided = {str(event.data.get("insight")) for event in events if event.kind == "verdict"}
-    parts = [(one, _part_in(one, episode)) for one in tested(knowledge)]
+    parts = [(one, _part_in(one, episode)) for one in tested(knowledge, _TRIALS)]
     return Explanation(
         episode=episode,
         why=story(knowledge, episode) + [part for _, part in parts if part],

@@ -16,7 +16,7 @@ from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.insight import PERSON, RULEBOOK, Insight, Origin
 from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.profile import ROLE, Profile, agent_of
-from coevo_plugins.records.rulebook import Rulebook, in_force, rank_of
+from coevo_plugins.records.rulebook import Rulebook, in_force, in_order, rank_of
 from coevo_plugins.store import history, learned, tombstones
 from coevo_plugins.store.database import Transaction
 
@@ -84,7 +84,22 @@ def replace(tx: Transaction, sections: Sequence[Section], source: str) -> Event:
     books = [_replace(tx, section, counts, renamed) for section in sections]
     _keep_order(tx, [ids for ids in books if adopted.intersection(ids)], adopted)
     data: dict[str, JsonValue] = {**counts, "undo": name}
-    return history.add_event(tx, Event(kind="rules_loaded", reason=f"a person loaded rules from {source}", data=data))
+    reason = f"a person loaded rules from {source}"
+    return history.add_event(tx, Event(kind="rules_loaded", reason=reason, plugin=PERSON, data=data))
+
+
+def move(tx: Transaction, id: str, above: str) -> Event:
+    """It names both rules, and no position, so it means the same after someone else has changed the list."""
+    rule, other = edit_insights.find(tx, id), edit_insights.find(tx, above)
+    for one in (one for one in (rule, other) if one.kind != "lesson" or not one.in_use):
+        raise SetupError(f"{one.id} is not a rule in force, so nothing was moved. It may just have been edited.")
+    if rule.scope != other.scope or id == above:
+        raise SetupError("A rule can only be put above another rule of the same scope.")
+    rest = in_order(one for one in learned.lessons(tx) if one.in_use and one.scope == rule.scope and one.id != id)
+    at = [one.id for one in rest].index(above)
+    _place(tx, [*rest[:at], rule, *rest[at:]])
+    reason = f"a person put it above {above}"
+    return history.add_event(tx, Event(kind="rule_moved", reason=reason, plugin=PERSON, data={"insight": id}))
 
 
 def _matched(section: Section, in_use: Sequence[Insight]) -> Section:

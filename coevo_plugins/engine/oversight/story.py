@@ -18,6 +18,8 @@ def story(knowledge: Knowledge, episode: Episode) -> list[str]:
     if episode.purpose == "practice":
         team = ", ".join(member.profile for member in episode.team)
         return [f"It is a practice task, set by the plugin {episode.judge!r}, and {team} answered it."]
+    if imported := episode.data.get(DataKey.IMPORTED):
+        return [f"It was imported from {imported[0]['source']}, so nothing was added to its prompts."]
     told = [str(entry[DataKey.WHY]) for own in episode.data.values() for entry in own if entry.get(DataKey.WHY)]
     return [*_choices(episode), *told, *_work(episode), *_lessons(knowledge, episode)]
 

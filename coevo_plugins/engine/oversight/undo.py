@@ -8,7 +8,7 @@ from coevo_plugins.engine.writes.insights import keep_repeated
 from coevo_plugins.records.base import is_id
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.errors import SetupError
-from coevo_plugins.records.insight import Insight
+from coevo_plugins.records.insight import PERSON, Insight
 from coevo_plugins.records.profile import Profile, Skill, is_first
 from coevo_plugins.store import checkpoints, credits, erasure, history, jobs, journal, learned
 from coevo_plugins.store.database import Transaction
@@ -31,8 +31,8 @@ def checkpoint_before(tx: Transaction, change: str) -> str:
     return name
 
 
-def rollback(tx: Transaction, to: str | int) -> Event:
-    revision = _revision(tx, to)
+def rollback(tx: Transaction, to: str | int, just_before: bool = False) -> Event:
+    revision = _revision(tx, to, just_before)
     undo = checkpoint_before(tx, "rollback")
     restored = []
     for kind, now, then in list(journal.changed_since(tx, revision)):
@@ -45,9 +45,41 @@ def rollback(tx: Transaction, to: str | int) -> Event:
     learned.bring_back(tx, [id for id in sorted(touched) if _lost_its_successor(tx, id)])
     credits.restore(tx, revision)
     dropped = jobs.restore(tx, revision)
-    reason = f"what was learned was restored to {to!r}"
+    reason = f"what was learned was restored to {'just before ' * just_before}{to!r}"
     data: dict[str, JsonValue] = {"undo": undo, "jobs_dropped": dropped, "revision": revision}
     return history.add_event(tx, Event(kind="rolled_back", reason=reason, data=data))
+
+
+def undo(tx: Transaction, number: int) -> Event:
+    """Take back one change by a person, and nothing that came after it."""
+    events = history.read_events(tx, limit=1, before=number + 1)
+    if not events or events[0].number != number:
+        raise SetupError(f"There is no event {number}. coevo log shows their numbers.")
+    if events[0].plugin != PERSON:
+        raise SetupError(f"Event {number} is no edit by a person, so it can't be undone alone. Roll back to before it.")
+    revision = _revision(tx, number, just_before=True) + 1
+    for kind, *bodies, then in list(journal.changed_in(tx, revision)):
+        now, after = (learned.parse(kind, body) for body in bodies)
+        before = _before_creation(now) if then is None else learned.parse(kind, then)
+        if isinstance(now, learned.Agent | learned.Purge):
+            continue
+        # Scores go on changing, so only the fields that this change set are put back.
+        fields = {name: value for name, value in before if value != getattr(after, name) and name != "evidence"}
+        if isinstance(now, Insight) and any(getattr(now, name) != getattr(after, name) for name in fields):
+            if now.kind == "lesson":
+                raise SetupError(f"The rule {now.text[:60]!r} has been changed since. Undo that change first.")
+            if now.in_use:
+                continue
+        if isinstance(now, Insight):
+            verdict = before.evidence.verdict if isinstance(before, Insight) else ""
+            fields["evidence"] = now.evidence.model_copy(update={"verdict": verdict})
+        learned.put(tx, now.model_copy(update={"prior": None} if then is None and isinstance(now, Skill) else fields))
+    data: dict[str, JsonValue] = {"event": number} | {
+        name: one for name, one in events[0].data.items() if name == "insight"
+    }
+    return history.add_event(
+        tx, Event(kind="undone", reason=f"a person undid event {number}", plugin=PERSON, data=data)
+    )
 
 
 def _lost_its_successor(tx: Transaction, id: str) -> bool:
@@ -100,11 +132,11 @@ def _forget(tx: Transaction, core: Core, id: str | None, scope: str | None) -> E
     return history.add_event(tx, Event(kind="forgotten", reason=reason, data={**counts}))
 
 
-def _revision(tx: Transaction, to: str | int) -> int:
+def _revision(tx: Transaction, to: str | int, just_before: bool = False) -> int:
     if (revision := checkpoints.revision_of(tx, str(to))) is None:
         hint = "coevo log shows their numbers." if str(to).isdigit() else suggest(str(to), checkpoints.every(tx))
         raise SetupError(f"There is no {'event' if str(to).isdigit() else 'checkpoint'} {to!r}. {hint}")
-    if revision < tx.counters(journal.START)[journal.START]:
+    if (revision := revision - just_before) < tx.counters(journal.START)[journal.START]:
         raise SetupError(
             f"{to!r} can't be restored: it is older than retention= keeps, or than the import of an edited export."
         )

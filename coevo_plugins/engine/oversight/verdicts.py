@@ -1,11 +1,12 @@
 """The candidates that were tested, and their verdicts, for a person to read."""
 
+import json
+
 from pydantic import JsonValue
 
 from coevo_plugins.engine.work.trials import trial_now
 from coevo_plugins.gates import figures
 from coevo_plugins.memory.knowledge import Knowledge
-from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.candidate import Draw
 from coevo_plugins.records.changes import AddInsight, AddProfile, Change, SetPersona, SetState, UpdateInsight
 from coevo_plugins.records.insight import Insight
@@ -16,9 +17,9 @@ from coevo_plugins.records.status import Tested
 _CHARS = 600
 
 
-def tested(knowledge: Knowledge) -> list[Tested]:
+def tested(knowledge: Knowledge, limit: int | None) -> list[Tested]:
     """Oldest first, without those whose feedback was withdrawn."""
-    records = knowledge.insights(trial=[True], in_use=[True, False], status=["trial", "proven", "retired"])
+    records = knowledge.insights(limit, trial=[True], in_use=[True, False], status=["trial", "proven", "retired"])
     return [_tested(record, knowledge) for record in records]
 
 
@@ -69,4 +70,4 @@ def _name(insight: Insight) -> str:
 
 
 def _quoted(value: JsonValue) -> str:
-    return as_text([shorten(value, _CHARS)])[1:-1]
+    return json.dumps(shorten(value, _CHARS), ensure_ascii=False)

@@ -24,7 +24,7 @@ from coevo_plugins.records.base import explain
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.decoding import FileWarning
 from coevo_plugins.records.errors import SetupError
-from coevo_plugins.records.insight import ANY, HISTORY, Insight, Origin
+from coevo_plugins.records.insight import ANY, HISTORY, PERSON, Insight, Origin
 from coevo_plugins.records.limits import TEXT_CHARS
 from coevo_plugins.records.task import Task
 from coevo_plugins.store import embeddings, history, learned
@@ -38,13 +38,7 @@ Rows = str | os.PathLike[str] | Iterable[Mapping[str, Any] | tuple[Any, Any]]
 
 def read(rows: Rows, reading: Reading, scope: str | None, agents: Sequence[str]) -> list[Insight]:
     """Every row that wasn't rated bad, as an example. Of two with the same task, the later wins."""
-    for field in reading.columns.keys() - FIELDS.keys():
-        raise SetupError(f"columns= has {field!r}, which is not a field. {suggest(field, FIELDS)}")
-    try:
-        found = list(_rows(rows, reading))
-        bad = rated_rows.rated_bad(found, reading)
-    except StreamError as error:
-        raise SetupError(str(error)) from None
+    found, bad = labelled(rows, reading, FIELDS)
     examples = dict[str, Insight]()
     fields = _as_taught([row for _, row in found], from_file=isinstance(rows, str | os.PathLike))
     for at, (place, _) in enumerate(found):
@@ -67,8 +61,20 @@ def read(rows: Rows, reading: Reading, scope: str | None, agents: Sequence[str])
     return list(examples.values())
 
 
-def _rows(rows: Rows, reading: Reading) -> Iterator[tuple[str, Row]]:
-    columns = Columns(FIELDS, ["text"], reading.columns, LAST_RESORT)
+def labelled(
+    rows: Rows, reading: Reading, fields: Mapping[str, Sequence[str]]
+) -> tuple[list[tuple[str, Row]], dict[int, str]]:
+    """Each row with its place, and by their positions, the columns that rate some of them bad."""
+    for field in reading.columns.keys() - fields.keys():
+        raise SetupError(f"columns= has {field!r}, which is not a field. {suggest(field, fields)}")
+    try:
+        found = list(_rows(rows, reading, Columns(fields, ["text"], reading.columns, LAST_RESORT)))
+        return found, rated_rows.rated_bad(found, reading) if found else {}
+    except StreamError as error:
+        raise SetupError(str(error)) from None
+
+
+def _rows(rows: Rows, reading: Reading, columns: Columns) -> Iterator[tuple[str, Row]]:
     if isinstance(rows, str | os.PathLike):
         listed = read_rows(Path(rows), columns, reading, answered=True)
         yield from ((f"{rows}, line {row.line}", row) for row in listed)
@@ -154,4 +160,6 @@ def add(tx: Transaction, examples: Sequence[Insight], vectors: Mapping[str, byte
     for one in fresh:
         learned.put(tx, one)
     embeddings.put(tx, embedder, {one.id: vectors[one.id] for one in fresh if one.id in vectors})
-    return history.add_event(tx, Event(kind="examples_loaded", reason=f"a person loaded {HISTORY}", data=data))
+    return history.add_event(
+        tx, Event(kind="examples_loaded", reason=f"a person loaded {HISTORY}", plugin=PERSON, data=data)
+    )

@@ -33,6 +33,7 @@ from coevo_plugins.records.errors import ModelError, SetupError
 from coevo_plugins.records.policy import Policy
 from coevo_plugins.store import history
 from coevo_plugins.store.database import Database, Transaction
+from coevo_plugins.store.finder import Finder
 
 T = TypeVar("T")
 
@@ -83,6 +84,9 @@ class Core:
         self.loop = OwnerLoop("loop:model")
         self.agents = AgentRegistry()
         self.registered: set[tuple[str, str | None]] = set()
+        self.prompts: dict[str, str | None] = {}
+        """By seat, its own prompt. None once it has come with two."""
+        self.finder = Finder()
         self._last_number = 0
         self.after_fork()
         forks.watch(self)
@@ -101,6 +105,13 @@ class Core:
         }
         """By whether the embedder is ready."""
         self._lock = threading.Lock()
+
+    def on_a_copy(self, first: object) -> "Core":
+        """The same engine on a private copy of what was learned, with one more plugin. It never learns."""
+        self.recorder.flush()
+        hooks, own = Hooks([first, *self.policy.plugins], self.hooks.seconds), (self.verifier, self.extract)
+        shared = (self.knowledge.embedder, self.models, self.scorer, self.seed)
+        return Core(self.database.private_copy(), self.policy, hooks, *shared, "off", None, True, *own, self.read_only)
 
     def next_number(self, recorded: int) -> int:
         """The number that a starting episode can expect, known without a write."""
@@ -124,8 +135,10 @@ class Core:
         for loop in (self.loop, *(binding.loop for binding in self.agents.latest().values())):
             loop.bind_if_unset()
 
-    def read_now(self, query: Callable[[Transaction], T]) -> T:
+    def read_now(self, query: Callable[[Transaction], T], last: int | None = None) -> T:
+        """With `last`, it sees only that many of the latest episodes."""
         with self.database.read() as tx:
+            tx.horizon = max(0, history.last_number(tx) - last) if last else 0
             return query(tx)
 
     def write_now(self, change: Callable[[Transaction], T]) -> T:

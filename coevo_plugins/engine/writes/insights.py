@@ -23,6 +23,10 @@ def ban(insight: Insight) -> learned.Entry:
     return learned.Entry(plugin=PERSON, scope=insight.scope, key=_ban_key(insight), value=True)
 
 
+def is_banned(tx: Transaction, insight: Insight) -> bool:
+    return bool((mark := learned.get(tx, learned.Entry, PERSON, insight.scope, _ban_key(insight))) and mark.value)
+
+
 def _ban_key(insight: Insight) -> str:
     return hashlib.sha256(repr((insight.kind, insight.text, insight.answer)).encode()).hexdigest()[:24]
 
@@ -73,7 +77,7 @@ def allowed(tx: Transaction, step: Step, insight: Insight) -> Insight:
         raise Refused("it has no text")
     own = {"holders": _holders(tx, insight.holders), "pinned": False}
     insight = trust.checked(tx, step, trust.scoped(step, insight).model_copy(update=own))
-    if (mark := learned.get(tx, learned.Entry, PERSON, insight.scope, _ban_key(insight))) and mark.value:
+    if is_banned(tx, insight):
         raise Overruled("a person has retired the same insight")
     if insight.kind == "comment" and repeats.is_given(tx, insight):
         raise Overruled("this feedback gave the same words before")

@@ -1,11 +1,14 @@
 """Writing changes to the population."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import cycle, islice
 
 from coevo_plugins.engine.services.core import Core
+from coevo_plugins.engine.writes import prompts
 from coevo_plugins.records.adapter import Seat
 from coevo_plugins.records.changes import AddProfile, Event, MergeProfiles, RetireProfile, SetPersona, SetSpecialties
+from coevo_plugins.records.errors import StoreError
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.likeness import Likeness, is_described
 from coevo_plugins.records.profile import ROLE, Profile, Skill, profile_id
@@ -25,8 +28,14 @@ def register_seats(core: Core, seats: Iterable[Seat], *, native: bool) -> None:
     """
     seats = list(seats)
     identities = {(f"{seat.name}#{seat.unnamed}", seat.version) for seat in seats}
-    if identities <= core.registered:
-        return
+    if not identities <= core.registered:
+        _register(core, seats, native)
+        core.registered |= identities
+    with suppress(StoreError):  # a store that can only be read still serves
+        prompts.notice(core, seats)
+
+
+def _register(core: Core, seats: list[Seat], native: bool) -> None:
     with core.database.read() as tx:
         known = [learned.get(tx, learned.Agent, seat.name) for seat in seats]
     same = all(
@@ -44,13 +53,18 @@ def register_seats(core: Core, seats: Iterable[Seat], *, native: bool) -> None:
             have = {seat.name: _register_seat(tx, seat) for seat in seats}
             for name in (name for group in groups for name in islice(cycle(group), lacking(group))):
                 _first_profile(tx, name)
-    core.registered |= identities
 
 
 def for_role(tx: Transaction, role: str) -> str:
     """The id of the role's profile, which is made on first use."""
-    _register_seat(tx, Seat(name=ROLE + role))
-    return profile_id(ROLE + role)
+    return for_agent(tx, ROLE + role)
+
+
+def for_agent(tx: Transaction, name: str) -> str:
+    """The id of an agent's first profile, which is made if the store has never seen it."""
+    if learned.get(tx, learned.Agent, name) is None:
+        _register_seat(tx, Seat(name=name))
+    return profile_id(name)
 
 
 def add(tx: Transaction, change: AddProfile, episodes: tuple[str, ...]) -> Profile:

@@ -52,7 +52,7 @@ def take_back(tx: Transaction, episode: Episode, *, by_customer: bool) -> list[E
     gone = partial(_is_outdated, old=episode.feedback, new=Feedback(by="customer")) if by_customer else None
     events += withdraw_insights(tx, episode, "the feedback that it came from was withdrawn", gone)
     if (verdict := episode.runs[episode.chosen].verified) is not None:
-        _score_as(tx, episode.model_copy(update=_UNRATED), verdict, VERIFIER, first=True)
+        score_as(tx, episode.model_copy(update=_UNRATED), verdict, VERIFIER, first=True)
     return events
 
 
@@ -105,7 +105,7 @@ def judge(tx: Transaction, id: str, verdict: Score, judge: str) -> list[Event]:
     episode = history.get_episode(tx, id)
     if episode is None or episode.feedback is not None:
         return []  # real feedback has come meanwhile
-    return _score_as(tx, episode, verdict, judge)
+    return score_as(tx, episode, verdict, judge)
 
 
 def take_verdict(tx: Transaction, episode: Episode) -> bool:
@@ -113,11 +113,11 @@ def take_verdict(tx: Transaction, episode: Episode) -> bool:
     verdict = episode.runs[episode.chosen].verified
     if verdict is None or jobs.at_least(tx, QUEUED_JOBS // 2):
         return False
-    _score_as(tx, episode, verdict, VERIFIER, first=True)
+    score_as(tx, episode, verdict, VERIFIER, first=True)
     return True
 
 
-def _score_as(tx: Transaction, episode: Episode, verdict: Score, judge: str, first: bool = False) -> list[Event]:
+def score_as(tx: Transaction, episode: Episode, verdict: Score, judge: str, first: bool = False) -> list[Event]:
     history.add_judgement(tx, episode.id, judge, given := Feedback(score=verdict.value))
     return rate(tx, episode, given, first=first, judge=judge, critique=verdict.comment)
 

@@ -9,7 +9,7 @@ from coevo_plugins.engine.writes.room import check_room
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.errors import CoevoError, FeedbackError
 from coevo_plugins.records.feedback import Feedback
-from coevo_plugins.records.insight import RULEBOOK, Insight, Origin
+from coevo_plugins.records.insight import PERSON, RULEBOOK, Insight, Origin
 from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.privacy import details
 from coevo_plugins.records.profile import agent_of
@@ -49,6 +49,8 @@ def from_feedback(
         return [_logged(tx, note, "staff gave the rule again")]
     check_room(new, known, FeedbackError)
     learned.put(tx, new := waiting(new, reason) if reason else admit(tx, new))
+    # Apart from its episode too, so that it is listed with what people have done, and can be undone alone.
+    history.add_event(tx, Event(kind="rule_given", reason="staff gave a rule", plugin=PERSON, data={"insight": new.id}))
     return [_logged(tx, new, reason or "staff gave it as a rule")]
 
 

@@ -7,6 +7,7 @@ from coevo_plugins import (
     EVOLVED,
     Briefing,
     Context,
+    DataKey,
     Episode,
     Exercise,
     Plugin,
@@ -53,6 +54,8 @@ class Proof(Plugin):
 
     @hookimpl
     async def coevo_periodic(self, ctx: Context, episode: Episode) -> list[RecordControl]:
+        if DataKey.IMPORTED in episode.data:
+            return []
         acts = any(uses_tools(attempt) for attempt in episode.attempts)
         if episode.feedback and episode.rated and not episode.only_routed:
             corrected = (episode.feedback.expected_calls if acts else episode.expected) is not None

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Awaitable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import cycle, islice
 
 from pydantic import BaseModel, Field, JsonValue
 
@@ -40,11 +39,13 @@ class Structures(Plugin):
 
     async def _resampling(self, structure: Structure, ctx: Context, task: Task, team: Sequence[Profile]) -> Run:
         runs = [await structure(ctx, task, team)]
-        for member in islice(cycle(team), self.resamples):
+        for at in (number % len(team) for number in range(1, self.resamples + 1)):
             if not failed_check(runs[-1]) or not await ctx.can_afford(runs[0].usage.calls):
                 break
             with suppress(Exception):  # the team has answered
-                runs.append(await ctx.run(member, task, step="resample", temperature=VARIED))
+                runs.append(
+                    await ctx.run(team[at], task, notes=_approach(ctx, team, at), step="resample", temperature=VARIED)
+                )
         return best(runs)
 
 
@@ -152,8 +153,7 @@ async def _answers(
         # A twin would repeat a failure if left alone. With no failure, noise could outvote a right answer.
         failed = any(isinstance(one, Run) and failed_check(one) for one in (*before, *results))
         twin = failed and any(one.agent == team[at].agent for one in team[:at])
-        own = [f"{ctx.prompt(APPROACHES[(at - 1) % len(APPROACHES)])} {ctx.prompt('answer_only')}"] * twin
-        told, step = (notes[team[at].id], "rebuttal") if notes else (own, "answer")
+        told, step = (notes[team[at].id], "rebuttal") if notes else (_approach(ctx, team, at) * twin, "answer")
         return ctx.run(team[at], task, notes=told, step=step, temperature=VARIED if twin else None)
 
     left, results = list(range(start, len(team))), list[Run | BaseException]()
@@ -168,6 +168,12 @@ async def _answers(
         assert isinstance(results[0], BaseException)
         raise results[0]
     return runs
+
+
+def _approach(ctx: Context, team: Sequence[Profile], at: int) -> list[str]:
+    """What sets a member apart from an earlier one of the same agent."""
+    twins = sum(one.agent == team[at].agent for one in team[:at])
+    return [f"{ctx.prompt(APPROACHES[(twins - 1) % len(APPROACHES)])} {ctx.prompt('answer_only')}"] if twins else []
 
 
 async def _revised(ctx: Context, task: Task, team: Sequence[Profile], draft: Run) -> Run:

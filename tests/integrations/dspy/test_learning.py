@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from autogen_support import agent, client
 from coevo_dspy import CoEvolve
 from coevo_plugins import FeedbackError, Policy, SetupError, tagged
-from coevo_plugins.testing import ScriptedModel
+from coevo_plugins.testing import ScriptedModel, bag_of_words
 from dspy_support import TwoStep, parrot, rate, scripted, turns, wanted
 from support import Asker, Changes, lesson, teach
 
@@ -304,3 +304,18 @@ def test_labelled_history_becomes_demos_that_feedback_can_correct(wrap, engine, 
     assert program.bake()(question="my badge is gone").desk == "security"
     rate(program, "lost my badge", expected={"desk": "reception"})
     assert [one.output for one in program.evolution.insights("example")] == [{"desk": "reception"}]
+
+
+@pytest.mark.parametrize(("label", "score", "kept"), [("billing", 100, 1), ("no idea", 100, 0)])
+def test_the_optimiser_shows_progress_and_keeps_only_what_does_no_harm_on_the_valset(capsys, label, score, kept):
+    def examples(question, answer):
+        return [dspy.Example(question=question, answer=answer).with_inputs("question")]
+
+    optimiser = CoEvolve(metric=lambda gold, pred, trace=None: gold.answer == pred.answer, embedder=bag_of_words)
+    sets = {"trainset": examples("my refund", "billing"), "valset": examples("a refund", label)}
+    with dspy.context(lm=(lm := scripted(parrot, name="other"))):
+        program = optimiser.compile(dspy.Predict("question -> answer"), **sets)
+    with program.evolution as evolution:
+        assert (program.score, len(evolution.insights("example")), len(evolution.episodes())) == (score, kept, 1)
+    assert len(lm.engine.requests) >= 3
+    assert "Learning: 100%" in capsys.readouterr().err

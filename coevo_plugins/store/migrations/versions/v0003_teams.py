@@ -30,6 +30,10 @@ def upgrade() -> None:
         controls.alter_column("control", existing_type=sa.Float, nullable=True)
     op.create_index("ix_coevo_sources_insight", "coevo_sources", ["insight"])
     op.create_index("ix_coevo_episodes_scope", "coevo_episodes", ["scope"])
+    failed = sa.text("COALESCE(score, judged) < 0.6")
+    op.create_index(
+        "ix_coevo_episodes_failed", "coevo_episodes", ["number"], sqlite_where=failed, postgresql_where=failed
+    )
     op.create_table(
         "coevo_past_jobs",
         sa.Column("position", _SERIAL, primary_key=True),

@@ -1,0 +1,76 @@
+"""Finding episodes by their words and their members.
+
+The index is built on first use, and kept in memory. So serving pays nothing for it, and `forget` has no copy to reach.
+"""
+
+import json
+import sqlite3
+import threading
+from collections.abc import Iterator
+
+import sqlalchemy as sa
+from pydantic_core import from_json
+
+from coevo_plugins import forks
+from coevo_plugins.records.answers import as_text
+from coevo_plugins.records.privacy import words
+from coevo_plugins.store import tombstones
+from coevo_plugins.store.database import Transaction
+from coevo_plugins.store.tables import episodes
+
+_AT_ONCE = 200
+_CHARS = 20_000  # of a task, and of its answer
+
+
+class Finder:
+    def __init__(self) -> None:
+        self.after_fork()
+        forks.watch(self)
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
+        self._index: sqlite3.Connection | None = None
+        self._last = self._revision = 0
+
+    def numbers(self, tx: Transaction, search: str, member: str | None, before: int | None) -> Iterator[list[int]]:
+        """In batches, newest first. Each word of `search` must begin a word of the task, its answer, key or id."""
+        terms = [f'text: "{" ".join(own)}"*' for part in search.split() if (own := words(part))]
+        if search.strip() and not terms:
+            return
+        query = " AND ".join(terms + ([f"members: {_token(member)}"] if member else []))
+        wanted = "SELECT rowid FROM tasks WHERE tasks MATCH ? AND rowid < ? ORDER BY rowid DESC LIMIT ?"
+        found = [min(before or 2**62, 2**62)]
+        while found:
+            with self._lock:
+                found = [number for (number,) in self._caught_up(tx).execute(wanted, (query, found[-1], _AT_ONCE))]
+            yield found
+
+    def _caught_up(self, tx: Transaction) -> sqlite3.Connection:
+        revision = tx.counters("revision")["revision"]
+        if self._index is None or tombstones.any_since(tx, self._revision):
+            self._index, self._last = sqlite3.connect(":memory:", check_same_thread=False, isolation_level=None), 0
+            self._index.execute("CREATE VIRTUAL TABLE tasks USING fts5(text, members, content='')")
+        self._revision = revision
+        news = sa.select(*episodes.c["number", "body"]).order_by(episodes.c.number).limit(5 * _AT_ONCE)
+        while rows := tx.execute(news.where(episodes.c.number > self._last)).all():
+            entries = [(number, *_entry(body)) for number, body in rows]
+            with self._index:
+                self._index.execute("BEGIN")
+                self._index.executemany("INSERT INTO tasks (rowid, text, members) VALUES (?, ?, ?)", entries)
+            self._last = rows[-1].number
+        return self._index
+
+
+def _entry(body: str) -> tuple[str, str]:
+    episode = from_json(body)
+    parts = (episode["task"]["text"], episode["answer"], episode["task"].get("key"), episode["id"])
+    text = " ".join(as_text(part)[:_CHARS] for part in parts)
+    worked = (
+        one for run in episode["runs"] for one in run["attempts"] if one.get("trace") or one["answer"] is not None
+    )
+    # SQLite would take a sentence in a script without spaces for one word.
+    return text if text.isascii() else " ".join(words(text)), " ".join(_token(one["agent"]) for one in worked)
+
+
+def _token(member: str) -> str:
+    return "m" + json.dumps(member).encode().hex()
