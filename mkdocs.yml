@@ -12,6 +12,8 @@ exclude_docs: |
 nav:
   - Home: index.md
   - Using it:
+      - first-week.md
+      - daily-work.md
       - autogen.md
       - dspy.md
       - agent-framework.md

@@ -22,6 +22,7 @@ from benchmarks.overhead import (
     learning,
     report,
     scaling,
+    screens,
     serving,
     soak,
     versions,

@@ -151,7 +151,7 @@ def test_the_api_reference_has_every_public_name(site):
 
 @pytest.mark.slow
 def test_the_site_has_the_readme_and_the_files_that_pages_link_to(site):
-    assert 'src="report.png"' in (site / "index.html").read_text()
+    assert 'src="ui.png"' in (site / "index.html").read_text()
     assert 'href="source/examples/autogen_team.py.html"' in (site / "autogen.html").read_text()
     assert "from coevo_autogen import" in (site / "source/examples/autogen_team.py.html").read_text()
 

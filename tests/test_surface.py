@@ -18,7 +18,7 @@ from coevo_plugins.engine.plugins import policy_loading as registry
 from coevo_plugins.engine.plugins.hooks import name_of
 from coevo_plugins.engine.plugins.specs import SPECS
 from coevo_plugins.engine.work import state
-from coevo_plugins.records import episode, gain, profile, rulebook, savings, status
+from coevo_plugins.records import check, episode, gain, profile, rulebook, savings, status
 
 PINNED, ROOT = Path(__file__).with_name("surface.txt"), Path(__file__).parents[1]
 NOT_MADE_BY_USERS = ("Adapter", "AllScopes", "Context", "EvolvingAgent", "EvolvingTeam", "Pool", "Rehearser", "Turn")
@@ -27,6 +27,7 @@ PACKAGES = (
     "coevo_plugins.gates",
     "coevo_plugins.kit",
     "coevo_plugins.testing",
+    "coevo_plugins.ui",
     "coevo_agent_framework",
     "coevo_autogen",
     "coevo_dspy",
@@ -99,6 +100,10 @@ def surface():
         status.Prompted,
         status.Practiced,
         status.Tested,
+        status.Promotion,
+        check.Check,
+        check.CheckedTask,
+        gain.Trend,
     ]
     for kind in reached:
         yield from members(f"returned {kind.__name__}", kind, listed)

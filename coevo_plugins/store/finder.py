@@ -15,10 +15,12 @@ from coevo_plugins import forks
 from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.privacy import words
 from coevo_plugins.store import tombstones
+from coevo_plugins.store.batching import batches
 from coevo_plugins.store.database import Transaction
 from coevo_plugins.store.tables import episodes
 
 _AT_ONCE = 200
+_PART = 2_000  # tasks in each table, so that a common word is looked up only in the latest
 _CHARS = 20_000  # of a task, and of its answer
 
 
@@ -30,7 +32,7 @@ class Finder:
     def after_fork(self) -> None:
         self._lock = threading.Lock()
         self._index: sqlite3.Connection | None = None
-        self._last = self._revision = 0
+        self._last = self._revision = self._parts = 0
 
     def numbers(self, tx: Transaction, search: str, member: str | None, before: int | None) -> Iterator[list[int]]:
         """In batches, newest first. Each word of `search` must begin a word of the task, its answer, key or id."""
@@ -38,27 +40,34 @@ class Finder:
         if search.strip() and not terms:
             return
         query = " AND ".join(terms + ([f"members: {_token(member)}"] if member else []))
-        wanted = "SELECT rowid FROM tasks WHERE tasks MATCH ? AND rowid < ? ORDER BY rowid DESC LIMIT ?"
-        found = [min(before or 2**62, 2**62)]
-        while found:
+        with self._lock:
+            index, newest = self._caught_up(tx), min(self._last, before or self._last)
+        for part in range(newest // _PART, -1, -1):
             with self._lock:
-                found = [number for (number,) in self._caught_up(tx).execute(wanted, (query, found[-1], _AT_ONCE))]
-            yield found
+                rows = index.execute(
+                    f"SELECT rowid FROM part{part}(?) WHERE rowid <= ? ORDER BY rowid DESC", (query, newest)
+                )
+                found = [number for (number,) in rows]
+            yield from batches(found, _AT_ONCE)
 
     def _caught_up(self, tx: Transaction) -> sqlite3.Connection:
         revision = tx.counters("revision")["revision"]
         if self._index is None or tombstones.any_since(tx, self._revision):
-            self._index, self._last = sqlite3.connect(":memory:", check_same_thread=False, isolation_level=None), 0
-            self._index.execute("CREATE VIRTUAL TABLE tasks USING fts5(text, members, content='')")
+            self._index, self._last, self._parts = sqlite3.connect(":memory:", check_same_thread=False), 0, 0
         self._revision = revision
         news = sa.select(*episodes.c["number", "body"]).order_by(episodes.c.number).limit(5 * _AT_ONCE)
-        while rows := tx.execute(news.where(episodes.c.number > self._last)).all():
-            entries = [(number, *_entry(body)) for number, body in rows]
+        while True:
+            rows = tx.execute(news.where(episodes.c.number > self._last)).all()
             with self._index:
-                self._index.execute("BEGIN")
-                self._index.executemany("INSERT INTO tasks (rowid, text, members) VALUES (?, ?, ?)", entries)
+                while self._parts <= (rows[-1].number if rows else 0) // _PART:
+                    self._index.execute(f"CREATE VIRTUAL TABLE part{self._parts} USING fts5(text, members, content='')")
+                    self._parts += 1
+                for number, body in rows:
+                    add = f"INSERT INTO part{number // _PART} (rowid, text, members) VALUES (?, ?, ?)"
+                    self._index.execute(add, (number, *_entry(body)))
+            if not rows:
+                return self._index
             self._last = rows[-1].number
-        return self._index
 
 
 def _entry(body: str) -> tuple[str, str]:

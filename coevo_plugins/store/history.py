@@ -135,14 +135,16 @@ def recent_episodes(
         query = query.where(episodes.c.number > tx.horizon)
     if before is not None:
         query = query.where(episodes.c.number < min(before, _LARGEST))
-    if among is not None:
-        query = query.where(episodes.c.number.in_(among))
+    own_type: sa.ColumnElement[Any] = episodes.c.type
+    own_scope: sa.ColumnElement[Any] = episodes.c.scope
+    if among is not None:  # the empty suffix keeps the planner off indexes that would match far more
+        query, own_type, own_scope = query.where(episodes.c.number.in_(among)), own_type + "", own_scope + ""
     if failed:
         query = query.where(FAILED)
     if type is not None:
-        query = query.where(episodes.c.type == type)
+        query = query.where(own_type == type)
     if scopes is not None:
-        query = query.where(sa.or_(*(episodes.c.scope == scope for scope in scopes)))
+        query = query.where(sa.or_(*(own_scope == scope for scope in scopes)))
     if rated:
         query = query.where(episodes.c.rated | episodes.c.judged.is_not(None) if judged else episodes.c.rated)
     if purpose is not None:

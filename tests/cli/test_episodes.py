@@ -42,7 +42,8 @@ def test_the_table_says_how_to_go_on_and_a_wrong_member_is_named(coevo, store):
 
 
 @pytest.mark.usefixtures("both_databases")
-async def test_search_keeps_up_with_new_and_forgotten_tasks_in_any_script(evolve):
+async def test_search_keeps_up_with_new_and_forgotten_tasks_in_any_script(evolve, monkeypatch):
+    monkeypatch.setattr("coevo_plugins.store.finder._PART", 2)
     evo = evolve({"a": Clerk()})
 
     def found(words, **filters):

@@ -8,6 +8,7 @@ from coevo_plugins.policies.common.wording import flaw
 
 _SAMPLES = 3
 _MAX_CHARS = 600
+_JOB_CHARS = 400
 
 
 class _Persona(BaseModel):
@@ -23,9 +24,13 @@ async def write_persona(ctx: Context, aim: str, z: str | None, profile: Profile 
     if not samples:
         ctx.note("no persona was written: all scopes share a persona, so it needs an unscoped task, and there is none")
         return None
+    # Without its job, a model describes a general assistant, which then chats.
+    seat = ctx.seats[(profile or ctx.leads[0]).agent]
+    job = "\n".join(filter(None, (seat.description, samples[0].task.instructions)))
     prompt = ctx.prompt(
         "persona",
         aim=ctx.prompt(aim, type=quote(z or samples[0].task.type)),
+        job=f"Its job: {quote(job, _JOB_CHARS)}" if job else "",
         persona=quote(profile.persona) if profile and profile.persona else "none",
         tasks="\n".join(f"- {quote(sample.task.text, 300)}" for sample in samples),
     )

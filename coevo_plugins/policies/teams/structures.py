@@ -17,6 +17,8 @@ from coevo_plugins.policies.common.outcomes import APPROACHES, VARIED, failed_ch
 from coevo_plugins.policies.common.quoting import quote
 from coevo_plugins.policies.teams.retry import best
 
+_RESAMPLE = "resample"
+
 
 class _Split(BaseModel):
     questions: list[str] = Field(min_length=1)
@@ -43,9 +45,7 @@ class Structures(Plugin):
             if not failed_check(runs[-1]) or not await ctx.can_afford(runs[0].usage.calls):
                 break
             with suppress(Exception):  # the team has answered
-                runs.append(
-                    await ctx.run(team[at], task, notes=_approach(ctx, team, at), step="resample", temperature=VARIED)
-                )
+                runs.append(await _differently(ctx, task, team, at, _RESAMPLE))
         return best(runs)
 
 
@@ -153,7 +153,9 @@ async def _answers(
         # A twin would repeat a failure if left alone. With no failure, noise could outvote a right answer.
         failed = any(isinstance(one, Run) and failed_check(one) for one in (*before, *results))
         twin = failed and any(one.agent == team[at].agent for one in team[:at])
-        told, step = (notes[team[at].id], "rebuttal") if notes else (_approach(ctx, team, at) * twin, "answer")
+        if twin and not notes:
+            return _differently(ctx, task, team, at, "answer")
+        told, step = (notes[team[at].id], "rebuttal") if notes else ([], "answer")
         return ctx.run(team[at], task, notes=told, step=step, temperature=VARIED if twin else None)
 
     left, results = list(range(start, len(team))), list[Run | BaseException]()
@@ -170,10 +172,13 @@ async def _answers(
     return runs
 
 
-def _approach(ctx: Context, team: Sequence[Profile], at: int) -> list[str]:
-    """What sets a member apart from an earlier one of the same agent."""
-    twins = sum(one.agent == team[at].agent for one in team[:at])
-    return [f"{ctx.prompt(APPROACHES[(twins - 1) % len(APPROACHES)])} {ctx.prompt('answer_only')}"] if twins else []
+async def _differently(ctx: Context, task: Task, team: Sequence[Profile], at: int, step: str) -> Run:
+    """A try after a failed check, by a member that may have the same agent and examples as the one that failed."""
+    twins, briefing = sum(one.agent == team[at].agent for one in team[:at]), await ctx.brief(team[at], task)
+    if twins > 1 or (twins and step == _RESAMPLE):  # examples hold a model to the answer that they led it to
+        briefing = briefing.model_copy(update={"examples": []})
+    notes = [f"{ctx.prompt(APPROACHES[(twins - 1) % len(APPROACHES)])} {ctx.prompt('answer_only')}"] if twins else []
+    return await ctx.run(team[at], task, briefing, notes=notes, step=step, temperature=VARIED)
 
 
 async def _revised(ctx: Context, task: Task, team: Sequence[Profile], draft: Run) -> Run:

@@ -140,6 +140,12 @@ async def test_after_a_failed_check_members_of_one_agent_take_other_approaches(e
     assert (await evo.solve("Add it up")).answer == "right"
 
 
+async def test_a_scout_tries_without_the_examples_that_led_to_a_failure(evolve):
+    evo = evolve({"a": Clerk("right")}, repeatable=True, **options("evochamber", verifier=is_right))
+    evo.add_examples([("Add up the bill", "wrong")])
+    assert [one.answer for one in (await evo.solve("Add up a bill")).runs] == ["wrong", "wrong", "right"]
+
+
 class Shop:
     def __init__(self):
         self.refunds = []

@@ -36,4 +36,6 @@ class Genesis(SkillReader):
         else:
             return []
         persona = await write_persona(ctx, "persona_genesis", hardest)
-        return [AddProfile(agent=agent, persona=persona, reason=reason)] if persona else []
+        # It starts as a scout. At the usual starting skill, it would lead where all are weak, with nothing to show.
+        priors = {z: q for z, q in best.items() if q < self.start}
+        return [AddProfile(agent=agent, persona=persona, priors=priors, reason=reason)] if persona else []

@@ -38,7 +38,7 @@ class LeadLearn(Plugin):
         if not await ctx.can_afford(len(team) - 1):
             return "solo"
         found = await ctx.search(task.query, limit=_OUTCOMES, kind="note", plugin=self.name)
-        bank, key = [entry for entry, _ in found], f"asked#{task.type}"
+        bank, key = [entry for entry, _ in found], f"asked#{'' if task.discovered else task.type}"
         asked = self.always or ctx.state.get(key, 0) < _ENTRIES
         if asked:
             ctx.state.add(key, shared=True)
