@@ -36,7 +36,8 @@ def promote(
         else:
             lines = list(_described(found))
     if found.undo:
-        lines.append(f"Promoted. To undo it: coevo rollback {found.undo} {store_flag(target)}")
+        lines.append(f"Promoted. To undo it and nothing else: coevo undo {found.event} {store_flag(target)}")
+        lines.append(f"To go back to just before it: coevo rollback {found.undo} {store_flag(target)}")
     else:
         lines.append(
             "This is a preview, and nothing was changed. Add --yes to do it."
@@ -49,6 +50,9 @@ def promote(
 def _described(found: Promotion) -> Iterator[str]:
     yield from _listed("+", found.added)
     yield from _listed("-", found.retired)
+    if found.moved:
+        yield "These take the source's new order:"
+        yield from _listed("~", found.moved)
     yield from (f"+ persona for {one.id}: {' '.join(one.persona.split())}" for one in found.profiles)
     if found.skills:
         yield f"+ {len(found.skills)} skills start from the source's scores"

@@ -146,8 +146,10 @@ def rollback(
 ) -> None:
     """Restore what was learned to a checkpoint, or to just after an event."""
     with opened(store) as evolution:
-        event = evolution.rollback(to)
-    tell(to_json, event, f"Rolled back to {to}. To undo this, roll back to {event.data['undo']}.")
+        before, event = evolution.insights("lesson"), evolution.rollback(to)
+        left = {one.id for one in evolution.insights("lesson")}
+    gone = [f"\n- rule: {' '.join(one.text.split())}" for one in before if one.id not in left]
+    tell(to_json, event, f"Rolled back to {to}. To undo this, roll back to {event.data['undo']}.{''.join(gone)}")
 
 
 def forget(

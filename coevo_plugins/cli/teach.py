@@ -72,8 +72,11 @@ def teach(
     data = event.data
     said = f"{'Traces' if is_traces else 'Examples'} added: {data['added']}. Already known: {data['known']}."
     if is_traces and isinstance(agents := data["agents"], list):
-        said += f" Not rated: {data['unrated']}. They are learned from when {', '.join(map(str, agents))} next runs, "
+        said += f" Not rated: {data['unrated']}."
+        said += f" The score is {data['score']!r}, from {scale or '0:1'}, worst to best." * bool(data["score"])
+        said += f" They are learned from when {', '.join(map(str, agents))} next runs, "
         said += "or now with: coevo worker --app MODULE:ATTR --once."
+    said = f"Made the store {store}. " * is_new + said
     undo = f" To undo this, run: coevo rollback {data['undo']} {store_flag(store)}" if data["undo"] else ""
     tell(to_json, event, said + undo)
 

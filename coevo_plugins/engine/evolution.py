@@ -431,6 +431,8 @@ class Evolution(Oversight):
         self._serving()
         if isinstance(min_score, bool) or not isinstance(min_score, int | float) or not 0 <= min_score <= 1:
             raise SetupError(f"min_score= takes a number from 0 to 1, not {min_score!r}.")
+        if not (scorer is None or callable(scorer)):
+            raise SetupError(f"scorer= takes a function (task, answer, expected) -> score, not {scorer!r:.80}.")
         core, bindings = self._core, golden.chosen(self._bound, agent)
         scope = current_tags().get("scope") if scope is None else str(scope)
         rows = golden.read(tasks, Reading(columns or {}, encoding, part), scope, core.verifier is not None)

@@ -71,7 +71,8 @@ def chosen(pools: Mapping[str, Sequence[Binding]], agent: str | None) -> Sequenc
         )
 
     if len(found := list(filter(has, pools.values()))) != 1:
-        raise SetupError(f"Say which agent to check, with --agent, or agent= in Python: {', '.join(pools)}.")
+        names = ", ".join(seat.name for pool in pools.values() for one in pool for seat in one.adapter.seats)
+        raise SetupError(f"Say which agent to check, with --agent, or agent= in Python: {names}.")
     return found[0]
 
 
@@ -127,8 +128,9 @@ def refuse_side_effects(bindings: Sequence[Binding], read_only: frozenset[str]) 
     for binding in (one for one in bindings if not one.repeatable):
         tools = ", ".join(sorted(binding.tool_names - read_only))
         risk = f"its tools ({tools}) would really run" if tools else "it may have side effects"
+        who = "the team" if binding.adapter.seats[1:] else binding.lead
         raise SetupError(
-            f"Nothing was run, since {binding.lead} isn't repeatable: {risk}. Allow that with --run-tools, or "
+            f"Nothing was run, since {who} isn't repeatable: {risk}. Allow that with --run-tools, or "
             "run_tools=True in Python. If it changes nothing, tell coevolve so, with read_only= or repeatable=True."
         )
 

@@ -152,6 +152,8 @@ class Promotion(Record):
 
     added: list[Insight]
     """The rules, comments and examples that the target gets."""
+    moved: list[Insight]
+    """The rules that an earlier promotion brought, and that the source has since reordered, in their new order."""
     retired: list[Insight]
     """Those that an earlier promotion brought, and that the source has since taken out of use."""
     kept: list[Insight]
@@ -164,11 +166,13 @@ class Promotion(Record):
     """The source's agents that the target has never seen."""
     undo: str | None = None
     """The checkpoint that undoes it. None for a preview, or if there was nothing to change."""
+    event: int | None = None
+    """The number of its event, with which `undo` takes back this and nothing later."""
 
     @property
     def changes(self) -> int:
         """How many things it changes."""
-        return len(self.added) + len(self.retired) + len(self.profiles) + len(self.skills)
+        return len(self.added) + len(self.moved) + len(self.retired) + len(self.profiles) + len(self.skills)
 
 
 class Practiced(Record):

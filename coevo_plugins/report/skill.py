@@ -1,5 +1,6 @@
 """What an agent has learned, as an Agent Skill: https://agentskills.io/specification"""
 
+import hashlib
 import json
 import os
 import re
@@ -16,7 +17,6 @@ from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.profile import ROLE
 from coevo_plugins.store import learned, summary
 
-_MARK = "  generated-by: coevo-plugins\n"
 _COMMENTS, _EXAMPLES, _CHARS = 50, 12, 600
 _SEARCHED = 500  # of the latest examples, for ones with different answers
 
@@ -53,25 +53,38 @@ def write_skill(
         raise SetupError(
             "There is nothing to write: no rule, comment or example is open to " + (scope or "all scopes") + "."
         )
+    if scope and scope not in knowledge_of(evolution).scopes():
+        raise SetupError(f"Nothing has been learned in the scope {scope!r}. Check it, or leave it out.")
     places = {name: folder / _slug(name) if len(bodies) > 1 else Path(os.path.normpath(folder)) for name in bodies}
-    for place in places.values():
+    for name, place in places.items():
         if place.name != _slug(place.name) or [*places.values()].count(place) > 1:
             raise SetupError(
                 f"A skill has its folder's name, of lower-case letters, digits and hyphens, and {place.name!r} "
                 f"can't be used. Name one agent, and a folder such as {_slug(place.name)}."
             )
-        if (file := place / "SKILL.md").is_file() and _MARK.encode() not in file.read_bytes().replace(b"\r", b""):
-            raise SetupError(f"{file} is someone's own skill, so it wasn't overwritten. Choose another folder.")
+        if (file := place / "SKILL.md").is_file():
+            old = file.read_text(encoding="utf-8", errors="replace")
+            if _mark(name, old.split("---\n", 2)[-1]) not in old:
+                raise SetupError(
+                    f"{file} is someone's own skill or another agent's, or has been edited, so it wasn't overwritten. "
+                    "Delete it, or choose another folder."
+                )
     for name, place in places.items():
         about = f"The house rules and examples that the agent {name[:200]} has learned. Use it for that agent's tasks"
         about += f", of the type {type}." if type else "."
-        head = f"---\nname: {json.dumps(place.name)}\ndescription: {json.dumps(about)}\nmetadata:\n{_MARK}---\n"
+        head = f"---\nname: {json.dumps(place.name)}\ndescription: {json.dumps(about)}\n"
+        head += f"metadata:\n{_mark(name, bodies[name])}---\n"
         try:
             place.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise SetupError(f"Can't make the folder {place}: {error.strerror}.") from None
         write_file(place / "SKILL.md", head + bodies[name], evolution.store)
     return [place / "SKILL.md" for place in places.values()]
+
+
+def _mark(agent: str, body: str) -> str:
+    digest = hashlib.sha256(" ".join((agent, *body.split())).encode(errors="replace")).hexdigest()[:16]
+    return f"  generated-by: coevo-plugins {digest}\n"
 
 
 def _sections(evolution: Evolution, agent: str, type: str | None, scope: str | None) -> Iterator[str]:

@@ -82,6 +82,12 @@ def update_episode(tx: Transaction, episode: Episode) -> None:
     tx.later(_UPDATE, {"at": episode.id, **values, "body": setups.body_of(episode)})
 
 
+def retag(tx: Transaction, episode: Episode) -> Episode:
+    tx.execute(_UPDATE, {"at": episode.id, "scope": episode.task.scope, "type": episode.task.type})
+    update_episode(tx, episode)
+    return episode
+
+
 def get_episode(tx: Transaction, id: str) -> Episode | None:
     return _first(tx, tx.execute(_BY_ID, {"id": id}).first()) if is_tag(id) else None
 

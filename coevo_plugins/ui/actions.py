@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from coevo_plugins.engine.evolution import Evolution
-from coevo_plugins.records.answers import text_or_object
+from coevo_plugins.records.answers import normalise, text_or_object
 from coevo_plugins.records.errors import FeedbackError, SetupError
 from coevo_plugins.records.insight import Insight
 
@@ -86,6 +86,12 @@ def _feedback(evolution: Evolution, form: Form) -> None:
             raise FeedbackError(f"The tool calls can't be read: {error}. Keep the quotes and brackets.") from None
     if all(value is None for name, value in given.items() if name != "seat"):
         raise FeedbackError("Nothing was filled in. Rate the answer, correct it, or write a comment or a rule.")
+    if given["replaces"] and not given["rule"]:
+        raise FeedbackError("Write the new rule too. To take a rule out, retire it under Rules.")
+    episode = evolution.episode(form.get("id", ""))
+    only_answer = given["score"] == 0 and given["expected"] is not None and not calls
+    if episode and only_answer and normalise(given["expected"]) == normalise(episode.answer):
+        raise FeedbackError("It is marked wrong, but the right answer is the one that was given. Change one of them.")
     evolution.feedback_sync(form.get("id", ""), by="staff", share="share" in form, **given)
 
 

@@ -33,8 +33,9 @@ def create_app(
 
     Args:
         evolution: The engine whose store is shown, such as `team.evolution`.
-        login: A function, sync or async, from a Starlette `Request` to whether it may come in. It is asked on every
-            request, since FastAPI's dependencies don't cover a mounted application.
+        login: A function, sync or async, from a Starlette `Request` to whether it may come in, or to a `Response`
+            to send in the page's place. It is asked on every request, since FastAPI's dependencies don't cover a
+            mounted application.
         token: In place of `login`, a secret that the first request must give as `?token=`.
         hosts: The host names that it is served under, besides this machine's own.
 
@@ -57,7 +58,8 @@ def create_app(
 
     def route(path: str, screen: screens.Screen) -> Route:
         async def respond(request: Request) -> Response:
-            await guard.admit(request)
+            if refusal := await guard.admit(request):
+                return refusal
             form = await _form(request) if request.method == "POST" else None
             if form is not None:
                 guard.check_form(request, form.get("form_key"))

@@ -34,16 +34,21 @@ class Guard:
     token: str | None
     hosts: Collection[str]
 
-    async def admit(self, request: Request) -> None:
-        """A foreign Host is how another site would reach a server on this machine, by pointing its own name here."""
-        if _hostname(request.headers.get("host", "")) not in (*_LOOPBACK, *self.hosts):
+    async def admit(self, request: Request) -> Response | None:
+        """Returns the login's own refusal, if it made one."""
+        # A foreign Host is how another site would reach a server on this machine, by pointing its own name here.
+        if _hostname(request.headers.get("host", "")) not in (*_LOOPBACK, *filter(None, map(_hostname, self.hosts))):
             raise HTTPException(400, "This page isn't served under that host name. If it should be, list it in hosts=.")
-        if self.login and not await call(self.login, request):
+        verdict = await call(self.login, request) if self.login else True
+        if isinstance(verdict, Response):
+            return verdict
+        if not verdict or isinstance(verdict, Exception):
             raise HTTPException(403, "Sign in first, as someone who may review this application's tasks.")
         given = (request.query_params.get("token"), request.cookies.get(self._cookie))
         if self.token and not any(_same(one, self.token) for one in given):
             raise HTTPException(403, _TOKEN)
         request.state.form_key = request.cookies.get(_FORM_COOKIE) or secrets.token_urlsafe(24)
+        return None
 
     def check_form(self, request: Request, key: str | None) -> None:
         """Cookies are shared between a host's ports, so the browser's word on where the form came from counts too."""

@@ -14,6 +14,7 @@ from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.insight import PERSON, Insight
 from coevo_plugins.records.profile import ROLE
 from coevo_plugins.records.rulebook import in_order
+from coevo_plugins.records.task import is_cluster
 from coevo_plugins.report import team as teams
 from coevo_plugins.report import traces
 
@@ -97,6 +98,7 @@ def rules(evolution: Evolution, query: Query) -> dict[str, Any]:
         "rules": own,
         "overruled": {id: one for one in own if one.author != "plugin" for id in one.rivals},
         "scopes": knowledge.scopes(kind=["lesson"])[:200],
+        "types": sorted({one.type for one in evolution.skills() if not is_cluster(one.type)}),
         "trials": evolution.trials(limit=10)[::-1],
     }
 

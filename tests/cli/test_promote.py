@@ -30,7 +30,7 @@ async def test_a_preview_then_a_promotion_then_one_rollback(stores, coevo):
     assert (sorted(rules(live)), len(live.episodes()), staging.events()) == (["Be brief.", "Look it up."], 3, theirs)
     assert "nothing to promote" in coevo("promote", staging.store, live.store, "--yes")[1]
 
-    assert coevo(*out.partition("To undo it: coevo ")[2].split())[0] == 0
+    assert coevo(*out.partition("just before it: coevo ")[2].split())[0] == 0
     assert [one.id for one in live.insights()] == [one.id for one in before[0]]
     assert len(live.promote(staging).added) == 2
 
@@ -124,3 +124,24 @@ def test_too_many_rules_change_nothing(stores):
 def test_a_wrong_target_is_refused(stores, coevo, tmp_path, target, error):
     status, _, err = coevo("promote", stores[0].store, tmp_path / target, "--yes")
     assert (status, error in err, (tmp_path / "typo.db").exists()) == (1, True, False)
+
+
+def test_a_new_order_is_promoted_and_the_targets_own_order_stays_until_then(stores):
+    staging, live = stores
+    old, new = staging.add_insight("Refund up to 100."), staging.add_insight("Never refund.")
+    live.promote(staging)
+    staging.move_rule(old.id, above=new.id)
+    assert [one.text for one in live.promote(staging).moved] == rules(live) == rules(staging) == [old.text, new.text]
+    live.move_rule(new.id, above=old.id)
+    assert (live.promote(staging).changes, rules(live)) == (0, [new.text, old.text])
+
+
+def test_it_can_be_undone_alone_and_a_rollback_names_the_rules_that_it_takes(stores, coevo):
+    staging, live = stores
+    staging.add_insight("From staging.")
+    done, _ = live.promote(staging), live.add_insight("Urgent.")
+    live.undo(done.event)
+    assert rules(live) == ["Urgent."]
+    with pytest.raises(SetupError, match="already been undone"):
+        live.undo(done.event)
+    assert "- rule: Urgent." in coevo("rollback", done.undo, "--store", live.store)[1]

@@ -49,3 +49,14 @@ async def test_a_bad_folder_changes_nothing(evo, coevo, tmp_path, folder, error)
     (tmp_path / "own/SKILL.md").write_text("mine")
     status, _, err = coevo("rules", "--store", evo.store, "--skill", tmp_path / folder)
     assert (status, error in err, [one.read_text() for one in tmp_path.rglob("SKILL.md")]) == (1, True, ["mine"])
+
+
+async def test_only_the_same_agents_unedited_skill_is_overwritten(evo, coevo, tmp_path):
+    def status(*more):
+        return coevo("rules", *more, "--store", evo.store, "--skill", tmp_path / "desk")[0]
+
+    evo.bind({"other": Clerk()}).profiles()
+    assert [status("clerk"), status("clerk"), status("other"), status("clerk", "--scope", "typo")] == [0, 0, 1, 1]
+    with (tmp_path / "desk/SKILL.md").open("a") as file:
+        file.write("My own line.")
+    assert (status("clerk"), (tmp_path / "desk/SKILL.md").read_text().endswith("My own line.")) == (1, True)

@@ -239,3 +239,39 @@ def test_the_agent_is_never_guessed_among_several(evolve, tmp_path):
         with pytest.raises(SetupError, match=error):
             evo.import_traces(file, agent=agent)
     assert evo.import_traces(file, agent="b").data["agents"] == ["b"]
+
+
+@pytest.mark.usefixtures("both_databases")
+@pytest.mark.parametrize("roll_back", [True, False])
+async def test_importing_again_with_the_scope_moves_the_tasks_into_it(evolve, tmp_path, roll_back):
+    evo, file = evolve({"clerk": Clerk()}), save(tmp_path / "t.jsonl", langfuse(userId="ann"))
+    event = evo.import_traces(file)
+    await evo.settle()
+    if roll_back:
+        evo.rollback(event.data["undo"])
+    evo.import_traces(file, columns={"scope": "user_id"})
+    await evo.settle()
+    assert ([one.scope for one in evo.insights()], len(evo.episodes(scope="ann"))) == (["ann"], 1)
+    assert evo.import_traces(file).data["added"] == 0  # leaving the flag out never takes a scope away
+    evo.forget(scope="ann")
+    assert (evo.episodes(), evo.insights(retired=True)) == ([], [])
+
+
+def test_a_trace_that_lacks_its_scope_is_skipped(evolve, tmp_path):
+    evo, file = evolve({"clerk": Clerk()}), save(tmp_path / "t.jsonl", langfuse(userId="ann"), langfuse("t2"))
+    with pytest.warns(UserWarning, match="Skipped 1 rated traces: its metadata has no scope"):
+        evo.import_traces(file, columns={"scope": "user_id"})
+    assert [one.task.scope for one in evo.episodes()] == ["ann"]
+
+
+async def test_a_changed_rating_is_taken_and_an_unchanged_one_leaves_later_feedback_alone(evolve, tmp_path):
+    evo = evolve({"clerk": Clerk()})
+
+    async def imported(value):
+        evo.import_traces(save(tmp_path / "t.jsonl", langfuse(scores=[{"value": value}])))
+        await evo.settle()
+        return evo.episodes()[0].score, [one.answer for one in evo.insights("example")]
+
+    assert (await imported(1), await imported(0)) == ((1, ["refund"]), (0, []))
+    await evo.feedback(key="t1", expected="status")
+    assert await imported(0) == (0, ["status"])

@@ -5,6 +5,7 @@ from html import unescape
 
 import pytest
 from fastapi import FastAPI
+from starlette.responses import RedirectResponse
 from starlette.testclient import TestClient
 
 from coevo_plugins import SetupError
@@ -111,7 +112,7 @@ def test_an_empty_store_explains_itself(evolve):
         ({"calls": "[{", "calls_shown": "[]"}, "tool calls can't be read"),
         ({"calls": '[{"name": "pay"}]', "calls_shown": "[]"}, "The tools on offer were: refund"),
         ({"speaker": "nobody"}, "not a member of the team"),
-        ({"replaces": "gone"}, "needs the new rule"),
+        ({"replaces": "gone"}, "Write the new rule too"),
     ],
 )
 def test_bad_feedback_comes_back_as_it_was_typed(team, fields, error):
@@ -157,3 +158,23 @@ def test_long_lists_have_pages(evolve):
         second = visitor.get(unescape(re.search(r'href="([^"]*)" rel="next"', first)[1])).text
         assert [*map(int, re.findall(pattern, first + second))] == [*range(34, -1, -1)]
         assert 'rel="next"' not in second
+
+
+def test_a_login_that_redirects_lets_nobody_in(team):
+    app = create_app(team.evolution, login=lambda request: RedirectResponse("/login"), hosts=["shop.example:8000"])
+    response = TestClient(app, base_url="http://shop.example:8000").get("/", follow_redirects=False)
+    assert (response.status_code, response.headers["location"], response.text) == (307, "/login", "")
+
+
+def test_a_rule_that_is_added_twice_is_retired_once(team):
+    visitor = Visitor(team.evolution)
+    for _ in range(2):
+        visitor.send_form("/rules", action="add", text="Be brief.")
+    visitor.send_form("/rules", action="retire", id=team.evolution.rulebooks()[0].rules[0].id)
+    assert sorted(texts(team.evolution)) == sorted(RULES)
+
+
+def test_an_answer_cannot_be_both_wrong_and_the_right_one(team):
+    episode = team.evolution.episode(key="ticket-0")
+    form = {"action": "feedback", "id": episode.id, "score": "0", "expected": episode.answer}
+    assert Visitor(team.evolution).send_form(f"/tasks/{episode.id}", **form).status_code == 400

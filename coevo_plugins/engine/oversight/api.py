@@ -309,7 +309,8 @@ class Oversight:
     ) -> Event:
         """Record rated traces from LangSmith, Langfuse or OpenTelemetry, as if they had been served and rated here.
 
-        A process that has the agents then learns from them. Traces that were imported before are skipped.
+        A process that has the agents then learns from them. A trace that was imported before is
+        skipped, unless its rating, scope or type has changed.
 
         Args:
             *paths: The exported files. Scores may be in a file of their own.
@@ -472,6 +473,8 @@ class Oversight:
         Raises:
             SetupError: Both are the same store, or a task's rules would pass 32,000 characters.
         """
+        if not isinstance(source, Oversight):
+            raise SetupError(f"promote takes an Evolution, such as Evolution(store=...), not {source!r:.80}.")
         return promotion.promote(source._core, self._core, preview)
 
     def export_store(self, path: str | os.PathLike[str]) -> None:

@@ -40,11 +40,15 @@ def add(
         raise SetupError(f"There is no agent {name!r}. {suggest(name, known)}")
     reach = {"type": type, "scope": scope, "holders": tuple(agents or known), "except_for": None if agents else ()}
     rule = Insight.model_validate({"text": _lesson(text), "origin": Origin(plugin=PERSON), **reach})
-    if replaces is not None:
-        if not (olds := rules.named(replaces, scope, learned.lessons(tx))):
-            raise rules.unknown(replaces, SetupError)
-        rule = rules.replacing(rule, olds)
-    return _put_in_use(tx, rule, "insight_added", "a person wrote it")
+    lessons = learned.lessons(tx)
+    olds = [] if replaces is None else rules.named(replaces, scope, lessons)
+    if replaces is not None and not olds:
+        raise rules.unknown(replaces, SetupError)
+    # A hidden copy would stay in the prompt when this one is retired.
+    copies = [one for one in lessons if one.in_use and one.text == rule.text and rules.covers(rule, one)]
+    if not olds and (same := [one for one in copies if one.protected and rules.covers(one, rule)]):
+        return same[0]
+    return _put_in_use(tx, rules.replacing(rule, [*olds, *copies]), "insight_added", "a person wrote it")
 
 
 def edit(tx: Transaction, id: str, text: str | None, answer: JsonValue) -> Insight:

@@ -55,6 +55,10 @@ class Rated(NamedTuple):
 class Export(NamedTuple):
     rated: list[Rated]
     unrated: int
+    score: str | None
+    """The name of the score that is used."""
+    scoped: bool
+    """Whether the traces are to have their scopes in their metadata."""
 
 
 class _Ready(NamedTuple):
@@ -72,6 +76,8 @@ def read(paths: Sequence[Path], columns: Mapping[str, str], scale: tuple[float, 
         found = traces.read(paths)
     except StreamError as error:
         raise SetupError(str(error)) from None
+    if not found:
+        raise SetupError("There are only scores here, and no traces. Name the file of runs or spans too.")
     name, rated = _score_name(found, columns.get("score"), scale), []
     for trace in found:
         whole = [one for one in trace.ratings if one.source != "summary"] or trace.ratings
@@ -85,7 +91,7 @@ def read(paths: Sequence[Path], columns: Mapping[str, str], scale: tuple[float, 
         if all(one.tags[tag] is None for one in rated):
             keys = {key for one in rated for span in one.trace.spans for key in span.metadata}
             raise SetupError(f"No rated trace has the metadata {columns[tag]!r}. {suggest(columns[tag], keys)}")
-    return Export(rated, len(found) - len(rated))
+    return Export(rated, len(found) - len(rated), name, "scope" in columns)
 
 
 def _score_name(found: Sequence[Trace], chosen: str | None, scale: object) -> str | None:
@@ -129,6 +135,8 @@ def record(
     ready, unreadable = list[_Ready](), Counter[str]()
     for one in export.rated:
         try:
+            if export.scoped and one.tags["scope"] is None and scope is None:  # or other people would be shown it
+                raise ValueError("its metadata has no scope, and --scope gave none")
             ready.append(_Ready(_episode(one, partial(_seat, known, agent), scope), _feedback(one, by)))
         except SetupError:
             raise
@@ -148,6 +156,7 @@ def record(
     data: dict[str, JsonValue] = {"added": len(fresh), "known": len(ready) - len(fresh), "unrated": export.unrated}
     data |= {
         "unreadable": unreadable.total(),
+        "score": export.score,
         "agents": [*sorted({seat for one in ready for seat in one.episode.pool})],
     }
     data["undo"] = core.write_now(lambda tx: undo.checkpoint_before(tx, "teach")) if fresh else None
@@ -243,22 +252,40 @@ async def _storable(core: Core, ready: Sequence[_Ready]) -> list[_Ready]:
         kept = {} if core.traces else {"trace": (), "setup": None}
         return with_attempts(clean, lambda one: one.model_copy(update={"trace": bounded(one.trace)} | kept))
 
-    return [_Ready(await stored(one.episode), await redacted(core.hooks, one.given)) for one in ready]
+    async def signed(one: _Ready) -> _Ready:
+        episode, given = await stored(one.episode), await redacted(core.hooks, one.given)
+        source = episode.data[DataKey.IMPORTED][0] | {"given": _digest(given)}
+        return _Ready(episode.model_copy(update={"data": {DataKey.IMPORTED: [source]}}), given)
+
+    return [await signed(one) for one in ready]
+
+
+def _digest(given: Feedback | Score) -> str:
+    return hashlib.sha256(given.model_dump_json().encode()).hexdigest()[:16]
+
+
+def _given(episode: Episode) -> object:
+    """What the file said of it, as opposed to what people have said here since."""
+    return episode.data[DataKey.IMPORTED][0]["given"]
+
+
+def _is_retagged(old: Episode, new: Episode) -> bool:
+    """A tag is never taken off, since leaving out a flag must not open a customer's text to others."""
+    return new.task.scope not in (None, old.task.scope) or (not new.task.discovered and new.task.type != old.task.type)
 
 
 def _is_new(tx: Transaction, ready: _Ready) -> bool:
-    """Also one whose feedback a rollback has undone. What was forgotten stays so."""
+    """Also one whose rating or tags have changed, or whose feedback was rolled back. What was forgotten stays so."""
     episode = ready.episode
     if tombstones.among(tx, [episode.id, tombstones.of_scope(episode.task.scope or "")]):
         return False
-    if history.get_episode(tx, episode.id) is None:
+    if (old := history.get_episode(tx, episode.id)) is None or _is_retagged(old, episode):
         return True
-    unrated = history.latest_feedback(tx, episode.id)
-    return (
-        isinstance(ready.given, Feedback)
-        and unrated[1] is None
-        and (not unrated[0] or history.rolled_back_since_feedback(tx, episode.id))
-    )
+    revision, in_force = history.latest_feedback(tx, episode.id)
+    if isinstance(ready.given, Score):
+        return in_force is None and _given(old) != _given(episode)
+    rolled_back = in_force is None and history.rolled_back_since_feedback(tx, episode.id)
+    return not revision or rolled_back or _given(old) != _given(episode)
 
 
 def _write(core: Core, batch: Sequence[_Ready], tx: Transaction) -> None:
@@ -266,10 +293,23 @@ def _write(core: Core, batch: Sequence[_Ready], tx: Transaction) -> None:
         for seat in new.pool:
             profiles.for_agent(tx, seat)
         thread = history.thread_of(new.task, new.pool, [new.id])  # no live turn continues it
-        episode = history.get_episode(tx, new.id) or history.add_episode(tx, new, thread, feedback.needs(core, new))
+        old = history.get_episode(tx, new.id)
+        revision, earlier = history.latest_feedback(tx, new.id)
+        episode = _updated(tx, old, new) if old else history.add_episode(tx, new, thread, feedback.needs(core, new))
+        if old and earlier and _digest(earlier) != _given(old):  # people have added to it here
+            given = added_up(earlier, given) if isinstance(given, Feedback) and _given(old) != _given(new) else earlier
         if isinstance(given, Score):
-            ratings.score_as(tx, episode, given, given.judge or "", first=True)
+            ratings.score_as(tx, episode, given, given.judge or "", first=not old)
         else:
-            revision = history.latest_feedback(tx, episode.id)[0]
             history.add_feedback(tx, episode.id, revision + 1, given)
             ratings.rate(tx, episode, given, first=not revision)
+
+
+def _updated(tx: Transaction, old: Episode, new: Episode) -> Episode:
+    old = old.model_copy(update={"data": old.data | new.data})
+    if not _is_retagged(old, new):
+        return old
+    ratings.take_back(tx, old, by_customer=False)  # what it taught is in the wrong place
+    tags: dict[str, object] = {"scope": new.task.scope or old.task.scope}
+    tags |= {} if new.task.discovered else {"type": new.task.type, "discovered": False}
+    return history.retag(tx, new.model_copy(update={"number": old.number, "task": old.task.model_copy(update=tags)}))

@@ -1,6 +1,6 @@
 """Bringing what one store has learned into another, which keeps its own history and rules."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pydantic import JsonValue
@@ -16,6 +16,7 @@ from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.insight import PERSON, Evidence, Insight
 from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.profile import Profile, Skill, agent_of, is_first
+from coevo_plugins.records.rulebook import in_order
 from coevo_plugins.records.status import Promotion
 from coevo_plugins.records.task import is_cluster
 from coevo_plugins.store import embeddings, history, learned, tombstones
@@ -36,7 +37,7 @@ def promote(source: Core, target: Core, preview: bool) -> Promotion:
             if preview or not done.changes:
                 raise _Preview
     except _Preview:
-        return done.model_copy(update={"undo": None})
+        return done.model_copy(update={"undo": None, "event": None})
     return done
 
 
@@ -67,6 +68,9 @@ class _Promoter:
             learned.put(tx, one.model_copy(update={"status": "withdrawn"}))
         gone = {one.id for one in retired}
         added, clashes = self._news(list(theirs.values()), own, [one for one in live if one.id not in gone])
+        moved = [_placed(one, theirs[one.id]) for one in live if one.id not in gone and _was_moved(one, theirs)]
+        for one in moved:
+            learned.put(tx, one)
         rules = learned.lessons(tx)
         for one in added:
             if one.is_order:
@@ -76,15 +80,17 @@ class _Promoter:
         embeddings.copy(source, tx, [one.id for one in added])
         data: dict[str, JsonValue] = {"added": len(added), "retired": len(retired), "undo": checkpoint}
         reason = f"a person promoted what {name.partition('?')[0]} had learned"
-        history.add_event(tx, Event(kind="promoted", reason=reason, plugin=PERSON, data=data))
+        event = history.add_event(tx, Event(kind="promoted", reason=reason, plugin=PERSON, data=data))
         return Promotion(
             added=added,
+            moved=in_order(moved),
             retired=retired,
             kept=list({one.id: one for one in (*dropped, *clashes) if one.id not in gone}.values()),
             profiles=changed,
             skills=self._skills(),
             strangers=sorted(self._agents[0] - self._agents[1]),
             undo=checkpoint,
+            event=event.number,
         )
 
     def _news(
@@ -117,7 +123,7 @@ class _Promoter:
             "except_for": others,
             "origin": one.origin.model_copy(update={"number": 0}),
             "evidence": Evidence(vetting=one.evidence.vetting, verdict=verdict),
-            "data": one.data | {DataKey.PROMOTED: True} | ({DataKey.RIVALS: rivals} if one.rivals else {}),
+            "data": one.data | {DataKey.PROMOTED: _place(one)} | ({DataKey.RIVALS: rivals} if one.rivals else {}),
         }
         return one.model_copy(update=own | {"replaces": (), "candidate": None, "former": None})
 
@@ -145,6 +151,22 @@ class _Promoter:
                 learned.put(self._tx, skill := Skill(profile=id, type=one.type, prior=one.seen_from(None).mean))
                 started.append(skill)
         return started
+
+
+def _place(rule: Insight) -> JsonValue:
+    """What decides where a rule stands. A copy notes its original's, so that the target's own moves aren't undone."""
+    return [rule.position, rule.data.get(DataKey.GIVEN), rule.origin.plugin]
+
+
+def _was_moved(copy: Insight, theirs: Mapping[str, Insight]) -> bool:
+    is_copy = copy.kind == "lesson" and DataKey.PROMOTED in copy.data and copy.id in theirs
+    return is_copy and copy.data[DataKey.PROMOTED] != _place(theirs[copy.id])
+
+
+def _placed(copy: Insight, original: Insight) -> Insight:
+    data = copy.data | {DataKey.PROMOTED: _place(original), DataKey.GIVEN: original.data.get(DataKey.GIVEN)}
+    origin = copy.origin.model_copy(update={"plugin": original.origin.plugin})
+    return copy.model_copy(update={"position": original.position, "origin": origin, "data": data})
 
 
 def _subject(one: Insight) -> object:

@@ -57,6 +57,9 @@ def undo(tx: Transaction, number: int) -> Event:
         raise SetupError(f"There is no event {number}. coevo log shows their numbers.")
     if events[0].plugin != PERSON:
         raise SetupError(f"Event {number} is no edit by a person, so it can't be undone alone. Roll back to before it.")
+    later = history.read_events(tx, ["undone", "rolled_back"], limit=1)
+    if later and later[0].data.get("event") == number:
+        raise SetupError(f"Event {number} has already been undone.")
     revision = _revision(tx, number, just_before=True) + 1
     for kind, *bodies, then in list(journal.changed_in(tx, revision)):
         now, after = (learned.parse(kind, body) for body in bodies)

@@ -36,7 +36,7 @@ def from_feedback(
     olds = [one for one in named(replaces, task.scope, known) if one not in copies] if replaces else []
     if replaces and not olds and not copies:
         raise unknown(replaces, FeedbackError)
-    narrower = [one for one in copies if one.in_use and not one.protected and _covers(rule, one)]
+    narrower = [one for one in copies if one.in_use and not one.protected and covers(rule, one)]
     new = replacing(rule, [*olds, *narrower])
     reason = _reason_to_wait(tx, new, task)
     same = next((one for one in copies if _says_it_all(one, rule, olds, known) and (one.in_use or reason)), None)
@@ -76,7 +76,7 @@ def unknown(name: str, error: type[CoevoError]) -> CoevoError:
 
 def replacing(rule: Insight, olds: Sequence[Insight]) -> Insight:
     """An old rule that other scopes, types or seats still follow is only left out wherever the new one is shown."""
-    gone = dict.fromkeys(old.id for old in olds if _covers(rule, old))
+    gone = dict.fromkeys(old.id for old in olds if covers(rule, old))
     overruled = [old.id for old in olds if old.id not in gone]
     data = rule.data | ({DataKey.RIVALS: [*overruled]} if overruled else {})
     return rule.model_copy(update={"replaces": tuple(gone), "data": data})
@@ -90,7 +90,7 @@ def _reason_to_wait(tx: Transaction, rule: Insight, task: Task) -> str | None:
     return trust.IN_REVIEW if switches.is_on(tx, "review") else None
 
 
-def _covers(wide: Insight, narrow: Insight) -> bool:
+def covers(wide: Insight, narrow: Insight) -> bool:
     """Whether the first is shown wherever the second is."""
     if wide.except_for is None:
         seats = narrow.except_for is None and all({name, agent_of(name)} & {*wide.holders} for name in narrow.holders)
@@ -103,7 +103,7 @@ def _says_it_all(copy: Insight, rule: Insight, olds: Sequence[Insight], known: S
     """Whether a rule with the same words makes a new one needless."""
     # A scope's own rules come before the shared ones, so only a copy of its own would be its newest.
     outranked = copy.scope != rule.scope and any(one.scope == rule.scope and one.is_order for one in known)
-    return _covers(copy, rule) and not outranked and all(old.id in (*copy.replaces, *copy.rivals) for old in olds)
+    return covers(copy, rule) and not outranked and all(old.id in (*copy.replaces, *copy.rivals) for old in olds)
 
 
 def _logged(tx: Transaction, insight: Insight, reason: str) -> Event:

@@ -26,7 +26,10 @@ _CANDIDATES = 16  # several tasks may have the same comment
 
 
 class Comments(Plugin):
-    """Only the nearest few are shown, so a handbook of hundreds of entries costs a prompt no more than a small one."""
+    """Only the nearest few are shown, so a handbook of hundreds of entries costs a prompt no more than a small one.
+
+    Comments that say nearly the same, with the same numbers, count as repeats of one.
+    """
 
     name = "comments"
     similarity: float = Field(default=0.4, ge=0, le=1)
@@ -41,7 +44,9 @@ class Comments(Plugin):
             return []
         about = shorten(task.text, _TASK_CHARS)
         text, comment = task.topic.strip() or given.comment, given.comment.strip()
-        holders = (given.comment_seat,) if given.comment_seat else ()
+        # Beside a route, it may be about the choice or about the work.
+        routed = (given.speaker, *episode.plan.selectors) if given.speaker else ()
+        holders = (given.comment_seat,) if given.comment_seat else routed
         said = Insight(kind="comment", text=text, type=task.type, input=about, output=comment, holders=holders)
         return [said.model_copy(update={"data": await _likeness(ctx, comment)})]
 

@@ -330,3 +330,12 @@ async def test_a_failure_that_may_be_the_routes_gets_no_rule_written_for_a_membe
     for number in range(24):
         await rate(team, f"topic{number} word{number}", score=0)
     assert not any("edit the rules" in one[-1]["content"] for one in writer.calls)
+
+
+async def test_a_comment_that_comes_with_a_speaker_reaches_that_member():
+    team = coevolve(selector_team(), **OPTIONS)
+    await rate(team, DESKS["loyalty"], speaker="loyalty", comment="See the ledger.", by="staff")
+    await team.reset()
+    await team.run(task=DESKS["loyalty"])
+    prompts = team.evolution.explain(team.evolution.episodes(1)[0]).prompts
+    assert {one.profile for one in prompts if one.briefing.comments} == {"loyalty#1", f"{SELECTOR}#1"}
