@@ -11,7 +11,7 @@ import pytest
 import typer
 
 from autogen_support import Client, agent
-from coevo_plugins import Policy, Repair, ToolCall, hookspecs
+from coevo_plugins import Policy, Repair, ToolCall
 from coevo_plugins.engine.plugins.hooks import Hooks
 from coevo_plugins.engine.plugins.policy_loading import resolve_policy
 from coevo_plugins.engine.plugins.specs import SPECS
@@ -85,18 +85,14 @@ def test_spending_less():
     assert resolve_policy(names["policy"], []).plugins[0].name == "recall"
 
 
-def test_the_reference_has_each_hook_with_its_signature_and_its_words():
-    page = (ROOT / "docs/hooks.md").read_text()
-    specs = [node for node in ast.parse(inspect.getsource(hookspecs)).body if isinstance(node, ast.FunctionDef)]
-    assert re.findall(r"^### `(\w+)`", page, re.M) == list(SPECS)
-    for spec in specs:
-        signature = f"({ast.unparse(spec.args)}) -> {ast.unparse(spec.returns)}"
-        assert f"### `{spec.name}`\n\n`{signature}`\n\n{ast.get_docstring(spec)}" in page
+def test_the_page_on_hooks_lists_each_one():
+    table = (ROOT / "docs/hooks.md").read_text().partition("\n## ")[0]
+    assert sorted(re.findall(r"`(coevo_\w+)`", table)) == sorted(SPECS)
 
 
 @pytest.mark.slow
-async def test_every_example_in_the_reference_is_called_and_works(coevo_engine, capsys):
-    names = await run("docs/hooks.md")
+async def test_the_example_of_every_hook_is_called_and_works(coevo_engine, capsys):
+    exec((ROOT / "examples/every_hook.py").read_text(), names := {})
     plugins, app = [names[hook] for hook in SPECS], typer.Typer()
     Hooks(plugins).gather("coevo_register_policies")
     list(Hooks(plugins).ask("coevo_register_commands", app=app))

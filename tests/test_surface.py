@@ -122,7 +122,8 @@ def shown_in_guides():
     """Every word that the README and the guides set as code."""
     pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
     text = "\n".join(page.read_text() for page in pages if page.stem not in ("api", "architecture", "benchmarks"))
-    return set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`\n]+`", text, re.S))))
+    examples = [(ROOT / "examples" / name).read_text() for name in ("every_hook.py", "own_framework.py")]
+    return set(re.findall(r"\w+", " ".join([*re.findall(r"```.*?```|`[^`\n]+`", text, re.S), *examples])))
 
 
 def promised():
@@ -149,4 +150,5 @@ def test_every_exported_name_is_in_a_guide():
 
 
 if __name__ == "__main__":
-    PINNED.write_text("".join(f"{line}\n" for line in sorted(promised())))
+    kept = set(PINNED.read_text().splitlines()) & set(surface())  # a shorter guide takes back no promise
+    PINNED.write_text("".join(f"{line}\n" for line in sorted(kept | promised())))

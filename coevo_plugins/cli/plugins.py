@@ -1,5 +1,6 @@
 """`coevo plugins`."""
 
+import inspect
 import json
 from importlib.metadata import entry_points
 from typing import Annotated, Any
@@ -20,7 +21,7 @@ def plugins(
     plugin: Annotated[list[str] | None, Option(help="An installed plugin to add to it. Repeat it for more.")] = None,
     to_json: Json = False,
 ) -> None:
-    """List the policies and installed plugins, and one policy's hooks in call order with its settings."""
+    """List the policies and installed plugins. For one policy, describe its plugins, hooks and settings."""
     policies, problems = policy_loading.policies()
     facts = {
         "policies": [one.name for one in policies],
@@ -36,8 +37,15 @@ def _describe(policy: Policy) -> dict[str, Any]:
     return {
         "policy": policy.model_dump(mode="json", exclude={"plugins", "extends", "without", "settings"}),
         "hooks": {hook: order for hook in SPECS if (order := [impl.plugin_name for impl in hooks.impls(hook)])},
+        "about": {name_of(one): _about(one) for one in policy.plugins},
         "settings": {name_of(one): as_json(dict(one)) if isinstance(one, BaseModel) else {} for one in policy.plugins},
     }
+
+
+def _about(plugin: object) -> str:
+    """Its own docstring, or else that of the module which it is the point of."""
+    own = plugin if inspect.isroutine(plugin) else type(plugin)
+    return " ".join((own.__doc__ or getattr(inspect.getmodule(own), "__doc__", None) or "").split())
 
 
 def _text(facts: dict[str, Any]) -> str:
@@ -45,6 +53,7 @@ def _text(facts: dict[str, Any]) -> str:
     name = own.pop("name")
     sections = {
         "Installed plugins, which do nothing until they are named": facts["installed"],
+        f"Plugins of {name}": facts["about"],
         f"Hooks of {name}, in call order": {hook: ", ".join(order) for hook, order in facts["hooks"].items()},
         f"Settings of {name}": {
             plugin: ", ".join(f"{setting}={json.dumps(value)}" for setting, value in settings.items())

@@ -18,6 +18,7 @@ def test_it_lists_policies_hooks_in_call_order_and_settings(coevo, tmp_path):
     assert facts["hooks"]["coevo_rank_insights"][0] == "retrieval"
     assert facts["hooks"]["coevo_choose_structure"] == ["tacomas", "retry", "escalation"]
     assert facts["settings"]["retrieval"]["examples"] == 7
+    assert ("Thompson" in facts["about"]["selector"], all(facts["about"].values())) == (True, True)
 
 
 @pytest.mark.slow

@@ -1,8 +1,5 @@
 """The adapter in the guide passes the suite, and each check catches an adapter that breaks its duty."""
 
-import ast
-import inspect
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,9 +9,7 @@ import pytest
 from coevo_plugins import SetupError
 from coevo_plugins.testing import ADAPTER_CHECKS, check_adapter
 
-GUIDE = "\n".join(
-    re.findall(r"^```python\n(.*?)^```", (Path(__file__).parents[2] / "docs/adapters.md").read_text(), re.S | re.M)
-)
+GUIDE = (Path(__file__).parents[2] / "examples/own_framework.py").read_text()
 
 # The check, a piece of the guide, what replaces it, and the complaint.
 FAULTS = [
@@ -72,17 +67,15 @@ FAULTS = [
 ]
 
 
-async def run(code):
-    names = {"__name__": __name__}
-    result = eval(compile(code, "adapters.md", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
-    if inspect.iscoroutine(result):
-        await result
+def run(code):
+    exec(code, names := {"__name__": __name__})
     return names
 
 
 @pytest.mark.slow
 async def test_the_guide_passes_and_its_list_of_bots_votes(coevo_engine):
-    names = await run(GUIDE)
+    names = run(GUIDE)
+    await check_adapter(names["harness"])
 
     async def model(request):
         return "yes"
@@ -97,7 +90,7 @@ async def test_the_guide_passes_and_its_list_of_bots_votes(coevo_engine):
 @pytest.mark.parametrize(("check", "old", "new", "complaint"), FAULTS, ids=[f"{f[0]}: {f[3]}" for f in FAULTS])
 async def test_a_faulty_adapter_fails(check, old, new, complaint):
     assert GUIDE.count(old) == 1
-    names = await run(GUIDE.replace(old, new).replace("await check_adapter(harness)", ""))
+    names = run(GUIDE.replace(old, new))
     with pytest.raises(AssertionError, match=complaint):
         await check_adapter(names["harness"], check)
 
@@ -105,7 +98,8 @@ async def test_a_faulty_adapter_fails(check, old, new, complaint):
 @pytest.mark.slow
 async def test_a_harness_without_the_optional_fields_is_not_held_to_their_checks():
     plain = GUIDE.replace(", continues=True, start=ask)", ")").replace("            form=FORM,\n", "")
-    names = await run(plain.replace("keep_tags(self.serve(text))", "self.serve(text)"))
+    names = run(plain.replace("keep_tags(self.serve(text))", "self.serve(text)"))
+    await check_adapter(names["harness"])
     assert (names["harness"].continues, names["harness"].start) == (False, None)
 
 

@@ -28,6 +28,11 @@ _ENOUGH = 100  # controls; past this the share shrinks, down to a fifth
 
 
 class Proof(Plugin):
+    """Answers a sample of tasks as the agents were written, to measure the gain.
+
+    The share shrinks after 100 controls. Once a seat has rules, controls leave ten calls of the budget for `tuning`.
+    """
+
     name = "proof"
     share: float = Field(default=0.2, ge=0, le=1)
     """The share of scorable tasks that are replayed at first."""

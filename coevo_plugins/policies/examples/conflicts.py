@@ -14,7 +14,11 @@ _BAD_LUCK = 0.02  # an example is retired once its copies' run of failures is le
 
 
 class Conflicts(Plugin):
-    """Detects outdated examples from scores, not from similarity, since similar tasks often have different answers."""
+    """Detects outdated examples from scores, not from similarity, since similar tasks often have different answers.
+
+    When an answer that used to be right starts failing, its older examples are retired. So is an example whose copies
+    keep failing, or whose very answer to that very task is rated 0.
+    """
 
     name = "conflicts"
 

@@ -47,7 +47,11 @@ class _Shown(NamedTuple):
 
 
 class Examples(Plugin):
-    """Turns successes and corrections into few-shot examples, with no model call."""
+    """Turns successes and corrections into few-shot examples, with no model call.
+
+    It skips oversized tasks, and a bare correction of an answer that showed its working, which would teach the agent to
+    skip that. An agent with tools gets its calls as examples, and its answers only under `with_tools`.
+    """
 
     name = "examples"
     max_chars: int = Field(default=3000, ge=1)

@@ -8,6 +8,8 @@ from coevo_plugins import Context, Insight, Plugin, UpdateInsight, hookimpl
 
 
 class Expiry(Plugin):
+    """Stops showing insights past an age, except people's rules and the operator's examples."""
+
     name = "expiry"
     example_days: float | None = Field(default=None, gt=0)
     """The age in days at which an example expires. None means never. The operator's and pinned ones never do."""

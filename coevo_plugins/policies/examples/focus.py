@@ -15,6 +15,8 @@ class Focus(Plugin):
     """Applies only if copying the nearest example has been right more often than the agent.
 
     The agent still sees every example when none is clearly the nearest. It makes no model calls.
+
+    Those that agree with the nearest then take all the places, repeated if need be.
     """
 
     name = "focus"

@@ -4,6 +4,8 @@ from coevo_plugins import CONTROL, Briefing, Context, Plugin, Profile, Task, hoo
 
 
 class Pins(Plugin):
+    """Always shows what a person has pinned. Every policy but `none` has it."""
+
     name = "pins"
 
     @hookimpl(trylast=True)

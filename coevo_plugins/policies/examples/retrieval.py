@@ -12,7 +12,11 @@ _REAL_FIRST = 0.2  # how much nearer an insight from a judge's score must be to 
 
 
 class Retrieval(Plugin):
-    """Finds the insights most similar to the task before other plugins rank them, and trims the list afterwards."""
+    """Finds the insights most similar to the task before other plugins rank them, and trims the list afterwards.
+
+    The nearest example goes last. One that rests on a judge's score must be nearer by 0.2 to come before one from real
+    feedback.
+    """
 
     name = "retrieval"
     lessons: int = Field(default=3, ge=0)

@@ -10,7 +10,11 @@ _SHARPNESS = 3.0
 
 
 class Withholding(Plugin):
-    """A Thompson draw between showing and not. Controls count as not showing, which spares most live tries."""
+    """A Thompson draw between showing and not. Controls count as not showing, which spares most live tries.
+
+    After ten rated tasks of a type, an agent that does better without examples gets none, except a correction of that
+    very task.
+    """
 
     name = "withholding"
 

@@ -47,7 +47,11 @@ class _OnStaffRatings:
 
 
 class Meta(Plugin):
-    """A/B tests changes to other plugins' settings. It has been shown to help only in simulation."""
+    """A/B tests changes to other plugins' settings. It has been shown to help only in simulation.
+
+    Taking a kept change back is tried first when scores fall or the tasks shift, and otherwise after ten windows with
+    nothing else to try. Only a conversation's first turn counts.
+    """
 
     name = "meta"
     choices: dict[str, list[JsonValue]] = Field(default={"retrieval.examples": [1, 3, 6]})

@@ -22,7 +22,12 @@ _MAX_NODES = 2000  # in one agent's graph
 
 
 class Solvita(Plugin):
-    """Learns from scores how to rank each agent's insights. It has been shown to help only in simulation."""
+    """Learns from scores how to rank each agent's insights. It has been shown to help only in simulation.
+
+    As in the paper's code, an insight scores the sum, over the four nearest past tasks, of their similarity times the
+    path's two weights, and is sampled from a softmax. Its own cosine similarity is added, so an untrained graph shows
+    nearly what plain retrieval would.
+    """
 
     name = "solvita"
     neighbours: int = Field(default=4, ge=1)

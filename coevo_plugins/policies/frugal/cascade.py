@@ -33,7 +33,12 @@ _EXPLORE = 0.04  # spent on a cheap agent that hasn't paid, as a share of the mo
 
 
 class Cascade(Plugin):
-    """For a pool with `Policy.prices`. The verifier, examples or a second cheap agent check a cheap answer."""
+    """For a pool with `Policy.prices`. The verifier, examples or a second cheap agent check a cheap answer.
+
+    Examples give signs: the answer is the one that they predict, another of theirs, one of the same form, or none of
+    those. How often the cheap agent was right is measured for each type and sign. With a verifier, an agent is asked if
+    its chance of passing is above its share of the top price. No agent runs after one that has called a tool.
+    """
 
     name = "cascade"
     max_loss: float = Field(default=0.05, ge=0, le=1)

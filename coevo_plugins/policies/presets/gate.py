@@ -5,6 +5,8 @@ from coevo_plugins.gates import SequentialGate
 
 
 class DefaultGate(SequentialGate):
+    """Accepts or rejects every candidate, by the e-values `proof` and `harm`, within `limit` live tasks."""
+
     name = "gate"
 
     @hookimpl(trylast=True)

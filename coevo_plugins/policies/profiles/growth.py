@@ -11,7 +11,11 @@ _CALLS = 17  # to write a persona, and screen it on eight tasks
 
 
 class Growth(Plugin):
-    """The profile is added only once its persona has passed the gate."""
+    """The profile is added only once its persona has passed the gate.
+
+    A persona is written for a repeatable agent, on a type where no profile is right half the time. The wait, `after`,
+    doubles with each try.
+    """
 
     name = "growth"
     after: int = Field(default=50, ge=1)

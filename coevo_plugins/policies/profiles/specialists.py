@@ -14,6 +14,12 @@ _RISK = 0.05  # the chance of ever marking a specialist among equal profiles, sp
 
 
 class Specialists(Plugin):
+    """Names a profile a specialist when it beats the rest of the pool by more than chance.
+
+    Among equals, that happens in at most 5% of pools. It is slow to say so, since the selector soon stops trying the
+    others.
+    """
+
     name = "specialists"
 
     @hookimpl

@@ -10,7 +10,11 @@ _SKILL_GAP = 0.15  # the most that their mean scores may differ on those types
 
 
 class Twins(Plugin):
-    """Evolved twins merge. The user's own agents are only reported, since dropping one is the user's to decide."""
+    """Evolved twins merge. The user's own agents are only reported, since dropping one is the user's to decide.
+
+    Their instructions must be alike, and their scores on 15 tasks each agree within 0.15. Exact copies are named at
+    once. A function's instructions are its docstring, and an agent that is seldom chosen takes long to be compared.
+    """
 
     name = "twins"
     similarity: float = Field(default=0.95, ge=0, le=1)

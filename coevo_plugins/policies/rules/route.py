@@ -81,7 +81,10 @@ def _applies(ctx: Context, lesson: Insight, profile: Profile) -> bool:
 
 
 class Rivals(Plugin):
-    """A model's rule is A/B tested against a similar old one, and is rejected if a person has already spoken."""
+    """A model's rule is A/B tested against a similar old one, and is rejected if a person has already spoken.
+
+    When staff replace a rule, the examples that followed it are retired.
+    """
 
     name = "rivals"
 

@@ -50,7 +50,12 @@ _SHORT = "A rule for all scopes has to wait until the budget has room to test it
 
 
 class Sharing(Plugin):
-    """Each scope counts once, however often it repeats itself. A proposal is screened first, and waits for approval."""
+    """Each scope counts once, however often it repeats itself. A proposal is screened first, and waits for approval.
+
+    A mistake is the same if the agent did the same thing and should have done the same other thing, or else if the
+    tasks are alike. Two of the five failures are kept back from the writer. Staff's rule is dropped if it breaks more
+    past tasks than it fixes, and a model's unless it fixes more than it breaks.
+    """
 
     name = "sharing"
     scopes: int = Field(default=SCOPES, ge=2)

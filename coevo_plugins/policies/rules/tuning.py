@@ -49,7 +49,11 @@ class _Order(BaseModel):
 
 
 class Tuning(Plugin):
-    """A small model ignores a bare rule and follows one that it has seen applied, so all three are one candidate."""
+    """A small model ignores a bare rule and follows one that it has seen applied, so all three are one candidate.
+
+    At first the writer says which rule overrides the others. After that, a rule moves above another where the agent
+    followed the other and staff wanted this one. Each try that fails doubles the failures needed for the next.
+    """
 
     name = "tuning"
     worked_examples: bool = True

@@ -38,7 +38,11 @@ _COPIED = ("text", "type", "scope", "holders", "position", "origin", "data")
 
 
 class CoDream(Plugin):
-    """Each edit is one candidate, so its rules stand or fall together."""
+    """Each edit is one candidate, so its rules stand or fall together.
+
+    After `cluster` similar failures, a model proposes up to four edits. Four more tasks are kept back to screen them
+    on. Without `model=`, the strongest profile's model writes.
+    """
 
     name = "codream"
     cluster: int = Field(default=3, ge=1)

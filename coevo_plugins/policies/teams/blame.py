@@ -35,6 +35,9 @@ class Blaming(Plugin):
     """Blames the owner of a corrected tool call or field if there is one, and otherwise asks a model to read the trace.
 
     A model's reading is a guess, so it is checked by rehearsal where the right answer is known.
+
+    After ten such calls, the model is asked only if the feedback has a comment, or the budget would still have room for
+    a rule.
     """
 
     name = "blame"

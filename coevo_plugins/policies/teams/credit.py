@@ -19,6 +19,8 @@ _LABEL_WORDS = 3
 
 
 class MemberCredit(Plugin):
+    """Credits each member for its own answer, or else by whether it agrees with the scored one, or else as the team."""
+
     name = "credit"
 
     @hookimpl

@@ -17,7 +17,12 @@ _RESERVE = 10  # calls that teams leave in the budget, for writing rules
 
 
 class Escalation(Plugin):
-    """Measures what a team adds by comparing its final answer with its leader's first answer to the same task."""
+    """Measures what a team adds by comparing its final answer with its leader's first answer to the same task.
+
+    Where the best skill is under `below` and others are near it, several agents work on the task, if teams have gained
+    more than `price` for each call. The structure is chosen by its record. `tiebreak` is a vote that asks the third
+    member only if two differ.
+    """
 
     name = "escalation"
     below: float = Field(default=0.75, ge=0, le=1)

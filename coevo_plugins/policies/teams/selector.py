@@ -21,6 +21,12 @@ _THRIFT = 0.03  # how much higher the dearest agent's sampled skill must be than
 
 
 class Thompson(Plugin):
+    """Chooses who answers, by Thompson sampling of the skills on the task's type, with a sharpened draw.
+
+    A new type starts from the skills on similar types, and the scores on the nearest tasks move the draw. Old evidence
+    fades, and is dropped when an agent's score shifts. Between equals, the cheaper agent wins.
+    """
+
     name = "selector"
     team_size: int = Field(default=1, ge=1)
     sharpness: float = Field(default=8.0, ge=1)

@@ -44,7 +44,10 @@ class _Past(NamedTuple):
 
 
 class Speakers(Plugin):
-    """It makes no model call, and only advises: the choice stays with the team's own selector or handoffs."""
+    """It makes no model call, and only advises: the choice stays with the team's own selector or handoffs.
+
+    With thumbs alone, a member that failed on a close request is left out of the advice until another has been tried.
+    """
 
     name = "speakers"
     similarity: float = Field(default=0.35, ge=0, le=1)

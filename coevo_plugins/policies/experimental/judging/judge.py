@@ -17,7 +17,13 @@ _PROBING = 0.1  # of its usual share, while its replies can't be read
 
 
 class Judge(Plugin):
-    """Scores answers with a model, and checks that model against real feedback. It has helped only in simulation."""
+    """Scores answers with a model, and checks that model against real feedback. It has helped only in simulation.
+
+    It scores from 1 to 10, between `<score>` tags or as its whole reply. What it sees is quoted, so a tool's result
+    can't pose as a score, and is cut to 2,000 characters a part and 40 lines of trace. A judge that passes everything
+    agrees as often as the agent is right, so it is also stopped if it has met three wrong answers and caught under a
+    third, or likewise failed the right ones.
+    """
 
     name = "judge"
     share: float = Field(default=0.3, gt=0, le=1)

@@ -67,7 +67,13 @@ class _Lineage(BaseModel):
 
 
 class RedQueen(Judge):
-    """A judge whose guidance is improved from real feedback. It has been shown to help only in simulation."""
+    """A judge whose guidance is improved from real feedback. It has been shown to help only in simulation.
+
+    The parent is chosen by Thompson sampling over the judges' family lines, and its mistakes come from a third of the
+    rated tasks. The test set is the newest of the rest, with the answers that fooled a judge in the last test. The
+    higher 5% quantile of Beta(1 + right, 1 + wrong) wins, and a tie keeps the present judge. At most the newest 1,000
+    scores are recomputed.
+    """
 
     name = "rqgm"
     first_epoch: int = Field(default=20, ge=1)

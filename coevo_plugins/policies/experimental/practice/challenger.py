@@ -19,6 +19,9 @@ class Challenger(MultiAgentEvolve):
     """Writes practice tasks that target the agents' weaknesses. It has been shown to help only in simulation.
 
     A task is valid if it passes the quality filter and some answer to it is judged right, so nonsense earns nothing.
+
+    Its partners are retired profiles, and each agent as it was written. If they can do the task, its reward falls by up
+    to half.
     """
 
     name = "challenger"

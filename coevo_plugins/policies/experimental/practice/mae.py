@@ -35,7 +35,12 @@ class Proposal(NamedTuple):
 
 
 class MultiAgentEvolve(Plugin):
-    """Proposes, answers and judges one practice task a round. It has been shown to help only in simulation."""
+    """Proposes, answers and judges one practice task a round. It has been shown to help only in simulation.
+
+    Half of the Proposer's tasks start from a reference task, and difficulty is 1 minus the mean judged score of five
+    answers. The user's agent has its own format, so it earns that half by answering at all. Once there are ten real
+    scores, and whenever they have doubled, the Judge is checked against the latest ten.
+    """
 
     name = "mae"
     samples: int = Field(default=5, ge=1)
