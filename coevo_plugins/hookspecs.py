@@ -69,6 +69,7 @@ def coevo_check_policy(policy: Policy) -> Iterable[Policy] | None:
     """Collect. Raise `SetupError` if the plugin can't work in this policy.
 
     Return any overrides that the plugin may later give from `coevo_amend_policy`, to have them validated now.
+    It is called once, when an `Evolution` is created.
     """
 
 
@@ -89,7 +90,8 @@ def coevo_choose_variant(ctx: Context, task: Task) -> str | None:
 def coevo_amend_policy(ctx: Context, task: Task) -> Policy | None:
     """First result. Return policy overrides that apply to serving this task and to learning from it.
 
-    The `Policy` may set only `settings`, `without`, and `plugins` given by name.
+    The `Policy` may set only `settings`, `without`, and `plugins` given by name. Overrides never apply to redaction,
+    judging or `coevo_evolve_population`.
     """
 
 
@@ -130,7 +132,10 @@ def coevo_choose_structure(ctx: Context, task: Task, team: list[Profile]) -> str
 def coevo_rank_insights(
     ctx: Context, task: Task, profile: Profile, insights: list[Insight]
 ) -> Sequence[Insight] | None:
-    """Chain. Return the insights to show a profile, the best first. The first plugin gets an empty list."""
+    """Chain. Return the insights to show a profile, the best first. The first plugin gets an empty list.
+
+    The built-in `retrieval` plugin runs first to add candidates, and last to shorten the list.
+    """
 
 
 @hookspec(_Briefing, "a Briefing of Insight objects")
@@ -140,7 +145,12 @@ def coevo_brief(ctx: Context, task: Task, profile: Profile, briefing: Briefing) 
 
 @hookspec(StrictStr, "text")
 def coevo_redact(text: str) -> str | None:
-    """Chain. Return a text with anything that must not be stored removed. Every stored text passes through it."""
+    """Chain. Return a text with anything that must not be stored removed. Every stored text passes through it.
+
+    That includes what models, scorers, plugins and the operator write, so it may see its own output again. It doesn't
+    see tags, names or state keys. If it fails, nothing is stored: the episode is dropped, the job is parked, and
+    `feedback` raises.
+    """
 
 
 @hookspec(InstanceOf[Score] | _Unit, "a score from 0 to 1", firstresult=True)

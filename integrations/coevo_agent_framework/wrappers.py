@@ -101,6 +101,10 @@ class EvolvingPool(_Evolving, BaseAgent):
 class EvolvingWorkflow(_Evolving, Workflow):
     """What `coevolve` returns for a workflow: a `Workflow` that also takes feedback.
 
+    Its seats are the agents of the sequential, concurrent, group chat and handoff builders, of nested workflows, and of
+    your own executors. An executor of your own is shared with the original, unless it holds an agent: then it is
+    copied, with its lists and dicts. A run in another scope starts from a fresh copy.
+
     Attributes:
         evolution: The engine, for seeing and changing what was learned.
         unwrapped: The workflow that was passed to `coevolve`.

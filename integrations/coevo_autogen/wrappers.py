@@ -270,13 +270,18 @@ def coevolve(
 ) -> EvolvingAgent | EvolvingTeam:
     """Wrap an AutoGen agent or team so that it learns from feedback. The original is not changed.
 
+    A `UserProxyAgent`, or a code executor without a model, runs unchanged. With `system_message=None`, rules go at the
+    start of the first user message. A list's replies carry `name`, or else "pool".
+
     Args:
         agent: An agent or a team. With a list of them, the policy chooses who answers each task.
         name: Its identity in the store. By default, its own name, and each participant's.
         version: Change it when the agent changes. Its insights are kept, and its skills are measured again.
         task_text: A function from a turn's messages to the text that is used to find similar tasks.
         answer: The participant whose last message is the team's answer, or a function from a `TaskResult` to it.
-        interchangeable: The names of the participants that can replace each other, or True for all.
+            Without it, a critic who never says its stop word is known by having that word in its prompt.
+        interchangeable: The names of the participants that can replace each other, or True for all. Your own
+            `selector_func` and `candidate_func` take precedence.
         team_size: How many of those take part in a task. One, by default.
         **options: The options of `Evolution`, such as `store=`, or `evolution=` to share an existing one.
             `model=` may be an AutoGen model client.

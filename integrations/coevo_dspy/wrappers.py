@@ -104,6 +104,7 @@ class Evolving:
         """Write the best unscoped insights into a plain copy of the program.
 
         A model's lesson that is still on trial is left out, and so is whatever rests only on a judge's scores.
+        Once the store has scopes, only shared examples are included. Examples of tool calls go into the instructions.
 
         Args:
             lessons: The most of a model's rules to add to each predictor. People's are all added.
@@ -182,13 +183,18 @@ def coevolve(
 ) -> EvolvingProgram:
     """Wrap a DSPy module so that it learns from feedback. The original is not changed.
 
+    In the demo from a correction, a text field that `expected` leaves out is marked as not supplied. Any other field
+    keeps the predictor's own value, so that the demo parses. A call whose inputs JSON can't restore is not rehearsed,
+    and a program whose LM has the provider run tools is never run again.
+
     Args:
         program: A module. With a list of them, the policy chooses which answers each task.
         name: Its identity in the store. By default, its class, with the signature for DSPy's own modules.
         version: Change it when the program changes. Its insights are kept, and its skills are measured again.
         task_text: The input field that is used to find similar tasks, or a function from the inputs to that text.
         answer: The output field that is scored, or a function from the prediction to the value to score.
-        metric: A DSPy metric, which scores feedback that has `expected`. `scorer=` takes one too.
+        metric: A DSPy metric, which scores feedback that has `expected`. `scorer=` takes one too. A wrong answer
+            becomes an example only if its label has the name of an output field.
         **options: The options of `Evolution`, such as `store=`, or `evolution=` to share an existing one.
             `model=` may be a `dspy.LM`.
 

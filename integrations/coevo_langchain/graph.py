@@ -148,13 +148,18 @@ def coevolve(
 ) -> EvolvingGraph:
     """Wrap a LangChain agent or a LangGraph graph so that it learns from feedback. The original is not changed.
 
+    A call that is given `previous_response_id` or `conversation` gets its briefing as `instructions`, which the
+    provider doesn't keep. MCP servers or web search that are set on the model count as tools. The task of a graph built
+    by hand is the last message of its input, or else the input's fields.
+
     Args:
         agent: What `create_agent` returned, or a graph that you compiled. With a list of agents, the policy chooses
             who answers each task.
         name: An agent's identity in the store. By default, the name given to `create_agent`, or else "agent".
         version: Change it when the agent changes. Its insights are kept, and its skills are measured again.
         seats: For a graph built by hand: the models that its nodes call, each from `briefed(model, name)`.
-        answer: The seat whose last reply is the answer, or a function from the final state to the answer.
+        answer: The seat whose last reply is the answer, or a function from the final state to the answer. By default
+            it is the structured response, or else the last message, or else the last reply of any seat.
         **options: The options of `Evolution`, such as `store=`, or `evolution=` to share an existing one.
             `model=` may be a LangChain chat model.
 

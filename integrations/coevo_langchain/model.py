@@ -161,6 +161,8 @@ class BriefedModel(BaseChatModel):
 def briefed(model: M, name: str | None = None) -> M:
     """Let a chat model be given lessons and examples, in a graph that you build by hand.
 
+    The result can also be given to `create_agent`, to make an inner agent a seat.
+
     Args:
         model: A chat model, or the result of its `bind`. Call `bind_tools` and `with_structured_output` afterwards.
         name: The seat that it fills, which is its identity in the store. Without one, it fills a wrapped agent's own.

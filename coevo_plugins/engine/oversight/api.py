@@ -262,7 +262,8 @@ class Oversight:
     ) -> Event:
         """Load labelled history as examples, with no model call. Rows that were loaded before are skipped.
 
-        So are rows that are rated bad, with a warning that counts them.
+        So are rows that are rated bad, with a warning that counts them. Of two rows with the same task, the later wins.
+        For a DSPy predictor, a bare text needs one input field, and a bare answer is for its last output.
 
         Args:
             rows: The path of a task file, or dicts with `text` and `expected` or `expected_calls`, and perhaps `type`
@@ -351,6 +352,9 @@ class Oversight:
 
     def load_rules(self, path: str | os.PathLike[str]) -> Event:
         """Apply the edits in a file from `save_rules`: rules that were added, reworded, moved or deleted.
+
+        A line with no id is matched by its text, and sub-items are part of the rule above them. A rule for all scopes
+        or types is listed under each of them, and can be reworded or deleted only under its own heading.
 
         Returns:
             The logged event. Its `data` counts the edits, and `data["undo"]` names a checkpoint that undoes them.
@@ -483,7 +487,12 @@ class Oversight:
             write_file(path, transfer.dump(tx), self._core.database.name)
 
     def export_trajectories(self, path: str | os.PathLike[str]) -> int:
-        """Write each reply that was rewarded in practice as a line of JSON, for training. Return how many."""
+        """Write each reply that was rewarded in practice as a line of JSON, for training. Return how many.
+
+        A solver's `prompt` is rebuilt from its instructions, its briefing and its trace, without the framework's own
+        markup. Its `completion` has each tool call and result, and then its reply. Text that the trace shortened stays
+        shortened. In a team, the solver is the participant that gave the answer. A rollback keeps these replies.
+        """
         rows = training_export.rows(self.events("rewarded"))
         write_file(path, "".join(json.dumps(row) + "\n" for row in rows), self._core.database.name)
         return len(rows)

@@ -33,7 +33,11 @@ _JOB = "recall_job"
 
 
 class Recall(Plugin):
-    """Predicts every answer from the nearest examples, and gives the prediction once such ones have proved right."""
+    """Predicts every answer from the nearest examples, and gives the prediction once such ones have proved right.
+
+    A task with other instructions, or with a staff comment close to it, has a record of its own, since its right answer
+    may differ. A customer's ratings count only in their own scope.
+    """
 
     name = "recall"
     max_error: float = Field(default=0.05, gt=0, lt=1)
