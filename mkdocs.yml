@@ -34,6 +34,7 @@ nav:
       - policies.md
       - papers.md
       - beyond-feedback.md
+      - training.md
       - benchmarks.md
   - Extending it:
       - prompts.md

@@ -18,7 +18,7 @@ from coevo_plugins.engine.plugins import policy_loading as registry
 from coevo_plugins.engine.plugins.hooks import name_of
 from coevo_plugins.engine.plugins.specs import SPECS
 from coevo_plugins.engine.work import state
-from coevo_plugins.records import check, episode, gain, profile, rulebook, savings, status
+from coevo_plugins.records import check, episode, gain, profile, rulebook, savings, status, training
 
 PINNED, ROOT = Path(__file__).with_name("surface.txt"), Path(__file__).parents[1]
 NOT_MADE_BY_USERS = ("Adapter", "AllScopes", "Context", "EvolvingAgent", "EvolvingTeam", "Pool", "Rehearser", "Turn")
@@ -104,6 +104,7 @@ def surface():
         check.Check,
         check.CheckedTask,
         gain.Trend,
+        training.Trained,
     ]
     for kind in reached:
         yield from members(f"returned {kind.__name__}", kind, listed)

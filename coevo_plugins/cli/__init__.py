@@ -20,6 +20,7 @@ from coevo_plugins.cli.rules import rules
 from coevo_plugins.cli.run import run
 from coevo_plugins.cli.teach import teach
 from coevo_plugins.cli.terminal import warn
+from coevo_plugins.cli.train import train
 from coevo_plugins.cli.ui import ui
 from coevo_plugins.cli.worker import worker
 from coevo_plugins.engine.plugins.policy_loading import from_installed
@@ -29,7 +30,7 @@ from coevo_plugins.records.errors import CoevoError
 
 def build() -> typer.Typer:
     app = typer.Typer(
-        help="Make agents get better while in use, with no training.",
+        help="Make agents get better while in use.",
         no_args_is_help=True,
         add_completion=False,
         context_settings={"help_option_names": ["-h", "--help"]},
@@ -37,7 +38,7 @@ def build() -> typer.Typer:
     )
     panels: dict[str, tuple[Callable[..., None], ...]] = {
         "Every day": (ui, see.episodes, check, promote),
-        "Run": (run, demo, practice, worker, plugins, prompts),
+        "Run": (run, demo, practice, train, worker, plugins, prompts),
         "Inspect": (see.status, rules, see.agents, see.log, see.explain, see.report),
         "Control": (steer.feedback, teach, steer.review, steer.freeze),
         "Undo, export and import": (

@@ -5,6 +5,8 @@ import inspect
 import os
 import warnings
 from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, Unpack
 
 from pydantic import ValidationError
@@ -21,6 +23,8 @@ from coevo_plugins.engine.pool import Pool
 from coevo_plugins.engine.runtime.loops import run_sync
 from coevo_plugins.engine.runtime.threads import in_thread, is_async, submit
 from coevo_plugins.engine.services.core import Core, log, resolve_models
+from coevo_plugins.engine.training import run as training
+from coevo_plugins.engine.training.self_play import SelfPlay
 from coevo_plugins.engine.writes import feedback as ledger
 from coevo_plugins.files.rows import Reading
 from coevo_plugins.memory.embedder import Encoder, resolve_embedder
@@ -34,6 +38,7 @@ from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.policy import Policy
 from coevo_plugins.records.status import Practiced
 from coevo_plugins.records.task import Task, current_tags, tagged
+from coevo_plugins.records.training import Trained
 from coevo_plugins.store.database import Database
 
 _LEAST_RETENTION = 10
@@ -441,6 +446,42 @@ class Evolution(Oversight):
         if not (result := run_sync(golden.check(core, bindings, rows, min_score, scorer, progress))).passed:
             raise CheckFailed(result)
         return result
+
+    def train(
+        self,
+        model: str,
+        output: str | os.PathLike[str],
+        *,
+        steps: int = 100,
+        policy: str | os.PathLike[str] | Policy | None = None,
+        agent: str | None = None,
+        scope: str | int | None = None,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> Trained:
+        """Train a local model on the store's examples, and test it on a fifth of them. It needs the `train` extra.
+
+        It blocks, and doesn't change the store. If it is interrupted, the same call resumes.
+
+        Args:
+            model: The model to start from, as "local:NAME".
+            output: A new or empty folder. The result loads from it as "local:FOLDER".
+            steps: The number of updates, each on four examples or four rounds of practice.
+            policy: A policy that sets practice, such as "mae". The model then plays all its roles and learns from
+                their rewards, and sees the examples' tasks but not their answers.
+            agent: Only this agent's examples.
+            scope: Also this scope's examples. By default, no scope's text is used.
+            progress: Called with how many updates and tests are done, and how many there are.
+
+        Raises:
+            SetupError: There are fewer than 16 examples, they can't be scored, or the folder or memory won't do.
+            ModelError: The model can't be loaded.
+        """
+        with ExitStack() as stack:
+            play = None if policy is None else SelfPlay(self._core, policy, Evolution)
+            if play:
+                stack.enter_context(play.engine)
+            job = training.Job(model, steps, play and play.policy.name, agent, None if scope is None else str(scope))
+            return training.train(self._core, job, Path(output).expanduser(), play, progress or (lambda *_: None))
 
     def warm(self) -> None:
         """Load the embedder and the search index now, to speed up the first task. It blocks, and only logs errors."""

@@ -38,11 +38,9 @@ class LocalModel:
         return self._weights.generate(messages, self._max_tokens, self._temperature)
 
 
-class _Weights:
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._model: Any = None
-        self._tokenizer: Any = None
+class Weights:
+    def __init__(self, name: str, model: Any = None, tokenizer: Any = None) -> None:
+        self._name, self._model, self._tokenizer = name, model, tokenizer
         self._prompts: deque[tuple[list[int], Any]] = deque(maxlen=_PROMPTS_KEPT)
         self._lock = threading.Lock()
 
@@ -52,7 +50,7 @@ class _Weights:
         with forks.delayed(), self._lock, torch.inference_mode():
             if self._model is None:
                 self._load()
-            prompt = self._encode(messages)
+            prompt = self.encode(messages)
             causal = not self._model.config.is_encoder_decoder
             ids = torch.tensor([prompt], device=self._model.device)
             # transformers has renamed it.
@@ -74,7 +72,7 @@ class _Weights:
                 truncated=len(new) >= max_tokens and new[-1] != self._tokenizer.eos_token_id,
             )
 
-    def _encode(self, messages: list[dict[str, str]]) -> list[int]:
+    def encode(self, messages: list[dict[str, str]]) -> list[int]:
         if self._tokenizer.chat_template:
             chat = self._tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=True)
             return list(chat["input_ids"])
@@ -115,5 +113,5 @@ def _shared_length(a: list[int], b: list[int]) -> int:
 
 
 @cache
-def _weights(name: str) -> _Weights:
-    return _Weights(name)
+def _weights(name: str) -> Weights:
+    return Weights(name)

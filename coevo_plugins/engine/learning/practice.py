@@ -84,7 +84,7 @@ class Practice:
         count, last, fence = await self._core.write(start)
         await in_thread(self._core.knowledge.refresh)
         step = Step(self._core, self._bindings, f"practice {count}", new_id(), None, Context)
-        step.number = last + 1
+        step.number, step.practising = last + 1, True
         step.meter.allowance = None if self._calls is None else self._calls - self._done.usage.calls
         return step, fence
 

@@ -51,7 +51,7 @@ async def _verdict(step: Step, task: Task, answer: JsonValue) -> Score | None:
         async with asyncio.timeout(seconds) as timeout:
             result = await step.call_user_code(step.core.loop, verifier, task, answer, limited=False)
         if result is not None:
-            return _as_score(result)
+            return as_score(result)
         step.staged.note("note", "the verifier returned None, so the answer has no score")
     except JobDeferred:
         raise
@@ -61,7 +61,7 @@ async def _verdict(step: Step, task: Task, answer: JsonValue) -> Score | None:
     return None
 
 
-def _as_score(result: object) -> Score:
+def as_score(result: object) -> Score:
     if isinstance(result, Score):
         result = result.value, result.comment
     value, reason = result if isinstance(result, tuple | list) and len(result) == 2 else (result, None)

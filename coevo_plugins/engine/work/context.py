@@ -81,7 +81,7 @@ class Context:
 
     @property
     def has_verifier(self) -> bool:
-        """Whether there is a verifier. Each run that serves a task then has its score in `Run.verified`."""
+        """Whether there is a verifier. Each run in serving or practice then has its score in `Run.verified`."""
         return self._step.core.verifier is not None
 
     @property

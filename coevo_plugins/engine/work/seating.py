@@ -253,7 +253,8 @@ class PreparedRun:
         last = max((one for seat in outcome.attempts for one in seat.trace), key=lambda one: one.order, default=None)
         outage = bool(last and last.error and last.output is None and not outcome.error)
         verified = None
-        if step.core.verifier and step.serving and step.meter.recorded and answers and whole and not outage:
+        wanted = step.practising or (step.serving and step.meter.recorded)
+        if step.core.verifier and wanted and answers and whole and not outage:
             if outcome.error:
                 verified = Score(value=0, comment=explain(outcome.error))
             elif checking.is_answer(self.call.task, outcome):

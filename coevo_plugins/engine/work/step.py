@@ -77,7 +77,7 @@ class Step:
     ) -> None:
         self.core, self.knowledge = core, knowledge or core.knowledge
         self.stage, self.episode, self.scope, self.serving = stage, episode, scope, stage == SERVE
-        self.number = 0
+        self.number, self.practising = 0, False
         self.revision = self.knowledge.revision
         """What the store had learned when the step began. A later `forget` may have overtaken it."""
         self.variant: str | None = None

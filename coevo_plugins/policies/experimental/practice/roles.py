@@ -117,12 +117,13 @@ class Round:
         return self._scores[work]
 
     async def solve(self, profile: Profile, task: Task, briefing: Briefing | None = None) -> tuple[Run, float | None]:
-        """Have a profile answer the task. Returns the run and the judge's score.
+        """Have a profile answer the task. Returns the run and the verifier's score, or else the judge's.
 
         Half of the solver's reward is for format. The user's agent has its own format, so any answer earns that half.
         """
         run = await self._ctx.run(profile, task, briefing)
-        if (score := await self.grade(task, run, run.answer)) is not None:
+        score = run.verified.value if run.verified else await self.grade(task, run, run.answer)
+        if score is not None:
             reward = fmean((score, bool(as_text(run.answer).strip())))
             self.changes.append(solver_reward(self._ctx, task, run, reward, f"its answer was judged {score:.2f}"))
         return run, score

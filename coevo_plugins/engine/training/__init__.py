@@ -1,0 +1,1 @@
+"""Turning what a store has learned, or practice, into a model's weights."""
