@@ -31,7 +31,7 @@ from benchmarks.real import arms, comments, pools, queries, recall, routing, tab
 from benchmarks.real.replies import CachedModel, RecordedModel
 from benchmarks.real.work import Outcome, Work
 from benchmarks.simulated import situations
-from coevo_plugins import CoevoError, Policy
+from coevo_plugins import Budget, CoevoError, Policy
 from coevo_plugins.cli.run import ScorerName
 from coevo_plugins.streams import scoring
 from coevo_plugins.streams.reader import read_stream
@@ -182,6 +182,7 @@ def sql(
     policy: Annotated[str, Option(help="A policy, or resampled:N for one agent that gets N tries.")] = "adaptive",
     without: Annotated[list[str] | None, Option(help="A plugin to leave out.")] = None,
     writer: Annotated[Path | None, Option(help="A large model's recorded replies, for writing lessons.")] = None,
+    extra_calls: Annotated[float | None, Option(min=0, help="In place of the policy's own budget.")] = None,
     base_url: BaseUrl = None,
     first: Annotated[int, Option(min=1, help="The number of the first task.")] = 1,
     last: Annotated[int, Option(min=1)] = 80,
@@ -193,7 +194,8 @@ def sql(
     out.mkdir(parents=True, exist_ok=True)
     name, _, tries = policy.partition(":")
     own = queries.baseline(int(tries)) if tries else Policy(name=name, extends=name, without=tuple(without or ()))
-    options: dict[str, Any] = {"policy": own.model_copy(update={"model_seconds": 3600}), "store": store}
+    budget = {} if extra_calls is None else {"budget": Budget(extra_calls=extra_calls)}
+    options: dict[str, Any] = {"policy": own.model_copy(update={"model_seconds": 3600, **budget}), "store": store}
     options |= {"model": RecordedModel(writer, out)} if writer else {}
     answering = CachedModel(model, base_url, 160, out / "replies.db")
     _figures(queries.measure(path, database, answering, slice(first - 1, last), warm_up, **options))

@@ -49,7 +49,7 @@ def baseline(most: int) -> Policy:
 
 
 def measure(
-    stream: Path, database: Path, model: CachedModel, tasks: slice, warm_up: int, **options: Any
+    stream: Path, database: Path, model: CachedModel, tasks: slice, warm_up: int, /, **options: Any
 ) -> dict[str, float]:
     """Scores leave out the first `warm_up` tasks, and calls don't. A reason never shows the right rows."""
     right = {row["text"]: row["rows"] for row in map(json.loads, stream.read_text().splitlines())}
@@ -59,7 +59,9 @@ def measure(
             rows = _rows(database, unwrapped(answer))
         except (sqlite3.Error, ValueError) as error:
             return False, f"The query failed: {error}"
-        return rows == right[task.text], f"The query returned {len(rows)} rows, which are wrong: {rows[:_ROWS_SHOWN]}"
+        if rows == right[task.text]:
+            return True, "The query returned the right rows."
+        return False, f"The query returned {len(rows)} rows, which are wrong: {rows[:_ROWS_SHOWN]}"
 
     items = read_stream(stream)[tasks]
     agent = ModelAgent(model.name, model, model, sampling=model.sampling)

@@ -34,7 +34,7 @@ def test_queries_are_only_read_and_the_right_rows_are_never_shown(server, tmp_pa
     server.reply = lambda messages: "select a from t" if len(messages) > 1 else "delete from t"
     stream = written(tmp_path / "q.jsonl", [{"text": f"question {at}", "rows": [["Quill"]]} for at in range(2)])
     model = CachedModel("m", server.url, 16, tmp_path / "replies.db")
-    figures = queries.measure(stream, tmp_path / "d.sqlite", model, slice(2), 1, embedder=bag_of_words)
+    figures = queries.measure(stream, tmp_path / "d.sqlite", model, slice(2), 1, embedder=bag_of_words, model=model)
 
     assert (figures["score"], figures["on the first try"], "Quill" in json.dumps(server.requests)) == (1, 1, False)
     assert "not authorized" in server.requests[1]["messages"][0]["content"]
