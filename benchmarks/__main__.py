@@ -27,13 +27,14 @@ from benchmarks.overhead import (
     soak,
     versions,
 )
-from benchmarks.real import arms, comments, pools, queries, recall, routing, tables
+from benchmarks.real import arms, comments, pools, queries, recall, routing, tables, trials
 from benchmarks.real.replies import CachedModel, RecordedModel
 from benchmarks.real.work import Outcome, Work
 from benchmarks.simulated import situations
 from coevo_plugins import Budget, CoevoError, Policy
 from coevo_plugins.cli.run import ScorerName
 from coevo_plugins.streams import scoring
+from coevo_plugins.streams.agents import ModelAgent
 from coevo_plugins.streams.reader import read_stream
 from coevo_plugins.streams.runner import FeedbackKind
 
@@ -199,6 +200,35 @@ def sql(
     options |= {"model": RecordedModel(writer, out)} if writer else {}
     answering = CachedModel(model, base_url, 160, out / "replies.db")
     _figures(queries.measure(path, database, answering, slice(first - 1, last), warm_up, **options))
+
+
+@app.command()
+def trial(
+    path: Annotated[Path, Argument(help="A file of labelled tasks.")],
+    model: Annotated[str, Option(help="The agent, as for coevo run.")],
+    helper: Annotated[str, Option(help="The model that judges, proposes tasks and writes rules.")],
+    policy: str = "adaptive",
+    meta: Annotated[Path | None, Option(help="A large model's recorded replies, for rqgm's guidance.")] = None,
+    base_url: BaseUrl = None,
+    labelled: Annotated[int, Option(min=0, help="How many tasks come first, and get their right answer.")] = 30,
+    unrated: Annotated[int, Option(min=0, help="How many follow with no feedback.")] = 60,
+    tested: Annotated[int, Option(min=1, help="How many of the last are scored, with learning frozen.")] = 120,
+    extra_calls: Annotated[float, Option(min=0, help="Every policy's budget.")] = 1.5,
+    calls: Annotated[int | None, Option(min=1, help="For practice, in place of what the budget has left.")] = None,
+    store: str = ":memory:",
+    out: Out = _OUT,
+) -> None:
+    """A policy that learns from few labels, to be compared with the default on the same budget."""
+    out.mkdir(parents=True, exist_ok=True)
+    parts = trials.cut(read_stream(path), labelled, unrated, tested)
+    answering, helping = (
+        CachedModel(*one, out / "replies.db") for one in ((model, base_url, 16), (helper, base_url, 160))
+    )
+    roles = {"reflection": helping, "proposer": helping.sampling(1), "challenger": helping.sampling(1)}
+    models = roles | ({"meta": RecordedModel(meta, out)} if meta else {})
+    agent = ModelAgent(model, answering, helping, sampling=answering.sampling)
+    own = trials.policy_for(policy, parts.spare, extra_calls)
+    _figures(trials.measure(agent, parts, calls, policy=own, model=models, store=store))
 
 
 @app.command()

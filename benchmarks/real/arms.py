@@ -37,6 +37,7 @@ ARMS: dict[str, Callable[[Work], Outcome]] = {
     "frugal": frugal,
     "judge": partial(evolved, policy="judge"),
     "taught-by-a-teammate": transfer.taught_by_a_teammate,
+    "one-codream-lesson": transfer.one_codream_lesson,
     "dspy-predict": partial(frameworks.dspy_predict, wrapped=False),
     "dspy-predict-wrapped": partial(frameworks.dspy_predict, wrapped=True),
     "gepa": peers.gepa,

@@ -1,4 +1,4 @@
-"""Strong to weak: a pool of two, where only one agent's instructions hold the rules."""
+"""What a weak agent gains from a teammate's rules, or from a lesson that its team wrote."""
 
 import asyncio
 import tempfile
@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.real.work import Outcome, Work, rules_of
-from coevo_plugins import Evolution, Reply, Seat
+from coevo_plugins import Budget, Context, Episode, Evolution, Insight, Policy, Profile, Reply, Seat, Usage, hookimpl
+from coevo_plugins.policies.papers.evochamber.codream import WEAKEST, CoDream
 from coevo_plugins.streams import scoring
 from coevo_plugins.streams.agents import ModelAgent
-from coevo_plugins.streams.runner import run_stream
+from coevo_plugins.streams.runner import Player, run_stream
 
 
 def taught_by_a_teammate(work: Work) -> Outcome:
-    """The pool works on the first half. The weak agent then answers the second half alone, with no feedback."""
+    """Only one of two agents has the rules. They work on the first half, and the other answers the second alone."""
     with tempfile.TemporaryDirectory() as folder:
         return asyncio.run(_play(work, Path(folder) / "pool.db"))
 
@@ -40,3 +41,49 @@ async def _play(work: Work, store: Path) -> Outcome:
     served = sum((episode.usage for episode in episodes[1:]), episodes[0].usage)
     remarks = {"rules": rules, "pool": pooled.summary}
     return Outcome(scores=scores, skipped=half, serving=served, learning=pooled.summary["learning"], remarks=remarks)
+
+
+def one_codream_lesson(work: Work) -> Outcome:
+    """EVOCHAMBER works on the first half, and writes one lesson. Its weakest holder answers the second half alone."""
+    return asyncio.run(_dream(work))
+
+
+class _OneLesson(CoDream):
+    @hookimpl
+    async def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Insight]:
+        return [] if ctx.insights(kind="lesson") else await super().coevo_propose_insights(ctx, episode)
+
+
+class _Alone:
+    profile: str | None = None
+
+    @hookimpl(tryfirst=True)
+    def coevo_select_team(self, candidates: list[Profile]) -> list[Profile] | None:
+        return [one for one in candidates if one.id == self.profile] or None
+
+
+async def _dream(work: Work) -> Outcome:
+    items, model, alone = work.items(), work.answering(), _Alone()
+    half, agent = len(items) // 2, ModelAgent("agent", model, work.reflecting(), sampling=model.sampling)
+    policy = Policy(
+        extends="evochamber",
+        plugins=(alone, _OneLesson()),
+        without=("examples", "experience", "leadlearn", "fork", "genesis", "specialize", "merge", "prune", "proof"),
+        budget=Budget(extra_calls=20),
+        model_seconds=3600,
+    )
+    options: dict[str, Any] = {"store": ":memory:", "policy": policy, "model": work.writing(), "learning": "manual"}
+    player = Player(agent, items[:half], scoring.SCORERS[work.scorer], feedback=work.feedback, **options)
+    async with player.evolution as evolution:
+        for item in items[:half]:
+            await player.play(item)
+            await evolution.settle()
+            if any(one.check and one.status == "proven" for one in evolution.insights()):
+                break  # the lesson has its worked examples, so there is nothing more to learn
+        alone.profile = next((str(one.data[WEAKEST]) for one in evolution.insights() if WEAKEST in one.data), None)
+        remarks = {"rules": rules_of(evolution), "verdicts": [one.reason for one in evolution.events("verdict")]}
+        evolution.freeze()
+        learning, episodes = model.used, [await evolution.solve(item.task()) for item in items[half:]]
+    scores = [work.score(item, episode.answer) for item, episode in zip(items[half:], episodes, strict=True)]
+    served = sum((episode.usage for episode in episodes), Usage())
+    return Outcome(scores=scores, skipped=half, serving=served, learning=learning, remarks=remarks)

@@ -256,3 +256,10 @@ async def test_a_judge_whose_replies_cant_be_read_is_reported_and_seldom_asked(c
     for number in range(40):
         await serve(evo, f"later {number}")
     assert evo.status().warnings == []
+
+
+@pytest.mark.parametrize(("again", "score"), [("10", 1), ("none", None)])
+async def test_a_judge_that_leaves_out_the_tags_is_asked_for_its_number(coevo_engine, again, score):
+    model = ScriptedModel({"Reply with the number only": again}, default="It matches, so the score is 10.")
+    episode = await serve(coevo_engine({"a": Clerk()}, policy=judging(), model=model), "refund")
+    assert (episode.score, len(model.calls)) == (score, 2)

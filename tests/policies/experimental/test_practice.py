@@ -325,3 +325,9 @@ async def test_every_policy_here_works_on_a_wrapped_agent(framework):
             await evo.settle()
             assert (evo.status().judged, (await evo.practice(rounds=1, calls=20)).tasks) == (1, 1)
             assert (await ask(), reasons(evo, "failure")) == ("right", [])
+
+
+async def test_an_agent_at_a_temperature_of_0_is_sampled_after_its_usual_answer(practising):
+    evo = practising(lambda task, briefing: "right" if briefing.temperature else "wrong")
+    await evo.practice([SEED], rounds=1, calls=12)
+    assert [(one.answer, one.expected) for one in evo.episodes(practice=True)] == [("wrong", "right")]

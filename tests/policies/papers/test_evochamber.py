@@ -84,13 +84,18 @@ async def test_a_useless_lesson_isnt_kept_for_a_lucky_retry(evolve):
     assert (verdict.data["rules"], verdict.data["outcome"], evo.insights()) == (["Wear a green hat."], "reject", [])
 
 
-@pytest.mark.parametrize(("retries", "kept"), [(1, True), (3, False)])
-async def test_a_lesson_must_win_every_retry(evolve, retries, kept):
-    def helped_once(task, briefing):
-        return "right" if briefing.lessons and not next(calls) else "wrong"
+@pytest.mark.parametrize(
+    ("retries", "pairs", "kept"),
+    [(1, "+", True), (3, "+===", False), (3, "+=+=+", True), (3, "=+++", False), (3, "++-++", False)],
+)
+async def test_a_lesson_must_win_the_first_retry_and_enough_others_and_lose_none(evolve, retries, pairs, kept):
+    def agent(task, briefing):
+        if not model.calls:
+            return "wrong"
+        return "right" if pairs[next(calls) // 2] == "-+"[bool(briefing.lessons)] else "wrong"
 
-    calls, settings = count(), {"verification": {"retries": retries}}
-    evo = chamber(evolve, {"a": helped_once}, dreamer(), "experience", "leadlearn", settings=settings)
+    calls, model, settings = count(), dreamer(), {"verification": {"retries": retries}}
+    evo = chamber(evolve, {"a": agent}, model, "experience", "leadlearn", settings=settings)
     await teach(evo, "Add it up", expected="right")
     assert bool(evo.insights()) == kept
 
@@ -218,3 +223,16 @@ async def test_personas_come_only_from_unscoped_tasks(evolve):
     asked = [call[-1]["content"] for call in model.calls if "Write a persona" in call[-1]["content"]]
     assert len(evo.profiles()) == 22
     assert ["Acme" in prompt for prompt in asked] == [False, False]
+
+
+async def test_a_lesson_that_its_holder_goes_on_to_ignore_gets_a_worked_example(evolve):
+    def agent(task, briefing):
+        heeded = any(one.check for one in briefing.examples) or (briefing.lessons and task.text.endswith(" 0"))
+        return "right" if heeded else "wrong"
+
+    agent.hides_checks = True
+    model = dreamer(**{"That answer was yours": "It needed euros.", "yes-or-no": {"question": "Is it an invoice?"}})
+    evo = chamber(evolve, {"a": agent}, model, *LIFECYCLE, "experience", "leadlearn", profiles=1)
+    for number in range(8):
+        await teach(evo, f"Add up invoice {number}", expected="right")
+    assert [(one.task, RULE in one.check) for one in evo.insights() if one.check] == [("Add up invoice 0", True)]

@@ -106,7 +106,11 @@ def is_good(episode: Episode) -> bool:
 
 async def ask(ctx: Context, prompt: str) -> Verdict:
     reply = await ctx.ask(prompt, role="judge")
-    if (score := _score_in(reply)) is None:
+    score = _score_in(reply)
+    # A small model often gives its score in a sentence.
+    if score is None and reply.strip() and not is_unreadable(ctx) and await ctx.can_afford(1):
+        score = _score_in(await ctx.ask(ctx.prompt("judge_score_only", reply=quote_untagged(reply)), role="judge"))
+    if score is None:
         ctx.note("the judge's reply gave no score from 1 to 10", reply=reply[:200])
     _count_unreadable(ctx, score is None)
     return Verdict(reply, score)

@@ -12,6 +12,7 @@ from typing import ClassVar, NamedTuple
 from pydantic import Field, JsonValue
 
 from coevo_plugins import Change, Context, Plugin, RecordPractice, Run, Task, hookimpl, word_count, words
+from coevo_plugins.policies.common.outcomes import VARIED
 from coevo_plugins.policies.experimental.judging.verdicts import (
     agrees,
     can_test,
@@ -91,7 +92,8 @@ class MultiAgentEvolve(Plugin):
 
     async def sample(self, ctx: Context, round: Round, task: Task) -> list[tuple[Run, float]]:
         solvers = islice(cycle(ctx.rng.sample(ctx.leads, len(ctx.leads))), self.samples)
-        tries = [await round.solve(solver, task) for solver in solvers]
+        # The first answer is the agent's usual one. An agent at a temperature of 0 would only repeat it.
+        tries = [await round.solve(one, task, temperature=VARIED if at else None) for at, one in enumerate(solvers)]
         return [(run, score) for run, score in tries if score is not None]
 
     def keep(self, round: Round, task: Task, first: tuple[Run, float], answers: list[tuple[JsonValue, float]]) -> None:

@@ -116,12 +116,14 @@ class Round:
             self._scores[work] = await self._judge(prompt) if as_text(answer).strip() else 0.0
         return self._scores[work]
 
-    async def solve(self, profile: Profile, task: Task, briefing: Briefing | None = None) -> tuple[Run, float | None]:
+    async def solve(
+        self, profile: Profile, task: Task, briefing: Briefing | None = None, temperature: float | None = None
+    ) -> tuple[Run, float | None]:
         """Have a profile answer the task. Returns the run and the verifier's score, or else the judge's.
 
         Half of the solver's reward is for format. The user's agent has its own format, so any answer earns that half.
         """
-        run = await self._ctx.run(profile, task, briefing)
+        run = await self._ctx.run(profile, task, briefing, temperature=temperature)
         score = run.verified.value if run.verified else await self.grade(task, run, run.answer)
         if score is not None:
             reward = fmean((score, bool(as_text(run.answer).strip())))

@@ -14,6 +14,7 @@ from coevo_plugins import Context, Episode, Insight, Origin, Plugin, Profile, Ta
 from coevo_plugins.policies.common.outcomes import disagreed
 from coevo_plugins.policies.common.quoting import quote
 from coevo_plugins.policies.papers.evochamber.cases import Try, can_retry, is_corrected, is_due, member_case, tries
+from coevo_plugins.policies.rules import book
 
 WEAKEST = "weakest"
 """A key of a lesson's `data`: the id of the member that it is tested on."""
@@ -72,7 +73,9 @@ class CoDream(Plugin):
             ctx.note("no strategy survived the debate" if strategies else "the team proposed no strategy")
             return []
         lessons = await self._crystallize(ctx, episode, teacher, survivors)
-        return [one.model_copy(update={"data": one.data | {WEAKEST: weakest.profile.id}}) for one in lessons]
+        # With the task that it decides, `tuning` can give a lesson a worked example, if its holder ignores it.
+        facts = {WEAKEST: weakest.profile.id, book.DECIDED: episode.id}
+        return [one.model_copy(update={"data": one.data | facts}) for one in lessons]
 
     @hookimpl
     def coevo_rank_insights(self, task: Task, insights: list[Insight]) -> list[Insight]:

@@ -43,7 +43,7 @@ class _Retries:
         if (member := ctx.profile(str(lesson.data[WEAKEST]))) is None:
             return
         past = [one for one in await ctx.episodes(type=own.task.type) if one.id != own.id and one.score == 1]
-        tests = [(one, None) for one in (own, *past[: self.successes])] + [(own, VARIED)] * (self.retries - 1)
+        tests = [(one, None) for one in (own, *past[: self.successes])] + [(own, VARIED)] * 2 * (self.retries - 1)
         for episode, temperature in tests:
             sides = (partial(_amended, lesson=one, temperature=temperature) for one in (None, lesson))
             before, after = [await _score(ctx, episode, member, amend) for amend in sides]
@@ -56,8 +56,9 @@ class _Retries:
 class Verification(Plugin):
     name = "verification"
     retries: int = Field(default=3, ge=1)
-    """How many retries in a row must score higher with the lesson than without it. The paper has one, which a useless
-    lesson passes up to a quarter of the time.
+    """How many retries, the first among them, must score higher with the lesson than without it. None may score lower,
+    and fewer than this may tie, as a weak model's samples often do. The paper has one, which a useless lesson passes up
+    to a quarter of the time. With three, that is at most 5%.
     """
     successes: int = Field(default=2, ge=0)
     """How many of the latest successes it must not spoil. They are tried between the first retry and the second."""
@@ -75,9 +76,9 @@ class Verification(Plugin):
         usual, pairs = SequentialGate().decide(candidate, seen), [one for one in seen if isinstance(one, Pair)]
         if len(pairs) < len(seen):
             return usual
-        own = [one for one in pairs if one.episode == pairs[0].episode]
-        higher = all(one.after > one.before for one in own) and all(one.after >= one.before for one in pairs)
-        outcome = "reject" if not higher else "accept" if len(own) >= self.retries else "continue"
+        own = [one.after > one.before for one in pairs if one.episode == pairs[0].episode]
+        failed = own[:1] == [False] or own.count(False) >= self.retries or any(one.after < one.before for one in pairs)
+        outcome = "reject" if failed else "accept" if sum(own) >= self.retries else "continue"
         reason = figures(pairs) or "no retry could be scored"
         return usual.model_copy(update={"outcome": outcome, "reason": reason, "chance": 0})
 
