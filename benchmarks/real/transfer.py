@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.real.work import Outcome, Work, rules_of
-from coevo_plugins import Budget, Context, Episode, Evolution, Insight, Policy, Profile, Reply, Seat, Usage, hookimpl
-from coevo_plugins.policies.papers.evochamber.codream import WEAKEST, CoDream
+from coevo_plugins import Budget, Evolution, Policy, Profile, Reply, Seat, Usage, hookimpl
+from coevo_plugins.policies.papers.evochamber.codream import WEAKEST
 from coevo_plugins.streams import scoring
 from coevo_plugins.streams.agents import ModelAgent
 from coevo_plugins.streams.runner import Player, run_stream
@@ -44,14 +44,8 @@ async def _play(work: Work, store: Path) -> Outcome:
 
 
 def one_codream_lesson(work: Work) -> Outcome:
-    """EVOCHAMBER works on the first half, and writes one lesson. Its weakest holder answers the second half alone."""
+    """EVOCHAMBER works until a lesson passes its test. The profile that failed then answers the second half alone."""
     return asyncio.run(_dream(work))
-
-
-class _OneLesson(CoDream):
-    @hookimpl
-    async def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Insight]:
-        return [] if ctx.insights(kind="lesson") else await super().coevo_propose_insights(ctx, episode)
 
 
 class _Alone:
@@ -67,7 +61,7 @@ async def _dream(work: Work) -> Outcome:
     half, agent = len(items) // 2, ModelAgent("agent", model, work.reflecting(), sampling=model.sampling)
     policy = Policy(
         extends="evochamber",
-        plugins=(alone, _OneLesson()),
+        plugins=(alone,),
         without=("examples", "experience", "leadlearn", "fork", "genesis", "specialize", "merge", "prune", "proof"),
         budget=Budget(extra_calls=20),
         model_seconds=3600,
@@ -78,9 +72,9 @@ async def _dream(work: Work) -> Outcome:
         for item in items[:half]:
             await player.play(item)
             await evolution.settle()
-            if any(one.check and one.status == "proven" for one in evolution.insights()):
-                break  # the lesson has its worked examples, so there is nothing more to learn
-        alone.profile = next((str(one.data[WEAKEST]) for one in evolution.insights() if WEAKEST in one.data), None)
+            if lessons := [one for one in evolution.insights() if WEAKEST in one.data]:
+                alone.profile = str(lessons[0].data[WEAKEST])
+                break
         remarks = {"rules": rules_of(evolution), "verdicts": [one.reason for one in evolution.events("verdict")]}
         evolution.freeze()
         learning, episodes = model.used, [await evolution.solve(item.task()) for item in items[half:]]

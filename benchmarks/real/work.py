@@ -29,6 +29,7 @@ class Work(BaseModel):
     cache: Path
     scorer: str = "exact"
     limit: int | None = None
+    only_type: str | None = None
     typed: bool = True
     feedback: FeedbackKind = FeedbackKind.expected
     feedback_rate: float = 1.0
@@ -44,7 +45,7 @@ class Work(BaseModel):
     """Whether arms that learn nothing from their own answers are asked only the second half of the tasks."""
 
     def items(self) -> list[Item]:
-        items = read_stream(self.stream)[: self.limit]
+        items = [item for item in read_stream(self.stream) if self.only_type in (None, item.type)][: self.limit]
         scoring.check(items, self.scorer)
         check_models(self.models, items)
         if self.scorer == "code":

@@ -78,7 +78,7 @@ class Tuning(Plugin):
         if not (rules := worked.teachable([*_repeated_comments(ctx, seat, task, known), *old])):
             return []
         memo, wording = _Memo.model_validate(ctx.state.get(key, {})), book.digest(rules)
-        own = [one for one in ctx.trials() if one.candidate.seats == (seat.agent,)]
+        own = [one for one in ctx.trials() if one.candidate.seats in ((seat.agent,), (seat.profile,))]
         own = [one for one in own if one.candidate.type == book.named_type(task)]
         latest = next((one for one in own if one.number == memo.since), None)
         running = [one for one in own if one.verdict.outcome == "continue"]
@@ -98,7 +98,10 @@ class Tuning(Plugin):
             return []
         parts = {"lesson": "rules from repeated comments", "example": "worked examples", "": "an order for the rules"}
         what = " and ".join(dict.fromkeys(parts[one.kind if isinstance(one, Insight) else ""] for one in changes))
-        about = {"seats": (seat.agent,), "type": book.named_type(task), "reason": f"{what}, for {seat.agent}"}
+        # On a profile that lacks one of the rules, the test would show nothing.
+        others = [one for one in ctx.profiles if one.agent == seat.agent]
+        tested = seat.agent if all(rule.held_by(one) for rule in old for one in others) else seat.profile
+        about = {"seats": (tested,), "type": book.named_type(task), "reason": f"{what}, for {seat.agent}"}
         return [Candidate.model_validate({"changes": changes, "supersedes": [one.id for one in running], **about})]
 
     async def _try(

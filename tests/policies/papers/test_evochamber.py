@@ -232,7 +232,8 @@ async def test_a_lesson_that_its_holder_goes_on_to_ignore_gets_a_worked_example(
 
     agent.hides_checks = True
     model = dreamer(**{"That answer was yours": "It needed euros.", "yes-or-no": {"question": "Is it an invoice?"}})
-    evo = chamber(evolve, {"a": agent}, model, *LIFECYCLE, "experience", "leadlearn", profiles=1)
-    for number in range(8):
+    evo = chamber(evolve, {"a": agent}, model, *LIFECYCLE, "experience", "leadlearn", profiles=3)
+    for number in range(16):
         await teach(evo, f"Add up invoice {number}", expected="right")
-    assert [(one.task, RULE in one.check) for one in evo.insights() if one.check] == [("Add up invoice 0", True)]
+    example = next(one for one in evo.insights() if one.check)
+    assert (example.task, RULE in example.check, example.status) == ("Add up invoice 0", True, "proven")
