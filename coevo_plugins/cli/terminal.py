@@ -5,12 +5,13 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from statistics import fmean
+from time import monotonic
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_LOG_EVERY = 10
+_LOG_EVERY, _LOG_SECONDS = 10, 30
 
 
 def plain(text: str) -> str:
@@ -28,10 +29,18 @@ def warn(text: str) -> None:
 
 @contextmanager
 def counter(label: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar for so many done of so many, where there is a terminal."""
+    """A bar for so many done of so many, or a line now and then where there is no terminal."""
     with _bar() as bar:
-        row = bar.add_task(label, total=None)
-        yield lambda done, total: bar.update(row, completed=done, total=total)
+        row, said = bar.add_task(label, total=None), monotonic()
+
+        def show(done: int, total: int) -> None:
+            nonlocal said
+            bar.update(row, completed=done, total=total)
+            if bar.disable and monotonic() - said >= _LOG_SECONDS:
+                warn(f"{label}: {done}/{total}")
+                said = monotonic()
+
+        yield show
 
 
 def _bar() -> Progress:

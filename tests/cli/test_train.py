@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from coevo_plugins import Briefing, LocalModel, Policy, SetupError
+from coevo_plugins.cli import terminal
 from coevo_plugins.engine.training import material
 from support import Clerk, teach
 
@@ -143,3 +144,13 @@ def test_a_run_that_cannot_work_is_refused_at_once(evolve, tmp_path, rows, optio
     with pytest.raises(SetupError, match=error):
         evo.train(**{"model": f"local:{tmp_path}", "output": tmp_path / "t"} | options)
     assert not (tmp_path / "t").exists()
+
+
+def test_a_log_with_no_terminal_gets_a_line_of_progress_now_and_then(monkeypatch, capsys):
+    now = 0
+    monkeypatch.setattr(terminal, "monotonic", lambda: now)
+    with terminal.counter("Training") as show:
+        for done in range(1, 7):
+            now += 10
+            show(done, 6)
+    assert capsys.readouterr().err.splitlines() == ["Training: 3/6", "Training: 6/6"]

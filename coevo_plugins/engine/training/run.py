@@ -72,7 +72,7 @@ def train(core: Core, job: Job, folder: Path, self_play: "SelfPlay | None", prog
     with lora.untrained():
         before = _scores(core, lora, held_out, lambda done: progress(job.steps + done, total))
     after = _scores(core, lora, held_out, lambda done: progress(total - len(held_out) + done, total))
-    pairs = [Pair(episode=0, before=old, after=new, how="tests") for old, new in zip(before, after, strict=True)]
+    pairs = [Pair(episode=at, before=old, after=after[at], how="tests") for at, old in enumerate(before)]
     verdict = SequentialGate().decide(Candidate(changes=[Insight(text="weights")], reason="training"), pairs)
     roles = sorted({name for step in log for name in step if name.startswith("reward ")})
     result = Trained(
