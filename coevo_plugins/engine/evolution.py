@@ -480,7 +480,9 @@ class Evolution(Oversight):
             play = None if policy is None else SelfPlay(self._core, policy, Evolution)
             if play:
                 stack.enter_context(play.engine)
-            job = training.Job(model, steps, play and play.policy.name, agent, None if scope is None else str(scope))
+            job = training.Job(
+                model, steps, play.policy.name if play else None, agent, None if scope is None else str(scope)
+            )
             return training.train(self._core, job, Path(output).expanduser(), play, progress or (lambda *_: None))
 
     def warm(self) -> None:

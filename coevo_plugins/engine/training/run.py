@@ -66,7 +66,7 @@ def train(core: Core, job: Job, folder: Path, self_play: "SelfPlay | None", prog
     except OSError as error:
         raise SetupError(f"Can't write to {folder}: {error.strerror}.") from None
     samples, total = [Sample(one.prompt, one.example.answer) for one in taught], job.steps + 2 * len(held_out)
-    play = self_play and partial(self_play.step, lora, [one.task for one in taught])
+    play = partial(self_play.step, lora, [one.task for one in taught]) if self_play else None
     log = lora.fit(samples, play, job.steps, work, lambda done: progress(done, total))
 
     with lora.untrained():
