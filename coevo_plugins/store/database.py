@@ -141,9 +141,9 @@ class Database:
             self._lock if self._backend.in_memory else nullcontext(),
             self._connect() as connection,
         ):
+            self._backend.begin_snapshot(connection)
             if (found := self._format(connection)) not in (None, tables.FORMAT):
                 raise StoreError(f"{self.name} has the older format {found}. Upgrade it, or a copy, with coevo status.")
-            self._backend.begin_snapshot(connection)
             with (copy := Database(":memory:")).write() as tx:
                 for table in (tables.counters, tables.learned, tables.vectors) if found else ():
                     tx.execute(table.delete())

@@ -19,7 +19,7 @@ def test_practice_from_a_file_never_shows_its_labels_and_exports_trajectories(co
     code, said, _ = coevo(*command, "--calls", 30, "--json")
     assert (code, json.loads(said)["tasks"], "login" in json.dumps(server.requests)) == (0, 2, False)
     heat = {(one["messages"][-1]["content"][:5], one["temperature"]) for one in server.requests}
-    assert heat == {("Write", 0.8), ("Where", 0.8), ("Grade", 0)}
+    assert heat == {("Write", 0.8), ("Where", 0.8), ("Where", 1), ("Grade", 0)}
     assert "practice  2 tasks" in coevo("status", *store)[1]
     assert "judged 2 of 2" in coevo("agents", *store)[1]
     assert coevo("export", *store, "--trajectories", "-o", out)[0] == 0

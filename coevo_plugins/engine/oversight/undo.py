@@ -56,7 +56,10 @@ def undo(tx: Transaction, number: int) -> Event:
     if not events or events[0].number != number:
         raise SetupError(f"There is no event {number}. coevo log shows their numbers.")
     if events[0].plugin != PERSON:
-        raise SetupError(f"Event {number} is no edit by a person, so it can't be undone alone. Roll back to before it.")
+        way = "Roll back to before it."
+        if episode := events[0].episode:  # after a rollback, feedback that stands may be learned from again
+            way = f"Take its task's feedback back, with coevo feedback {episode} --withdraw."
+        raise SetupError(f"Event {number} is no direct edit by a person, so it can't be undone alone. {way}")
     later = history.read_events(tx, ["undone", "rolled_back"], limit=1)
     if later and later[0].data.get("event") == number:
         raise SetupError(f"Event {number} has already been undone.")

@@ -55,7 +55,7 @@ async def test_what_cannot_be_undone_alone_is_refused(evolve):
     evo.edit_insight(rule.id, "Second.")
     await teach(evo, "Hello", expected="hi")
     learned = evo.events(by="learning")[-1].number
-    for number, error in ((added, "changed since"), (learned, "Roll back"), (999, "no event")):
+    for number, error in ((added, "changed since"), (learned, r"coevo feedback \w+ --withdraw"), (999, "no event")):
         with pytest.raises(SetupError, match=error):
             evo.undo(number)
     evo.rollback(learned, just_before=True)

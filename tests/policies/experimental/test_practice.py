@@ -79,7 +79,7 @@ async def test_a_round_has_the_papers_rewards_and_teaches_the_solver(practising)
     ("rules", "reward"),
     [
         ({"Grade a practice": "<score>7</score>"}, (2 / 3 + 1) / 3),
-        ({"Write one new": "no tags"}, 0),
+        ({"Write one new": " "}, 0),
         ({"Write one new": "<question>a</question><question>b</question>", "Grade a practice": "1"}, 0.5 / 3),
     ],
 )
@@ -331,3 +331,10 @@ async def test_an_agent_at_a_temperature_of_0_is_sampled_after_its_usual_answer(
     evo = practising(lambda task, briefing: "right" if briefing.temperature else "wrong")
     await evo.practice([SEED], rounds=1, calls=12)
     assert [(one.answer, one.expected) for one in evo.episodes(practice=True)] == [("wrong", "right")]
+
+
+async def test_a_task_with_no_tags_is_judged_and_loses_only_the_format_reward(practising):
+    evo = practising(model=ScriptedModel({"Write one new": "A bare task"}, default="<score>10</score>"))
+    await evo.practice([SEED], rounds=1, calls=12)
+    assert [one.task.text for one in evo.episodes(practice=True)] == ["A bare task"]
+    assert rewards(evo, "proposer") == [pytest.approx(1 / 3)]

@@ -139,9 +139,10 @@ class MultiAgentEvolve(Plugin):
         best = "".join(ctx.prompt("practice_best", task=quote_untagged(note.text)) + "\n" for note in own[:_SHOWN])
         prompt = ctx.prompt("practice_propose", job=job, reference=reference, best=best, aim=ctx.prompt(self.aim))
         reply = await ctx.ask(prompt, role=self.role)
-        question = next((part for part in reversed(tagged_parts(reply, "question")) if part), None)
+        # A small model omits the tags. It loses the format reward, and the judge decides whether it wrote a task.
+        question = next((part for part in reversed(tagged_parts(reply, "question") or [reply.strip()]) if part), None)
         if question is None or any(words(question) == words(note.text) for note in own):
-            ctx.note("the task was dropped: it is already known" if question else "the reply had no <question> tags")
+            ctx.note(f"the task was dropped: it is {'already known' if question else 'empty'}")
             return Proposal(prompt, reply, None, 0.0)
         quality = await round.quality(question)
         if quality is None or quality < self.quality:
