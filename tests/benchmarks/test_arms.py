@@ -43,7 +43,8 @@ def bench(tmp_path, server):
 def test_every_arm_answers_before_it_sees_the_label(bench, server, arm):
     if arm.startswith("task-centric"):
         pytest.importorskip("chromadb", reason="Install the benchmarks extra.")
-    whole_run = "" if arm == "taught-by-a-teammate" else "0.000"  # it is scored only after its first half
+    late = arm in ("taught-by-a-teammate", "one-codream-lesson")  # scored only after the first half
+    whole_run = "" if late else "0.000"
     assert bench("--arm", f"{arm}:2")[arm][:3] == ["2", "0.000", whole_run]
     assert "alpha" not in json.dumps(server.requests[:1])
 

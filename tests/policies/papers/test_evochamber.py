@@ -57,7 +57,7 @@ async def test_an_insight_travels_from_a_strong_profile_and_lifts_a_weak_one(evo
     evo, lifted = await run()
     (insight,) = [one for one in evo.insights() if one.origin.plugin == "codream"]
     assert (insight.text, insight.origin.profile, insight.holders) == (RULE, "strong#1", ("weak#1",))
-    assert insight.evidence.vetting == "3 retries of 1 past task scored 0 without it and 3 with it"
+    assert insight.evidence.vetting == "4 retries of 1 past task scored 1 without it and 4 with it"
     assert lifted == 1
     assert (await run("codream"))[1] <= 0.25
 
