@@ -32,14 +32,19 @@ class Finder:
     def after_fork(self) -> None:
         self._lock = threading.Lock()
         self._index: sqlite3.Connection | None = None
-        self._last = self._revision = self._parts = 0
+        self._last = self._revision = self._retagged = self._parts = 0
 
-    def numbers(self, tx: Transaction, search: str, member: str | None, before: int | None) -> Iterator[list[int]]:
+    def numbers(
+        self, tx: Transaction, search: str, member: str | None, type: str | None, before: int | None
+    ) -> Iterator[list[int]]:
         """In batches, newest first. Each word of `search` must begin a word of the task, its answer, key or id."""
         terms = [f'text: "{" ".join(own)}"*' for part in search.split() if (own := words(part))]
         if search.strip() and not terms:
             return
-        query = " AND ".join(terms + ([f"members: {_token(member)}"] if member else []))
+        # A member may seldom have worked on a type, so the two are looked up together.
+        query = " AND ".join(
+            terms + [f"{tag}: {_token(name)}" for tag, name in (("members", member), ("type", type)) if name]
+        )
         with self._lock:
             index, newest = self._caught_up(tx), min(self._last, before or self._last)
         for part in range(newest // _PART, -1, -1):
@@ -51,20 +56,22 @@ class Finder:
             yield from batches(found, _AT_ONCE)
 
     def _caught_up(self, tx: Transaction) -> sqlite3.Connection:
-        revision = tx.counters("revision")["revision"]
-        if self._index is None or tombstones.any_since(tx, self._revision):
+        now = tx.counters("revision", "retagged")
+        if self._index is None or now["retagged"] != self._retagged or tombstones.any_since(tx, self._revision):
             self._index, self._last, self._parts = sqlite3.connect(":memory:", check_same_thread=False), 0, 0
-        self._revision = revision
-        news = sa.select(*episodes.c["number", "body"]).order_by(episodes.c.number).limit(5 * _AT_ONCE)
+        self._revision, self._retagged = now["revision"], now["retagged"]
+        news = sa.select(*episodes.c["number", "type", "body"]).order_by(episodes.c.number).limit(5 * _AT_ONCE)
         while True:
             rows = tx.execute(news.where(episodes.c.number > self._last)).all()
             with self._index:
                 while self._parts <= (rows[-1].number if rows else 0) // _PART:
-                    self._index.execute(f"CREATE VIRTUAL TABLE part{self._parts} USING fts5(text, members, content='')")
+                    self._index.execute(
+                        f"CREATE VIRTUAL TABLE part{self._parts} USING fts5(text, members, type, content='')"
+                    )
                     self._parts += 1
-                for number, body in rows:
-                    add = f"INSERT INTO part{number // _PART} (rowid, text, members) VALUES (?, ?, ?)"
-                    self._index.execute(add, (number, *_entry(body)))
+                for number, type, body in rows:
+                    add = f"INSERT INTO part{number // _PART} (rowid, text, members, type) VALUES (?, ?, ?, ?)"
+                    self._index.execute(add, (number, *_entry(body), _token(type)))
             if not rows:
                 return self._index
             self._last = rows[-1].number
@@ -81,5 +88,5 @@ def _entry(body: str) -> tuple[str, str]:
     return text if text.isascii() else " ".join(words(text)), " ".join(_token(one["agent"]) for one in worked)
 
 
-def _token(member: str) -> str:
-    return "m" + json.dumps(member).encode().hex()
+def _token(name: str | None) -> str:
+    return "m" + json.dumps(name).encode().hex()

@@ -84,6 +84,7 @@ def update_episode(tx: Transaction, episode: Episode) -> None:
 
 def retag(tx: Transaction, episode: Episode) -> Episode:
     tx.execute(_UPDATE, {"at": episode.id, "scope": episode.task.scope, "type": episode.task.type})
+    tx.count("retagged")  # so that every process's search index is built again
     update_episode(tx, episode)
     return episode
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from coevo_plugins.store import history
 from daily_support import busy_shop
 from support import Clerk, teach
 
@@ -55,3 +56,12 @@ async def test_search_keeps_up_with_new_and_forgotten_tasks_in_any_script(evolve
     assert (found("退款"), found("款退"), found("KÖLN")) == ([2], [], [1, 2])
     evo.forget(first)
     assert found("köln") == [2]
+
+
+async def test_a_members_tasks_are_found_by_type_also_after_one_has_been_retagged(evolve):
+    evo = evolve({"a": Clerk()})
+    first, second = [await evo.solve("Hello", type=type) for type in ("old", "new")]
+    assert [one.id for one in evo.episodes(member="a", type="new")] == [second.id]
+    moved = first.model_copy(update={"task": second.task})
+    evo._core.write_now(lambda tx: history.retag(tx, moved))
+    assert [one.id for one in evo.episodes(member="a", type="new")] == [first.id, second.id]

@@ -35,7 +35,7 @@ def episodes(
     def read(tx: Transaction) -> list[Episode]:
         if not (search.strip() or member):
             return history.recent_episodes(tx, limit, **rest)
-        batches = core.finder.numbers(tx, search, member, before)
+        batches = core.finder.numbers(tx, search, member, rest["type"], before)
         return list(
             islice((one for own in batches for one in history.recent_episodes(tx, limit, among=own, **rest)), limit)
         )
