@@ -47,6 +47,8 @@ def train(
         raise typer.Exit(130) from None
     lines = [
         f"The {role}'s reward: {fmean(own[:half]):.2f} at first, and {fmean(own[-half:]):.2f} of late."
+        if len(own) > 1
+        else f"The {role}'s reward: {own[0]:.2f}, in the one step that it had."
         for role, own in done.rewards.items()
         if (half := max(1, len(own) // 2))
     ]
