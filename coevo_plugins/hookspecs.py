@@ -134,7 +134,7 @@ def coevo_rank_insights(
 ) -> Sequence[Insight] | None:
     """Chain. Return the insights to show a profile, the best first. The first plugin gets an empty list.
 
-    The built-in `retrieval` plugin runs first to add candidates, and last to shorten the list.
+    Built-in plugins run first to add candidates (lessons, staff comments and examples), and last to shorten the list.
     """
 
 

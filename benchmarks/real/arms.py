@@ -36,6 +36,7 @@ ARMS: dict[str, Callable[[Work], Outcome]] = {
     "adaptive-no-selection": partial(evolved, policy=BLIND),
     "frugal": frugal,
     "judge": partial(evolved, policy="judge"),
+    "solvita": partial(evolved, policy="solvita"),
     "taught-by-a-teammate": transfer.taught_by_a_teammate,
     "one-codream-lesson": transfer.one_codream_lesson,
     "dspy-predict": partial(frameworks.dspy_predict, wrapped=False),

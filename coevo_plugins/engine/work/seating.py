@@ -176,6 +176,7 @@ class Seating:
         briefing = Briefing(
             persona=profile.persona,
             lessons=[insight for insight in ranked if insight.kind == "lesson"],
+            comments=[insight for insight in ranked if insight.kind == "comment"],
             examples=[insight for insight in reversed(ranked) if insight.kind == "example"],
         )
         briefing = step.trials.without(self.with_rules(profile, briefing))

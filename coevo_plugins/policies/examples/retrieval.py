@@ -64,7 +64,7 @@ class Retrieval(Plugin):
         kept = []
         for insight in insights:
             size = len(insight.task) + len(insight.answer)
-            if insight.kind == "lesson" and not self.lessons:
+            if insight.kind == "comment" or (insight.kind == "lesson" and not self.lessons):
                 kept.append(insight)
             elif places.get(insight.kind) and size <= room:
                 kept.append(insight)

@@ -15,7 +15,8 @@ _SHARPNESS = 10.0  # of the softmax over path scores
 _SAME_TASK = 0.95
 _EDGES_KEPT = 100
 _REAL_FIRST = 0.2  # what a judge's insight loses in similarity, as in plain retrieval
-_TRUST = {"lesson": 3.0, "example": 100.0}  # the weight of plain similarity, which ranks until something is learned
+# The weight of plain similarity, which ranks until something is learned.
+_TRUST = {"lesson": 3.0, "comment": 100.0, "example": 100.0}
 _ALIKE = 0.6  # the similarity at which a solved task joins a past task's analysis
 _SOLVED = 0.8  # the score at which a task joins the graph
 _MAX_NODES = 2000  # in one agent's graph
@@ -63,7 +64,7 @@ class Solvita(Plugin):
             drawn = {id: logit - log(-log(ctx.rng.random() or 0.5)) for id, logit in logits.items()}
             order = sorted(own, key=lambda one: -drawn[one.id])
             ranked += order[: self.places] if kind == "lesson" else order
-            if len(order) > self.places:
+            if len(order) > (1 if kind == "comment" else self.places):  # there may be room for only the first comment
                 gradient |= _gradient(logits, [one.id for one in order[: self.places]])
         if paths and gradient:
             ctx.record(profile=profile.id, paths=[list(path) for path in paths], gradient=dict(gradient))

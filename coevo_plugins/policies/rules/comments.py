@@ -35,7 +35,7 @@ class Comments(Plugin):
     similarity: float = Field(default=0.4, ge=0, le=1)
     """The least cosine similarity between a task and the one that was commented on."""
     max_chars: int = Field(default=800, ge=0)
-    """The most characters of comments to show. The nearest is shown however long it is."""
+    """The most characters of comments to show. The first is shown however long it is."""
 
     @hookimpl
     async def coevo_propose_insights(self, ctx: Context, episode: Episode) -> list[Insight]:
@@ -50,8 +50,10 @@ class Comments(Plugin):
         said = Insight(kind="comment", text=text, type=task.type, input=about, output=comment, holders=holders)
         return [said.model_copy(update={"data": await _likeness(ctx, comment)})]
 
-    @hookimpl
-    async def coevo_brief(self, ctx: Context, task: Task, profile: Profile, briefing: Briefing) -> Briefing | None:
+    @hookimpl(tryfirst=True)
+    async def coevo_rank_insights(
+        self, ctx: Context, task: Task, profile: Profile, insights: list[Insight]
+    ) -> list[Insight] | None:
         # In a pool, every agent does the same job, even one that joined after the comment.
         holders = list(ctx.seats) if len({one.agent for one in ctx.leads}) == len(ctx.seats) else [profile.agent]
         try:
@@ -59,20 +61,23 @@ class Comments(Plugin):
         except ModelError as error:  # the rest of the briefing may need no embedder
             ctx.note(f"no comments were shown. {error}")
             return None
+        return insights + [
+            comment.model_copy(update={"similarity": cosine})
+            for comment, cosine in found
+            if cosine >= self.similarity and comment.named_type in (None, task.type)
+        ]
+
+    @hookimpl
+    def coevo_brief(self, briefing: Briefing) -> Briefing | None:
         shown, room = list[Insight](), self.max_chars
         said = {one.text for one in briefing.lessons}
-        for comment, cosine in found:
-            fits = not shown or len(comment.task) + len(comment.answer) <= room
-            if (
-                cosine >= self.similarity
-                and comment.named_type in (None, task.type)
-                and comment.answer not in said
-                and fits
-            ):
-                shown.append(comment.model_copy(update={"similarity": cosine}))
+        for comment in briefing.comments:
+            size = len(comment.task) + len(comment.answer)
+            if comment.answer not in said and (not shown or size <= room):
+                shown.append(comment)
                 said.add(comment.answer)
-                room -= len(comment.task) + len(comment.answer)
-        return briefing.model_copy(update={"comments": shown}) if shown else None
+                room -= size
+        return briefing.model_copy(update={"comments": shown}) if briefing.comments else None
 
 
 async def _likeness(ctx: Context, words: str) -> dict[str, JsonValue]:

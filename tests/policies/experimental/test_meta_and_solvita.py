@@ -201,3 +201,21 @@ async def test_solvita_is_not_trained_on_a_judges_scores(coevo_engine, coevo_mod
     await evo.feedback(episode, score=1)
     await evo.settle()
     assert len(evo.insights("note")) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("helpful", ["Replace it.", "Ask for a photograph."])
+async def test_solvita_learns_which_comment_helps_when_there_is_room_for_one(coevo_engine, helpful):
+    settings = {"comments": {"max_chars": 0}, "solvita": {"rate": 0.1}}
+    policy = Policy(extends="solvita", without=["examples", "codream", "tuning"], settings=settings)
+    evo = coevo_engine({"a": (clerk := Clerk())}, policy=policy)
+    for comment in ("Replace it.", "Ask for a photograph."):
+        await teach(evo, "red kettle", score=0, comment=comment, by="staff")
+    helped = []
+    for _ in range(40):
+        episode = await evo.solve("kettle", type="t")
+        (shown,) = clerk.briefing.comments
+        helped.append(shown.answer == helpful)
+        await evo.feedback(episode, score=helped[-1])
+        await evo.settle()
+    assert all(helped[-20:])

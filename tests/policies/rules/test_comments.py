@@ -20,6 +20,18 @@ async def test_staffs_is_shown_beside_its_task_and_only_for_close_tasks(coevo_en
     assert (await prompt(evo, clerk, "reset password"), evo.insights("lesson")) == ("", [])
 
 
+async def test_a_plugin_ranks_comments_like_other_insights(coevo_engine):
+    @hookimpl
+    def coevo_rank_insights(insights):
+        return [one for one in insights if one.answer != REMARK]
+
+    evo = coevo_engine({"a": (clerk := Clerk())}, plugins=[coevo_rank_insights])
+    for comment in (REMARK, "Ask for a photograph."):
+        await teach(evo, KETTLE, type=None, score=0, comment=comment, by="staff")
+    await evo.solve(KETTLE)
+    assert [one.answer for one in clerk.briefing.comments] == ["Ask for a photograph."]
+
+
 @pytest.mark.slow
 async def test_of_hundreds_a_task_gets_its_own_once_and_within_the_room(coevo_engine):
     evo = coevo_engine({"a": (clerk := Clerk())})
