@@ -210,6 +210,7 @@ def trial(
     policy: str = "adaptive",
     meta: Annotated[Path | None, Option(help="A large model's recorded replies, for rqgm's guidance.")] = None,
     base_url: BaseUrl = None,
+    helper_url: Annotated[str | None, Option(help="The helper's endpoint, if it has its own.")] = None,
     labelled: Annotated[int, Option(min=0, help="How many tasks come first, and get their right answer.")] = 30,
     unrated: Annotated[int, Option(min=0, help="How many follow with no feedback.")] = 60,
     tested: Annotated[int, Option(min=1, help="How many of the last are scored, with learning frozen.")] = 120,
@@ -222,7 +223,7 @@ def trial(
     out.mkdir(parents=True, exist_ok=True)
     parts = trials.cut(read_stream(path), labelled, unrated, tested)
     answering, helping = (
-        CachedModel(*one, out / "replies.db") for one in ((model, base_url, 16), (helper, base_url, 160))
+        CachedModel(*one, out / "replies.db") for one in ((model, base_url, 16), (helper, helper_url or base_url, 160))
     )
     roles = {"reflection": helping, "proposer": helping.sampling(1), "challenger": helping.sampling(1)}
     models = roles | ({"meta": RecordedModel(meta, out)} if meta else {})

@@ -14,11 +14,18 @@ from coevo_plugins import Candidate, Context, Draw, Episode, Insight, Pair, SetS
 from coevo_plugins.gates import SequentialGate
 from coevo_plugins.policies.common.wording import flaw
 from coevo_plugins.policies.experimental.judging.judge import Judge
-from coevo_plugins.policies.experimental.judging.verdicts import can_test, is_good, quote_untagged, task_with_steps
+from coevo_plugins.policies.experimental.judging.verdicts import (
+    CALLS,
+    can_test,
+    is_good,
+    quote_untagged,
+    task_with_steps,
+)
 
 _READ = 400
 _JUDGE = "judge"  # the key that an accepted candidate sets, to the checksum of its guidance
 _STUDIED = 8  # rated answers that the parent is run on, to find its mistakes
+_PAIR = 2 * CALLS  # both judges' verdicts on one answer
 _LEAST = 8  # held-out ratings that it takes to replace the judge
 
 
@@ -96,7 +103,8 @@ class RedQueen(Judge):
     async def coevo_evolve_population(self, ctx: Context) -> list[Candidate]:
         lineage = _load(ctx)
         over = ctx.state.get("ratings", 0) - lineage.began >= self.first_epoch * 2**lineage.epoch
-        if not over or not ctx.has_model or not await ctx.can_afford(2 if lineage.waiting else _STUDIED + 1):
+        calls = _PAIR if lineage.waiting else CALLS * _STUDIED + 1
+        if not over or not ctx.has_model or not await ctx.can_afford(calls):
             return []
         open, held = await _rated(ctx)
         if not lineage.waiting:
@@ -113,7 +121,7 @@ class RedQueen(Judge):
             VoidScores(judge=self.version(old), reason="the judge was replaced"),
         )
         candidate = Candidate(changes=changes, tasks=tasks, reason=f"a new judge, {self.version(new)}")
-        if await ctx.can_afford(2 * len(contest.left)):
+        if await ctx.can_afford(_PAIR * len(contest.left)):
             return self._end_epoch(ctx, lineage, candidate)
         # A tight budget may never have room for all of it at once, so it is paid for in advance, part by part.
         lineage.save(ctx)
@@ -185,7 +193,7 @@ class _Agreement:
 
     async def cost(self, ctx: Context, candidate: Candidate) -> int | None:
         contest = _load(ctx).contest if candidate.plugin == self.judge.name else None
-        return 2 * len(contest.left) if contest else None
+        return _PAIR * len(contest.left) if contest else None
 
     async def observe(self, ctx: Context, candidate: Candidate) -> AsyncIterator[Pair]:
         lineage, (_, held) = _load(ctx), await _rated(ctx)
@@ -194,7 +202,7 @@ class _Agreement:
         versions = lineage.in_office(ctx), lineage.versions[contest.challenger]
         for episode in (held[id] for id in candidate.tasks if id in held):
             if episode.id not in contest.marks:
-                if not await ctx.can_afford(2):
+                if not await ctx.can_afford(_PAIR):
                     return
                 old, new = [await self.judge.agrees(ctx, episode, one.guidance) for one in versions]
                 for version, right in zip(versions, (old, new), strict=True):
