@@ -33,7 +33,7 @@ from coevo_plugins.records.changes import (
     VoidScores,
 )
 from coevo_plugins.records.check import CheckFailed
-from coevo_plugins.records.episode import Attempt, Blame, Episode, Run, Score
+from coevo_plugins.records.episode import Blame, Episode
 from coevo_plugins.records.errors import CoevoError, FeedbackError, ModelError, SetupError, StoreError, UnknownEpisode
 from coevo_plugins.records.gain import CONTROL, EVOLVED
 from coevo_plugins.records.insight import Evidence, Insight, Origin
@@ -43,6 +43,7 @@ from coevo_plugins.records.privacy import quotes, words
 from coevo_plugins.records.profile import Profile, Skill
 from coevo_plugins.records.repairs import Repair
 from coevo_plugins.records.rulebook import in_force
+from coevo_plugins.records.run import Attempt, Run, Score
 from coevo_plugins.records.shortening import shorten
 from coevo_plugins.records.task import Task, carry_tags, tagged
 from coevo_plugins.records.trace import Rehearsal, Setup, Tool, ToolCall, TraceStep

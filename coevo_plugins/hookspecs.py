@@ -25,12 +25,13 @@ from coevo_plugins.records.adapter import Adapter
 from coevo_plugins.records.briefing import Briefing
 from coevo_plugins.records.candidate import Candidate, Gate
 from coevo_plugins.records.changes import Change, Event
-from coevo_plugins.records.episode import Blame, Episode, Run, Score
+from coevo_plugins.records.episode import Blame, Episode
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.limits import TAG_CHARS
 from coevo_plugins.records.policy import Policy
 from coevo_plugins.records.profile import Profile
 from coevo_plugins.records.repairs import Repair
+from coevo_plugins.records.run import Run, Score
 from coevo_plugins.records.task import Task
 
 if TYPE_CHECKING:

@@ -31,10 +31,11 @@ from coevo_plugins.records.answers import as_json, as_text
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.check import Check, CheckedTask
 from coevo_plugins.records.decoding import FileWarning
-from coevo_plugins.records.episode import Episode, Score
+from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import FeedbackError, SetupError
 from coevo_plugins.records.feedback import Feedback, is_empty
 from coevo_plugins.records.gain import EVOLVED
+from coevo_plugins.records.run import Score
 from coevo_plugins.records.task import Task
 from coevo_plugins.store import jobs, spending
 from coevo_plugins.store.database import Database

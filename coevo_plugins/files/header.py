@@ -106,14 +106,19 @@ def tidy(name: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).casefold()))
 
 
+def parsed(cell: Any) -> Any:
+    """A cell often holds JSON as text. Only an object, a list or a quoted text is parsed, so 007 stays as it is."""
+    if isinstance(cell, str) and cell.lstrip().startswith(("{", "[", '"')):
+        with suppress(ValueError, RecursionError):
+            return json.loads(cell)
+    return cell
+
+
 def _inside(value: Any, path: str) -> Any:
-    """A number picks an item of a list. A name, or `*`, goes into every item. A cell of a table may hold JSON."""
+    """A number picks an item of a list. A name, or `*`, goes into every item."""
     if not (step := _STEP.match(path)):
         return value
-    if isinstance(value, str):
-        with suppress(ValueError, RecursionError):
-            value = json.loads(value)
-    name, rest = step[1], path[step.end() :]
+    value, name, rest = parsed(value), step[1], path[step.end() :]
     if isinstance(value, dict):
         return _inside(value.get(name), rest)
     if not isinstance(value, list):

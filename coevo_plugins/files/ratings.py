@@ -1,12 +1,10 @@
 """Reading ratings, and finding the rows of an export whose answers were rated bad."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
-from coevo_plugins.files.header import is_filled, tidy
+from coevo_plugins.files.header import is_filled, parsed, tidy
 
 _GOOD = ("true", "yes", "y", "up", "thumbsup", "👍", "good", "like", "positive", "pass", "passed", "correct")
 _BAD = ("false", "no", "n", "down", "thumbsdown", "👎", "bad", "dislike", "negative", "fail", "failed", "incorrect")
@@ -95,9 +93,7 @@ def rated_bad(rows: Sequence[Mapping[str, Any]], answers: Sequence[str], said: S
 
 def _cells(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """Tracing tools nest their ratings, as in {"feedback": [{"key": "helpful", "score": 0}]}."""
-    if isinstance(value, str) and value.startswith(("{", "[")):  # in a table's cell
-        with suppress(ValueError, RecursionError):
-            value = json.loads(value)
+    value = parsed(value)
     if isinstance(value, Mapping) and value.keys() >= {"n", "avg"}:  # LangSmith's feedback_stats
         yield from _cells(list(value.get("values") or ()) if value["avg"] is None else value["avg"], f"{path}.score")
     elif isinstance(value, Mapping | list | tuple):

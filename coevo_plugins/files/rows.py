@@ -92,7 +92,7 @@ def read_objects(path: Path) -> Iterator[tuple[str, Any]]:
     if (raw := _bytes(path)).startswith(b"PAR1"):
         rows = objects.from_parquet(path, raw, None)
         return ((one.place, dict(zip(one.names, one.values, strict=True))) for one in rows)
-    values = objects.values_in(path, decode(path, raw, StreamError), None)
+    values = objects.values_in(path, _text(path, raw), None)
     return ((f"{path}, line {line}", value) for line, value in values)
 
 
@@ -104,12 +104,16 @@ def _entries(path: Path, columns: Columns, reading: Reading) -> tuple[Iterable[E
         return tables.from_workbook(path, raw, columns), None
     if raw.startswith(b"PAR1") and (raw.endswith(b"PAR1") or suffix == ".parquet"):
         return objects.from_parquet(path, raw, columns), None
-    text = decode(path, raw, StreamError, reading.encoding).replace("\r\n", "\n").replace("\r", "\n")
-    if fenced := _FENCED.fullmatch(text):
-        text = f"\n{fenced[1]}"
+    text = _text(path, raw, reading.encoding)
     if suffix not in (".csv", ".tsv") and (suffix in (".json", ".jsonl") or text.lstrip().startswith(("{", "["))):
         return objects.from_json(path, text, columns, reading.part), None
     return tables.from_delimited(path, text, columns) if text.strip() else ([], None)
+
+
+def _text(path: Path, raw: bytes, encoding: str | None = None) -> str:
+    """Without a Markdown fence around it all, as after copying from a chat. Lines keep their numbers."""
+    text = decode(path, raw, StreamError, encoding).replace("\r\n", "\n").replace("\r", "\n")
+    return f"\n{fenced[1]}" if (fenced := _FENCED.fullmatch(text)) else text
 
 
 def _bytes(path: Path) -> bytes:

@@ -12,7 +12,7 @@ from coevo_plugins.records.base import Record, Usage
 from coevo_plugins.records.briefing import Briefing
 from coevo_plugins.records.chat import recorded_messages
 from coevo_plugins.records.conversation import Addition
-from coevo_plugins.records.episode import Attempt
+from coevo_plugins.records.run import Attempt
 from coevo_plugins.records.task import Task
 from coevo_plugins.records.trace import Tool, ToolCall, TraceStep
 

@@ -6,9 +6,9 @@ from typing import Any
 from pydantic import Field, JsonValue
 
 from coevo_plugins.records.base import Record
-from coevo_plugins.records.episode import Run
 from coevo_plugins.records.insight import Insight, Status
 from coevo_plugins.records.limits import TAG_CHARS
+from coevo_plugins.records.run import Run
 from coevo_plugins.records.task import Task
 
 

@@ -6,8 +6,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from coevo_plugins.records.base import Usage
-from coevo_plugins.records.episode import Episode, Run
+from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.policy import Policy
+from coevo_plugins.records.run import Run
 from coevo_plugins.records.savings import Savings
 from coevo_plugins.store.database import Transaction
 from coevo_plugins.store.tables import costs, episodes

@@ -7,10 +7,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from coevo_plugins.records.changes import RecordControl
-from coevo_plugins.records.episode import VERIFIER, Episode
+from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.insight import TRIAL_KEPT, Insight
 from coevo_plugins.records.profile import RECENT_KEPT, Skill, rows_of, with_rows
 from coevo_plugins.records.raters import ANONYMOUS, anchors_of, rater_of, window
+from coevo_plugins.records.run import VERIFIER
 from coevo_plugins.store import history, learned
 from coevo_plugins.store.database import Transaction
 from coevo_plugins.store.tables import controls, credits, episodes

@@ -9,9 +9,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from coevo_plugins.records.answers import leaves, word_count
-from coevo_plugins.records.episode import Episode, Score, with_attempts
+from coevo_plugins.records.episode import Episode, with_attempts
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.privacy import details, words
+from coevo_plugins.records.run import Score
 from coevo_plugins.store import history, learned, setups
 from coevo_plugins.store.database import Transaction
 from coevo_plugins.store.tables import episodes

@@ -14,8 +14,8 @@ from coevo_plugins.records.adapter import Call, Outcome, Reply, Seat
 from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.base import Usage, explain
 from coevo_plugins.records.checks import CheckFilter
-from coevo_plugins.records.episode import Attempt
 from coevo_plugins.records.errors import SetupError
+from coevo_plugins.records.run import Attempt
 from coevo_plugins.records.trace import Tool, TraceStep
 from coevo_plugins.streams.reader import Item
 from coevo_plugins.streams.scoring import as_answer

@@ -7,7 +7,7 @@ from pydantic import JsonValue
 
 from coevo_plugins.files.header import StreamError
 from coevo_plugins.records.answers import as_number, as_text, is_prose, normalise, stated_result
-from coevo_plugins.records.episode import Run
+from coevo_plugins.records.run import Run
 from coevo_plugins.records.trace import ToolCall, same_calls
 from coevo_plugins.scorers import text
 from coevo_plugins.scorers.code import passes

@@ -161,6 +161,12 @@ async def test_langfuse_in_each_of_its_shapes(evolve, tmp_path, shape):
     assert [(one.task, one.answer) for one in evo.insights()] == [("Where is my refund?", "refund")]
 
 
+def test_an_export_in_a_markdown_fence_is_read_as_traces(coevo, tmp_path):
+    fenced = save(tmp_path / "t.jsonl", "```json", langfuse(), "```")
+    status, out, _ = coevo("teach", fenced, "--store", tmp_path / "s.db", "--agent", "a")
+    assert (status, "Traces added: 1" in out) == (0, True)
+
+
 async def test_a_tool_that_failed_is_known_from_its_own_span(evolve, tmp_path):
     tool = {"id": "x", "traceId": "t1", "type": "TOOL", "name": "refund", "startTime": NOW, "level": "ERROR"}
     trace = langfuse()

@@ -16,8 +16,8 @@ from coevo_plugins.records.adapter import Call, Outcome, Reply, Seat
 from coevo_plugins.records.answers import as_json, as_text
 from coevo_plugins.records.base import Usage
 from coevo_plugins.records.checks import CheckFilter
-from coevo_plugins.records.episode import Attempt
 from coevo_plugins.records.errors import SetupError
+from coevo_plugins.records.run import Attempt
 from coevo_plugins.records.trace import Setup, TraceStep
 
 _GENERATOR = "The agent {!r} is a generator, so it has no single answer to score. Join its chunks, and return the text."

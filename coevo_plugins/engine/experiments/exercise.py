@@ -16,8 +16,9 @@ from coevo_plugins.engine.experiments.grading import (
 from coevo_plugins.engine.work.context import Context
 from coevo_plugins.records.answers import answer_key
 from coevo_plugins.records.briefing import Briefing
-from coevo_plugins.records.episode import Attempt, Episode
+from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.routing import named_in
+from coevo_plugins.records.run import Attempt
 from coevo_plugins.records.trace import ToolCall, TraceStep
 
 Simulator = Callable[[ToolCall], Awaitable[str | None]]

@@ -6,8 +6,9 @@ from pydantic import JsonValue
 
 from coevo_plugins.engine.work.context import Context
 from coevo_plugins.records.answers import answer_key, as_text, word_count
-from coevo_plugins.records.episode import Attempt, Episode
+from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.privacy import words
+from coevo_plugins.records.run import Attempt
 from coevo_plugins.records.trace import ToolCall
 
 _FREE_TEXT_WORDS = 3

@@ -24,11 +24,12 @@ from coevo_plugins.engine.writes.prepared import Prepared, prepare
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.candidate import Candidate
 from coevo_plugins.records.changes import AddInsight, Change, Event
-from coevo_plugins.records.episode import Blame, Episode, Score
+from coevo_plugins.records.episode import Blame, Episode
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.feedback import corrects
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.profile import agent_of
+from coevo_plugins.records.run import Score
 from coevo_plugins.store import credits, history, jobs, retention
 from coevo_plugins.store.database import Transaction
 

@@ -27,7 +27,7 @@ from coevo_plugins.records import limits
 from coevo_plugins.records.base import Usage, explain
 from coevo_plugins.records.changes import Event
 from coevo_plugins.records.decoding import FileWarning
-from coevo_plugins.records.episode import Episode, Run, Score, with_attempts
+from coevo_plugins.records.episode import Episode, with_attempts
 from coevo_plugins.records.errors import FeedbackError, SetupError
 from coevo_plugins.records.feedback import Feedback, added_up
 from coevo_plugins.records.gain import IMPORTED
@@ -35,6 +35,7 @@ from coevo_plugins.records.insight import HISTORY
 from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.premises import hashes_of
 from coevo_plugins.records.profile import ROLE, Member, profile_id
+from coevo_plugins.records.run import Run, Score
 from coevo_plugins.records.task import Task
 from coevo_plugins.records.trace import bounded
 from coevo_plugins.store import history, jobs, tombstones

@@ -15,9 +15,10 @@ from coevo_plugins.engine.work.trials import is_record
 from coevo_plugins.engine.writes.trust import UNSIGNED
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.describing import reason_of
-from coevo_plugins.records.episode import Attempt, Episode, Run
+from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.gain import CONTROL
 from coevo_plugins.records.insight import ANY, Insight, Status
+from coevo_plugins.records.run import Attempt, Run
 from coevo_plugins.records.status import WARNINGS, Explanation, Health, Prompted, Tested
 from coevo_plugins.store import costs, history, jobs, spending, summary, switches
 from coevo_plugins.store.database import Transaction

@@ -15,9 +15,9 @@ from coevo_plugins.engine.runtime.hook_timeout import Stalled, timed
 from coevo_plugins.engine.runtime.loops import run_sync
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.briefing import Briefing
-from coevo_plugins.records.episode import Run
 from coevo_plugins.records.errors import CoevoError, SetupError
 from coevo_plugins.records.policy import HOOK_SECONDS, Plugin
+from coevo_plugins.records.run import Run
 
 _INHERITED = set(dir(Plugin))  # most of a plugin's attributes, and slow to inspect
 

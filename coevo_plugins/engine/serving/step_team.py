@@ -10,9 +10,9 @@ from coevo_plugins.engine.runtime.threads import call as call_function
 from coevo_plugins.engine.work.step import Proposing, Runs, Step
 from coevo_plugins.records.adapter import Adapter, Call, Outcome, Proposal, Propose
 from coevo_plugins.records.answers import as_json, as_text
-from coevo_plugins.records.episode import Attempt, Run
 from coevo_plugins.records.errors import ModelError
 from coevo_plugins.records.profile import Profile, agent_of
+from coevo_plugins.records.run import Attempt, Run
 from coevo_plugins.records.trace import ToolCall
 
 

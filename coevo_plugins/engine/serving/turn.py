@@ -26,9 +26,10 @@ from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.adapter import Adapter, Call, Outcome
 from coevo_plugins.records.answers import as_json
 from coevo_plugins.records.base import Usage, explain, new_id
-from coevo_plugins.records.episode import Episode, Run
+from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.profile import Member, Profile
+from coevo_plugins.records.run import Run
 from coevo_plugins.records.task import Task
 
 

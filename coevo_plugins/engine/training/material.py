@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 from coevo_plugins.engine.services.core import Core
 from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.briefing import Briefing
-from coevo_plugins.records.episode import VERIFIER, Episode
+from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import SetupError
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.privacy import masked
 from coevo_plugins.records.profile import Profile
+from coevo_plugins.records.run import VERIFIER
 from coevo_plugins.records.task import Task
 from coevo_plugins.store import history, learned, summary
 

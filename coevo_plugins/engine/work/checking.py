@@ -11,8 +11,8 @@ from coevo_plugins.engine.work.step import Step
 from coevo_plugins.records.adapter import Outcome
 from coevo_plugins.records.answers import as_json, as_text
 from coevo_plugins.records.base import explain
-from coevo_plugins.records.episode import Score
 from coevo_plugins.records.errors import CoevoError
+from coevo_plugins.records.run import Score
 from coevo_plugins.records.shortening import shorten
 from coevo_plugins.records.task import Task
 

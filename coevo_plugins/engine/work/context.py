@@ -23,12 +23,13 @@ from coevo_plugins.records.adapter import Call, Seat
 from coevo_plugins.records.answers import as_json
 from coevo_plugins.records.briefing import Briefing
 from coevo_plugins.records.candidate import Trial
-from coevo_plugins.records.episode import Attempt, Episode, Run
+from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import CoevoError
 from coevo_plugins.records.insight import ANY, Insight, Kind
 from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.policy import Policy
 from coevo_plugins.records.profile import Profile, Skill
+from coevo_plugins.records.run import Attempt, Run
 from coevo_plugins.records.status import WARNINGS
 from coevo_plugins.records.task import Task
 from coevo_plugins.records.trace import Rehearsal, ToolCall

@@ -7,8 +7,9 @@ from coevo_plugins.engine.work import demands
 from coevo_plugins.engine.work.step import Step
 from coevo_plugins.records.adapter import Call, Rehearser
 from coevo_plugins.records.base import explain
-from coevo_plugins.records.episode import Attempt, Episode
+from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import ModelError
+from coevo_plugins.records.run import Attempt
 from coevo_plugins.records.thinking import said
 from coevo_plugins.records.trace import Rehearsal, ToolCall, TraceStep
 

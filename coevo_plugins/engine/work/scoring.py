@@ -13,8 +13,9 @@ from coevo_plugins.engine.work import checking
 from coevo_plugins.engine.work.step import Step
 from coevo_plugins.records.answers import answer_key, as_text, is_prose, word_count
 from coevo_plugins.records.base import explain
-from coevo_plugins.records.episode import Episode, Score
+from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import ModelError
+from coevo_plugins.records.run import Score
 from coevo_plugins.scorers.matching import compare
 from coevo_plugins.store import history
 

@@ -13,7 +13,7 @@ from coevo_plugins.records.adapter import Call, Outcome
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.briefing import Briefing, unchecked
 from coevo_plugins.records.checks import uses_tag
-from coevo_plugins.records.episode import Attempt, Plan, Run, Score
+from coevo_plugins.records.episode import Plan
 from coevo_plugins.records.errors import CoevoError, ModelError
 from coevo_plugins.records.faults import is_bad_request
 from coevo_plugins.records.gain import CONTROL
@@ -21,6 +21,7 @@ from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.limits import BRIEFING_CHARS
 from coevo_plugins.records.profile import Profile, agent_of, is_first
 from coevo_plugins.records.providers import after_refusal
+from coevo_plugins.records.run import Attempt, Run, Score
 from coevo_plugins.records.task import Task
 from coevo_plugins.records.thinking import said
 

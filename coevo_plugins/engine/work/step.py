@@ -23,11 +23,11 @@ from coevo_plugins.engine.work.trials import Trials
 from coevo_plugins.memory.embedder import NotInMemory, from_memory
 from coevo_plugins.memory.knowledge import Knowledge
 from coevo_plugins.records.adapter import Adapter, Call, Outcome
-from coevo_plugins.records.episode import Run, Score
 from coevo_plugins.records.feedback import Feedback
 from coevo_plugins.records.insight import ANY, Insight
 from coevo_plugins.records.profile import Profile
 from coevo_plugins.records.rulebook import in_force
+from coevo_plugins.records.run import Run, Score
 from coevo_plugins.records.task import Task
 
 T = TypeVar("T")

@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 from pydantic import JsonValue
 
 from coevo_plugins.records.answers import as_text, word_count
-from coevo_plugins.records.episode import Attempt, Episode
+from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.premises import hashes_of, lines_in, undated
 from coevo_plugins.records.privacy import words
+from coevo_plugins.records.run import Attempt
 
 _PASSAGE = 8  # words, in which a whole order has room
 

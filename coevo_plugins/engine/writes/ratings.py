@@ -10,10 +10,11 @@ from coevo_plugins.engine.services.job_requirements import BUDGET
 from coevo_plugins.engine.writes import repeats
 from coevo_plugins.engine.writes.insights import keep_repeated
 from coevo_plugins.records.changes import Event
-from coevo_plugins.records.episode import VERIFIER, Episode, Score
+from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.feedback import Feedback
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.limits import QUEUED_JOBS
+from coevo_plugins.records.run import VERIFIER, Score
 from coevo_plugins.store import credits, history, jobs, learned, switches
 from coevo_plugins.store.database import Transaction
 

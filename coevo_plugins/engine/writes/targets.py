@@ -8,9 +8,10 @@ from pydantic import JsonValue, ValidationError
 
 from coevo_plugins.records.answers import as_json, as_text
 from coevo_plugins.records.base import explain
-from coevo_plugins.records.episode import Attempt, Episode
+from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.errors import FeedbackError
 from coevo_plugins.records.feedback import Feedback
+from coevo_plugins.records.run import Attempt
 from coevo_plugins.records.trace import Tool, ToolCall
 
 _FORM = 'expected_calls= takes a list such as [{"name": "refund", "arguments": {"order": "A17"}}]'

@@ -8,11 +8,12 @@ from coevo_plugins.engine.writes.outside_text import may_have_dictated
 from coevo_plugins.engine.writes.profiles import Refused
 from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.candidate import Trial
-from coevo_plugins.records.episode import VERIFIER, Episode
+from coevo_plugins.records.episode import Episode
 from coevo_plugins.records.feedback import corrects
 from coevo_plugins.records.insight import Insight
 from coevo_plugins.records.keys import DataKey
 from coevo_plugins.records.privacy import personal_detail, quotes
+from coevo_plugins.records.run import VERIFIER
 from coevo_plugins.store import history, switches
 from coevo_plugins.store.database import Transaction
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from pydantic.alias_generators import to_snake
 
-from coevo_plugins.files.traces.spans import Rating, Span, moment, parsed
+from coevo_plugins.files.header import parsed
+from coevo_plugins.files.traces.spans import Rating, Span, moment
 
 _KINDS: dict[str, Any] = {"GENERATION": "model", "TOOL": "tool"}
 _SOURCES: dict[str, Any] = {"ANNOTATION": "staff", "EVAL": "judge"}

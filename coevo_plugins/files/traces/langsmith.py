@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from coevo_plugins.files.traces.spans import Rating, Span, moment, parsed
+from coevo_plugins.files.header import parsed
+from coevo_plugins.files.traces.spans import Rating, Span, moment
 
 _KINDS: dict[str, Any] = {"llm": "model", "tool": "tool"}
 _SOURCES: dict[str, Any] = {"app": "staff", "model": "judge", "auto_eval": "judge"}

@@ -6,7 +6,8 @@ https://github.com/open-telemetry/semantic-conventions-genai
 from collections.abc import Iterator
 from typing import Any
 
-from coevo_plugins.files.traces.spans import Rating, Span, moment, parsed
+from coevo_plugins.files.header import parsed
+from coevo_plugins.files.traces.spans import Rating, Span, moment
 
 _KINDS: dict[str, Any] = dict.fromkeys(("chat", "text_completion", "generate_content"), "model") | {
     "execute_tool": "tool"

@@ -1,7 +1,5 @@
 """What the three tools' exports have in common."""
 
-import json
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
@@ -52,14 +50,6 @@ class Trace(NamedTuple):
     spans: list[Span]
     """In the order in which they began."""
     ratings: list[Rating]
-
-
-def parsed(value: Any) -> Any:
-    """Exports often hold JSON as text. Only an object, a list or a quoted text is parsed, so 007 stays as it is."""
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[", '"')):
-        with suppress(ValueError):
-            return json.loads(value)
-    return value
 
 
 def moment(value: Any) -> datetime:

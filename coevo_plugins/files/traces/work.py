@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 from pydantic import JsonValue
 
 from coevo_plugins.files.chats import chat_in
+from coevo_plugins.files.header import parsed
 from coevo_plugins.files.shapes import only
-from coevo_plugins.files.traces.spans import Span, Trace, parsed
+from coevo_plugins.files.traces.spans import Span, Trace
 from coevo_plugins.records.answers import as_json, as_text
 from coevo_plugins.records.chat import Message, call_messages, trace_of
-from coevo_plugins.records.episode import Attempt
+from coevo_plugins.records.run import Attempt
 from coevo_plugins.records.trace import Setup, Tool, ToolCall, TraceStep
 
 

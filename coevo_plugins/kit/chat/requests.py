@@ -13,8 +13,8 @@ from coevo_plugins import Briefing, Insight, Task, Tool, ToolCall, TraceStep, Us
 from coevo_plugins.records.briefing import unchecked
 from coevo_plugins.records.chat import Message, call_messages, read_call, recorded_messages, text_only
 from coevo_plugins.records.checks import marked
-from coevo_plugins.records.episode import Attempt
 from coevo_plugins.records.providers import AS_TEXT, meeting
+from coevo_plugins.records.run import Attempt
 
 _PARTICULARS = ("settings", "structured", "stored")
 
