@@ -6,7 +6,6 @@ replaces the current one if it agrees with held-out real feedback more often.
 
 import zlib
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
 
 from pydantic import BaseModel, Field
 
@@ -25,7 +24,7 @@ from coevo_plugins.policies.experimental.judging.verdicts import (
 _READ = 400
 _JUDGE = "judge"  # the key that an accepted candidate sets, to the checksum of its guidance
 _STUDIED = 8  # rated answers that the parent is run on, to find its mistakes
-_PAIR = 2 * CALLS  # both judges' verdicts on one answer
+_PAIR = 2 * CALLS + 1  # both judges' verdicts on one answer, if the first must be asked for its number
 _LEAST = 8  # held-out ratings that it takes to replace the judge
 
 
@@ -113,25 +112,22 @@ class RedQueen(Judge):
             await self._challenge(ctx, lineage, open, list(held))
         if (contest := lineage.contest) is None:
             return self._end_epoch(ctx, lineage)
-        contest.left = [id for id in contest.left if id in held]
-        tasks = tuple(id for id in (*contest.marks, *contest.left) if id in held)
+        await self._mark(ctx, lineage, contest, held)
+        if contest.left:
+            lineage.save(ctx)
+            return []
+        tasks = tuple(id for id in contest.marks if id in held)
         old, new = lineage.in_office(ctx).guidance, lineage.versions[contest.challenger].guidance
         changes = (
             SetState(key=_JUDGE, value=_checksum(new), reason=f"the judge is now {self.version(new)}"),
             VoidScores(judge=self.version(old), reason="the judge was replaced"),
         )
         candidate = Candidate(changes=changes, tasks=tasks, reason=f"a new judge, {self.version(new)}")
-        if await ctx.can_afford(_PAIR * len(contest.left)):
-            return self._end_epoch(ctx, lineage, candidate)
-        # A tight budget may never have room for all of it at once, so it is paid for in advance, part by part.
-        lineage.save(ctx)
-        async for _ in _Agreement(self).observe(ctx, candidate):
-            pass
-        return []
+        return self._end_epoch(ctx, lineage, candidate)
 
     @hookimpl
     def coevo_register_experiments(self) -> list["_Agreement"]:
-        return [_Agreement(self)]
+        return [_Agreement()]
 
     @hookimpl
     def coevo_choose_gate(self, candidate: Candidate) -> "RedQueen | None":
@@ -184,34 +180,29 @@ class RedQueen(Judge):
         test = dict.fromkeys(held[: self.held_out] + lineage.fooled[-self.held_out :])
         lineage.contest = _Contest(challenger=len(lineage.versions) - 1, left=list(test))
 
+    async def _mark(self, ctx: Context, lineage: _Lineage, contest: _Contest, held: dict[str, Episode]) -> None:
+        """As far as the budget goes, since a tight one may never have room for the whole contest at once."""
+        versions = lineage.in_office(ctx), lineage.versions[contest.challenger]
+        contest.left = [id for id in contest.left if id in held]
+        while contest.left and await ctx.can_afford(_PAIR):
+            episode = held[contest.left.pop(0)]
+            old, new = [await self.agrees(ctx, episode, one.guidance) for one in versions]
+            for version, right in zip(versions, (old, new), strict=True):
+                version.right, version.wrong = version.right + right, version.wrong + (not right)
+            contest.marks[episode.id] = old, new
 
-@dataclass(frozen=True)
+
 class _Agreement:
-    """An experiment: whether the judge, and then its challenger, agrees with a held-out rating."""
-
-    judge: RedQueen
+    """An experiment: whether the judge, and then its challenger, agreed with each held-out rating in the contest."""
 
     async def cost(self, ctx: Context, candidate: Candidate) -> int | None:
-        contest = _load(ctx).contest if candidate.plugin == self.judge.name else None
-        return _PAIR * len(contest.left) if contest else None
+        return 0 if candidate.plugin == RedQueen.name else None
 
     async def observe(self, ctx: Context, candidate: Candidate) -> AsyncIterator[Pair]:
-        lineage, (_, held) = _load(ctx), await _rated(ctx)
-        contest = lineage.contest
-        assert contest is not None
-        versions = lineage.in_office(ctx), lineage.versions[contest.challenger]
-        for episode in (held[id] for id in candidate.tasks if id in held):
-            if episode.id not in contest.marks:
-                if not await ctx.can_afford(_PAIR):
-                    return
-                old, new = [await self.judge.agrees(ctx, episode, one.guidance) for one in versions]
-                for version, right in zip(versions, (old, new), strict=True):
-                    version.right, version.wrong = version.right + right, version.wrong + (not right)
-                contest.marks[episode.id] = old, new
-                contest.left.remove(episode.id)
-                lineage.save(ctx)
-            before, after = contest.marks[episode.id]
-            yield Pair(episode=episode.number, before=before, after=after, how="held-out ratings")
+        contest, (_, held) = _load(ctx).contest, await _rated(ctx)
+        for id, (before, after) in contest.marks.items() if contest else ():
+            if id in held:
+                yield Pair(episode=held[id].number, before=before, after=after, how="held-out ratings")
 
 
 async def _rated(ctx: Context) -> tuple[list[Episode], dict[str, Episode]]:
