@@ -19,7 +19,9 @@ def read(tmp_path, text):
         return resolve_policy(path, []), str(said[0].message)
 
 
-@pytest.mark.parametrize("path", sorted(HERE.glob("*-policies/*.toml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted(HERE.glob("*-policies/*.toml")), ids=lambda path: f"{path.parent.name}/{path.stem}"
+)
 def test_every_released_setting_is_still_read(path):
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         names = [one.name for one in resolve_policy(path, []).plugins]
