@@ -136,7 +136,8 @@ def _nearness(insight: Insight) -> float:
 
 
 def _fits(ctx: Context, insight: Insight, task: Task, profile: Profile) -> bool:
-    suits = insight.signature in (None, ctx.seats[profile.agent].signature)
+    """Never a comment that wasn't nominated: it is about its own task, and would only fill the room on others."""
+    suits = insight.kind != "comment" and insight.signature in (None, ctx.seats[profile.agent].signature)
     return (
         insight.in_use and insight.held_by(profile) and suits and (task.discovered or insight.type in (None, task.type))
     )

@@ -219,3 +219,5 @@ async def test_solvita_learns_which_comment_helps_when_there_is_room_for_one(coe
         await evo.feedback(episode, score=helped[-1])
         await evo.settle()
     assert all(helped[-20:])
+    await evo.solve("a kettle is not what this other long question asks about", type="t")
+    assert clerk.briefing.comments == []
