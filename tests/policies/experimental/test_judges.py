@@ -275,14 +275,13 @@ async def test_a_judge_that_leaves_out_the_tags_is_asked_for_its_number(coevo_en
 
 
 @pytest.mark.parametrize(("own", "score", "calls"), [("billing", 1, 1), ("refunds", 0, 2)])
-async def test_a_judge_answers_before_it_sees_a_short_answer(coevo_engine, own, score, calls):
+async def test_a_judge_answers_before_it_sees_the_agents_answer(coevo_engine, own, score, calls):
     model = ScriptedModel({'Reference answer: "refunds"': "<score>1</score>", "Grade an": "10"}, default=own)
     episode = await serve(coevo_engine({"a": Clerk("billing")}, policy=judging(), model=model), "money back")
     assert (episode.score, len(model.calls), "billing" in str(model.calls[0])) == (score, calls, False)
 
 
-async def test_prose_is_judged_with_no_reference(coevo_engine, coevo_model):
-    coevo_model.default = "<score>10</score>"
+async def test_chat_is_compared_with_the_label_that_was_wanted(coevo_engine):
+    model = ScriptedModel({'Reference answer: "refunds"': "<score>1</score>", "Grade an": "10"}, default="refunds")
     prose = "Thank you for writing. We are sorry about the kettle, and a new one will be sent to you this week."
-    episode = await serve(coevo_engine({"a": Clerk(prose)}, policy=judging()), "my kettle broke")
-    assert (episode.score, len(coevo_model.calls), "Reference" in str(coevo_model.calls)) == (1, 1, False)
+    assert (await serve(coevo_engine({"a": Clerk(prose)}, policy=judging(), model=model), "my kettle broke")).score == 0

@@ -27,7 +27,7 @@ class Judge(Plugin):
 
     name = "judge"
     share: float = Field(default=0.3, gt=0, le=1)
-    """The share of answers to score. Each costs one call, or two if the judge would have answered otherwise."""
+    """The share of answers to score. Each costs up to two calls: the judge's own answer, and a comparison."""
     criteria: str = ""
     """Your description of a good answer, which is added to the judge's prompt."""
     agreement: float = Field(default=0.7, ge=0, le=1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, JsonValue
 
-from coevo_plugins import Attempt, Context, Episode, Profile, Run, Task, answer_key, as_text
+from coevo_plugins import Attempt, Context, Episode, Profile, Run, Task, as_text
 from coevo_plugins.policies.common.judged_steps import judged_steps
 from coevo_plugins.policies.common.quoting import numbered, quote
 
@@ -92,9 +92,9 @@ def _brief(ctx: Context, task: Task, run: Run, answer: JsonValue, guidance: str)
 def reference_prompt(ctx: Context, task: Task, run: Run, answer: JsonValue, guidance: str) -> str | None:
     """Asks for the judge's own answer, since a judge that sees the agent's first tends to take it for right.
 
-    None for prose, which has no one right answer, and for an answer with steps, which would give it away.
+    None for an answer with steps, which the judge needs and which would give that answer away.
     """
-    if answer_key(answer) is None or judged_steps(task, run.attempts):
+    if judged_steps(task, run.attempts):
         return None
     return ctx.prompt("judge_reference", **_brief(ctx, task, run, answer, guidance))
 
