@@ -31,7 +31,7 @@ def judge_prompt(coevo_engine):
         evo = coevo_engine({"a": agent}, policy=judging(**options), model=model)
         await evo.solve("Refund A1", type="t")
         await evo.settle()
-        (prompt,) = asked(model, "Mine:") or asked(model, "Grade an")
+        (prompt,) = asked(model)
         return prompt
 
     return run
@@ -88,7 +88,7 @@ def practise(coevo_engine, tmp_path):
         model = ScriptedModel({"Write one new": "<question>Refund A1</question>"}, default="<score>10</score>")
         policy = Policy(extends="mae", settings={"mae": {"samples": 2}})
         evo = coevo_engine({"a": agent}, policy=policy, model=model, repeatable=True)
-        await evo.practice([Task(text="the seed", type="t")], rounds=1, calls=13)
+        await evo.practice([Task(text="the seed", type="t")], rounds=1, calls=12)
         evo.export_trajectories(tmp_path / "t.jsonl")
         rows = [json.loads(line) for line in (tmp_path / "t.jsonl").read_text().splitlines()]
         return asked(model, "Grade an assistant"), next(row for row in rows if row["role"] == "solver")

@@ -92,7 +92,7 @@ async def test_the_judge_keeps_to_the_budget(coevo_engine, coevo_model):
     evo = coevo_engine({"a": Clerk()}, policy=judging(budget=0.25))
     for number in range(20):
         await serve(evo, f"task {number}")
-    assert len(coevo_model.calls) == evo.usage()["learning"].calls == 2 * evo.status().judged == 4
+    assert len(coevo_model.calls) == evo.usage()["learning"].calls == evo.status().judged == 5
 
 
 @pytest.mark.slow
@@ -170,7 +170,7 @@ async def test_a_judge_is_replaced_only_at_a_boundary_and_by_winning_on_held_out
     def tasks(prompts):
         return {line for prompt in prompts for line in prompt.splitlines() if line.startswith("Task:")}
 
-    assert tasks(prompts[2 : edit + 1]).isdisjoint(tasks(prompts[edit + 1 :]))
+    assert tasks(prompts[1 : edit + 1]).isdisjoint(tasks(prompts[edit + 1 :]))
     assert not any("of Ann" in prompt for prompt in prompts)
     now = evo.episode(judged.id)
     assert (now.score, now.judge.startswith("rqgm-"), len(evo.events("scores_voided"))) == (
@@ -196,20 +196,11 @@ async def test_guidance_for_every_scope_is_written_from_no_personal_details(coev
 @pytest.mark.slow
 async def test_a_contest_that_the_budget_interrupts_carries_on(coevo_engine):
     model = ScriptedModel({"Write new guidance": {"guidance": "Distrust every boast made."}}, default=gullible)
-    evo = coevo_engine({"a": lambda task, briefing: task.text}, policy=judging("rqgm", budget=1.2), model=model)
+    evo = coevo_engine({"a": lambda task, briefing: task.text}, policy=judging("rqgm", budget=0.6), model=model)
     for number in range(70):
         await teach(evo, f"boast {number}", score=0)
-        assert len(model.calls) <= max(2, 1.2 * (number + 1))
+        assert len(model.calls) <= max(2, 0.6 * (number + 1))
     assert len(evo.events("scores_voided")) == 1
-
-
-@pytest.mark.slow
-async def test_a_contest_that_the_budget_just_covers_needs_no_further_rating(coevo_engine):
-    model = ScriptedModel({"Write new guidance": {"guidance": "Distrust every boast made."}}, default="boast")
-    evo = coevo_engine({"a": Clerk("boast")}, policy=judging("rqgm", budget=2.25), model=model)
-    for number in range(20):
-        await teach(evo, f"task {number}", score=0)
-    assert len(evo.events("verdict")) == 1
 
 
 @pytest.mark.parametrize(
@@ -251,7 +242,7 @@ async def test_a_judge_is_never_shown_the_prompt_of_another_customers_agent(coev
     await serve_as(evo := coevo_engine(**options), "bob")
     await evo.settle()
     prompts = [call[0]["content"] for call in coevo_model.calls]
-    assert {("from ann" in prompt, "You serve bob" in prompt) for prompt in prompts} == {(True, False), (False, True)}
+    assert [("from ann" in prompt, "You serve bob" in prompt) for prompt in prompts] == [(True, False), (False, True)]
 
 
 @pytest.mark.slow
@@ -260,7 +251,7 @@ async def test_a_judge_whose_replies_cant_be_read_is_reported_and_seldom_asked(c
     evo = coevo_engine({"a": Clerk()}, policy=judging())
     for number in range(40):
         await serve(evo, f"task {number}")
-    assert ("No score could be read" in evo.status().warnings[0], 5 <= len(coevo_model.calls) <= 24) == (True, True)
+    assert ("No score could be read" in evo.status().warnings[0], 5 <= len(coevo_model.calls) <= 14) == (True, True)
     coevo_model.default = "<score>10</score>"
     for number in range(40):
         await serve(evo, f"later {number}")
@@ -271,17 +262,4 @@ async def test_a_judge_whose_replies_cant_be_read_is_reported_and_seldom_asked(c
 async def test_a_judge_that_leaves_out_the_tags_is_asked_for_its_number(coevo_engine, again, score):
     model = ScriptedModel({"A judge wrote": {"score": again}}, default="It matches, so the score is 10.")
     episode = await serve(coevo_engine({"a": Clerk()}, policy=judging(), model=model), "refund")
-    assert (episode.score, len(model.calls)) == (score, 3)
-
-
-@pytest.mark.parametrize(("own", "score", "calls"), [("billing", 1, 1), ("refunds", 0, 2)])
-async def test_a_judge_answers_before_it_sees_the_agents_answer(coevo_engine, own, score, calls):
-    model = ScriptedModel({'Reference answer: "refunds"': "<score>1</score>", "Grade an": "10"}, default=own)
-    episode = await serve(coevo_engine({"a": Clerk("billing")}, policy=judging(), model=model), "money back")
-    assert (episode.score, len(model.calls), "billing" in str(model.calls[0])) == (score, calls, False)
-
-
-async def test_chat_is_compared_with_the_label_that_was_wanted(coevo_engine):
-    model = ScriptedModel({'Reference answer: "refunds"': "<score>1</score>", "Grade an": "10"}, default="refunds")
-    prose = "Thank you for writing. We are sorry about the kettle, and a new one will be sent to you this week."
-    assert (await serve(coevo_engine({"a": Clerk(prose)}, policy=judging(), model=model), "my kettle broke")).score == 0
+    assert (episode.score, len(model.calls)) == (score, 2)

@@ -59,8 +59,8 @@ def practising(coevo_engine):
 @pytest.mark.usefixtures("both_databases")
 async def test_a_round_has_the_papers_rewards_and_teaches_the_solver(practising):
     evo = practising()
-    done = await evo.practice([SEED], rounds=1, calls=13)
-    assert (done.rounds, done.tasks, done.usage.calls, done.stopped) == (1, 1, 10, None)
+    done = await evo.practice([SEED], rounds=1, calls=12)
+    assert (done.rounds, done.tasks, done.usage.calls, done.stopped) == (1, 1, 9, None)
     assert rewards(evo, "proposer") == [pytest.approx((1 + 0.8 + 1) / 3)]
     assert (rewards(evo, "solver"), rewards(evo, "judge")) == ([0.5, 1, 0.5, 0.5, 0.5], [1, 1, 1])
     assert [(one.text, one.answer, one.origin.judge) for one in evo.insights("example")] == [("task 1", "right", "mae")]
@@ -86,7 +86,7 @@ async def test_a_round_has_the_papers_rewards_and_teaches_the_solver(practising)
 async def test_a_task_that_fails_the_filter_is_never_answered(practising, rules, reward):
     (scripted := model()).rules.update(rules)
     evo = practising(clerk := Clerk(), model=scripted)
-    assert (await evo.practice([SEED], rounds=1, calls=13)).tasks == 0
+    assert (await evo.practice([SEED], rounds=1, calls=12)).tasks == 0
     assert (clerk.seen, evo.episodes(practice=True), rewards(evo, "proposer")) == ([], [], [pytest.approx(reward)])
 
 
@@ -104,9 +104,9 @@ async def test_the_proposer_and_the_judge_are_shown_what_they_did_well(practisin
 async def test_practice_keeps_to_the_budget_or_to_what_it_is_granted(practising):
     evo = practising()
     assert "budget" in (await evo.practice([SEED])).stopped
-    done = await evo.practice([SEED], calls=33)
-    assert (done.rounds, done.usage.calls, evo.usage()["learning"].calls) == (3, 30, 30)
-    for number in range(26):  # which earn thirteen calls, whatever was granted
+    done = await evo.practice([SEED], calls=30)
+    assert (done.rounds, done.usage.calls, evo.usage()["learning"].calls) == (3, 27, 27)
+    for number in range(24):  # which earn twelve calls, whatever was granted
         await evo.solve(f"live {number}", type="t")
     assert (await evo.practice()).rounds == 1
     capped = practising(policy=Policy(extends="mae", budget=Budget(daily_tokens=10)))
@@ -136,7 +136,7 @@ async def test_a_round_that_a_rollback_overtakes_commits_nothing(practising):
     (scripted := model()).rules["Grade a practice"] = lambda messages: evo.rollback("start") and "<score>10</score>"
     evo = practising(model=scripted)
     evo.checkpoint("start")
-    assert ((await evo.practice([SEED], rounds=1, calls=13)).tasks, evo.insights(), evo.status().practiced) == (
+    assert ((await evo.practice([SEED], rounds=1, calls=12)).tasks, evo.insights(), evo.status().practiced) == (
         0,
         [],
         0,
@@ -149,7 +149,7 @@ async def test_what_practice_stores_is_redacted(practising, tmp_path):
         return text.replace("wrong", "[hidden]").replace("seed", "[hidden]")
 
     evo = practising(plugins=[coevo_redact], policy=Policy(extends="mae", without=["codream"]))
-    await evo.practice([SEED], rounds=1, calls=13)
+    await evo.practice([SEED], rounds=1, calls=12)
     evo.export_store(tmp_path / "all.json")
     assert [word in (tmp_path / "all.json").read_text() for word in ("[hidden]", "wrong", "seed")] == [
         True,
@@ -166,10 +166,10 @@ async def test_mistakes_and_outages_are_named(practising):
         await practising(policy="adaptive", plugins=["mae"], repeatable=None).practice([SEED])
     with pytest.raises(SetupError, match="scope"):
         await practising().practice([Task(text="x", scope="ann")])
-    assert "no seed" in (await practising().practice(calls=13)).stopped
+    assert "no seed" in (await practising().practice(calls=12)).stopped
     (scripted := model()).rules["Grade a practice"] = ConnectionError("down")
     with pytest.raises(ModelError, match="down"):
-        await (evo := practising(model=scripted)).practice([SEED], calls=13)
+        await (evo := practising(model=scripted)).practice([SEED], calls=12)
     assert (evo.usage()["learning"].calls, evo.skills()) == (1, [])
     evo.freeze()
     with pytest.raises(SetupError, match="frozen"):
@@ -266,7 +266,7 @@ async def test_practice_needs_a_judge_that_agrees_with_real_feedback(practising,
         await teach(evo, f"live {number}", score=sound)
     done = await evo.practice([SEED], rounds=2, calls=100)
     assert (done.tasks, "0 of 10" in (done.stopped or "")) == (2 * sound, not sound)
-    assert sum('Task: "live' in call[0]["content"] for call in scripted.calls) == 20  # a reference and a verdict each
+    assert sum('Task: "live' in call[0]["content"] for call in scripted.calls) == 10
 
 
 OPTIONS = {"store": ":memory:", "embedder": bag_of_words, "learning": "manual", "repeatable": True}
@@ -284,16 +284,16 @@ async def test_a_program_with_several_inputs_keeps_the_seeds_other_ones_and_the_
             await evo.practice(rounds=1, calls=20)
             (episode,) = evo.episodes(practice=True)
     assert episode.attempts[0].input == {"context": "The handbook.", "question": "task 2"}
-    assert [all(w in call[0]["content"] for w in ("handbook", "in digits")) for call in scripted.calls] == [True] * 4
+    assert [all(w in call[0]["content"] for w in ("handbook", "in digits")) for call in scripted.calls] == [True] * 3
 
 
 async def test_a_teams_trajectory_is_that_of_the_seat_that_answered_and_its_cost_is_foreseen(tmp_path):
     seats = [autogen_support.agent(name, f"said by {name}") for name in ("tester", "writer")]
     team = coevo_autogen.coevolve(RoundRobinGroupChat(seats, max_turns=2), policy="mae", model=model(), **OPTIONS)
     async with team.evolution as evo:
-        done = await evo.practice([SEED], calls=13)
-        assert (done.usage.calls, "about 18" in done.stopped) == (0, True)
-        await evo.practice([SEED], rounds=1, calls=18)
+        done = await evo.practice([SEED], calls=12)
+        assert (done.usage.calls, "about 17" in done.stopped) == (0, True)
+        await evo.practice([SEED], rounds=1, calls=17)
         evo.export_trajectories(tmp_path / "t.jsonl")
     row = next(
         row for row in map(json.loads, (tmp_path / "t.jsonl").read_text().splitlines()) if row["role"] == "solver"
@@ -329,12 +329,12 @@ async def test_every_policy_here_works_on_a_wrapped_agent(framework):
 
 async def test_an_agent_at_a_temperature_of_0_is_sampled_after_its_usual_answer(practising):
     evo = practising(lambda task, briefing: "right" if briefing.temperature else "wrong")
-    await evo.practice([SEED], rounds=1, calls=13)
+    await evo.practice([SEED], rounds=1, calls=12)
     assert [(one.answer, one.expected) for one in evo.episodes(practice=True)] == [("wrong", "right")]
 
 
 async def test_a_task_with_no_tags_is_judged_and_loses_only_the_format_reward(practising):
     evo = practising(model=ScriptedModel({"Write one new": "A bare task"}, default="<score>10</score>"))
-    await evo.practice([SEED], rounds=1, calls=13)
+    await evo.practice([SEED], rounds=1, calls=12)
     assert [one.task.text for one in evo.episodes(practice=True)] == ["A bare task"]
     assert rewards(evo, "proposer") == [pytest.approx(1 / 3)]

@@ -27,7 +27,7 @@ class Judge(Plugin):
 
     name = "judge"
     share: float = Field(default=0.3, gt=0, le=1)
-    """The share of answers to score. Each costs up to two calls: the judge's own answer, and a comparison."""
+    """The share of answers to score. Each costs one call, so the default leaves some of the default budget over."""
     criteria: str = ""
     """Your description of a good answer, which is added to the judge's prompt."""
     agreement: float = Field(default=0.7, ge=0, le=1)
@@ -48,7 +48,7 @@ class Judge(Plugin):
             ctx.note("the judge has no model. Pass model=")
             return None
         guidance = self.guidance(ctx)
-        if self._objection(ctx, guidance) or not await ctx.can_afford(verdicts.CALLS):
+        if self._objection(ctx, guidance) or not await ctx.can_afford(1):
             return None
         verdict = await verdicts.on_episode(ctx, episode, self._with_criteria(guidance))
         return Score(value=verdict.score, comment=verdict.reason or None, judge=self.version(guidance))
@@ -59,7 +59,7 @@ class Judge(Plugin):
             return []
         version = self.version(guidance := self.guidance(ctx))
         due = len(series.read(ctx, version)) < _AUDITS or ctx.rng.random() < self.share
-        if not due or not await ctx.can_afford(verdicts.CALLS):
+        if not due or not await ctx.can_afford(1):
             return []
         suspended = self._objection(ctx, guidance)
         series.write(ctx, version, episode, agreed := await self.agrees(ctx, episode, guidance))

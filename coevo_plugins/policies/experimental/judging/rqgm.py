@@ -13,18 +13,12 @@ from coevo_plugins import Candidate, Context, Draw, Episode, Insight, Pair, SetS
 from coevo_plugins.gates import SequentialGate
 from coevo_plugins.policies.common.wording import flaw
 from coevo_plugins.policies.experimental.judging.judge import Judge
-from coevo_plugins.policies.experimental.judging.verdicts import (
-    CALLS,
-    can_test,
-    is_good,
-    quote_untagged,
-    task_with_steps,
-)
+from coevo_plugins.policies.experimental.judging.verdicts import can_test, is_good, quote_untagged, task_with_steps
 
 _READ = 400
 _JUDGE = "judge"  # the key that an accepted candidate sets, to the checksum of its guidance
 _STUDIED = 8  # rated answers that the parent is run on, to find its mistakes
-_PAIR = 2 * CALLS + 1  # both judges' verdicts on one answer, if the first must be asked for its number
+_PAIR = 3  # calls for both judges' verdicts on one answer, if the first must be asked for its number
 _LEAST = 8  # held-out ratings that it takes to replace the judge
 
 
@@ -102,8 +96,7 @@ class RedQueen(Judge):
     async def coevo_evolve_population(self, ctx: Context) -> list[Candidate]:
         lineage = _load(ctx)
         over = ctx.state.get("ratings", 0) - lineage.began >= self.first_epoch * 2**lineage.epoch
-        calls = _PAIR if lineage.waiting else CALLS * _STUDIED + 1
-        if not over or not ctx.has_model or not await ctx.can_afford(calls):
+        if not over or not ctx.has_model or not await ctx.can_afford(_PAIR if lineage.waiting else _STUDIED + 1):
             return []
         open, held = await _rated(ctx)
         if not lineage.waiting:

@@ -11,8 +11,6 @@ from coevo_plugins.policies.common.quoting import numbered, quote
 
 _NUMBER = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:/\s*10)?\.?\s*")
 _UNREADABLE = 5
-CALLS = 2
-"""What a verdict may take: a reference answer, and a comparison with it."""
 
 
 class _Read(BaseModel):
@@ -81,40 +79,18 @@ def speaker(run: Run) -> Attempt:
     return next((one for one in reversed(run.attempts) if one.final), None) or Attempt(agent="", profile=run.profile)
 
 
-def _brief(ctx: Context, task: Task, run: Run, answer: JsonValue, guidance: str) -> dict[str, str]:
-    return {
-        "guidance": f"{guidance}\n" if guidance else "",
-        "setting": setting_of(ctx, task, speaker(run).agent) + _house_rules(ctx, task, speaker(run)),
-        "task": task_with_steps(task, run, answer),
-    }
-
-
-def reference_prompt(ctx: Context, task: Task, run: Run, answer: JsonValue, guidance: str) -> str | None:
-    """Asks for the judge's own answer, since a judge that sees the agent's first tends to take it for right.
-
-    None for an answer with steps, which the judge needs and which would give that answer away.
-    """
-    if judged_steps(task, run.attempts):
-        return None
-    return ctx.prompt("judge_reference", **_brief(ctx, task, run, answer, guidance))
-
-
-def is_reference(answer: JsonValue, reference: str) -> bool:
-    return bool(reference) and as_text(answer).strip() == reference
-
-
-def about_answer(ctx: Context, task: Task, run: Run, answer: JsonValue, guidance: str, reference: str) -> str:
-    method = ctx.prompt("judge_compare" if reference else "judge_unaided", reference=quote_untagged(reference))
-    return ctx.prompt("judge", **_brief(ctx, task, run, answer, guidance), answer=quote_untagged(answer), method=method)
+def about_answer(ctx: Context, task: Task, run: Run, answer: JsonValue, guidance: str) -> str:
+    return ctx.prompt(
+        "judge",
+        guidance=f"{guidance}\n" if guidance else "",
+        setting=setting_of(ctx, task, speaker(run).agent) + _house_rules(ctx, task, speaker(run)),
+        task=task_with_steps(task, run, answer),
+        answer=quote_untagged(answer),
+    )
 
 
 async def on_episode(ctx: Context, episode: Episode, guidance: str) -> Verdict:
-    about = episode.task, episode.runs[episode.chosen], episode.answer, guidance
-    prompt = reference_prompt(ctx, *about)
-    reference = (await ctx.ask(prompt, role="judge")).strip() if prompt else ""
-    if is_reference(episode.answer, reference):
-        return Verdict("The judge gave the same answer.", 1.0)
-    return await ask(ctx, about_answer(ctx, *about, reference))
+    return await ask(ctx, about_answer(ctx, episode.task, episode.runs[episode.chosen], episode.answer, guidance))
 
 
 async def agrees(ctx: Context, episode: Episode, guidance: str) -> bool:
@@ -138,7 +114,7 @@ async def ask(ctx: Context, prompt: str) -> Verdict:
     # A small model often gives its score in a sentence.
     if score is None and reply.strip() and not is_unreadable(ctx) and await ctx.can_afford(1):
         read = await ctx.ask_json(ctx.prompt("judge_score_only", reply=quote_untagged(reply)), _Read, role="judge")
-        score = _score_in(str(read and read.score))
+        score = _score_in(str(read.score)) if read else None
     if score is None:
         ctx.note("the judge's reply gave no score from 1 to 10", reply=reply[:200])
     _count_unreadable(ctx, score is None)

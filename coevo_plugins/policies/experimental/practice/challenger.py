@@ -35,7 +35,7 @@ class Challenger(MultiAgentEvolve):
     aim: ClassVar[str] = "practice_challenger"
 
     def cost(self, answer: int) -> int:
-        return 4 + (answer + 1) * (self.samples + self.partners)
+        return 3 + (answer + 1) * (self.samples + self.partners)
 
     async def play(self, ctx: Context, round: Round, proposal: Proposal) -> tuple[float, str]:
         if (task := proposal.task) is None or not (now := await self.sample(ctx, round, task)):

@@ -14,7 +14,6 @@ from pydantic import Field, JsonValue
 from coevo_plugins import Change, Context, Plugin, RecordPractice, Run, Task, hookimpl, word_count, words
 from coevo_plugins.policies.common.outcomes import VARIED
 from coevo_plugins.policies.experimental.judging.verdicts import (
-    CALLS,
     agrees,
     can_test,
     format_reward,
@@ -80,7 +79,7 @@ class MultiAgentEvolve(Plugin):
 
     def cost(self, answer: int) -> int:
         """The model calls in one round, given the calls that one answer takes."""
-        return 3 + (answer + 1) * self.samples
+        return 2 + (answer + 1) * self.samples
 
     async def play(self, ctx: Context, round: Round, proposal: Proposal) -> tuple[float, str]:
         """Have the agents answer the proposed task. Returns the proposer's reward, and the reason for it."""
@@ -122,7 +121,7 @@ class MultiAgentEvolve(Plugin):
             return True
         cases = [one for one in await ctx.episodes(limit=3 * _AUDITS, real=True) if can_test(one)][:_AUDITS]
         if len(cases) == _AUDITS:
-            if not await self._has_room(ctx, CALLS * _AUDITS):
+            if not await self._has_room(ctx, _AUDITS):
                 return False
             right = sum([await agrees(ctx, one, self.criteria) for one in cases])
             if right < self.agreement * _AUDITS:

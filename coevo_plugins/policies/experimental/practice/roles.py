@@ -76,7 +76,6 @@ class Round:
         self._seed = seed
         self._criteria = criteria
         self._scores: dict[tuple[str, str], float | None] = {}
-        self._references: dict[str, str] = {}
         self._sample: str | None = None
 
     def reward(self, role: str, prompt: str, reply: str, reward: float, reason: str) -> None:
@@ -112,7 +111,9 @@ class Round:
     async def grade(self, task: Task, run: Run, answer: JsonValue) -> float | None:
         """The judge's score for an answer. Identical answers that took the same steps are judged only once."""
         if (work := (verdicts.task_with_steps(task, run, answer), as_text(answer))) not in self._scores:
-            self._scores[work] = await self._score(task, run, answer) if as_text(answer).strip() else 0.0
+            guidance = f"{self._criteria}\n{await self._guidance()}".strip()
+            prompt = verdicts.about_answer(self._ctx, task, run, answer, guidance)
+            self._scores[work] = await self._judge(prompt) if as_text(answer).strip() else 0.0
         return self._scores[work]
 
     async def solve(
@@ -128,15 +129,6 @@ class Round:
             reward = fmean((score, bool(as_text(run.answer).strip())))
             self.changes.append(solver_reward(self._ctx, task, run, reward, f"its answer was judged {score:.2f}"))
         return run, score
-
-    async def _score(self, task: Task, run: Run, answer: JsonValue) -> float | None:
-        prompt = verdicts.reference_prompt(self._ctx, task, run, answer, self._criteria)
-        if prompt and prompt not in self._references:
-            self._references[prompt] = (await self._ctx.ask(prompt, role="judge")).strip()
-        if verdicts.is_reference(answer, reference := self._references.get(prompt or "", "")):
-            return 1.0
-        guidance = f"{self._criteria}\n{await self._guidance()}".strip()
-        return await self._judge(verdicts.about_answer(self._ctx, task, run, answer, guidance, reference))
 
     async def _guidance(self) -> str:
         """One of the judge's own well-formatted replies, shown as a sample once it has got the format wrong.
