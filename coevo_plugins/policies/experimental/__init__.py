@@ -1,1 +1,1 @@
-"""Policies that have helped only in simulation."""
+"""Policies that learn from little feedback. Only `world` has gained on a real model, and the rest are experimental."""

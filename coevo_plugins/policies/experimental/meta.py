@@ -1,4 +1,4 @@
-"""The `meta` policy, which tunes the policy's own settings. It has been shown to help only in simulation.
+"""The `meta` policy, which tunes the policy's own settings.
 
 When scores level off or the tasks shift, it proposes one change as a candidate, which the engine tests on live tasks.
 Taking a change back is a candidate like any other.
@@ -47,7 +47,7 @@ class _OnStaffRatings:
 
 
 class Meta(Plugin):
-    """A/B tests changes to other plugins' settings. It has been shown to help only in simulation.
+    """A/B tests changes to other plugins' settings. It is experimental.
 
     Taking a kept change back is tried first when scores fall or the tasks shift, and otherwise after ten windows with
     nothing else to try. Only a conversation's first turn counts.

@@ -1,4 +1,4 @@
-"""The `solvita` policy (arXiv 2605.15301). It has been shown to help only in simulation.
+"""The `solvita` policy (arXiv 2605.15301).
 
 For each agent, a small weighted graph learns which insights to show. Past tasks link to "analyses", and analyses link
 to insights. Here an analysis is a cluster of similar tasks, found by embedding with no model call.
@@ -23,7 +23,7 @@ _MAX_NODES = 2000  # in one agent's graph
 
 
 class Solvita(Plugin):
-    """Learns from scores how to rank each agent's insights. It has been shown to help only in simulation.
+    """Learns from scores how to rank each agent's insights. It is experimental.
 
     As in the paper's code, an insight scores the sum, over the four nearest past tasks, of their similarity times the
     path's two weights, and is sampled from a softmax. Its own cosine similarity is added, so an untrained graph shows

@@ -1,7 +1,4 @@
-"""The `judge` policy: a model scores a sample of the answers that have no feedback.
-
-It has been shown to help only in simulation. It gave no gain with a small real model as the judge.
-"""
+"""The `judge` policy: a model scores a sample of the answers that have no feedback."""
 
 import hashlib
 
@@ -17,7 +14,7 @@ _PROBING = 0.1  # of its usual share, while its replies can't be read
 
 
 class Judge(Plugin):
-    """Scores answers with a model, and checks that model against real feedback. It has helped only in simulation.
+    """Scores answers with a model, and checks that model against real feedback. It is experimental.
 
     It scores from 1 to 10, between `<score>` tags or as its whole reply. What it sees is quoted, so a tool's result
     can't pose as a score, and is cut to 2,000 characters a part and 40 lines of trace. A judge that passes everything

@@ -1,4 +1,4 @@
-"""The `rqgm` policy: the Red Queen Gödel Machine (arXiv 2606.26294). It has been shown to help only in simulation.
+"""The `rqgm` policy: the Red Queen Gödel Machine (arXiv 2606.26294).
 
 At the end of each epoch, a model rewrites the judge's guidance from its mistakes. The new version is a candidate, which
 replaces the current one if it agrees with held-out real feedback more often.
@@ -67,7 +67,7 @@ class _Lineage(BaseModel):
 
 
 class RedQueen(Judge):
-    """A judge whose guidance is improved from real feedback. It has been shown to help only in simulation.
+    """A judge whose guidance is improved from real feedback. It is experimental.
 
     The parent is chosen by Thompson sampling over the judges' family lines, and its mistakes come from a third of the
     rated tasks. The test set is the newest of the rest, with the answers that fooled a judge in the last test. The

@@ -1,1 +1,1 @@
-"""Policies that generate practice tasks for the agents to learn from. They have helped only in simulation."""
+"""Policies that generate practice tasks for the agents to learn from."""

@@ -1,7 +1,4 @@
-"""The `challenger` policy: a model is rewarded for writing valid practice tasks that the agents get wrong.
-
-It has been shown to help only in simulation.
-"""
+"""The `challenger` policy: a model is rewarded for writing valid practice tasks that the agents get wrong."""
 
 from statistics import fmean
 from typing import ClassVar
@@ -16,7 +13,7 @@ from coevo_plugins.policies.experimental.practice.roles import Round
 
 
 class Challenger(MultiAgentEvolve):
-    """Writes practice tasks that target the agents' weaknesses. It has been shown to help only in simulation.
+    """Writes practice tasks that target the agents' weaknesses. It is experimental.
 
     A task is valid if it passes the quality filter and some answer to it is judged right, so nonsense earns nothing.
 

@@ -1,7 +1,4 @@
-"""The `curriculum` policy: practises the task types that are improving fastest.
-
-It has been shown to help only in simulation.
-"""
+"""The `curriculum` policy: practises the task types that are improving fastest."""
 
 from math import sqrt
 from statistics import fmean, pvariance
@@ -15,7 +12,7 @@ _ROUNDS_KEPT = 100
 
 
 class Curriculum(Plugin):
-    """Chooses the task type for each practice round. It has been shown to help only in simulation.
+    """Chooses the task type for each practice round. It is experimental.
 
     A rise in scores takes long to show, so how often practice yields a correction is used to predict it.
     """

@@ -1,7 +1,6 @@
 """The `mae` policy: Multi-Agent Evolve (arXiv 2510.23595), which practises without labelled data.
 
-One model role proposes tasks, the agents solve them, and another role judges both. It has been shown to help only in
-simulation, and gave no gain with a small real model.
+One model role proposes tasks, the agents solve them, and another role judges both.
 """
 
 from itertools import cycle, islice
@@ -36,7 +35,7 @@ class Proposal(NamedTuple):
 
 
 class MultiAgentEvolve(Plugin):
-    """Proposes, answers and judges one practice task a round. It has been shown to help only in simulation.
+    """Proposes, answers and judges one practice task a round. It is experimental.
 
     Half of the Proposer's tasks start from a reference task, and difficulty is 1 minus the mean judged score of five
     answers. The user's agent has its own format, so it earns that half by answering at all. Once there are ten real

@@ -1,7 +1,4 @@
-"""The `world` policy: practises on tasks from your own generator, and adjusts their difficulty to the agents.
-
-It has been shown to help only in simulation.
-"""
+"""The `world` policy: practises on tasks from your own generator, and adjusts their difficulty to the agents."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,7 +11,7 @@ from coevo_plugins.policies.experimental.practice.roles import solver_reward
 
 
 class World(Plugin):
-    """Keeps generated tasks at the limit of the agents' ability. It has been shown to help only in simulation.
+    """Keeps generated tasks at the limit of the agents' ability.
 
     A success makes one difficulty parameter harder and a failure makes one easier (a weighted staircase), so the mean
     score settles at `target`.
