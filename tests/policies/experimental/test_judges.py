@@ -203,6 +203,15 @@ async def test_a_contest_that_the_budget_interrupts_carries_on(coevo_engine):
     assert len(evo.events("scores_voided")) == 1
 
 
+@pytest.mark.slow
+async def test_a_contest_that_the_budget_just_covers_needs_no_further_rating(coevo_engine):
+    model = ScriptedModel({"Write new guidance": {"guidance": "Distrust every boast made."}}, default="boast")
+    evo = coevo_engine({"a": Clerk("boast")}, policy=judging("rqgm", budget=2), model=model)
+    for number in range(20):
+        await teach(evo, f"task {number}", score=0)
+    assert len(evo.events("verdict")) == 1
+
+
 @pytest.mark.parametrize(
     ("reply", "score"),
     [
