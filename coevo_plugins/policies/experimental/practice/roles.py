@@ -110,10 +110,11 @@ class Round:
 
     async def grade(self, task: Task, run: Run, answer: JsonValue) -> float | None:
         """The judge's score for an answer. Identical answers that took the same steps are judged only once."""
+        if not as_text(answer).strip():
+            return 0.0
         if (work := (verdicts.task_with_steps(task, run, answer), as_text(answer))) not in self._scores:
             guidance = f"{self._criteria}\n{await self._guidance()}".strip()
-            prompt = verdicts.about_answer(self._ctx, task, run, answer, guidance)
-            self._scores[work] = await self._judge(prompt) if as_text(answer).strip() else 0.0
+            self._scores[work] = await self._judge(verdicts.about_answer(self._ctx, task, run, answer, guidance))
         return self._scores[work]
 
     async def solve(
