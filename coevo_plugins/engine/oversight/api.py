@@ -45,8 +45,6 @@ from coevo_plugins.store.database import Transaction
 
 T = TypeVar("T")
 
-_EMBEDDED_AT_ONCE = 256  # between batches, tasks get the embedder
-
 
 class Oversight:
     """The methods of `Evolution` that inspect, edit and undo what was learned."""
@@ -284,18 +282,8 @@ class Oversight:
         """
         agents, scope = [agents] if isinstance(agents, str) else agents, _tag(scope) or current_tags().get("scope")
         examples = self._redacted(warm_start.read(rows, Reading(columns or {}, encoding, part), scope, agents))
-        fresh, embedder, vectors = (
-            self._core.read_now(lambda tx: warm_start.news(tx, examples)),
-            self._core.knowledge.embedder,
-            {},
-        )
-        fresh.sort(key=lambda one: len(one.text))  # a batch is padded to its longest text
-        for start in range(0, len(fresh), _EMBEDDED_AT_ONCE):
-            batch = fresh[start : start + _EMBEDDED_AT_ONCE]
-            for one, vector in zip(batch, embedder.embed([one.text for one in batch]), strict=True):
-                vectors[one.id] = vector.astype("<f4").tobytes()
-            if progress:
-                progress(len(vectors), len(fresh))
+        embedder = self._core.knowledge.embedder
+        vectors = warm_start.embed(self._core.read_now(lambda tx: warm_start.news(tx, examples)), embedder, progress)
         return self._core.write_now(lambda tx: warm_start.add(tx, examples, vectors, embedder.name))
 
     def import_traces(

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from coevo_plugins.files.header import Columns, Entry, StreamError, tidy
 from coevo_plugins.files.objects import plain_row
 from coevo_plugins.files.rated_rows import cell
 from coevo_plugins.files.rows import Reading, Row, read_rows, rows_of
+from coevo_plugins.memory.embedder import Embedder
 from coevo_plugins.records.answers import as_text
 from coevo_plugins.records.base import explain
 from coevo_plugins.records.changes import Event
@@ -32,6 +33,8 @@ from coevo_plugins.store.database import Transaction
 
 FIELDS = {name: COLUMNS[name] for name in ("text", "expected", "expected_calls", "type")}
 FIELDS |= {"scope": (), "instructions": ("instruction",)}
+
+_EMBEDDED_AT_ONCE = 256  # between batches, tasks get the embedder
 
 Rows = str | os.PathLike[str] | Iterable[Mapping[str, Any] | tuple[Any, Any]]
 
@@ -150,6 +153,21 @@ def news(tx: Transaction, examples: Sequence[Insight]) -> list[Insight]:
         return old is None or old.status == "withdrawn" or (old.answer != one.answer and not old.protected)
 
     return [one for one in examples if is_new(one, stored.get(one.id))]
+
+
+def embed(
+    examples: Sequence[Insight], embedder: Embedder, progress: Callable[[int, int], object] | None
+) -> dict[str, bytes]:
+    """Each example's vector as it is stored, by the example's id."""
+    ordered = sorted(examples, key=lambda one: len(one.text))  # a batch is padded to its longest text
+    vectors = {}
+    for start in range(0, len(ordered), _EMBEDDED_AT_ONCE):
+        batch = ordered[start : start + _EMBEDDED_AT_ONCE]
+        for one, vector in zip(batch, embedder.embed([one.text for one in batch]), strict=True):
+            vectors[one.id] = vector.astype("<f4").tobytes()
+        if progress:
+            progress(len(vectors), len(ordered))
+    return vectors
 
 
 def add(tx: Transaction, examples: Sequence[Insight], vectors: Mapping[str, bytes], embedder: str) -> Event:
